@@ -1,0 +1,1 @@
+"""Estimators: they check what users pass in and put the maths together."""

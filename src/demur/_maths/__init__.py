@@ -1,0 +1,1 @@
+"""Maths on arrays. Nothing here knows files, data frames or printing."""
