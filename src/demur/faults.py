@@ -115,7 +115,7 @@ class _Copy:
         return view
 
     def some_rows(self, share: float) -> Mask:
-        return self.rng.permutation(self.n_rows) < round(share * self.n_rows)
+        return np.asarray(self.rng.permutation(self.n_rows) < round(share * self.n_rows))
 
     def random_views(self, rows: Mask, counts: Ints) -> Mask:
         ranks = self.rng.random((self.n_rows, len(self.views))).argsort(axis=1)
@@ -165,8 +165,10 @@ def _distorted(
 
 def _ranges(x: Any) -> Floats:
     if sparse.issparse(x):
-        return np.nan_to_num(dense(x.nanmax(axis=0)) - dense(x.nanmin(axis=0))).ravel()
-    return np.asarray(np.nan_to_num(np.fmax.reduce(x, axis=0) - np.fmin.reduce(x, axis=0)))
+        span = dense(x.nanmax(axis=0)) - dense(x.nanmin(axis=0))
+    else:
+        span = np.fmax.reduce(x, axis=0) - np.fmin.reduce(x, axis=0)
+    return np.asarray(np.nan_to_num(span)).ravel()
 
 
 def _like(original: Any, values: Floats) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state, column_or_1d
+from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -129,10 +129,12 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(model.screen, AutoScreen | UncertaintyScreen):
             total = math.ceil(rows_to_flag(alpha, level) / LARGEST_CALIBRATION_SHARE)
             advice = f" Fit on at least {total} independent rows that have the view."
-            warn_if_too_few(model.screen.clean, [layout.names[v] for v in used], alpha, level, advice)
+            warn_if_too_few(
+                model.screen.clean, [layout.names[v] for v in used], alpha, level, advice
+            )
 
         for stale in ("certificate_", "feature_names_in_", "_source"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self._layout, self._used, self._model = layout, used, model
         self._gate: PatternGate | None = None
         self._monitor: DriftMonitor | None = None
@@ -234,7 +236,9 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             confidence=np.exp(decision.log_probabilities.max(axis=1)),
             uncertainty=decision.uncertainty,
             score=decision.score,
-            accepted=self._gate.accept(self._model, reading.present, decision) if self._gate else None,
+            accepted=self._gate.accept(self._model, reading.present, decision)
+            if self._gate
+            else None,
             drift=self._monitor.drifted(counts) if self._monitor and counts is not None else [],
             view_names=list(self.view_names_),
             view_pvalues=pvalues,
@@ -249,6 +253,7 @@ def _encode_training_labels(y: ArrayLike, n_rows: int) -> tuple[Labels, Labels]:
     if y is None:
         raise ValueError("MultiViewClassifier requires y to be passed, but the target y is None.")
     labels = check_column("y", column_or_1d(as_array(y), warn=True), n_rows)
+    assert_all_finite(labels, input_name="y")
     check_classification_targets(labels)
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:

@@ -41,7 +41,9 @@ class Cleaner:
     def fit(cls, x: Matrix, rows: Ints, rng: np.random.Generator) -> "Cleaner":
         """Learn to fill empty cells from `rows` alone."""
         values = stored_values(x)
-        largest = max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0))
+        largest = max(
+            np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)
+        )
         sample = x[rows]
         sample = sample[np.flatnonzero(seen_share(sample))]
         if not sample.shape[0]:

@@ -54,7 +54,7 @@ class ClassifierHead:
         probabilities = np.zeros((x.shape[0], len(self.base_rates)))
         found = self.classifier.predict_proba(_readable(self.classifier, x))
         probabilities[:, self.classifier.classes_] = found
-        return np.nan_to_num(probabilities - self.base_rates)
+        return np.asarray(np.nan_to_num(probabilities - self.base_rates))
 
 
 def _readable(classifier: Any, x: Matrix) -> Matrix:

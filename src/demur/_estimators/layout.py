@@ -85,7 +85,9 @@ class Layout:
             return dict.fromkeys(self.names, table)
         if self.positions is None:
             if len(self.names) > 1:
-                raise ValueError(f"X is one table, but the model needs its views, {self._expected}.")
+                raise ValueError(
+                    f"X is one table, but the model needs its views, {self._expected}."
+                )
             return {self.names[0]: table}
         if table.shape[1] != self.table_width:
             raise ValueError(

@@ -31,10 +31,12 @@ class ModelOutput:
         second = block.astype(float)
         if not self.logits and not ((second >= 0) & (second <= 1)).all():
             self._refuse(rows, np.isnan(second[:, 0]), "the output is NaN.")
-            self._refuse(rows, ((second < 0) | (second > 1))[:, 0], _not_probability("lies outside 0 to 1"))
+            self._refuse(
+                rows, ((second < 0) | (second > 1))[:, 0], _not_probability("lies outside 0 to 1")
+            )
         return np.hstack([np.zeros_like(second) if self.logits else 1 - second, second])
 
-    def _refuse(self, rows: slice, wrong: Floats, cause: str) -> None:
+    def _refuse(self, rows: slice, wrong: Any, cause: str) -> None:
         if wrong.any():
             raise ValueError(f"model {self.name}, row {rows.start + wrong.argmax()}: {cause}")
 

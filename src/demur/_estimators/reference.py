@@ -110,7 +110,8 @@ class ModelReference(BaseEstimator):  # type: ignore[misc]
         if self.method in FITTED_METHODS:
             fitted = fit_method(self.method, read, main, truth)
             fingerprints = _fingerprints(read)
-        vars(self).pop("certificate_", None)
+        for stale in ("certificate_", "_source"):
+            self.__dict__.pop(stale, None)
         self.classes_ = read.classes
         self._state = ReferenceState(
             self._settings(), len(read.models), read.keys, fitted, fingerprints
@@ -223,7 +224,9 @@ class ModelReference(BaseEstimator):  # type: ignore[misc]
         read = ModelOutputs.read(outputs, classes, bool(self.logits), state.keys if state else None)
         n_models = len(read.models)
         if state and n_models != state.n_models:
-            raise ValueError(f"There are {n_models} models, but there were {state.n_models} before.")
+            raise ValueError(
+                f"There are {n_models} models, but there were {state.n_models} before."
+            )
         keys = read.keys or (state.keys if state else None) or []
         if isinstance(self.main, str) and self.main in keys:
             return read, keys.index(self.main)
@@ -237,15 +240,19 @@ class ModelReference(BaseEstimator):  # type: ignore[misc]
         self, read: ModelOutputs, y: ArrayLike, state: ReferenceState | None
     ) -> tuple[ModelOutputs, Ints]:
         classes, labels = read.classes, as_array(y)
-        if read.named_columns and state is None and self.classes is None and labels.dtype.kind in "iu":
-            # Column names are text even where the labels are numbers.
-            if all(name.lstrip("-").isdecimal() for name in classes.tolist()):
-                read = ModelOutputs(read.models, classes.astype(int), read.keys, True)
+        # Column names are text even where the labels are numbers.
+        open_to_choose = read.named_columns and state is None and self.classes is None
+        if open_to_choose and labels.dtype.kind in "iu" and _are_integers(classes.tolist()):
+            read = ModelOutputs(read.models, classes.astype(int), read.keys, True)
         return read, encode_labels(labels, read.classes, len(read))
 
 
+def _are_integers(names: list[str]) -> bool:
+    return all(name.removeprefix("-").isdecimal() for name in names)
+
+
 def _fingerprints(outputs: ModelOutputs) -> Floats:
-    """Return a number that tells each row apart, leaving out rows that others may equal by chance."""
+    """Return a number that tells each row apart, except rows that others equal by chance."""
     weights = np.sqrt(np.arange(2, 2 + len(outputs.classes) * len(outputs.models)))
     marks = np.concatenate(
         [

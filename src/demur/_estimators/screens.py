@@ -117,7 +117,8 @@ def with_features(
 
 def view_oddness(reading: Reading, features: FeatureScreen) -> tuple[Floats, Floats]:
     """Return each usable view's one score, and the part of it that is implausibility."""
-    assert reading.farthest is not None and reading.discord is not None
+    assert reading.farthest is not None
+    assert reading.discord is not None
     alone, together = features.scores(reading.farthest, reading.discord, reading.usable)
     return np.where(reading.usable, np.maximum(alone, together), np.nan), alone
 
@@ -137,7 +138,8 @@ class AutoScreen:
         return Findings(self.clean.pvalues(scores), self.clean.flagged(scores), disagrees)
 
     def decide(self, reading: Reading) -> Discounted:
-        assert reading.discord is not None and reading.severity is not None
+        assert reading.discord is not None
+        assert reading.severity is not None
         return self.discount.apply(
             reading.support, reading.discord, reading.severity, reading.usable
         )

@@ -72,7 +72,9 @@ def fit_view_model(
     if settings.screen is None:
         return ViewModel(cleaners, heads, NoScreen(rule, calibration))
     if settings.screen == "uncertainty":
-        reading = ViewModel(cleaners, heads, NoScreen(rule, calibration)).read([x[held] for x in raw])
+        reading = ViewModel(cleaners, heads, NoScreen(rule, calibration)).read(
+            [x[held] for x in raw]
+        )
         clean = ViewCalibration.fit(view_uncertainty(reading[0]), alpha, level)
         return ViewModel(cleaners, heads, UncertaintyScreen(rule, calibration, alpha, clean))
 

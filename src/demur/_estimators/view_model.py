@@ -56,14 +56,17 @@ class ViewModel:
             return self.screen.read(reading, cleaned, seen), watched
 
         # A sparse view that the model holds sparse is never made dense, so it takes no room.
-        width = sum(x.shape[1] for x, c in zip(views, self.cleaners, strict=True) if not c.keep_sparse)
+        width = sum(
+            x.shape[1] for x, c in zip(views, self.cleaners, strict=True) if not c.keep_sparse
+        )
         parts = threaded_map(read_chunk, _chunks(views[0].shape[0], width))
         return Reading.joined([r for r, _ in parts]), np.concatenate([w for _, w in parts])
 
     def decide(self, reading: Reading) -> Decision:
         n_rows, n_views, n_classes = reading.support.shape
         parts = threaded_map(
-            lambda rows: self.screen.decide(reading.take(rows)), _chunks(n_rows, n_views * n_classes)
+            lambda rows: self.screen.decide(reading.take(rows)),
+            _chunks(n_rows, n_views * n_classes),
         )
         weights = np.concatenate([part.weights for part in parts])
         contradicted = np.concatenate([part.contradicted for part in parts])

@@ -25,7 +25,7 @@ def stored_values(x: Matrix) -> Floats:
 def count_by_row(x: Matrix, test: Callable[[Floats], Mask]) -> Ints:
     """Count each row's cells that pass a test, which zero must fail."""
     if sparse.issparse(x):
-        return np.diff(np.searchsorted(np.flatnonzero(test(x.data)), x.indptr))
+        return np.asarray(np.diff(np.searchsorted(np.flatnonzero(test(x.data)), x.indptr)))
     return np.asarray(np.count_nonzero(test(x), axis=1))
 
 

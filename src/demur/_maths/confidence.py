@@ -39,7 +39,9 @@ def chosen_and_rest(probabilities: Floats, chosen: Ints) -> Floats:
 
 def mean_of(log_probabilities: Sequence[Floats]) -> Floats:
     """Return the logarithm of the models' mean probabilities."""
-    return np.asarray(log_sum_exp(np.stack(log_probabilities, axis=-1)) - np.log(len(log_probabilities)))
+    return np.asarray(
+        log_sum_exp(np.stack(log_probabilities, axis=-1)) - np.log(len(log_probabilities))
+    )
 
 
 def odds_of(log_weights: Floats, chosen: Ints) -> tuple[Floats, Floats]:

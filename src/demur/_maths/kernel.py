@@ -62,7 +62,11 @@ class KernelBasis:
 
 def _extended(x: Matrix, *columns: Floats) -> Matrix:
     extra = np.column_stack(columns).astype(x.dtype)
-    return sparse.hstack([x, sparse.csr_array(extra)], "csr") if sparse.issparse(x) else np.hstack([x, extra])
+    return (
+        sparse.hstack([x, sparse.csr_array(extra)], "csr")
+        if sparse.issparse(x)
+        else np.hstack([x, extra])
+    )
 
 
 def _in_widths(points: Matrix, width: float) -> Matrix:
@@ -112,7 +116,12 @@ def fit_kernel_head(
     else:
         basis = KernelBasis.fit(scaling, x[balanced_sample(y, LANDMARKS, rng)])
         coefficients, held_out = landmark_ridge(
-            lambda rows: basis.kernel(basis.points(x[rows])), basis.gram(), targets, groups, ridge, scored
+            lambda rows: basis.kernel(basis.points(x[rows])),
+            basis.gram(),
+            targets,
+            groups,
+            ridge,
+            scored,
         )
     return KernelHead(basis, np.ascontiguousarray(coefficients, dtype=np.float32)), held_out
 

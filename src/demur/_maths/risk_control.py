@@ -15,8 +15,10 @@ from scipy.stats import binom
 
 from demur._maths.arrays import Floats, Ints, Mask
 
-_START_SHARES = (0.3, 0.3, 0.3, 0.1)  # the last start is the threshold that accepts every row
+_ALL_ROWS_SHARE = 0.1  # of the level, for the threshold that accepts every row
+_MAX_HALVINGS = 4
 _MAX_CANDIDATES = 2000
+_MOST_ROWS = 10**12
 
 
 def certified_threshold(score: Floats, correct: Mask, max_error: float, delta: float) -> float:
@@ -37,10 +39,8 @@ def certified_threshold(score: Floats, correct: Mask, max_error: float, delta: f
     errors -= _at_least(score[pilot][~correct[pilot]], candidates)
     pvalues = np.where(accepted > 0, bdtr(errors, np.maximum(accepted, 1), max_error), 1)
 
-    first = 1.2 * _flawless_rows(max_error, _START_SHARES[0] * delta) / (n_rows - n_pilot)
-    last = max(0.8, (1 + first) / 2)
-    starts = np.searchsorted(shares, [first, math.sqrt(first * last), last, 1])
-    added = np.bincount(starts, np.array(_START_SHARES) * delta, minlength=len(candidates))
+    starts, levels = _starts(n_rows - n_pilot, max_error, delta)
+    added = np.bincount(np.searchsorted(shares, starts), levels, minlength=len(candidates))
     threshold, level = math.inf, 0.0
     for candidate, pvalue, extra in zip(
         candidates.tolist(), pvalues.tolist(), added.tolist(), strict=True
@@ -51,6 +51,21 @@ def certified_threshold(score: Floats, correct: Mask, max_error: float, delta: f
         else:
             level = 0.0
     return threshold
+
+
+def _starts(n_rows: int, max_error: float, delta: float) -> tuple[list[float], list[float]]:
+    """Return the shares of rows at which testing starts, and the level that each start adds."""
+
+    def earliest(n_starts: int) -> float:
+        return 1.2 * _flawless_rows(max_error, (1 - _ALL_ROWS_SHARE) * delta / n_starts) / n_rows
+
+    # From the most lenient start the share halves, for as long as a test could still pass.
+    ladder = [max(0.85, (1 + earliest(2)) / 2)]
+    while len(ladder) <= _MAX_HALVINGS and ladder[-1] / 2 > 1.3 * earliest(len(ladder) + 2):
+        ladder.append(ladder[-1] / 2)
+    ladder.append(earliest(len(ladder) + 1))
+    level = (1 - _ALL_ROWS_SHARE) * delta / len(ladder)
+    return [*np.minimum(ladder, 1), 1], [level] * len(ladder) + [_ALL_ROWS_SHARE * delta]
 
 
 def passes(score: Floats, threshold: Floats | float) -> Mask:
@@ -68,15 +83,20 @@ def _flawless_rows(max_error: float, level: float) -> int:
 def _pilot_size(n_rows: int, max_error: float, delta: float) -> int:
     """With too few rows to share out the level, only "accept every row" is tested: no pilot."""
     size = math.ceil(1.5 * math.sqrt(n_rows))
-    return size if n_rows - size >= _flawless_rows(max_error, _START_SHARES[-1] * delta) else 0
+    return size if n_rows - size >= _flawless_rows(max_error, _ALL_ROWS_SHARE * delta) else 0
 
 
 def rows_to_certify(max_error: float, delta: float, expected_error: float) -> int:
     """Return the rows with which accepting everything passes at least four times in five."""
-    n_rows = _flawless_rows(max_error, delta)
+    sizes = [_flawless_rows(max_error, delta)]
     while True:
-        n_pilot = _pilot_size(n_rows, max_error, delta)
-        tested, level = n_rows - n_pilot, _START_SHARES[-1] * delta if n_pilot else delta
-        if binom.cdf(binom.ppf(0.8, tested, expected_error), tested, max_error) <= level:
-            return n_rows
-        n_rows += 1 + n_rows // 50
+        for _ in range(200):
+            sizes.append(sizes[-1] + 1 + sizes[-1] // 50)
+        pilots = np.array([_pilot_size(n_rows, max_error, delta) for n_rows in sizes], dtype=float)
+        tested = np.array(sizes, dtype=float) - pilots
+        chance = binom.cdf(binom.ppf(0.8, tested, expected_error), tested, max_error)
+        if (enough := chance <= np.where(pilots > 0, _ALL_ROWS_SHARE * delta, delta)).any():
+            return sizes[enough.argmax()]
+        if sizes[-1] > _MOST_ROWS:
+            return _MOST_ROWS
+        sizes = sizes[-1:]

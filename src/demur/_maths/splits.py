@@ -46,9 +46,9 @@ def independent_groups(views: Sequence[Matrix], groups: Ints | None) -> Ints:
     """Return group numbers that join the given groups, and rows that are copies of each other."""
     n_rows = views[0].shape[0]
     digests = np.array([_digest(views, row) for row in range(n_rows)])
-    distinct, copies = np.unique(digests, return_inverse=True)
-    if len(distinct) < _MIN_DISTINCT_ROWS:
-        copies = np.arange(n_rows)
+    _, first, copies = np.unique(digests, return_index=True, return_inverse=True)
+    # Numbered by first row, since a digest depends on how the view is stored.
+    copies = first[copies] if len(first) >= _MIN_DISTINCT_ROWS else np.arange(n_rows)
     if groups is None:
         return np.asarray(copies)
     size = n_rows + groups.max() + 1

@@ -49,7 +49,8 @@ class Subspace:
         variances = singular[:rank] ** 2 / n_rows
         total = float(((deviation / unit) ** 2).sum())
         noise = max((total - variances.sum()) / max(n_columns - rank, 1), 1e-4)
-        return cls(1 / unit, centre, directions[:, :rank], np.maximum(variances, noise), noise)
+        directions = directions[:, :rank].copy()
+        return cls(1 / unit, centre, directions, np.maximum(variances, noise), noise)
 
     @classmethod
     def fit_with_gaps(cls, x: Matrix, rng: np.random.Generator) -> "Subspace":

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from demur import MultiViewClassifier
+from demur._demo.digits import load_digits
+from tests.samples import Sensors, take
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def sensors():
+    return Sensors()
+
+
+@pytest.fixture(scope="session")
+def certified():
+    """A certified three-view model, with new rows and their labels. Do not change them."""
+    source = Sensors()
+    model = MultiViewClassifier(random_state=0).fit(*source.draw(600))
+    return model.certify(*source.draw(800), max_error=0.05), *source.draw(500)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """A model fitted on 800 real rows, and the other 1,200 rows with their labels."""
+    views, y = load_digits()
+    train, rest = np.split(np.random.default_rng(0).permutation(len(y)), [800])
+    model = MultiViewClassifier(random_state=0).fit(take(views, train), y[train])
+    return model, take(views, rest), y[rest]

@@ -1,0 +1,54 @@
+"""Seeded data for the tests."""
+
+import numpy as np
+from scipy.special import softmax
+
+
+class Sensors:
+    """Views that are noisy linear images of one hidden state, whose mean depends on the class."""
+
+    def __init__(self, widths=(8, 12, 6), n_classes=3, separation=1.6, seed=0, prior=None):
+        self.rng = np.random.default_rng(seed)
+        self.means = separation * self.rng.normal(size=(n_classes, 4))
+        self.mixings = [self.rng.normal(size=(4, width)) for width in widths]
+        self.prior = prior
+
+    def draw(self, n_rows):
+        y = self.rng.choice(len(self.means), n_rows, p=self.prior)
+        state = self.means[y] + 0.6 * self.rng.normal(size=(n_rows, 4))
+        own = [state + 0.6 * self.rng.normal(size=state.shape) for _ in self.mixings]
+        views = [
+            5 + seen @ mixing + 0.3 * self.rng.normal(size=(n_rows, mixing.shape[1]))
+            for seen, mixing in zip(own, self.mixings, strict=True)
+        ]
+        return views, y
+
+
+def take(views, rows):
+    if isinstance(views, dict):
+        return {name: view[rows] for name, view in views.items()}
+    return [view[rows] for view in views]
+
+
+def model_logits(n_rows, n_models=3, n_classes=4, seed=0):
+    """Return overconfident models that share part of their mistakes, and the labels."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(n_classes, size=n_rows)
+    shared = 3 * np.eye(n_classes)[y] + 0.7 * rng.normal(size=(n_rows, n_classes))
+    spread = np.linspace(1.1, 0.6, n_models)[:, None, None]
+    return 3 * (shared + spread * rng.normal(size=(n_models, n_rows, n_classes))), y
+
+
+def model_probabilities(*args, **kwargs):
+    logits, y = model_logits(*args, **kwargs)
+    return softmax(logits, axis=-1), y
+
+
+def assert_same_assessment(first, second, atol=0.0):
+    for name in ("label", "accepted", "view_flagged", "view_reason"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
+    for name in ("confidence", "uncertainty", "score", "view_pvalues", "view_weight"):
+        if getattr(first, name) is not None:
+            np.testing.assert_allclose(
+                getattr(first, name), getattr(second, name), rtol=0, atol=atol, err_msg=name
+            )
