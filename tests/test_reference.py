@@ -41,9 +41,9 @@ def test_dmr_inequalities_and_ranges(rng):
     assert (~same).sum() > 500
     assert (ensemble.confidence[~same] >= dmr.confidence[~same]).all()
     assert (dmr.confidence[~same] + ensemble.confidence[~same] <= 1).all()
-    assert (1 / (4 * 5) <= dmr.confidence[~same]).all()
+    assert (dmr.confidence[~same] >= 1 / (4 * 5)).all()
     assert (dmr.confidence[~same] <= 1 / 2).all()
-    assert (1 / 4 <= ensemble.confidence[~same]).all()
+    assert (ensemble.confidence[~same] >= 1 / 4).all()
     assert (ensemble.confidence[~same] <= 1 - 1 / (4 * 5)).all()
 
 

@@ -10,6 +10,17 @@ from numpy.typing import ArrayLike
 from demur._maths.arrays import Floats, Ints, Labels, Mask
 
 
+class RowError(ValueError):
+    """Keeps the row apart from the message, for callers that count rows differently."""
+
+    def __init__(self, place: str, row: int, cause: str) -> None:
+        super().__init__(place, row, cause)
+        self.place, self.row, self.cause = place, row, cause
+
+    def __str__(self) -> str:
+        return f"{self.place}, row {self.row}: {self.cause}"
+
+
 def check_fraction(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ValueError(f"{name} must be a number strictly between 0 and 1, not {value!r}.")

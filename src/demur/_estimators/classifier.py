@@ -1,6 +1,7 @@
 """Classify from several views, and discount the broken ones."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -33,9 +34,10 @@ from demur._maths.arrays import Floats, Labels, Matrix
 from demur._maths.conformal import rows_to_flag
 from demur._maths.drift import DriftMonitor
 from demur._maths.fusion import RULES
-from demur._maths.splits import independent_groups
+from demur._maths.splits import independent_groups, row_marks, telltale_rows
 from demur._maths.threads import single_threaded_blas
 
+_CHANCE_REPEATS = 5
 _REASONS = np.array(["", "implausible", "disagrees", "missing"], dtype=object)
 
 
@@ -110,11 +112,8 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         alpha, level = check_fraction("alpha", self.alpha), self.screen_confidence_level
         if level is not None:
             check_fraction("screen_confidence_level", level)
-        layout = Layout.infer(X, self.views)
+        layout, views = self._training_views(X, self.views)
         heads = head_of_each_view(self.head, layout.names)
-        views = layout.extract(X)
-        for name, view in zip(layout.names, views, strict=True):
-            check_training_view(view, name)
         classes, codes = _encode_training_labels(y, views[0].shape[0])
         # A constant view is left out altogether, so that it changes nothing.
         used = [position for position, view in enumerate(views) if not is_constant(view)] or [0]
@@ -136,6 +135,7 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for stale in ("certificate_", "feature_names_in_", "_source"):
             self.__dict__.pop(stale, None)
         self._layout, self._used, self._model = layout, used, model
+        self._marks = telltale_rows(views)
         self._gate: PatternGate | None = None
         self._monitor: DriftMonitor | None = None
         self.classes_, self.view_names_ = classes, list(layout.names)
@@ -177,6 +177,12 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         truth = encode_labels(y, self.classes_, n_rows)[rows]
         if groups is not None:
             views = [view[rows] for view in views]
+        if np.isin(self._marks, row_marks([views[v] for v in self._used])).sum() > _CHANCE_REPEATS:
+            warnings.warn(
+                "Some of these rows were given to fit. The certificate holds only on rows that "
+                "nothing was fitted on.",
+                stacklevel=2,
+            )
         reading, decision, watched = self._decide(views, monitor=True)
         gate = PatternGate(target, reading, truth)
         every_view = np.ones(len(self._used), dtype=bool)
@@ -200,6 +206,14 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Warns with `DriftWarning` if the batch differs from the calibration rows.
         """
         return self._assess(self._extract(X))._warn_of_drift()
+
+    @staticmethod
+    def _training_views(X: Any, columns: Mapping[Any, Any] | None) -> tuple[Layout, list[Matrix]]:
+        layout = Layout.infer(X, columns)
+        views = layout.extract(X)
+        for name, view in zip(layout.names, views, strict=True):
+            check_training_view(view, name)
+        return layout, views
 
     def _extract(self, X: Any) -> list[Matrix]:
         check_is_fitted(self)

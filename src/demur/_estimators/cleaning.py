@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from demur._estimators.checks import RowError
 from demur._maths.arrays import Floats, Ints, Mask, Matrix, count_by_row, dense, stored_values
 from demur._maths.subspace import Subspace
 
@@ -25,9 +26,11 @@ def is_constant(x: Matrix) -> bool:
 def check_training_view(x: Matrix, name: str) -> None:
     rows = np.flatnonzero(count_by_row(x, lambda cells: np.abs(cells) > np.float64(LARGEST_VALUE)))
     if len(rows):
-        raise ValueError(
-            f"view {name!r}, row {rows[0]}: a value is infinite or above {LARGEST_VALUE:g}. "
-            "Training rows must be clean: use NaN for a missing reading."
+        raise RowError(
+            f"view {name!r}",
+            int(rows[0]),
+            f"a value is infinite or above {LARGEST_VALUE:g}. Training rows must be clean: use NaN "
+            "for a missing reading.",
         )
 
 

@@ -1,12 +1,12 @@
 """Several models' outputs for the same rows: checked, aligned by class, and read in blocks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from demur._estimators.checks import as_array, listed
+from demur._estimators.checks import RowError, as_array, listed
 from demur._estimators.layout import column_names
 from demur._maths.arrays import Floats, Ints, Labels, log_normalised
 from demur._maths.confidence import chosen_and_rest, safe_log
@@ -38,7 +38,7 @@ class ModelOutput:
 
     def _refuse(self, rows: slice, wrong: Any, cause: str) -> None:
         if wrong.any():
-            raise ValueError(f"model {self.name}, row {rows.start + wrong.argmax()}: {cause}")
+            raise RowError(f"model {self.name}", rows.start + int(wrong.argmax()), cause)
 
     def _check_probabilities(self, rows: slice, block: Floats, sums: Floats) -> None:
         # Rounding to two decimals, or to float16, moves a sum by up to this much.
@@ -125,6 +125,9 @@ class ModelOutputs:
 
     def __len__(self) -> int:
         return len(self.models[0].values)
+
+    def take(self, rows: Ints) -> "ModelOutputs":
+        return replace(self, models=[replace(own, values=own.values[rows]) for own in self.models])
 
     def blocks(self) -> list[slice]:
         size = max(1, _BLOCK_CELLS // len(self.classes))

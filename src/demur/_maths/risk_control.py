@@ -96,7 +96,7 @@ def rows_to_certify(max_error: float, delta: float, expected_error: float) -> in
         tested = np.array(sizes, dtype=float) - pilots
         chance = binom.cdf(binom.ppf(0.8, tested, expected_error), tested, max_error)
         if (enough := chance <= np.where(pilots > 0, _ALL_ROWS_SHARE * delta, delta)).any():
-            return sizes[enough.argmax()]
+            return sizes[int(enough.argmax())]
         if sizes[-1] > _MOST_ROWS:
             return _MOST_ROWS
         sizes = sizes[-1:]

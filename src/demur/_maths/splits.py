@@ -11,6 +11,7 @@ from demur._maths.arrays import Ints, Mask, Matrix, members
 
 # With fewer distinct rows than this, equal rows are coincidences of coarse data, not copies.
 _MIN_DISTINCT_ROWS = 30
+_TELLTALE_ROWS = 500
 
 
 def balanced_sample(y: Ints, size: int, rng: np.random.Generator) -> Ints:
@@ -45,8 +46,7 @@ def group_folds(groups: Ints, y: Ints, n_folds: int, rng: np.random.Generator) -
 def independent_groups(views: Sequence[Matrix], groups: Ints | None) -> Ints:
     """Return group numbers that join the given groups, and rows that are copies of each other."""
     n_rows = views[0].shape[0]
-    digests = np.array([_digest(views, row) for row in range(n_rows)])
-    _, first, copies = np.unique(digests, return_index=True, return_inverse=True)
+    _, first, copies = np.unique(row_marks(views), return_index=True, return_inverse=True)
     # Numbered by first row, since a digest depends on how the view is stored.
     copies = first[copies] if len(first) >= _MIN_DISTINCT_ROWS else np.arange(n_rows)
     if groups is None:
@@ -56,8 +56,21 @@ def independent_groups(views: Sequence[Matrix], groups: Ints | None) -> Ints:
     return np.asarray(connected_components(links, directed=False)[1][copies])
 
 
+def row_marks(views: Sequence[Matrix], rows: Ints | None = None) -> Ints:
+    """Return a 64-bit digest of each row."""
+    wanted = range(views[0].shape[0]) if rows is None else rows.tolist()
+    return np.frombuffer(b"".join(_digest(views, row) for row in wanted), dtype="<i8")
+
+
+def telltale_rows(views: Sequence[Matrix]) -> Ints:
+    """Return marks by which to know these rows again; none if rows often coincide."""
+    n_rows = views[0].shape[0]
+    marks = row_marks(views, np.arange(0, n_rows, 1 + n_rows // _TELLTALE_ROWS))
+    return marks if len(np.unique(marks)) > 0.995 * len(marks) else marks[:0]
+
+
 def _digest(views: Sequence[Matrix], row: int) -> bytes:
-    digest = blake2b(digest_size=12)
+    digest = blake2b(digest_size=8)
     for view in views:
         if isinstance(view, np.ndarray):
             digest.update(view[row].tobytes())

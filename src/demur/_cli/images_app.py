@@ -1,0 +1,93 @@
+"""The `demur images` commands and their help."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from demur._cli import options as o
+from demur._cli.console import command
+from demur._extras import require
+
+images = Typer(no_args_is_help=True, help="Train image classifiers, and triage new images.")
+
+
+@images.command(
+    epilog="Examples:\n\n"
+    "demur images train scans/ --max-error 0.05 -o scan-model\n\n"
+    "demur images train photos/ --backbone facebook/dinov2-small -o photo-model"
+)
+def train(
+    data: Annotated[
+        Path, Argument(help="A folder with a sub-folder for each class, or a MedMNIST .npz.")
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", help="The model's folder. Run again to resume in it.")
+    ],
+    members: Annotated[int, Option(min=1, max=100, help="How many classifiers to train.")] = 5,
+    backbone: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A pretrained model's Hugging Face name or folder, in place of the small CNN. "
+            "Repeatable: members take them in turn.",
+        ),
+    ] = None,
+    freeze: Annotated[
+        bool,
+        Option("--freeze/--fine-tune", help="Train only a head on the backbone, or all of it."),
+    ] = False,
+    epochs: Annotated[
+        int | None, Option(min=1, help="By default, by the number of images.")
+    ] = None,
+    size: Annotated[
+        int | None,
+        Option(
+            min=8, max=1024, help="The side in pixels. By default up to 64, or 224 with a backbone."
+        ),
+    ] = None,
+    held_out: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER",
+            help="Images to certify on. By default 30% of a folder, or an archive's val images.",
+            rich_help_panel="Gate",
+        ),
+    ] = None,
+    max_error: o.MaxError = 0.05,
+    confidence_level: o.Level = 0.95,
+    by_class: o.ByClass = False,
+    device: o.Device = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+) -> None:
+    """Train independently seeded classifiers, and certify the first by consulting the rest."""
+    with command(as_json) as summary:
+        require("torch", "images")
+        from demur._cli.fitting import Goal
+        from demur._cli.images import train_members
+
+        plan = {"backbones": backbone or [], "frozen": freeze, "size": size, "epochs": epochs}
+        goal = Goal(max_error, confidence_level, by_class)
+        train_members(summary, data, held_out, output, members, goal, device, plan | {"seed": seed})
+
+
+@images.command(epilog="Example: demur images triage scan-model incoming/ -o triage.csv")
+def triage(
+    model: Annotated[Path, Argument(help="The folder that `demur images train` wrote.")],
+    data: Annotated[
+        Path, Argument(help="A folder of images, or a MedMNIST .npz (its test images).")
+    ],
+    output: o.Output,
+    report: Annotated[
+        Path | None, Option(help="The HTML report. By default beside the table, as .html.")
+    ] = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a table of decisions, and a report with thumbnails of the referred images."""
+    with command(as_json) as summary:
+        require("torch", "images")
+        from demur._cli.images import triage_images
+
+        triage_images(summary, model, data, output, report or output.with_suffix(".html"), device)

@@ -1,0 +1,40 @@
+"""Writes that leave the old file whole if they fail."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` if the block ends without error."""
+    check_output(path)
+    target = path.resolve()
+    scratch = target.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def check_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any long work, an output that cannot be written or would spoil an input."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a regular file. Name a file to write.")
+    if not path.parent.is_dir():
+        raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
+    for given in inputs:
+        if given is None or not given.exists():
+            continue
+        if path.exists() and path.samefile(given):
+            raise ValueError(f"{path} is also an input. Choose another name for the output.")
+        if given.resolve() in path.resolve().parents:
+            raise ValueError(f"{path} is inside the input {given}. Write it somewhere else.")

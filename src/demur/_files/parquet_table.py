@@ -1,0 +1,111 @@
+"""A Parquet file, or a folder of them, read in pieces that can also go to a cluster."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from demur._files.cells import NumberReader
+from demur._files.table import Block, Table, as_text, batch_rows
+
+_PIECE_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    path: Path
+    row_groups: list[int]
+    rows_before: int
+    keys: dict[str, str]  # columns that stand in folder names, as in site=north/
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 14, pre_buffer=False) as file:
+            yield file
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(f"{path} cannot be read as Parquet: {error}") from error
+
+
+class ParquetTable(Table):
+    def __init__(self, path: Path) -> None:
+        self.pieces: list[Piece] = []
+        self._names: list[str] = []
+        for part in _files_in(path) if path.is_dir() else [path]:
+            folders = part.relative_to(path).parts[:-1]
+            keys = dict(unquote(name).split("=", 1) for name in folders if "=" in name)
+            with _opened(part) as file:
+                names = list(dict.fromkeys([*file.schema_arrow.names, *keys]))
+                sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+                if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
+                    raise ValueError(f"{part} has two columns of one name. Rename one.")
+            self._names = self._names or names
+            if strays := set(names) ^ set(self._names):
+                raise ValueError(f"{part} differs from the first file in column {min(strays)!r}.")
+            starts = np.cumsum([0, *sizes])[:-1]
+            for piece in np.unique(starts // _PIECE_ROWS) if sum(sizes) else []:
+                groups = np.flatnonzero(starts // _PIECE_ROWS == piece).tolist()
+                self.pieces.append(Piece(part.absolute(), groups, int(starts[groups[0]]), keys))
+        if not self.pieces:
+            raise ValueError(f"There are no Parquet rows in {path}.")
+        super().__init__(str(path), path.stem, self._names)
+
+    def only(self, piece: Piece) -> "ParquetTable":
+        part = copy(self)
+        part.pieces = [piece]
+        return part
+
+    def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
+        wanted = list(dict.fromkeys(self._names[i] for i in (*numbers, *texts)))
+        for piece in self.pieces:
+            done = piece.rows_before
+            with _opened(piece.path) as file:
+                stored = set(file.schema_arrow.names)
+                columns = [name for name in wanted if name in stored]
+                for batch in file.iter_batches(
+                    batch_rows(len(numbers)), piece.row_groups, columns, use_threads=False
+                ):
+                    found = {key: pa.repeat(value, len(batch)) for key, value in piece.keys.items()}
+                    found |= zip(batch.schema.names, batch.columns, strict=True)
+                    values = np.empty((len(numbers), len(batch)))
+                    for slot, name in enumerate(self._names[i] for i in numbers):
+                        values[slot] = _numbers(found[name], piece.path, name, done)
+                    words = np.empty((len(batch), len(texts)), dtype=object)
+                    for slot, name in enumerate(self._names[i] for i in texts):
+                        words[:, slot] = [as_text(value) for value in found[name].to_pylist()]
+                    yield Block(values.T.copy(), words, done + 1 + np.arange(len(batch)))
+                    done += len(batch)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    def in_counting_order(path: Path) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())
+
+    files = (path for path in folder.rglob("*") if path.is_file())
+    data = (f for f in files if not any(p[0] in "._" for p in f.relative_to(folder).parts))
+    return sorted(data, key=in_counting_order)
+
+
+def _numbers(column: Any, path: Path, name: str, rows_before: int) -> Any:
+    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    if any(kind(column.type) for kind in kinds):
+        return np.asarray(column.cast(pa.float64(), safe=False))
+    cells = pa.array([as_text(value) for value in column.to_pylist()], pa.string())
+    return NumberReader(".").read(cells, partial(_refusal, cells, path, name, rows_before))
+
+
+def _refusal(cells: Any, path: Path, name: str, before: int, row: int, cause: str) -> ValueError:
+    cause = cause.format(ignore=f"--ignore {shlex.quote(name)}")
+    shown = cells[row].as_py()[:40]
+    return ValueError(f'{path}, row {before + row + 1}, column {name}: "{shown}" {cause}.')

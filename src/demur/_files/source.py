@@ -1,0 +1,25 @@
+"""Which columns of a user's files are not features. A model remembers this."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Source:
+    id: str | None = None
+    label: str | None = None
+    group: str | None = None
+    ignore: list[str] = field(default_factory=list)
+    file_per_view: bool = False
+    class_columns: list[str] | None = None  # of model outputs, in the order of the classes
+
+    @property
+    def roles(self) -> list[str]:
+        return [name for name in (self.id, self.label, self.group) if name is not None]
+
+    def over(self, model: Any) -> "Source":
+        """Fill what was not given from what the model remembers."""
+        remembered: Source = getattr(model, "_source", Source())
+        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value}
+        given["ignore"] = [*remembered.ignore, *self.ignore]
+        return replace(remembered, **given)

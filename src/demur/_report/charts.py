@@ -1,0 +1,65 @@
+"""The numbers that the template draws. Coordinates run from 0 to 1."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur import metrics
+from demur._estimators.assessment import Assessment
+from demur._maths.arrays import Floats, Labels, Mask
+from demur._maths.ranking import reliability_bins
+
+_CURVE_POINTS = 300
+_STRIP_BINS = 80
+_RELIABILITY_BINS = 15
+
+
+@dataclass(frozen=True)
+class RiskCurve:
+    top: float  # of the risk axis
+    points: list[tuple[float, float]]
+    bound: float | None
+    operating: tuple[float, float] | None
+
+
+def risk_curve(result: Assessment, correct: Mask, bound: float | None) -> RiskCurve:
+    coverage, risk, _ = metrics.risk_coverage_curve(result.score, correct)
+    kept = np.unique(np.linspace(0, len(risk) - 1, _CURVE_POINTS).astype(int))
+    accepted, point = result.accepted, None
+    if accepted is not None and accepted.any():
+        point = float(accepted.mean()), float(1 - correct[accepted].mean())
+    # The first few rows' error rate is noise, which must not set the scale.
+    highest = max(risk[coverage >= 0.05].max(), bound or 0, point[1] if point else 0, 0.008)
+    top = min(_round_up(1.1 * highest), 1)
+    points = list(
+        zip(coverage[kept].tolist(), np.minimum(risk[kept] / top, 1).tolist(), strict=True)
+    )
+    return RiskCurve(top, points, bound and bound / top, point and (point[0], point[1] / top))
+
+
+def _round_up(value: float) -> float:
+    unit = 10.0 ** math.floor(math.log10(value))
+    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= value)
+
+
+def reliability(confidence: Floats, correct: Mask) -> dict[str, Any]:
+    rows, stated, observed = reliability_bins(confidence, correct, _RELIABILITY_BINS)
+    dots = zip(stated, observed, rows, 3 + 9 * np.sqrt(rows / rows.max()), strict=True)
+    return {"dots": list(dots), "ece": metrics.ece(confidence, correct, n_bins=_RELIABILITY_BINS)}
+
+
+def health_strip(reasons: Labels) -> list[dict[str, Any]]:
+    """Return the flagged and missing share of each stretch of one view's rows."""
+    edges = np.linspace(0, len(reasons), int(np.clip(len(reasons) // 8, 1, _STRIP_BINS)) + 1)
+    stretches = zip(edges[:-1].astype(int), edges[1:].astype(int), strict=True)
+    return [
+        {
+            "first": start + 1,
+            "last": end,
+            "missing": (missing := (reasons[start:end] == "missing").mean()),
+            "flagged": (reasons[start:end] != "").mean() - missing,
+        }
+        for start, end in stretches
+    ]

@@ -1,0 +1,87 @@
+"""Find images in a folder or in a MedMNIST archive."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from demur._files.limits import check_cells
+from demur._files.numpy_files import npz_names, read_npz
+from demur._maths.arrays import Ints, Labels
+from demur._maths.threads import threaded_map
+from demur.torch._images.pixels import read_pixels, shorter_side
+
+# Those in the second line cannot be read. They are images still, so they are named and referred.
+_SUFFIX = re.compile(
+    r"|\.(png|jpe?g|jfif|tiff?|bmp|gif|webp|pgm|ppm"
+    r"|avif|cr2|dcm|dicom|dng|hei[cf]|jp2|jxl|nef|nii|psd|svg)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    names: list[str]
+    sources: list[Path | Ints]
+    labels: Labels | None
+    passed_over: list[str]
+
+    @classmethod
+    def open(cls, path: Path, split: str) -> "ImageSet":
+        """`split` picks the part of a MedMNIST archive: "train", "val" or "test"."""
+        if path.is_dir():
+            return cls._from_folder(path)
+        if path.suffix.lower() != ".npz":
+            raise ValueError(f"{path} is neither a folder of images nor a MedMNIST .npz file.")
+        key, label_key, found = f"{split}_images", f"{split}_labels", npz_names(path)
+        if key not in found:
+            raise ValueError(f"{path} has no {key}, as MedMNIST files do. It has {found}.")
+        arrays = read_npz(path, {key, label_key} & set(found))
+        images, labels = arrays[key], arrays.get(label_key)
+        images = images[..., 0] if images.shape[3:] == (1,) else images
+        if images.dtype != np.uint8 or images.ndim < 3 or images.shape[3:] not in ((), (3,)):
+            raise ValueError(f"{path}: {key} must be 8-bit 2-D images, not {images.shape}.")
+        if labels is not None and labels.size != len(images):
+            raise ValueError(f"{path}: {label_key} must hold one label an image.")
+        names = [f"{key}[{position}]" for position in range(len(images))]
+        return cls(names, list(images), None if labels is None else labels.ravel().astype(str), [])
+
+    @classmethod
+    def _from_folder(cls, folder: Path) -> "ImageSet":
+        found = [
+            file.relative_to(folder) for file in sorted(folder.rglob("*")) if not file.is_dir()
+        ]
+        visible = [f for f in found if not any(p.startswith((".", "__MACOSX")) for p in f.parts)]
+        images = [file for file in visible if _SUFFIX.fullmatch(file.suffix)]
+        if not images:
+            raise ValueError(f"There is no image in {folder}.")
+        return cls(
+            [file.as_posix() for file in images],
+            [folder / file for file in images],
+            np.array([file.parts[0] if len(file.parts) > 1 else "" for file in images]),
+            [file.as_posix() for file in visible if not _SUFFIX.fullmatch(file.suffix)],
+        )
+
+    def usual_side(self) -> int:
+        sides = []
+        for source in self.sources[:: 1 + len(self.sources) // 50]:
+            with suppress(ValueError):
+                sides.append(shorter_side(source) if isinstance(source, Path) else len(source))
+        return int(np.median(sides or [0]))
+
+    def read(self, side: int, rows: slice = slice(None)) -> tuple[Ints, list[str]]:
+        """Return the pixels, black where unreadable, and each image's problem or ""."""
+        sources = self.sources[rows]
+        check_cells(f"A set of {len(sources):,} images", len(sources) * 3 * side * side // 4)
+        pixels = np.zeros((len(sources), 3, side, side), dtype=np.uint16)
+
+        def read_one(position: int) -> str:
+            try:
+                pixels[position] = read_pixels(sources[position], side)
+            except ValueError as error:
+                return f"unreadable: {error}"
+            return ""
+
+        return pixels, threaded_map(read_one, range(len(sources)))

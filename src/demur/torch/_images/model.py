@@ -1,0 +1,113 @@
+"""An image model's folder: one file a member, one a backbone, and the certified gate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from demur._estimators.checks import as_array
+from demur._estimators.reference import ModelReference
+from demur._files.model_file import load, save
+from demur._maths.arrays import Floats, Ints
+from demur.torch._images.backbones import fetch_backbone, set_weights, weights_of
+from demur.torch._images.image_set import ImageSet
+from demur.torch._images.networks import Architecture
+from demur.torch._images.recipe import Backbone, Member, Recipe
+from demur.torch._images.training import train_member
+
+GATE_FILE = "gate.demur"
+_CHUNK_IMAGES = 256
+
+
+@dataclass(frozen=True)
+class ImageModel:
+    recipe: Recipe
+    n_members: int
+    reference: ModelReference
+
+
+def open_image_model(folder: Path) -> ImageModel:
+    if not (folder / GATE_FILE).is_file():
+        raise ValueError(
+            f"{folder} holds no finished image model. Run `demur images train` to finish one."
+        )
+    model: ImageModel = _load(folder / GATE_FILE, ImageModel)
+    return model
+
+
+def _load(path: Path, kind: type) -> Any:
+    if not isinstance(found := load(path), kind):
+        raise ValueError(f"{path} is not part of an image model.")
+    return found
+
+
+class Members:
+    """The members of one recipe, kept in a folder as they are finished."""
+
+    def __init__(self, folder: Path, recipe: Recipe, device: torch.device) -> None:
+        self.folder, self.recipe = folder, recipe
+        self.networks: list[nn.Module] = []
+        if (first := self._path(0)).exists():
+            self._member(first)
+        backbones = [self._backbone(turn, name) for turn, name in enumerate(recipe.backbones)]
+        self._architecture = Architecture(recipe, backbones, device)
+
+    def load_finished(self, most: int) -> None:
+        while len(self.networks) < most and (path := self._path(len(self.networks))).exists():
+            network = self._architecture.member(len(self.networks))
+            set_weights(network, self._member(path).weights)
+            self.networks.append(network)
+
+    def train_rest(
+        self, total: int, pixels: Ints, y: Ints, on_step: Callable[[int, float], None]
+    ) -> None:
+        numbers = range(len(self.networks), total)
+        shared = self._architecture.shared_features(pixels) if numbers else []
+        for number in numbers:
+            inputs = shared[number % len(shared)] if shared else pixels
+            network = train_member(
+                self._architecture,
+                number,
+                inputs,
+                y,
+                lambda share: on_step(len(self.networks), share),
+            )
+            save(Member(self.recipe, weights_of(network)), self._path(number))
+            self.networks.append(network)
+
+    def logits(self, pixels: Ints) -> Floats:
+        return as_array(self._architecture.logits(self.networks, pixels))
+
+    def read(self, images: ImageSet, on_step: Callable[[int], None]) -> tuple[Floats, list[str]]:
+        """Return the logits and each image's problem, holding few images at a time."""
+        logits, problems = [], []
+        for start in range(0, len(images.names), _CHUNK_IMAGES):
+            pixels, found = images.read(self.recipe.side, slice(start, start + _CHUNK_IMAGES))
+            logits.append(self.logits(pixels))
+            problems += found
+            on_step(len(problems))
+        return np.concatenate(logits, axis=1), problems
+
+    def _path(self, number: int) -> Path:
+        return self.folder / f"member-{number + 1}.demur"
+
+    def _member(self, path: Path) -> Member:
+        member: Member = _load(path, Member)
+        changed = [key for key, own in vars(self.recipe).items() if vars(member.recipe)[key] != own]
+        if changed:
+            raise ValueError(
+                f"{path} comes from a run with other images or settings ({', '.join(changed)}). "
+                "Choose another folder, or delete that one."
+            )
+        return member
+
+    def _backbone(self, turn: int, name: str) -> Backbone:
+        path = self.folder / f"backbone-{turn + 1}.demur"
+        if path.exists() and (kept := _load(path, Backbone)).name == name:
+            return kept  # type: ignore[no-any-return]
+        save(backbone := fetch_backbone(name), path)
+        return backbone

@@ -1,0 +1,98 @@
+"""Labelled images, split into those to train on and those to certify on."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from demur._estimators.checks import listed
+from demur._maths.arrays import Ints, Labels
+from demur._maths.splits import hold_out_groups, independent_groups
+from demur.torch._images.image_set import ImageSet
+from demur.torch._images.recipe import Recipe
+from demur.torch._images.training import usual_epochs
+
+_HELD_OUT_SHARE = 0.3
+_MOST_HELD_OUT = 5000
+_SMALL_CNN_SIZES = (16, 64)
+_BACKBONE_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Study:
+    recipe: Recipe
+    pixels: Ints
+    y: Ints
+    held_pixels: Ints
+    held_labels: Labels
+    held_groups: Ints  # copies of an image count once
+    notes: list[str]
+
+
+def prepare_study(
+    data: Path,
+    held_out: Path | None = None,
+    *,
+    backbones: Sequence[str] = (),
+    frozen: bool = False,
+    size: int | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+) -> Study:
+    sets = {data: ImageSet.open(data, "train")}
+    usual = sets[data].usual_side()
+    size = size or (_BACKBONE_SIZE if backbones else int(np.clip(usual, *_SMALL_CNN_SIZES)))
+    side = min(size, max(usual, _SMALL_CNN_SIZES[0])) if backbones else size
+    notes: list[str] = []
+    parts = [_labelled(data, sets[data], side, notes)]
+    if held_out or not data.is_dir():
+        other = held_out or data
+        parts.append(_labelled(other, ImageSet.open(other, "val"), side, notes))
+    pixels, labels = (np.concatenate(own) for own in zip(*parts, strict=True))
+    groups = independent_groups([pixels.reshape(len(pixels), -1)], None)
+    if len(parts) > 1:
+        training = np.arange(len(labels)) < len(parts[0][1])
+        held = ~np.isin(groups, groups[training])
+        if copies := int((~held & ~training).sum()):
+            notes.append(f"Left out {copies} held-out images that are copies of training images.")
+    else:
+        n_held = min(int(_HELD_OUT_SHARE * len(np.unique(groups))), _MOST_HELD_OUT)
+        held = hold_out_groups(groups, n_held, np.random.default_rng(seed))
+        training = ~held
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(f"{data} has one class, {classes[0]}. It takes a sub-folder for each.")
+    if unseen := sorted(set(classes.tolist()) - set(labels[training].tolist())):
+        raise ValueError(f"No image of the class {listed(unseen)} is left to train on.")
+    if not held.any():
+        raise ValueError("No image is left to certify on: add images that are not trained on.")
+    x, y = pixels[training], codes[training]
+    digest = hashlib.sha256(x.data)
+    digest.update(y.astype("<i8").tobytes())
+    frozen = frozen and bool(backbones)
+    epochs = epochs or usual_epochs(len(y), bool(backbones) and not frozen)
+    recipe = Recipe(
+        classes.tolist(), side, size, list(backbones), frozen, epochs, seed, digest.hexdigest()
+    )
+    return Study(recipe, x, y, pixels[held], labels[held], groups[held], notes)
+
+
+def _labelled(path: Path, images: ImageSet, side: int, notes: list[str]) -> tuple[Ints, Labels]:
+    if images.labels is None:
+        raise ValueError(f"{path} has images but no labels for them.")
+    if (loose := images.labels == "").any():
+        raise ValueError(
+            f"{path / images.names[loose.argmax()]} is in no class's sub-folder. Move it into one."
+        )
+    pixels, problems = images.read(side)
+    notes += [
+        f"{name} is left out, {p}." for name, p in zip(images.names, problems, strict=True) if p
+    ]
+    if images.passed_over:
+        notes.append(f"Passed over, as they are not images: {listed(images.passed_over)}.")
+    readable = np.array(problems) == ""
+    if not readable.any():
+        raise ValueError(f"No image in {path} can be read. {notes[0]}")
+    return pixels[readable], images.labels[readable]
