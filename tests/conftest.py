@@ -3,6 +3,7 @@ import pytest
 
 from demur import MultiViewClassifier
 from demur._demo.digits import load_digits
+from tests.command import Command, readings
 from tests.samples import Sensors, take
 
 
@@ -31,3 +32,17 @@ def digits():
     train, rest = np.split(np.random.default_rng(0).permutation(len(y)), [800])
     model = MultiViewClassifier(random_state=0).fit(take(views, train), y[train])
     return model, take(views, rest), y[rest]
+
+
+@pytest.fixture
+def demur(tmp_path):
+    return Command(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def plant(tmp_path_factory):
+    """The file of a certified model that `demur fit` wrote, and new rows of text for it."""
+    command, source = Command(tmp_path_factory.mktemp("plant")), Sensors(widths=(3, 4, 2))
+    command.write("train.csv", readings(*source.draw(700)))
+    command.ok("fit train.csv --label state --id id --max-error 0.1 -o model.demur")
+    return command.folder / "model.demur", readings(*source.draw(200))

@@ -15,7 +15,7 @@ from demur._maths.arrays import Floats, Ints
 from demur._report.studies import outcome
 
 Views = dict[str, Floats]
-_MAX_ERROR = 0.02
+_MAX_ERROR = 0.01
 _MARK = ".demur-demo"
 _FAULTS = {
     "none": ("missing", []),

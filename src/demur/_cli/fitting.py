@@ -19,7 +19,7 @@ from demur._files.for_model import Model, load_fitted, open_for, rows_counted_fr
 from demur._files.inputs import Inputs
 from demur._files.labels import as_classes, check_training_labels, labelled
 from demur._files.model_file import save
-from demur._files.outputs_in_files import choose_classes, choose_outputs
+from demur._files.outputs_in_files import choose_classes, choose_outputs, find_outputs
 from demur._files.roles import Sheet, assign_roles, check_roles_found
 from demur._files.views_in_files import choose_views
 from demur._maths.arrays import Labels, Mask
@@ -154,6 +154,7 @@ def fit_reference(
     rows = labelled(Dataset(sheets, dict(picks), _ROLES, absent_is_missing=False).whole())
     width = len(next(iter(picks.values())).columns)
     model.classes = classes = choose_classes(known, columns, width, rows.texts["label"])
+    find_outputs(sheets, list(picks), columns, classes)  # refuses another class's lone column
     hint = " Give each column's class, in order, with --classes."
     y, groups = as_classes(rows.texts["label"], np.array(classes), hint), rows.texts.get("group")
     with rows_counted_from(1):

@@ -74,4 +74,7 @@ class Cleaner:
 
 
 def _stored_as(x: Matrix, keep_sparse: bool) -> Matrix:
-    return sparse.csr_array(x, dtype=float) if keep_sparse else dense(x).astype(float, copy=False)
+    # In one memory order, since sums round differently in another.
+    return (
+        sparse.csr_array(x, dtype=float) if keep_sparse else np.ascontiguousarray(dense(x), float)
+    )

@@ -83,8 +83,17 @@ def fit_view_model(
     read, coordinates = with_features(bare, features, take(held), seen[held])
     clean = ViewCalibration.fit(view_oddness(read, features)[0], alpha, level)
     gains = fit_lone_gains(*held_out, training.scored_weights)
+    fading = np.array([isinstance(head, str) for head in settings.heads])
     discount = Discount.fit(
-        rule, calibration, gains, features.partners, read.support, coordinates, read.present, rng
+        rule,
+        calibration,
+        gains,
+        fading,
+        features.partners,
+        read.support,
+        coordinates,
+        read.present,
+        rng,
     )
     return ViewModel(cleaners, heads, AutoScreen(features, discount, clean))
 

@@ -39,11 +39,12 @@ def open_for(model: Model, inputs: Inputs, roles: Sequence[str]) -> tuple[Datase
         sheets, source = assign_roles(inputs.tables(known), inputs.label_tables(), source)
         picks = find_views(sheets, model._layout, source)
     else:
-        columns = source.class_columns or [str(label) for label in model.classes_.tolist()]
+        classes = [str(label) for label in model.classes_.tolist()]
+        columns = source.class_columns or classes
         tables = inputs.tables(columns, logits=bool(model.logits))
         sheets, source = assign_roles(tables, inputs.label_tables(), source)
         names = model._state.keys or [f"model{i + 1}" for i in range(model._state.n_models)]
-        picks = find_outputs(sheets, names, columns)
+        picks = find_outputs(sheets, names, columns, classes)
     named = {role: getattr(asked, role) for role in roles}
     check_roles_found(sheets, **named)
     return Dataset(sheets, picks, roles, isinstance(model, MultiViewClassifier)), source

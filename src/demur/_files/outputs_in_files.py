@@ -26,7 +26,7 @@ def choose_outputs(sheets: Sequence[Sheet]) -> tuple[dict[str, Pick], list[str] 
                 f"{named[0].table.place} has {listed(names or [])}. Pass over those that are no "
                 "class with --ignore."
             )
-    picks = [_pick(number, sheet, names) for number, sheet in data.items()]
+    picks = [_pick(number, sheet, names, names or []) for number, sheet in data.items()]
     return dict(zip(names_of_files(data), picks, strict=True)), names
 
 
@@ -47,7 +47,10 @@ def choose_classes(
 
 
 def find_outputs(
-    sheets: Sequence[Sheet], models: Sequence[str], columns: Sequence[str] | None
+    sheets: Sequence[Sheet],
+    models: Sequence[str],
+    columns: Sequence[str] | None,
+    classes: Sequence[str],
 ) -> dict[str, Pick]:
     data = with_data(sheets)
     if len(data) != len(models):
@@ -56,14 +59,19 @@ def find_outputs(
             f"but these files hold {len(data)}."
         )
     homes = files_by_name(data, models) or dict(zip(models, data, strict=True))
-    return {name: _pick(homes[name], data[homes[name]], columns) for name in models}
+    return {name: _pick(homes[name], data[homes[name]], columns, classes) for name in models}
 
 
-def _pick(number: int, sheet: Sheet, names: Sequence[str] | None) -> Pick:
+def _pick(number: int, sheet: Sheet, names: Sequence[str] | None, classes: Sequence[str]) -> Pick:
     if not names or not sheet.table.named:
         return Pick(number, sheet.features)
-    own = [folded(sheet.table.columns[column]) for column in sheet.features]
-    # A lone column is often named after its model. It needs no aligning, unless it names a class.
-    if len(own) == 1 and (len(names) == 1 or own[0] != folded(names[0])):
+    # A lone column is often named after its model. If it names a class, it must be the right one.
+    if len(sheet.features) == 1:
+        name, second = sheet.table.columns[sheet.features[0]], folded(classes[-1])
+        if folded(name) in map(folded, classes) and folded(name) != second:
+            raise ValueError(
+                f"{sheet.table.place} has the probability of {name!r} alone, but that of "
+                f"{classes[-1]!r} is needed."
+            )
         return Pick(number, sheet.features)
     return Pick(number, named_columns(sheet, names))

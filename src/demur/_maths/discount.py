@@ -6,7 +6,7 @@ probabilities are averaged over those hypotheses.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,14 +18,16 @@ from demur._maths.loglinear import fit_log_linear
 
 SURVIVING_WEIGHT = 0.5
 _SWAP_ODDS = 0.25  # prior odds that some view of a row is swapped
-_CLEAN_SEVERITY = 4.0
-_HALVING_SEVERITY = 3.0  # past the clean range
+# The severity where discounting starts, and how much more halves the weight. A head whose evidence
+# does not fade away from its training rows may grow surer there, so it gets less patience.
+_FADING, _OTHER = (4.0, 3.0), (3.5, 0.5)
 _LEAST_AGREEMENT = 1e-3  # heads are not calibrated well enough to be surer than this
 _REHEARSAL_ROWS = 2000
 
 
-def plausible_weight(severity: Floats) -> Floats:
-    excess = np.clip(severity - _CLEAN_SEVERITY, 0, 1e6) / _HALVING_SEVERITY
+def plausible_weight(severity: Floats, fading: Mask) -> Floats:
+    start, halving = np.where(fading[:, None], _FADING, _OTHER).T
+    excess = np.clip(severity - start, 0, 1e6) / halving
     weight = 1 / (1 + excess**3)
     return np.where(weight < 0.01, 0, weight)
 
@@ -44,6 +46,7 @@ class Discount:
     calibration: Calibration
     partners: Ints
     lone_gains: Floats  # calibrate each view's support when it stands alone
+    fading: Mask  # by view
     coefficients: Floats  # of class discord, feature discord and a constant
 
     @classmethod
@@ -52,6 +55,7 @@ class Discount:
         rule: str,
         calibration: Calibration,
         lone_gains: Floats,
+        fading: Mask,
         partners: Partners,
         support: Floats,
         coordinates: Sequence[Floats],
@@ -59,7 +63,8 @@ class Discount:
         rng: np.random.Generator,
     ) -> "Discount":
         """Learn the two kinds of discord's weights, by swapping views among held-out rows."""
-        untrained = cls(rule, calibration, partners.views, lone_gains, np.array([1, 0.3, 0]))
+        start = np.array([1, 0.3, 0])
+        untrained = cls(rule, calibration, partners.views, lone_gains, fading, start)
         n_rows, n_views = present.shape
         if n_views < 2 or n_rows < 2:
             return untrained
@@ -75,15 +80,15 @@ class Discount:
         coefficients, _ = fit_log_linear(
             np.pad(terms, ((0, 0), (0, 0), (1, 0))),
             np.where(happened, swapped + 1, 0),
-            start=untrained.coefficients,
+            start=start,
             penalty=1.0,
             offset=_hypotheses(np.zeros(weights.shape), weights, odds=1.0),
             lowest=(0, 0, -10),
         )
-        return cls(rule, calibration, partners.views, lone_gains, coefficients)
+        return replace(untrained, coefficients=coefficients)
 
     def apply(self, support: Floats, discord: Floats, severity: Floats, usable: Mask) -> Discounted:
-        weights = usable * plausible_weight(severity)
+        weights = usable * plausible_weight(severity, self.fading)
         # A view that already looks odd by itself is the likelier culprit.
         suspicion = np.clip(severity - 3, 0, 6)
         ratios, without, alone = self._weigh(support, discord, weights)

@@ -33,8 +33,8 @@ def fuse(evidence: Evidence, rule: str = "bcf") -> Tensor:
 
     Examples
     --------
-    >>> fuse(torch.tensor([[[2.0, 0.0]], [[4.0, 2.0]]]))
-    tensor([[10.0000,  2.0000]], dtype=torch.float64)
+    >>> fuse(torch.tensor([[[2.0, 0.0]], [[4.0, 2.0]]])).round()
+    tensor([[10.,  2.]], dtype=torch.float64)
     """
     check_choice("rule", rule, RULES)
     views, present = in_float64(stacked(evidence))

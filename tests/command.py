@@ -1,0 +1,56 @@
+"""Run the command line in this process, and write small tables for it."""
+
+import csv
+import json
+from contextlib import chdir
+
+import numpy as np
+from typer.testing import CliRunner
+
+from demur._cli.app import app
+
+NAMES = np.array(["NA", "10", "=worn"])
+
+
+class Command:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def run(self, line, *more):
+        with chdir(self.folder):
+            return CliRunner().invoke(app, [*line.split(), *map(str, more)], catch_exceptions=False)
+
+    def ok(self, line, *more):
+        """Return the JSON summary."""
+        result = self.run(line, *more, "--json")
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)
+
+    def refused(self, line, *more):
+        """Return the message, having checked that no file appeared."""
+        before = set(self.folder.iterdir())
+        result = self.run(line, *more)
+        assert (result.exit_code, result.stdout) == (2, ""), result.output
+        assert set(self.folder.iterdir()) == before
+        return result.stderr
+
+    def write(self, name, rows, **dialect):
+        with (self.folder / name).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file, **dialect).writerows(rows)
+
+    def read(self, name):
+        with (self.folder / name).open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    def column(self, name, column):
+        return [row[column] for row in self.read(name)]
+
+
+def readings(views, y):
+    """Return a header and rows of text: id, state, and the views gyro, audio and heat."""
+    names = zip(("gyro", "audio", "heat"), views, strict=True)
+    header = ["id", "state", *(f"{n}_{i}" for n, view in names for i in range(view.shape[1]))]
+    numbers = np.hstack(views).round(4)
+    return [header] + [
+        [f"{row:03}", NAMES[y[row]], *map(str, numbers[row])] for row in range(len(y))
+    ]
