@@ -1,10 +1,12 @@
 """Print results as the Markdown tables of docs/results.md."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 
-def show(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n{title}\n")
-    for row in [header, ["---"] * len(header), *rows]:
-        cells = (f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row)
+    for row in chain([header, ["---"] * len(header)], rows):
+        cells = [f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row]
+        cells += [""] * (len(header) - len(cells))
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -128,6 +128,16 @@ def test_view_patterns_groups_and_ignored_columns(demur, sensors):
     assert "no group column" in demur.refused("certify m ungrouped.csv --max-error 0.2 -o x")
 
 
+def test_doubtful_labels_are_pointed_out(demur, plant):
+    header, *rows = plant[1]
+    demur.write("d.csv", [header, *rows, ["x", "na", *rows[0][2:]]])
+    notes = " ".join(demur.ok("fit d.csv --label state --id id -o m")["notes"])
+    assert "Only one row has the label 'na'" in notes
+    assert "'NA', 'na' are taken as different classes" in notes
+    demur.write("d.csv", [header, *rows, *[["x", "10.0", *rows[0][2:]]]])
+    assert "'10', '10.0' are one number" in demur.refused("fit d.csv --label state --id id -o m2")
+
+
 def cell(parts):
     return np.fromiter(parts, dtype=object, count=len(parts))
 

@@ -116,6 +116,11 @@ def test_whether_there_is_a_header(tmp_path, content, columns):
     assert opened(tmp_path / "t.csv", header=not table.named).named != table.named
 
 
+def test_total_row_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="the last row starts with 'Total'"):
+        read(opened(tmp_path / "t.csv", CLEAN + "Total,,4,1202.25\n"))
+
+
 def workbook(path, *extra_rows):
     book = openpyxl.Workbook()
     rows = [
@@ -136,7 +141,10 @@ def workbook(path, *extra_rows):
 def test_workbook(tmp_path):
     book = workbook(path := tmp_path / "t.xlsx")
     np.testing.assert_equal(read(opened(path)), (VALUES, TEXTS))
-    book.create_sheet("notes").append(["hello"])
+    book.create_sheet("notes", 0).append(["Measured in", 2024])
+    book.save(path)
+    np.testing.assert_equal(read(opened(path)), (VALUES, TEXTS))
+    book.create_sheet("more").append([1, 2])
     book.save(path)
     with pytest.raises(ValueError, match=r"Name one: .*t\.xlsx:Sheet"):
         opened(path)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -23,8 +24,13 @@ def _console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def _printable(text: object) -> str:
+    """Keep control codes in users' files from steering the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", str(text))
+
+
 def tell(message: object) -> None:
-    _console(stderr=True).print(str(message))
+    _console(stderr=True).print(_printable(message))
 
 
 @dataclass
@@ -35,7 +41,7 @@ class Summary:
     parts: list[str | Table] = field(default_factory=list)
 
     def say(self, text: str, **facts: Any) -> None:
-        self.parts.append(text)
+        self.parts.append(_printable(text))
         self.facts |= facts
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[object]], **facts: Any) -> None:
@@ -43,7 +49,7 @@ class Summary:
         for name in header:
             table.add_column(name, overflow="fold")
         for row in rows:
-            table.add_row(*map(str, row))
+            table.add_row(*map(_printable, row))
         self.parts.append(table)
         self.facts |= facts
 

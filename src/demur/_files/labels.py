@@ -1,7 +1,7 @@
 """Labels from files stay text. This matches them with a model's classes."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,6 +37,8 @@ def check_training_labels(labels: Labels) -> None:
             f"The {len(labels)} labels take {len(spellings)} different values. Check --label: it "
             f"must name classes, at most {MAX_CLASSES:,}, not ids or measurements."
         )
+    if rare := [label for label, count in Counter(labels.tolist()).items() if count == 1]:
+        warnings.warn(f"Only one row has the label {listed(rare)}. Is it misspelt?", stacklevel=1)
     for own in spellings.values():
         if len(own) > 1 and is_number(own[0]):
             raise ValueError(f"The labels {listed(own)} are one number. Spell it one way.")

@@ -1,6 +1,7 @@
 """CSV, TSV and xlsx files: rows of text, read a few at a time."""
 
 import csv
+import re
 import shlex
 import warnings
 import zipfile
@@ -15,13 +16,14 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 import pyarrow as pa
 
-from demur._files.cells import NumberReader
+from demur._files.cells import NumberReader, is_number
 from demur._files.header import HeaderHints, Row, find_header
 from demur._files.limits import MAX_WORKBOOK_BYTES
 from demur._files.table import Block, Table, as_text, batch_rows
 
 _HEAD_ROWS = 60
 _PARSED_CELLS = 100_000
+_SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean)s?:?", re.IGNORECASE)
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since commas may be decimal marks
 
 
@@ -82,10 +84,16 @@ class TextTable(Table):
                     )
                 cells = (cells + [""] * width)[:width]
             self.gaps += [count] * empty
-            count, empty = count + 1, 0
+            count, empty, last = count + 1, 0, cells
             yield number, cells
         if not count:
             raise ValueError(f"{self.place} has a header but no rows.")
+        if _SUMMARY.fullmatch(word := next(cell for cell in last if cell.strip()).strip()):
+            warnings.warn(
+                f"{self.place}: the last row starts with {word!r}, and is read like any other. "
+                "If it sums up the rest, remove it.",
+                stacklevel=1,
+            )
         if self.gaps:
             warnings.warn(
                 f"{self.place}: passed over {len(self.gaps)} empty rows. To keep a row that has "
@@ -161,7 +169,10 @@ def _sheet_rows(path: Path, name: str | None, values: bool) -> Iterator[Any]:
             sheet.reset_dimensions()  # some programs state them wrongly
         if name is None:
             visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
-            found = [sheet for sheet in visible if any(map(any, islice(sheet.values, _HEAD_ROWS)))]
+            tops = {s: list(chain.from_iterable(islice(s.values, _HEAD_ROWS))) for s in visible}
+            # A sheet of notes has no numbers, or hardly any.
+            found = [s for s, top in tops.items() if sum(is_number(as_text(c)) for c in top) > 1]
+            found = found or [sheet for sheet, top in tops.items() if any(top)]
         else:
             found = [sheet for sheet in sheets if sheet.title == name]
         if len(found) > 1 or (name and not found):

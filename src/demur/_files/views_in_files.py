@@ -43,6 +43,14 @@ def _shared_start(lists: list[list[str]]) -> int:
 
 def files_by_name(sheets: dict[int, Sheet], names: Sequence[str]) -> dict[str, int]:
     """Return each name's sheet, if every file's name holds a different one of `names`."""
+    found = _named_files(sheets, names)
+    if list(found) != [name for name in names if name in found]:
+        pairs = ", ".join(f"{sheets[n].table.place} as {name!r}" for name, n in found.items())
+        warnings.warn(f"Going by the files' names, not their order: {pairs}.", stacklevel=1)
+    return found
+
+
+def _named_files(sheets: dict[int, Sheet], names: Sequence[str]) -> dict[str, int]:
     own_names = names_of_files(sheets)
     if set(own_names) <= set(names):
         return dict(zip(own_names, sheets, strict=True))

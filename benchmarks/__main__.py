@@ -1,0 +1,32 @@
+"""Measure demur beside its peers: python -m benchmarks DATA [PART...]
+
+docs/results.md says where the files in DATA come from, and holds the current output.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import accuracy, images, reference, speed
+
+PARTS = {
+    "speed": speed.run,
+    "faults": accuracy.under_faults,
+    "certificate": accuracy.calibration_and_gate,
+    "reference": reference.run,
+    "recipe": accuracy.published_recipe,
+    "images": images.members_experiment,
+    "backbones": images.backbone_experiment,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", type=Path, help="a folder with views/, outputs/ and images/")
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+arguments = parser.parse_args()
+if unknown := set(arguments.parts) - set(PARTS):
+    parser.error(f"there is no part {min(unknown)!r}")
+warnings.simplefilter("ignore", UserWarning)
+with TemporaryDirectory() as work:
+    for part in arguments.parts or PARTS:
+        PARTS[part](arguments.data, Path(work))

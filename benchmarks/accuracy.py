@@ -1,0 +1,189 @@
+"""Accuracy under faults beside published figures and simple rivals; calibration; the gate."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.tables import show
+from demur import MultiViewClassifier, faults, metrics
+from demur._files.bundles import view_tables
+from demur._files.source import Source
+from demur._maths.arrays import Floats, Ints, Mask, dense
+from demur.torch import EvidentialHead
+
+Views = list[Floats]
+SEEDS = range(5)
+SETS = {
+    "HandWritten": "handwritten",
+    "Scene15": "scene15_mtv",
+    "PIE": "PIE_face_10",
+    "100Leaves": "100Leaves",
+    "MSRC": "MSRC-v5",
+    "CUB": "CUB",
+    "BBCSport": "BBCSport",
+}
+CONDITIONS = ("clean", "conflict", "heavy", "noise", "dead", "gain", "missing", "swap")
+# Clean, conflict and heavy: Duan et al., ICML 2025, Tables 2, 3 and 9.
+PUBLISHED = {
+    "HandWritten": {"TMC": (98.51, 92.76), "ECML": (98.72, 94.52), "FUML": (99.20, 98.78, 91.72)},
+    "Scene15": {"TMC": (67.71, 42.27), "ECML": (76.19, 56.97), "FUML": (79.41, 72.71, 68.97)},
+    "PIE": {"TMC": (91.85, 61.65), "ECML": (94.71, 84.00), "FUML": (96.18, 88.01, 88.38)},
+    "100Leaves": {"TMC": (86.81, 70.25), "ECML": (92.53, 74.88), "FUML": (99.78, 94.44)},
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Views
+    y: Ints
+    test: Views
+    truth: Ints
+    seed: int
+
+    def under(self, condition: str) -> tuple[Views, Mask]:
+        shared = {"reference": self.train, "random_state": self.seed}
+        half = len(self.test) // 2
+        if condition == "conflict":
+            return faults.conflict(self.test, self.truth, **shared)
+        kind, options = {
+            "clean": ("missing", {"views": 0}),
+            "heavy": ("noise", {"views": half, "share": 0.5, "strength": 10}),
+            "swap": ("swap", {"y": self.truth}),
+        }.get(condition, (condition, {"views": half}))
+        return faults.inject(self.test, kind, **options, **shared)
+
+
+def splits(data: Path, name: str, seeds: range = SEEDS, test_size: float = 0.2) -> Iterator[Split]:
+    *tables, labels = view_tables(
+        data / "views" / f"{SETS[name]}.mat", None, ["train", "test"], Source()
+    )
+    views = [dense(table.values).astype(float) for table in tables]
+    y = np.unique(labels.values.ravel(), return_inverse=True)[1]
+    for seed in seeds:
+        train, test = train_test_split(
+            np.arange(len(y)), test_size=test_size, stratify=y, random_state=seed
+        )
+        yield Split([x[train] for x in views], y[train], [x[test] for x in views], y[test], seed)
+
+
+def logistic_regression(x: Floats, y: Ints) -> Pipeline:
+    return make_pipeline(StandardScaler(), LogisticRegression()).fit(x, y)
+
+
+def soft_vote(split: Split) -> Callable[[Views], Ints]:
+    """A missing view is left out of the vote."""
+    models = [logistic_regression(x, split.y) for x in split.train]
+    return lambda views: sum(
+        model.predict_proba(np.nan_to_num(x)) * ~np.isnan(x[:, :1])
+        for model, x in zip(models, views, strict=True)
+    ).argmax(axis=1)
+
+
+def extra_trees(split: Split) -> Callable[[Views], Ints]:
+    """A missing view is filled with the training means."""
+    table = np.hstack(split.train)
+    trees = ExtraTreesClassifier(300, n_jobs=-1, random_state=split.seed).fit(table, split.y)
+    return lambda views: trees.predict(np.where(np.isnan(x := np.hstack(views)), table.mean(0), x))
+
+
+def told(views: Views, broken: Mask) -> Views:
+    return [np.where(broken[:, [v]], np.nan, x) for v, x in enumerate(views)]
+
+
+def accuracies(split: Split, methods: dict[str, Callable[[Views], Ints]]) -> dict[str, Floats]:
+    """A method whose name ends in "oracle" gets broken views as missing ones."""
+    found = defaultdict(list)
+    for views, broken in map(split.under, CONDITIONS):
+        for name, predict in methods.items():
+            predicted = predict(told(views, broken) if name.endswith("oracle") else views)
+            found[name].append(100 * (predicted == split.truth).mean())
+    return {name: np.array(own) for name, own in found.items()}
+
+
+def mean_rows(name: str, runs: list[dict[str, Floats]]) -> list[list[object]]:
+    return [[name, method, *np.mean([run[method] for run in runs], axis=0)] for method in runs[0]]
+
+
+def under_faults(data: Path, work: Path) -> None:
+    rows = []
+    for name in SETS:
+        runs = []
+        for split in splits(data, name):
+            auto, plain = (
+                MultiViewClassifier(screen=screen, random_state=split.seed).fit(
+                    split.train, split.y
+                )
+                for screen in ("auto", None)
+            )
+            methods = {"demur": auto.predict, "oracle": auto.predict, "unscreened": plain.predict}
+            rivals = {"soft vote": soft_vote(split), "ExtraTrees": extra_trees(split)}
+            runs.append(accuracies(split, methods | rivals))
+        rows += mean_rows(name, runs)
+        for method, figures in PUBLISHED.get(name, {}).items():
+            rows.append([name, f"{method} (published)", *map("{:.2f}".format, figures)])
+    show("Accuracy (%)", ["set", "method", *CONDITIONS], rows)
+
+
+def published_recipe(data: Path, work: Path) -> None:
+    for name in PUBLISHED:
+        runs = []
+        for split in splits(data, name, range(1)):
+            variants = {"paper's filter": {"screen": "uncertainty"}}
+            if name in ("HandWritten", "PIE"):
+                variants |= {"auto": {}}
+            if name == "HandWritten":
+                variants |= {f"auto, {rule}": {"fusion": rule} for rule in ("acbf", "abf")}
+            methods = {}
+            for variant, options in variants.items():
+                model = MultiViewClassifier(
+                    head=EvidentialHead(), random_state=split.seed, **options
+                )
+                methods[variant] = model.fit(split.train, split.y).predict
+                if variant == "auto":
+                    methods["auto, oracle"] = model.predict
+            runs.append(accuracies(split, methods))
+        show("The 500-epoch recipe", ["set", "screen", *CONDITIONS], mean_rows(name, runs))
+
+
+def calibration_and_gate(data: Path, work: Path) -> None:
+    rows = []
+    for name in ("HandWritten", "Scene15"):
+        runs = []
+        for split in splits(data, name):
+            ours = MultiViewClassifier(random_state=split.seed).fit(split.train, split.y)
+            theirs = logistic_regression(np.hstack(split.train), split.y)
+            runs.append([])
+            for p in (ours.predict_proba(split.test), theirs.predict_proba(np.hstack(split.test))):
+                correct = p.argmax(axis=1) == split.truth
+                runs[-1] += [metrics.ece(p.max(axis=1), correct), log_loss(split.truth, p)]
+        rows.append([name, *map("{:.3f}".format, np.mean(runs, axis=0))])
+    show("Calibration", ["set", "ECE", "log loss", "ECE, logistic", "log loss, logistic"], rows)
+
+    runs = []
+    for split in splits(data, "Scene15", test_size=0.4):
+        held, new = np.array_split(
+            np.random.default_rng(split.seed).permutation(len(split.truth)), 2
+        )
+        model = MultiViewClassifier(random_state=split.seed).fit(split.train, split.y)
+        model.certify([x[held] for x in split.test], split.truth[held], max_error=0.1)
+        rest = Split(
+            split.train, split.y, [x[new] for x in split.test], split.truth[new], split.seed
+        )
+        results = [model.assess(rest.under(condition)[0]) for condition in CONDITIONS]
+        errors = [
+            (r.accepted & (r.label != rest.truth)).sum() / max(r.accepted.sum(), 1) for r in results
+        ]
+        shares = [result.accepted.mean() for result in results]
+        runs.append(
+            {"accepted": 100 * np.array(shares), "wrong among them": 100 * np.array(errors)}
+        )
+    show("A 10% certificate (%)", ["set", "", *CONDITIONS], mean_rows("Scene15", runs))

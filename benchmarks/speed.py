@@ -1,0 +1,224 @@
+"""Speed and memory, each as a ratio to something measured beside it."""
+
+import subprocess
+import sys
+import time
+import timeit
+import tracemalloc
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from mapie.risk_control import BinaryClassificationController
+from scipy import sparse
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from benchmarks.tables import show
+from demur import Gate, ModelReference, MultiViewClassifier, metrics, save
+from demur._demo.digits import load_digits
+from demur._estimators.heads import Training
+from demur._maths.arrays import Floats, Ints
+from demur.torch import EvidentialHead
+
+Rows = Iterator[list[str]]
+VIEWS, DIGITS = load_digits()
+TRAIN, TEST = np.split(np.random.default_rng(0).permutation(len(DIGITS)), [1600])
+# A child's own peak: getrusage would also count the memory of the process that started it.
+PEAK_OF_COMMAND = """
+import atexit, re
+from demur._cli.app import main
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+main()
+"""
+
+
+def seconds(work: Callable[[], object], repeat: int = 3) -> float:
+    return min(timeit.repeat(work, number=1, repeat=repeat))
+
+
+def peak_megabytes(work: Callable[[], object]) -> float:
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def digits_like(pool: Ints, n_rows: int) -> tuple[dict[str, Floats], Ints]:
+    """Real rows drawn again and again, each with a little noise of its own."""
+    rng = np.random.default_rng(n_rows)
+    rows = rng.choice(pool, n_rows)
+    views = {
+        name: x[rows] + 0.02 * x.std(axis=0) * rng.standard_normal((n_rows, x.shape[1]), np.float32)
+        for name, x in VIEWS.items()
+    }
+    return views, DIGITS[rows]
+
+
+def fit(X: object, y: Ints) -> MultiViewClassifier:
+    return MultiViewClassifier(random_state=0).fit(X, y)
+
+
+def as_frame(views: dict[str, Floats]) -> pd.DataFrame:
+    columns = {f"{name}_{i}": own for name, x in views.items() for i, own in enumerate(x.T)}
+    return pd.DataFrame(columns)
+
+
+def real(rows: Ints) -> tuple[dict[str, Floats], Ints]:
+    return {name: x[rows] for name, x in VIEWS.items()}, DIGITS[rows]
+
+
+def fitting(work: Path) -> Rows:
+    views, y, rows = [x[TRAIN] for x in VIEWS.values()], DIGITS[TRAIN], np.arange(len(TRAIN))
+    training = Training(views, np.ones((len(y), 6), bool), y, np.full(10, 0.1), rows, rows, "bcf")
+    ours = seconds(lambda: fit(views, y))
+    # One training run. As a head, the recipe takes three times that, for its held-out evidence.
+    recipe = seconds(lambda: EvidentialHead()._train(training, rows, np.random.default_rng(0)), 1)
+    yield [
+        "`fit` on HandWritten",
+        f"{ours:.1f} s",
+        f"one run of the 500-epoch recipe: {recipe:.0f} s",
+        f"{recipe / ours:.1f}x faster",
+    ]
+
+
+def assessing(work: Path) -> Rows:
+    X, y = real(TRAIN)
+    model, table = fit(X, y).certify(*real(TEST)), as_frame(X).to_numpy()
+    svc = make_pipeline(StandardScaler(), SVC()).fit(table, y)
+    trees = ExtraTreesClassifier(300, n_jobs=2, random_state=0).fit(table, y)
+    views = digits_like(TEST, 100_000)[0]
+    many, one = np.hstack(list(views.values())), {name: x[:1] for name, x in views.items()}
+    ours = 100_000 / seconds(lambda: model.assess(views))
+    for name, rival, repeat in (("RBF SVC", svc, 1), ("ExtraTrees", trees, 3)):
+        theirs = 100_000 / seconds(lambda rival=rival: rival.predict(many), repeat)
+        cells = [
+            f"{ours:,.0f} rows/s",
+            f"{name}: {theirs:,.0f} rows/s",
+            f"{ours / theirs:.2f}x the rate",
+        ]
+        yield ["`assess`, 100,000 rows", *cells]
+    ours, theirs = (
+        seconds(lambda: model.assess(one), 30),
+        seconds(lambda: trees.predict(many[:1]), 30),
+    )
+    cells = [
+        f"{1e3 * ours:.1f} ms",
+        f"ExtraTrees: {1e3 * theirs:.0f} ms",
+        f"{theirs / ours:.1f}x faster",
+    ]
+    yield ["`assess`, one row", *cells]
+
+
+def timed_with_peak(X: object, y: Ints, and_assess: bool = False) -> tuple[float, float]:
+    start = time.perf_counter()
+    peak = peak_megabytes(lambda: fit(X, y).assess(X) if and_assess else fit(X, y))
+    return time.perf_counter() - start, peak
+
+
+def scaling(work: Path) -> Rows:
+    small, large = (timed_with_peak(*digits_like(TRAIN, n)) for n in (20_000, 200_000))
+    yield [
+        "`fit`, 200,000 rows",
+        f"{large[0]:.0f} s, {large[1]:,.0f} MB beyond the data",
+        f"20,000 rows: {small[0]:.0f} s",
+        f"{large[0] / small[0]:.1f}x the time",
+    ]
+
+
+def wide_views(work: Path) -> Rows:
+    rng = np.random.default_rng(0)
+    y = rng.integers(5, size=5000)
+    words = rng.zipf(1.3, (5000, 200)) % 100_000
+    words[:, :10] += 50 * y[:, None]
+    cells = (np.repeat(np.arange(5000), 200), words.ravel() % 100_000)
+    counts = sparse.csr_array((np.ones(words.size), cells), shape=(5000, 100_000))
+    assay = rng.normal(size=(500, 20_000)) + 0.3 * rng.normal(size=(5, 20_000))[y[:500]]
+    for name, view, avoided, size in (
+        ("sparse 5,000 x 100,000", counts, "a dense copy", 5000 * 100_000),
+        ("dense 500 x 20,000", assay, "columns x columns", 20_000**2),
+    ):
+        taken, peak = timed_with_peak([view], y[: view.shape[0]], and_assess=True)
+        yield [
+            f"`fit` and `assess`, {name}",
+            f"{taken:.0f} s, {peak:,.0f} MB",
+            f"{avoided}: {size * 8e-6:,.0f} MB",
+            "",
+        ]
+
+
+def ranking(work: Path) -> Rows:
+    rng = np.random.default_rng(0)
+    score = rng.random(1_000_000)
+    correct, gate = rng.random(len(score)) > 0.2 * (1 - score), Gate(max_error=0.05)
+    mapie = BinaryClassificationController(
+        lambda x: np.column_stack([1 - x, x]), "precision", 0.95, confidence_level=0.95
+    )
+    sort, ours = seconds(lambda: np.argsort(score), 7), seconds(lambda: gate.fit(score, correct), 7)
+    aurc = seconds(lambda: metrics.aurc(score, correct), 7)
+    for name, taken in (("metrics.aurc", aurc), ("Gate.fit", ours)):
+        cells = [
+            f"{1e3 * taken:.0f} ms",
+            f"`np.argsort`: {1e3 * sort:.0f} ms",
+            f"{taken / sort:.2f}x the time",
+        ]
+        yield [f"`{name}`, 1,000,000 rows", *cells]
+    theirs = seconds(lambda: mapie.calibrate(score, correct.astype(int)), 2)
+    yield [
+        "`Gate.fit`, the same",
+        f"accepts {gate.accept(score).mean():.1%}",
+        f"MAPIE: {1e3 * theirs:,.0f} ms, accepts {mapie.predict(score).mean():.1%}",
+        f"{theirs / ours:.0f}x faster",
+    ]
+
+
+def model_reference(work: Path) -> Rows:
+    rng, shape = np.random.default_rng(0), (5, 50_000, 1000)
+    stored = np.lib.format.open_memmap(work / "outputs.npy", "w+", np.float32, shape)
+    truth = rng.integers(1000, size=50_000)
+    for output in stored:
+        logits = rng.standard_normal(shape[1:], np.float32)
+        logits[np.arange(50_000), truth] += rng.normal(10, 3, 50_000)
+        output[:] = np.exp(logits, out=logits) / logits.sum(axis=1, keepdims=True)
+    stored.flush()
+    outputs = np.load(work / "outputs.npy", mmap_mode="r")
+    ours, total = seconds(lambda: ModelReference().assess(outputs), 5), seconds(outputs.sum, 5)
+    yield [
+        "DMR, 5 x 50,000 x 1,000, memory-mapped",
+        f"{ours:.2f} s, {peak_megabytes(lambda: ModelReference().assess(outputs)):.0f} MB",
+        f"one sum: {total:.2f} s",
+        f"{ours / total:.1f}x the time",
+    ]
+
+
+def streaming(work: Path) -> Rows:
+    training = as_frame(real(TRAIN)[0])
+    columns = {name: [c for c in training if c.startswith(name)] for name in VIEWS}
+    save(MultiViewClassifier(columns).fit(training, DIGITS[TRAIN]), work / "model.demur")
+    for suffix in ("csv", "parquet"):
+        peaks = []
+        for n_rows in (10_000, 100_000):
+            table = as_frame(digits_like(TEST, n_rows)[0]).round(3)
+            getattr(table, f"to_{suffix}")(rows := work / f"rows.{suffix}", index=False)
+            line = ["predict", work / "model.demur", rows, "-o", work / f"out.{suffix}"]
+            done = subprocess.run(
+                [sys.executable, "-c", PEAK_OF_COMMAND, *line], capture_output=True, check=True
+            )
+            peaks.append(int(done.stdout.split()[-1]) / 1e3)
+        yield [
+            f"`demur predict`, 100,000 rows of .{suffix}",
+            f"{peaks[1]:.0f} MB",
+            f"10,000 rows: {peaks[0]:.0f} MB",
+            f"{peaks[1] / peaks[0] - 1:+.0%}",
+        ]
+
+
+def run(data: Path, work: Path) -> None:
+    parts = (fitting, assessing, scaling, wide_views, ranking, model_reference, streaming)
+    show(
+        "Speed", ["work", "demur", "beside", "ratio"], (row for part in parts for row in part(work))
+    )
