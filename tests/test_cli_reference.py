@@ -12,8 +12,8 @@ OUTPUTS, Y = model_probabilities(900)
 EXPECTED = ModelReference().certify(OUTPUTS, Y, max_error=0.05).assess(OUTPUTS)
 
 
-def assert_expected(demur, labels=np.arange(4)):  # noqa: B008
-    assert demur.column("out.csv", "label") == labels[EXPECTED.label].astype(str).tolist()
+def assert_expected(demur, labels="0123"):
+    assert demur.column("out.csv", "label") == [labels[k] for k in EXPECTED.label]
     np.testing.assert_allclose(np.float64(demur.column("out.csv", "score")), EXPECTED.score)
     assert demur.column("out.csv", "accepted") == EXPECTED.accepted.astype(str).tolist()
 

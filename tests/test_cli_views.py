@@ -9,6 +9,7 @@ from scipy import sparse
 
 from demur import MultiViewClassifier, load, save
 from demur._cli import predicting
+from demur._files import limits
 from tests.command import readings
 from tests.samples import Sensors
 
@@ -128,6 +129,30 @@ def test_view_patterns_groups_and_ignored_columns(demur, sensors):
     assert "no group column" in demur.refused("certify m ungrouped.csv --max-error 0.2 -o x")
 
 
+def test_parquet_integers_stay_integers(demur, sensors):
+    X, y = sensors.draw(100)
+    frame = pd.DataFrame(X[0]).add_prefix("x").assign(unit=np.arange(100) + 2**60, state=10 * y)
+    frame.to_parquet(demur.folder / "d.parquet")
+    demur.ok("fit d.parquet --label state --id unit -o m")
+    demur.ok("predict m d.parquet -o out.parquet")
+    out = pd.read_parquet(demur.folder / "out.parquet")
+    assert out["unit"].tolist() == frame["unit"].tolist()
+    assert (out["label"] == frame["state"]).mean() > 0.9
+
+
+def test_file_without_the_id_column_is_not_joined_by_position(demur, plant):
+    demur.write("gyro.csv", cut(plant[1], 0, 1, 2, 3))
+    demur.write("audio.csv", cut(plant[1], 5, 6))
+    line = "fit gyro.csv audio.csv --label state --id id -o m"
+    assert "audio.csv has no id column 'id'" in demur.refused(line)
+
+
+def test_too_many_numbers_are_refused_before_they_are_read(demur, plant, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CELLS", 500)
+    demur.write("d.csv", [*plant[1], ["never reached"]])
+    assert "the limit is 500" in demur.refused("fit d.csv --label state --id id -o m")
+
+
 def test_doubtful_labels_are_pointed_out(demur, plant):
     header, *rows = plant[1]
     demur.write("d.csv", [header, *rows, ["x", "na", *rows[0][2:]]])
@@ -167,7 +192,7 @@ def test_the_fields_layouts_give_one_result(demur, sensors, file):
         scipy.io.savemat(demur.folder / file, variables)
     if file == "tail.mat":
         (demur.folder / file).write_bytes((demur.folder / file).read_bytes() + b"stray bytes here")
-    assert demur.ok(f"fit {file} -o m")["classes"] == ["1", "2", "3"]
+    assert demur.ok(f"fit {file} -o m")["classes"] == [1, 2, 3]
     demur.ok(f"predict m {file} -o out.csv")
     expected = MultiViewClassifier(random_state=0).fit(X, y).assess(X).confidence
     np.testing.assert_allclose(

@@ -51,6 +51,8 @@ def test_train_then_triage_names_and_refers_what_it_cannot_read(demur, stripes):
     new = demur.folder / "new"
     (demur.folder / "train" / ".DS_Store").write_text("x")
     (demur.folder / "train" / "down" / "cut.png").write_text("x")
+    (demur.folder / "train" / "across").rename(demur.folder / "elsewhere")
+    (demur.folder / "train" / "across").symlink_to(demur.folder / "elsewhere")
     summary = demur.ok(f"{TRAIN} -o model")
     assert summary["certificate"]["rows"] == 30
     assert "down/cut.png is left out" in summary["notes"][0]

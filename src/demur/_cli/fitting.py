@@ -1,5 +1,6 @@
 """What `demur fit`, `demur reference` and `demur certify` do."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -74,8 +75,9 @@ def fit_views(
     _say_picks(summary, "view", sheets, picks)
     with progress() as stage:
         stage("Reading")
-        rows = labelled(Dataset(sheets, dict(picks), _ROLES).whole())
-        check_training_labels(y := rows.texts["label"])
+        rows = labelled((dataset := Dataset(sheets, dict(picks), _ROLES)).whole())
+        check_training_labels(rows.texts["label"])
+        y = dataset.as_stored("label", rows.texts["label"])
         with rows_counted_from(1):
             views = MultiViewClassifier._training_views(rows.parts, None)[1]
         units = independent_groups(views, encode_groups(rows.texts.get("group"), len(y)))
@@ -108,7 +110,7 @@ def fit_views(
 def _held_out(units: Labels, y: Labels, share: float, seed: int) -> Mask:
     n_held = min(round(share * len(np.unique(units))), _MOST_HELD_OUT)
     held = hold_out_groups(units, n_held, np.random.default_rng(seed))
-    if lost := set(y) - set(y[~held]):
+    if lost := set(y.tolist()) - set(y[~held].tolist()):
         raise ValueError(
             f"Keeping rows back to certify on leaves none of the class {listed(sorted(lost))} to "
             "train on. Add rows of it, lower --held-out, or try another --seed."
@@ -151,10 +153,14 @@ def fit_reference(
     check_roles_found(sheets, id=source.id, label=source.label, group=source.group)
     picks, columns = choose_outputs(sheets)
     _say_picks(summary, "model", sheets, picks)
-    rows = labelled(Dataset(sheets, dict(picks), _ROLES, absent_is_missing=False).whole())
+    dataset = Dataset(sheets, dict(picks), _ROLES, absent_is_missing=False)
+    rows = labelled(dataset.whole())
     width = len(next(iter(picks.values())).columns)
-    model.classes = classes = choose_classes(known, columns, width, rows.texts["label"])
+    classes = choose_classes(known, columns, width, rows.texts["label"])
     find_outputs(sheets, list(picks), columns, classes)  # refuses another class's lone column
+    if all(re.fullmatch(r"0|-?[1-9]\d{0,15}", name) for name in classes):
+        classes = dataset.as_stored("label", np.array(classes)).tolist()
+    model.classes = classes
     hint = " Give each column's class, in order, with --classes."
     y, groups = as_classes(rows.texts["label"], np.array(classes), hint), rows.texts.get("group")
     with rows_counted_from(1):

@@ -36,9 +36,12 @@ def predict_rows(
         for scored in batches:
             total[:] = [sum(total, scored.tally)]
             stage("Predicting", detail=f"({total[0].rows:,} rows)")
-            if scored.ids is not None and source.id in scored.columns:
+            if scored.ids is None:
+                yield scored.columns
+            elif source.id in scored.columns:
                 raise ValueError(f"The id column {source.id!r} has the name of an output column.")
-            yield ({} if scored.ids is None else {str(source.id): scored.ids}) | scored.columns
+            else:
+                yield {str(source.id): dataset.as_stored("id", scored.ids)} | scored.columns
 
     with progress() as stage:
         write_results(output, results())

@@ -65,6 +65,9 @@ class Dataset:
             yield rows
 
     def whole(self) -> Rows:
+        tables = {number: self.sheets[number].table for number in self._numbers}
+        likely = sum(table.likely_rows * len(self._numbers[n]) for n, table in tables.items())
+        check_cells(self.sheets[0].table.place, likely)
         batches, cells = [], 0
         for rows in self.batches():
             batches.append(rows)
@@ -73,6 +76,11 @@ class Dataset:
         parts = {name: _stacked([rows.parts[name] for rows in batches]) for name in self.picks}
         texts = {r: np.concatenate([rows.texts[r] for rows in batches]) for r in batches[0].texts}
         return Rows(parts, texts)
+
+    def as_stored(self, role: str, words: Labels) -> Labels:
+        """Return ids or labels as integers if their files type them so, and else as text."""
+        typed = (s.roles[role] in s.table.integers for s in self.sheets if role in s.roles)
+        return words.astype(np.int64) if all(typed) else words
 
     def check_ids(self, hashes: list[Ints]) -> None:
         ordered = np.sort(np.concatenate(hashes)) if hashes else np.empty(0)
@@ -100,13 +108,16 @@ class Dataset:
             yield block
 
     def _needs_join(self) -> bool:
-        keyed = [self.sheets[number] for number in self._numbers if "id" in self._texts(number)]
-        if len(keyed) < 2 or len({_id_digest(sheet) for sheet in keyed}) == 1:
-            return False
-        for sheet in (self.sheets[number] for number in self._numbers):
-            if "id" not in sheet.roles:
-                raise ValueError(f"{sheet.table.place} has no id column to be joined on.")
-        return True
+        sheets = [self.sheets[number] for number in self._numbers]
+        keyed = [sheet for sheet in sheets if "id" in sheet.roles and "id" in self.roles]
+        differ = len(keyed) > 1 and len({_id_digest(sheet) for sheet in keyed}) > 1
+        for sheet in sheets if keyed else []:
+            # Bare arrays and lone columns go by position. A table with a header has lost its id.
+            has_header = sheet.table.named and len(sheet.table.columns) > 1
+            if "id" not in sheet.roles and (differ or has_header):
+                name = keyed[0].table.columns[keyed[0].roles["id"]]
+                raise ValueError(f"{sheet.table.place} has no id column {name!r} to be joined on.")
+        return differ
 
     def _side_by_side(self) -> Iterator[dict[int, Block]]:
         streams = {number: self._blocks(number) for number in self._numbers}

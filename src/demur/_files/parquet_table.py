@@ -42,17 +42,22 @@ class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self.pieces: list[Piece] = []
         self._names: list[str] = []
+        n_rows, not_integers = 0, set()
         for part in _files_in(path) if path.is_dir() else [path]:
             folders = part.relative_to(path).parts[:-1]
             keys = dict(unquote(name).split("=", 1) for name in folders if "=" in name)
             with _opened(part) as file:
                 names = list(dict.fromkeys([*file.schema_arrow.names, *keys]))
                 sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+                not_integers |= {f.name for f in file.schema_arrow if not _is_integer(f.type)} | {
+                    *keys
+                }
                 if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
                     raise ValueError(f"{part} has two columns of one name. Rename one.")
             self._names = self._names or names
             if strays := set(names) ^ set(self._names):
                 raise ValueError(f"{part} differs from the first file in column {min(strays)!r}.")
+            n_rows += sum(sizes)
             starts = np.cumsum([0, *sizes])[:-1]
             for piece in np.unique(starts // _PIECE_ROWS) if sum(sizes) else []:
                 groups = np.flatnonzero(starts // _PIECE_ROWS == piece).tolist()
@@ -60,6 +65,8 @@ class ParquetTable(Table):
         if not self.pieces:
             raise ValueError(f"There are no Parquet rows in {path}.")
         super().__init__(str(path), path.stem, self._names)
+        self.likely_rows = n_rows
+        self.integers = {i for i, name in enumerate(self._names) if name not in not_integers}
 
     def only(self, piece: Piece) -> "ParquetTable":
         part = copy(self)
@@ -86,6 +93,10 @@ class ParquetTable(Table):
                         words[:, slot] = [as_text(value) for value in found[name].to_pylist()]
                     yield Block(values.T.copy(), words, done + 1 + np.arange(len(batch)))
                     done += len(batch)
+
+
+def _is_integer(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) and kind != pa.uint64())
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -65,6 +65,8 @@ class Table(ABC):
             for i, name in enumerate(header)
             if self.named and (not name.strip() or name.startswith(("Unnamed: ", "__index_level_")))
         }
+        self.integers: set[int] = set()  # columns that the file itself types as whole numbers
+        self.likely_rows = 0  # where that is known without reading them
         self.gaps: list[int] = []  # for each empty row between others, the rows before it
         self._positions = defaultdict(list)
         for position, name in enumerate(self.columns):
@@ -96,6 +98,12 @@ class ArrayTable(Table):
     def __init__(self, place: str, stem: str, values: Matrix, name: str | None = None) -> None:
         super().__init__(place, stem, [""] * values.shape[1] if name is None else [name])
         self.values = values
+        if not sparse.issparse(values):
+            self.likely_rows = len(values)
+        if name is not None and values.dtype.kind in "iuf":
+            self.integers = (
+                {0} if ((np.abs(values) < 2**53) & (values.round() == values)).all() else set()
+            )
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
         values, every = self.values, list(numbers) == list(range(len(self.columns)))

@@ -116,7 +116,10 @@ def open_delimited(path: Path, hints: HeaderHints) -> TextTable:
     counts = {separator: regular_rows(separator) for separator in _SEPARATORS}
     separator = max(counts, key=lambda own: counts[own]) if any(counts.values()) else ","
     rows = partial(_delimited_rows, path, separator, strict=True)
-    return TextTable(path, rows, "," if separator == ";" else ".", hints)
+    table = TextTable(path, rows, "," if separator == ";" else ".", hints)
+    longest = max(len(separator.join(cells)) for _, cells in islice(rows(), _HEAD_ROWS))
+    table.likely_rows = path.stat().st_size // (2 * longest + 2)
+    return table
 
 
 def _delimited_rows(path: Path, separator: str, strict: bool) -> Iterator[Row]:

@@ -11,7 +11,7 @@ from demur._estimators.assessment import Assessment
 from demur._estimators.classifier import MultiViewClassifier
 from demur._estimators.reference import ModelReference
 from demur._estimators.reference_methods import FITTED_METHODS, METHODS, fit_method, score_rows
-from demur._maths.arrays import Ints, Labels, Matrix
+from demur._maths.arrays import Floats, Ints, Labels, Mask, Matrix
 
 REHEARSED = ("missing", "noise", "dead", "swap")
 _REHEARSAL_ROWS = 1000
@@ -53,6 +53,13 @@ def rehearsal(model: MultiViewClassifier, views: list[Matrix], truth: Labels) ->
     return {"as_given": outcome(model._assess(views), truth), "by_view": by_view}
 
 
+def _quick_auroc(score: Floats, correct: Mask) -> float:
+    """Return AUROC through its identity with AUGRC, many times faster than scikit-learn."""
+    error = 1 - float(correct.mean())
+    spread = error * (1 - error)
+    return 1 - (metrics.augrc(score, correct) - error**2 / 2) / spread if spread else np.nan
+
+
 def rival_methods(model: ModelReference, outputs: Any, truth: Ints) -> dict[str, Any]:
     """Compare every method on the same rows, none of which the fitted ones have seen."""
     read, main = model._read(outputs, model._current())
@@ -66,9 +73,9 @@ def rival_methods(model: ModelReference, outputs: Any, truth: Ints) -> dict[str,
         correct = predicted == truth[compared]
         found: dict[str, Any] = {"name": method, "accuracy": correct.mean()}
         with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
-            for metric in (metrics.aurc, metrics.auroc):
+            for metric, resampled in ((metrics.aurc, metrics.aurc), (metrics.auroc, _quick_auroc)):
                 interval = metrics.bootstrap_interval(
-                    metric, score, correct, n_resamples=_RESAMPLES
+                    resampled, score, correct, n_resamples=_RESAMPLES
                 )
                 found[metric.__name__] = (metric(score, correct), *interval)
         methods.append(found)

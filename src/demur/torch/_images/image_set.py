@@ -1,5 +1,6 @@
 """Find images in a folder or in a MedMNIST archive."""
 
+import glob
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,10 +51,9 @@ class ImageSet:
 
     @classmethod
     def _from_folder(cls, folder: Path) -> "ImageSet":
-        found = [
-            file.relative_to(folder) for file in sorted(folder.rglob("*")) if not file.is_dir()
-        ]
-        visible = [f for f in found if not any(p.startswith((".", "__MACOSX")) for p in f.parts)]
+        # Unlike Path.rglob, this follows linked folders and leaves out hidden files.
+        found = sorted(map(Path, glob.glob("**", root_dir=folder, recursive=True)))
+        visible = [f for f in found if "__MACOSX" not in f.parts and not (folder / f).is_dir()]
         images = [file for file in visible if _SUFFIX.fullmatch(file.suffix)]
         if not images:
             raise ValueError(f"There is no image in {folder}.")
