@@ -136,7 +136,7 @@ def under_faults(data: Path, work: Path) -> None:
 def published_recipe(data: Path, work: Path) -> None:
     for name in PUBLISHED:
         runs = []
-        for split in splits(data, name, range(1)):
+        for split in splits(data, name, range(2)):
             variants = {"paper's filter": {"screen": "uncertainty"}}
             if name in ("HandWritten", "PIE"):
                 variants |= {"auto": {}}

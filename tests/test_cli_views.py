@@ -153,6 +153,16 @@ def test_too_many_numbers_are_refused_before_they_are_read(demur, plant, monkeyp
     assert "the limit is 500" in demur.refused("fit d.csv --label state --id id -o m")
 
 
+def test_columns_named_by_numbers_are_found_again(demur, sensors):
+    X, y = sensors.draw(100)
+    frame = pd.DataFrame(X[0], columns=range(400, 480, 10))
+    frame.assign(label=y).to_csv(demur.folder / "train.csv", index=False)
+    frame.iloc[:, ::-1].to_csv(demur.folder / "new.csv", index=False)
+    demur.ok("fit train.csv -o m")
+    demur.ok("predict m new.csv -o out.csv")
+    assert (np.int64(demur.column("out.csv", "label")) == y).mean() > 0.9
+
+
 def test_doubtful_labels_are_pointed_out(demur, plant):
     header, *rows = plant[1]
     demur.write("d.csv", [header, *rows, ["x", "na", *rows[0][2:]]])

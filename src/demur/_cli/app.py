@@ -101,7 +101,8 @@ def fit(
 ) -> None:
     """Train a classifier on several views; with --max-error, certify it too."""
     with command(as_json) as summary:
-        from demur._cli.fitting import Goal, fit_views
+        from demur._cli.certifying import Goal
+        from demur._cli.fitting import fit_views
 
         inputs = _inputs(
             data, labels, header, id=id_column, label=label, group=group, ignore=ignore
@@ -152,7 +153,8 @@ def reference(
     """Certify a deployed model's predictions by consulting reference models."""
     with command(as_json) as summary:
         from demur import ModelReference
-        from demur._cli.fitting import Goal, fit_reference
+        from demur._cli.certifying import Goal
+        from demur._cli.referencing import fit_reference
 
         inputs = _inputs(
             outputs, labels, header, id=id_column, label=label, group=group, ignore=ignore
@@ -183,7 +185,7 @@ def certify(
 ) -> None:
     """Set a model's gate from labelled rows that it was not trained on."""
     with command(as_json) as summary:
-        from demur._cli.fitting import Goal, certify_again
+        from demur._cli.certifying import Goal, certify_again
 
         inputs = _inputs(
             data, labels, header, id=id_column, label=label, group=group, ignore=ignore
@@ -201,6 +203,7 @@ def predict(
     model: o.ModelFile,
     data: o.Data,
     output: o.Output,
+    label: o.Label = None,
     id_column: o.Id = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
@@ -213,7 +216,7 @@ def predict(
     with command(as_json) as summary:
         from demur._cli.predicting import predict_rows
 
-        inputs = _inputs(data, None, header, id=id_column, ignore=ignore)
+        inputs = _inputs(data, None, header, id=id_column, label=label, ignore=ignore)
         predict_rows(summary, model, inputs, output, scheduler)
 
 

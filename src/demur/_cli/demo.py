@@ -15,7 +15,7 @@ from demur._maths.arrays import Floats, Ints
 from demur._report.studies import outcome
 
 Views = dict[str, Floats]
-_MAX_ERROR = 0.01
+_VIEWS_ERROR, _REFERENCE_ERROR = 0.01, 0.02
 _MARK = ".demur-demo"
 _FAULTS = {
     "none": ("missing", []),
@@ -36,7 +36,7 @@ def run_demo(summary: Summary, folder: Path) -> None:
     train, held, new = np.split(np.random.default_rng(0).permutation(len(y)), [900, 1500])
     summary.say(
         f"Handwritten digits, each seen through six views: {CREDIT}.\n{len(train)} rows train, "
-        f"{len(held)} certify at {_MAX_ERROR:.0%} error, and {len(new)} are new.\n"
+        f"{len(held)} certify the gate, and {len(new)} are new.\n"
     )
     with progress() as stage:
         stage("Training, and breaking views")
@@ -79,7 +79,7 @@ def _show_views(
 ) -> None:
     training, fresh = _take(views, train), _take(views, new)
     model = MultiViewClassifier(random_state=0).fit(training, y[train])
-    model.certify(_take(views, held), y[held], max_error=_MAX_ERROR)
+    model.certify(_take(views, held), y[held], max_error=_VIEWS_ERROR)
     plain = MultiViewClassifier(screen=None, random_state=0).fit(training, y[train])
     usual = _logistic_regression(np.hstack(list(training.values())), y[train])
     found, rows = {}, []
@@ -124,12 +124,13 @@ def _show_reference(
     found, rows = {}, []
     for method, name in (("main", "its own confidence"), ("dmr", "two reference models")):
         model = ModelReference(method=method)
-        model.certify(_take(outputs, held), y[held], max_error=_MAX_ERROR)
+        model.certify(_take(outputs, held), y[held], max_error=_REFERENCE_ERROR)
         found[method] = own = outcome(model.assess(_take(outputs, new)), y[new])
         rows.append([name, f"{own['accepted'] / len(new):.1%}", f"{own['risk'] or 0:.1%}"])
     summary.say(
         f"2. A deployed model (logistic regression on one view) is right on {own['accuracy']:.1%} "
-        f"of the new rows.\nHow many can be accepted at {_MAX_ERROR:.0%} error?"
+        f"of the new rows.\nHow many can be accepted at {_REFERENCE_ERROR:.0%} error, if "
+        "they are drawn like the certifying rows?"
     )
     summary.table(["trusting", "accepted", "wrong among them"], rows, reference=found)
     report(model, _take(outputs, new), y[new], path=folder / "reference.html", ids=_ids(new))

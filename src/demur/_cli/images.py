@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from demur._cli.certifying import Goal, say_certificate
 from demur._cli.console import Summary, progress, tell
-from demur._cli.fitting import Goal, say_certificate
 from demur._cli.predicting import say_tally
 from demur._estimators.assessment import Assessment
 from demur._estimators.checks import listed

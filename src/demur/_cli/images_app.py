@@ -64,7 +64,7 @@ def train(
     """Train independently seeded classifiers, and certify the first by consulting the rest."""
     with command(as_json) as summary:
         require("torch", "images")
-        from demur._cli.fitting import Goal
+        from demur._cli.certifying import Goal
         from demur._cli.images import train_members
 
         plan = {"backbones": backbone or [], "frozen": freeze, "size": size, "epochs": epochs}

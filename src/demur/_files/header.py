@@ -22,10 +22,12 @@ def find_header(head: Sequence[Row], place: str, hints: HeaderHints) -> tuple[li
     """Return the header, of empty names if there is none, and the number of the first data row."""
     usual = Counter(len(cells) for _, cells in reversed(head)).most_common(1)[0][0]
     width = max(_used(cells) for _, cells in head if len(cells) == usual)
-    known = {folded(name) for name in hints.names if is_word(name)}
+    known = {folded(name) for name in hints.names}
 
     def is_named(cells: list[str]) -> bool:
-        return any(folded(cell) in known for cell in cells)
+        # One known word tells. Names that are numbers, such as wavelengths, must all be known.
+        found = [cell for cell in cells if folded(cell) in known]
+        return any(map(is_word, found)) or 3 < len(set(found)) == _used(cells)
 
     def starts_table(cells: list[str]) -> bool:
         filled = [cell for cell in cells if cell.strip()]

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from demur._files import bundles
+from demur._files.delimited import open_delimited
 from demur._files.header import HeaderHints
 from demur._files.numpy_files import read_npy
 from demur._files.parquet_table import ParquetTable
 from demur._files.source import Source
 from demur._files.table import Table
-from demur._files.text_table import open_delimited, open_workbook
+from demur._files.workbook import open_workbook
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", "")
 _BUNDLES = (".mat", ".npz")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+ROLES = ("id", "label", "group")
+
 
 @dataclass(frozen=True)
 class Source:
