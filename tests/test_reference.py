@@ -32,6 +32,16 @@ def test_worked_example(method, label, confidence):
     assert (result.label[0], result.confidence[0]) == (label, pytest.approx(confidence))
 
 
+@pytest.mark.parametrize("last_label", range(4))
+def test_dmr_is_the_mean_probability_of_the_main_label(rng, last_label):
+    outputs = rng.dirichlet(np.ones(4), size=(3, 50))
+    outputs[0, -1] = 0.1 + 0.6 * np.eye(4)[last_label]
+    expected = outputs[:, np.arange(50), outputs[0].argmax(axis=1)].mean(axis=0)
+    result = assess(outputs)
+    np.testing.assert_allclose(result.confidence, expected)
+    np.testing.assert_allclose(result.score, np.log(expected / (1 - expected)))
+
+
 def test_dmr_inequalities_and_ranges(rng):
     outputs = rng.dirichlet(np.ones(4), size=(5, 3000))
     dmr, ensemble = assess(outputs), assess(outputs, method="ensemble")

@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from demur._files import text_table
+from demur._files import parquet_table, text_table
 from demur._files.inputs import Inputs
 from demur._files.source import Source
 from demur._files.table import Block
@@ -168,3 +168,18 @@ def test_parquet_file_and_partitioned_folder(tmp_path):
     np.testing.assert_equal(read(opened(tmp_path / "set")), (VALUES, TEXTS))
     with pytest.raises(ValueError, match="cannot be read as Parquet"):
         opened(tmp_path / "t.parquet", CLEAN)
+
+
+@pytest.mark.parametrize("texts", [[], [20]])
+@pytest.mark.parametrize("large", [0, 10**9])
+def test_parquet_in_many_pieces_also_through_disk(tmp_path, monkeypatch, rng, large, texts):
+    monkeypatch.setattr(parquet_table, "_LARGE_ROW_GROUP", large)
+    monkeypatch.setattr(parquet_table, "_PIECE_ROWS", 500)
+    monkeypatch.setattr(parquet_table, "batch_rows", lambda _: 70)
+    values = rng.normal(size=(1100, 20))
+    frame = pd.DataFrame(values).add_prefix("x").assign(id=range(1100))
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=300)
+    block = Block.joined(list(opened(tmp_path / "t.parquet").read(range(19, 0, -1), texts)))
+    np.testing.assert_array_equal(block.numbers, values[:, :0:-1])
+    assert block.rows.tolist() == list(range(1, 1101))
+    assert block.texts.ravel().tolist() == [str(row) for row in range(1100) if texts]

@@ -12,7 +12,7 @@ from demur._maths.arrays import Floats, Ints, Labels, log_normalised
 from demur._maths.confidence import chosen_and_rest, safe_log
 
 # Small enough to stay in the processor's cache, so that checking costs no second trip to memory.
-_BLOCK_CELLS = 250_000
+_BLOCK_CELLS = 1_000_000
 _LOWEST_LOGIT = -1e30
 
 

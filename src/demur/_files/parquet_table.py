@@ -8,6 +8,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,9 +17,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from demur._files.cells import NumberReader
-from demur._files.table import Block, Table, as_text, batch_rows
+from demur._files.table import BATCH_ROWS, Block, Table, as_text, batch_rows
 
 _PIECE_ROWS = 50_000
+_LARGE_ROW_GROUP = 16_000_000  # bytes
+_COLUMNS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -74,25 +77,57 @@ class ParquetTable(Table):
         return part
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
-        wanted = list(dict.fromkeys(self._names[i] for i in (*numbers, *texts)))
+        number_names, text_names = ([self._names[i] for i in own] for own in (numbers, texts))
+        size = batch_rows(len(numbers))
         for piece in self.pieces:
-            done = piece.rows_before
             with _opened(piece.path) as file:
-                stored = set(file.schema_arrow.names)
-                columns = [name for name in wanted if name in stored]
-                for batch in file.iter_batches(
-                    batch_rows(len(numbers)), piece.row_groups, columns, use_threads=False
-                ):
-                    found = {key: pa.repeat(value, len(batch)) for key, value in piece.keys.items()}
-                    found |= zip(batch.schema.names, batch.columns, strict=True)
-                    values = np.empty((len(numbers), len(batch)))
-                    for slot, name in enumerate(self._names[i] for i in numbers):
-                        values[slot] = _numbers(found[name], piece.path, name, done)
-                    words = np.empty((len(batch), len(texts)), dtype=object)
-                    for slot, name in enumerate(self._names[i] for i in texts):
-                        words[:, slot] = [as_text(value) for value in found[name].to_pylist()]
-                    yield Block(values.T.copy(), words, done + 1 + np.arange(len(batch)))
-                    done += len(batch)
+                groups = (file.metadata.row_group(i) for i in piece.row_groups)
+                is_large = max(group.total_byte_size for group in groups) > _LARGE_ROW_GROUP
+                if is_large and len(numbers) > _COLUMNS_AT_ONCE:
+                    yield from _through_disk(file, piece, number_names, text_names, size)
+                else:
+                    yield from _blocks(file, piece, number_names, text_names, size)
+
+
+def _blocks(
+    file: Any, piece: Piece, numbers: list[str], texts: list[str], size: int
+) -> Iterator[Block]:
+    stored, done = set(file.schema_arrow.names), piece.rows_before
+    columns = [name for name in dict.fromkeys(numbers + texts) if name in stored]
+    for batch in file.iter_batches(size, piece.row_groups, columns, use_threads=False):
+        found = {key: pa.repeat(value, len(batch)) for key, value in piece.keys.items()}
+        found |= zip(batch.schema.names, batch.columns, strict=True)
+        values = np.empty((len(numbers), len(batch)))
+        for slot, name in enumerate(numbers):
+            values[slot] = _numbers(found[name], piece.path, name, done)
+        words = np.empty((len(batch), len(texts)), dtype=object)
+        for slot, name in enumerate(texts):
+            words[:, slot] = [as_text(value) for value in found[name].to_pylist()]
+        yield Block(values.T.copy(), words, done + 1 + np.arange(len(batch)))
+        done += len(batch)
+
+
+def _through_disk(
+    file: Any, piece: Piece, numbers: list[str], texts: list[str], size: int
+) -> Iterator[Block]:
+    """Like `_blocks`, a few columns at a time: each open column takes up to a few megabytes."""
+    with TemporaryFile() as spool:
+        stripes = []
+        for first in range(0, len(numbers), _COLUMNS_AT_ONCE):
+            names = numbers[first : first + _COLUMNS_AT_ONCE]
+            stripes.append((spool.tell(), first, len(names)))
+            for block in _blocks(file, piece, names, [], BATCH_ROWS):
+                spool.write(block.numbers.data)
+        for block in _blocks(file, piece, [], texts, size):
+            values, done = (
+                np.empty((len(block), len(numbers))),
+                block.rows[0] - 1 - piece.rows_before,
+            )
+            for offset, first, width in stripes:
+                spool.seek(offset + 8 * width * done)
+                stripe = np.frombuffer(spool.read(8 * width * len(block)))
+                values[:, first : first + width] = stripe.reshape(-1, width)
+            yield Block(values, block.texts, block.rows)
 
 
 def _is_integer(kind: Any) -> bool:

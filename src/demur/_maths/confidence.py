@@ -25,16 +25,14 @@ def safe_log(probabilities: Floats) -> Floats:
 
 
 def chosen_and_rest(probabilities: Floats, chosen: Ints) -> Floats:
-    """Return (rows, 2): the chosen class's mass and that of the others, in one pass if it can."""
-    rows = np.arange(len(chosen))
-    own = probabilities[rows, chosen].astype(float)
-    rest = np.einsum("ij->i", probabilities) - own
-    # Where the subtraction has lost the digits that rank the row, add the others up directly.
-    if (lost := np.flatnonzero(~(rest > 0.01 * own))).size:
-        others = probabilities[lost]
-        others[np.arange(len(lost)), chosen[lost]] = 0
-        rest[lost] = np.einsum("ij->i", others)
-    return np.column_stack([own, rest])
+    """Return (rows, 2): the chosen class's mass and that of the others, in one pass."""
+    n_rows, n_classes = probabilities.shape
+    flat, starts = probabilities.ravel(), n_classes * np.arange(n_rows)
+    # The others are added up directly: a subtraction would lose the digits that rank the row.
+    cuts = np.column_stack([starts, starts + chosen, starts + chosen + 1]).ravel()
+    before, _, after = np.add.reduceat(flat, np.minimum(cuts, flat.size - 1)).reshape(-1, 3).T
+    rest = np.where(chosen > 0, before, 0) + np.where(chosen < n_classes - 1, after, 0)
+    return np.column_stack([flat[starts + chosen], rest]).astype(float)
 
 
 def mean_of(log_probabilities: Sequence[Floats]) -> Floats:
