@@ -217,6 +217,7 @@ def test_wide_sparse_view_is_never_made_dense(rng, monkeypatch):
         ({"fusion": "sum"}, "fusion must be one of"),
         ({"screen": True}, "screen must be one of"),
         ({"head": LinearSVC()}, "view 'view0': its head must be .* with predict_proba"),
+        ({"head": GaussianNB}, r"takes an instance: write GaussianNB\(\)"),
         ({"head": ["kernel"]}, "lists 1 heads for 2 views"),
         ({"y": np.zeros(6)}, "y has one class"),
         ({"y": [0, 1, 0, 1, 0, np.nan]}, "y is missing in row 5"),

@@ -1,4 +1,5 @@
 import os
+import pickle
 
 import pandas as pd
 import pytest
@@ -62,6 +63,19 @@ def test_cluster_gives_the_single_process_result(demur, plant, parts, cluster, k
     pids = log.read_text().split()
     assert (len(pids) > 12, fuse.exists()) == (kill, False)
     assert len(set(pids) - {str(os.getpid())}) >= 2
+
+
+def test_tasks_do_not_carry_the_model(demur, plant, parts, cluster, monkeypatch):
+    submit, payloads = Client.submit, []
+
+    def recorded(client, *arguments, **options):
+        payloads.append(pickle.dumps(arguments))
+        return submit(client, *arguments, **options)
+
+    monkeypatch.setattr(Client, "submit", recorded)
+    demur.ok("predict -o out.csv --scheduler", cluster.scheduler_address, plant[0], parts)
+    assert len(payloads) == 12
+    assert max(map(len, payloads)) < plant[0].stat().st_size / 20
 
 
 def test_bad_partition_is_named_and_nothing_is_written(demur, plant, parts, cluster):

@@ -75,10 +75,11 @@ def say_tally(summary: Summary, model: Model, tally: Tally) -> None:
         summary.say(text, rows=tally.rows, accepted=None, share_accepted=None)
     else:
         share, certificate = tally.accepted / tally.rows, model.certificate_
+        caveats = f"{certificate.advice}\n{ASSUMPTIONS}".strip()
         summary.say(
             f"Accepted {tally.accepted:,} of {tally.rows:,} rows ({share:.1%}). With "
             f"{percent(certificate.level)} confidence, at most {percent(certificate.bound)} of "
-            f"accepted rows are wrong.\n{certificate.advice or ASSUMPTIONS}",
+            f"accepted rows are wrong.\n{caveats}",
             rows=tally.rows,
             accepted=tally.accepted,
             share_accepted=share,

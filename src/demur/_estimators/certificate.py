@@ -154,9 +154,10 @@ class Target:
 
     def advice(self, score: Floats, correct: Mask, delta: float) -> str:
         n_rows, least = len(score), rows_to_certify(self.max_error, delta, 0)
+        referred = "it is always referred" if self.by_class else "every row is referred"
         failure = (
             f"Cannot certify {percent(self.max_error)} error at {percent(self.level)} confidence "
-            f"from {n_rows} rows, so every row is referred"
+            f"from {n_rows} rows, so {referred}"
         )
         if n_rows < least:
             return f"{failure}: it takes at least {least} rows with no error."

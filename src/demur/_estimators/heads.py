@@ -84,6 +84,8 @@ def is_joint(head: Any) -> bool:
 
 
 def head_of_each_view(head: Any, names: list[str]) -> list[Any]:
+    if isinstance(head, type):
+        raise ValueError(f"`head` takes an instance: write {head.__name__}().")
     if isinstance(head, dict):
         head = {str(name): own for name, own in head.items()}
         if set(head) != set(names):
@@ -96,6 +98,8 @@ def head_of_each_view(head: Any, names: list[str]) -> list[Any]:
     if len(head) != len(names):
         raise ValueError(f"`head` lists {len(head)} heads for {len(names)} views.")
     for name, own in zip(names, head, strict=True):
+        if is_joint(own):
+            raise ValueError(f"{own!r} trains all views together: pass it alone, as `head`.")
         if not (own == "kernel" if isinstance(own, str) else hasattr(own, "predict_proba")):
             raise ValueError(
                 f'view {name!r}: its head must be "kernel" or a classifier with predict_proba, '
