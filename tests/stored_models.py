@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import transformers
 from PIL import Image
 from scipy import sparse
 
@@ -94,6 +95,18 @@ def write_stripes(folder, n_each, seed=0):
             image.save(folder / name / f"{number}.png")
 
 
+def write_backbones(folder):
+    transformers.set_seed(0)
+    configs = {
+        "conv": transformers.ResNetConfig(embedding_size=16, hidden_sizes=[32], depths=[1]),
+        "vit": transformers.Dinov2Config(
+            hidden_size=24, num_hidden_layers=1, num_attention_heads=2, image_size=28
+        ),
+    }
+    for name, config in configs.items():
+        transformers.AutoModel.from_config(config).save_pretrained(folder / name)
+
+
 def write_missing_fixtures(scratch):
     (folder := FIXTURES / f"format-{FORMAT_VERSION}").mkdir(parents=True, exist_ok=True)
     for name, build in KINDS.items():
@@ -109,12 +122,16 @@ def write_missing_fixtures(scratch):
         line = "fit train.csv --label state --id id --max-error 0.3 --alpha 0.2 -o"
         Command(scratch).ok(line, command / "model.demur")
         Command(command).ok("predict model.demur new.csv -o expected.csv")
-    if not (images := folder / "images").exists():
-        write_stripes(images / "new", 2, seed=1)
-        write_stripes(scratch / "train", 40)
-        line = "images train train --members 2 --size 8 --epochs 10 --max-error 0.3 -o"
-        Command(scratch).ok(line, images / "model")
-        Command(images).ok("images triage model new -o expected.csv --report", scratch / "r.html")
+    write_stripes(scratch / "train", 40)
+    write_backbones(scratch)
+    pretrained = "--size 28 --backbone conv --backbone vit --freeze"
+    for name, options in (("images", "--size 8"), ("backbones", pretrained)):
+        if not (images := folder / name).exists():
+            write_stripes(images / "new", 2, seed=1)
+            line = f"images train train --members 2 {options} --epochs 10 --max-error 0.3 -o"
+            Command(scratch).ok(line, images / "model")
+            line = "images triage model new -o expected.csv --report"
+            Command(images).ok(line, scratch / "report.html")
 
 
 if __name__ == "__main__":

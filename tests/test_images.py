@@ -2,13 +2,12 @@ import shutil
 
 import numpy as np
 import pytest
-import transformers
 from PIL import Image
 
 from demur import load
 from demur.torch._images import model as image_model
 from demur.torch._images.pixels import read_pixels
-from tests.stored_models import write_stripes
+from tests.stored_models import write_backbones, write_stripes
 
 TRAIN = "images train train --members 2 --epochs 8 --max-error 0.2"
 
@@ -115,17 +114,9 @@ def test_medmnist_archive(demur, rng):
 
 @pytest.mark.parametrize("mode", ["--freeze", "--fine-tune"])
 def test_backbones_from_local_folders_are_kept_with_the_model(demur, stripes, mode):
-    transformers.set_seed(0)
-    configs = {
-        "conv": transformers.ResNetConfig(embedding_size=16, hidden_sizes=[32], depths=[1]),
-        "vit": transformers.Dinov2Config(
-            hidden_size=24, num_hidden_layers=1, num_attention_heads=2
-        ),
-    }
-    for name, config in configs.items():
-        transformers.AutoModel.from_config(config).save_pretrained(demur.folder / name)
+    write_backbones(demur.folder)
     demur.ok(f"{TRAIN} --epochs 25 --backbone conv --backbone vit --size 28 {mode} -o model")
-    for name in configs:
+    for name in ("conv", "vit"):
         shutil.rmtree(demur.folder / name)
     demur.ok("images triage model new -o out.csv")
     assert share_right(demur) >= 0.9

@@ -42,7 +42,11 @@ def test_files_of_every_format_version_still_open(folder, kind):
 
 @pytest.mark.parametrize(
     ("kind", "line", "model", "data"),
-    [("command", "predict", "model.demur", "new.csv"), ("images", "images triage", "model", "new")],
+    [
+        ("command", "predict", "model.demur", "new.csv"),
+        ("images", "images triage", "model", "new"),
+        ("backbones", "images triage", "model", "new"),
+    ],
 )
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_the_command_lines_models_still_open(demur, folder, kind, line, model, data):
