@@ -84,9 +84,9 @@ def _show_views(
     usual = _logistic_regression(np.hstack(list(training.values())), y[train])
     found, rows = {}, []
     for name, (kind, broken) in _FAULTS.items():
-        X = faults.inject(fresh, kind, views=broken, y=y[new], reference=training, random_state=0)[
-            0
-        ]
+        X, _ = faults.inject(
+            fresh, kind, views=broken, y=y[new], reference=training, random_state=0
+        )
         result = model._assess(model._extract(X))
         shares = dict(
             zip(views, np.asarray(result.view_flagged).mean(axis=0).tolist(), strict=True)

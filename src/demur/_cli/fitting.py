@@ -49,9 +49,11 @@ def fit_views(
         y = dataset.as_stored("label", rows.texts["label"])
         with rows_counted_from(1):
             views = MultiViewClassifier._training_views(rows.parts, None)[1]
-        units = independent_groups(views, encode_groups(rows.texts.get("group"), len(y)))
-        held = _held_out(units, y, held_out, seed) if goal else np.zeros(len(y), dtype=bool)
-        training = rows.take(np.flatnonzero(~held)) if goal else rows
+        training, held = rows, np.zeros(len(y), dtype=bool)
+        if goal:
+            units = independent_groups(views, encode_groups(rows.texts.get("group"), len(y)))
+            held = _held_out(units, y, held_out, seed)
+            training = rows.take(np.flatnonzero(~held))
         stage(f"Training on {(~held).sum():,} rows")
         model = MultiViewClassifier(alpha=alpha, random_state=seed)
         model.fit(training.parts, y[~held], groups=training.texts.get("group"))

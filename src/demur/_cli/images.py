@@ -11,7 +11,6 @@ from demur._cli.certifying import Goal, say_certificate
 from demur._cli.console import Summary, progress, tell
 from demur._cli.predicting import say_tally
 from demur._estimators.assessment import Assessment
-from demur._estimators.checks import listed
 from demur._estimators.health import Tally
 from demur._estimators.reference import ModelReference
 from demur._files.atomic import check_output
@@ -43,8 +42,6 @@ def train_members(
     with progress() as stage:
         stage("Reading images")
         study = prepare_study(data, held_out, **plan)
-        for note in study.notes:
-            warnings.warn(note, stacklevel=1)
         folder.mkdir(exist_ok=True)
         members = Members(folder, study.recipe, place)
         members.load_finished(n_members)
@@ -92,8 +89,6 @@ def triage_images(
     unreadable = {name: p for name, p in zip(images.names, problems, strict=True) if p}
     for name, problem in unreadable.items():
         warnings.warn(f"{name} is referred, {problem}.", stacklevel=1)
-    if images.passed_over:
-        warnings.warn(f"Passed over, as no images: {listed(images.passed_over)}.", stacklevel=1)
 
     nothing = np.empty(0)
     result = Assessment(nothing.astype(str), nothing, nothing, nothing, nothing.astype(bool))

@@ -50,7 +50,7 @@ def predict_rows(
 
 
 def write_report(summary: Summary, path: Path, inputs: Inputs, output: Path) -> None:
-    from demur._report.page import report
+    from demur._report.page import report_on
 
     check_output(output, [path, *inputs.files])
     model = load_fitted(path)
@@ -59,13 +59,13 @@ def write_report(summary: Summary, path: Path, inputs: Inputs, output: Path) -> 
     with progress() as stage:
         stage("Writing the report")
         rows = dataset.whole()
-        tally, y = Tally.of(assess_rows(model, rows)), rows.texts.get("label")
+        result, y = assess_rows(model, rows), rows.texts.get("label")
         if y is not None and (unlabelled := (y == "").sum()):
             warnings.warn(f"{unlabelled} rows have no label, so no label is used.", stacklevel=1)
             y = None
         y = None if y is None else as_classes(y, model.classes_)
-        report(model, rows.parts, y, path=output, ids=rows.texts.get("id"))
-    say_tally(summary, model, tally)
+        report_on(result, model, rows.parts, y, output, rows.texts.get("id"))
+    say_tally(summary, model, Tally.of(result))
     summary.say(f"Wrote {output}.", output=str(output))
 
 

@@ -80,9 +80,8 @@ def encode_groups(groups: ArrayLike | None, n_rows: int) -> Ints | None:
     if groups is None:
         return None
     column = check_column("groups", groups, n_rows)
-    return np.unique(column.astype(str) if column.dtype == object else column, return_inverse=True)[
-        1
-    ]
+    sortable = column.astype(str) if column.dtype == object else column
+    return np.unique(sortable, return_inverse=True)[1]
 
 
 def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:

@@ -25,14 +25,14 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def check_output(path: Path, inputs: Iterable[Path | None] = ()) -> None:
+def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any long work, an output that cannot be written or would spoil an input."""
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file. Name a file to write.")
     if not path.parent.is_dir():
         raise ValueError(f"Cannot write {path}: there is no folder {path.parent}.")
     for given in inputs:
-        if given is None or not given.exists():
+        if not given.exists():
             continue
         if path.exists() and path.samefile(given):
             raise ValueError(f"{path} is also an input. Choose another name for the output.")

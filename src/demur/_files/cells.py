@@ -1,6 +1,7 @@
 """From cells of text to numbers, without guessing where a spelling is ambiguous."""
 
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -28,12 +29,20 @@ def is_word(cell: str) -> bool:
 class NumberReader:
     """Reads one file's cells, holding it to one decimal mark."""
 
-    def __init__(self, usual_mark: str) -> None:
-        self._usual = usual_mark
+    def __init__(self, place: str, usual_mark: str) -> None:
+        self._place, self._usual = place, usual_mark
         self._mark: str | None = None
 
-    def read(self, cells: Any, refuse: Callable[[int, str], ValueError]) -> Floats:
-        """`refuse` makes the error for the cell at a position."""
+    def read(self, cells: Any, locate: Callable[[int], tuple[int, str]]) -> Floats:
+        """`locate` gives the row and the column's name of the cell at a position."""
+        typed = cells
+
+        def refuse(position: int, cause: str) -> ValueError:
+            row, name = locate(position)
+            shown, ignore = typed[position].as_py()[:40], f"--ignore {shlex.quote(name)}"
+            place = f"{self._place}, row {row}, column {name}"
+            return ValueError(f'{place}: "{shown}" {cause.format(ignore=ignore)}.')
+
         if self._mark != "," and "." in (self._mark, self._usual):
             try:
                 values = np.asarray(cells.cast(pa.float64()))

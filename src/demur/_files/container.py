@@ -27,7 +27,6 @@ def write_container(path: Path, content: Any, arrays: dict[str, Floats]) -> None
 def read_container(path: Path) -> tuple[Any, dict[str, Floats]]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file {path}.")
-    damaged = f"{path} is damaged, or is not a demur model file"
     try:
         with safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[_KEY])
@@ -38,7 +37,7 @@ def read_container(path: Path) -> tuple[Any, dict[str, Floats]]:
             version > 0 and header["sha256"] == _checksum(header["content"], arrays)
         )
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{damaged}.") from error
+        raise ValueError(f"{path} is damaged, or is not a demur model file.") from error
     if version > FORMAT_VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this demur reads up to {FORMAT_VERSION}. "

@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
 
 from demur._files.limits import check_cells
 from demur._files.roles import Sheet
 from demur._files.table import Block, batch_rows
-from demur._maths.arrays import Ints, Labels, Matrix
+from demur._maths.arrays import Ints, Labels, Matrix, stacked_rows
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,12 @@ class Dataset:
             # The id column of a file of labels that are not wanted is no reason to read it.
             if own or needed - {"id"} or (needed and len(sheet.table.columns) == 1):
                 self._numbers[number] = list(dict.fromkeys(c for pick in own for c in pick.columns))
+        slots = {n: {c: slot for slot, c in enumerate(own)} for n, own in self._numbers.items()}
+        self._slots = {
+            name: [slots[pick.sheet][column] for column in pick.columns]
+            for name, pick in self.picks.items()
+            if pick and pick.columns != self._numbers[pick.sheet]
+        }
 
     def batches(self) -> Iterator[Rows]:
         """Yield all rows in order. Only a join on differing ids holds whole files in memory."""
@@ -73,7 +78,10 @@ class Dataset:
             batches.append(rows)
             cells += sum(x.size for x in rows.parts.values() if x is not None)
             check_cells(self.sheets[0].table.place, cells)
-        parts = {name: _stacked([rows.parts[name] for rows in batches]) for name in self.picks}
+        parts = {
+            name: pick and stacked_rows([rows.parts[name] for rows in batches])
+            for name, pick in self.picks.items()
+        }
         texts = {r: np.concatenate([rows.texts[r] for rows in batches]) for r in batches[0].texts}
         return Rows(parts, texts)
 
@@ -169,7 +177,6 @@ class Dataset:
 
     def _report_absent(self, number: int, ids: list[str], absent: Ints, n_rows: int) -> None:
         place, is_data = self.sheets[number].table.place, bool(self._numbers[number])
-        others = len(self._numbers) > 1 and absent.sum() + n_rows == len(ids)
         if absent.all():
             raise ValueError(f"{place} has none of the other files' ids, such as {ids[0]!r}.")
         if absent.any():
@@ -180,18 +187,15 @@ class Dataset:
                 raise ValueError(f"{lacks}. Every model must give an output for every row.")
             outcome = "the view is missing there" if is_data else "those rows have no label"
             warnings.warn(f"{lacks}: {outcome}.", stacklevel=1)
-        if not is_data and not others:
+        if not is_data and n_rows > (~absent).sum():
             warnings.warn(f"{place} has ids that no other file has: passed over.", stacklevel=1)
 
     def _rows(self, blocks: dict[int, Block]) -> Rows:
         parts: dict[str, Matrix | None] = dict.fromkeys(self.picks)
         for name, pick in self.picks.items():
             if pick is not None:
-                read, values = self._numbers[pick.sheet], blocks[pick.sheet].numbers
-                if pick.columns != read:
-                    slot = {column: position for position, column in enumerate(read)}
-                    values = values.take([slot[column] for column in pick.columns], axis=1)
-                parts[name] = values
+                values, slots = blocks[pick.sheet].numbers, self._slots.get(name)
+                parts[name] = values if slots is None else values.take(slots, axis=1)
         texts: dict[str, Labels] = {}
         for number, block in blocks.items():
             for role, words in zip(self._texts(number), block.texts.T, strict=True):
@@ -204,12 +208,6 @@ class Dataset:
                     )
                 texts[role] = np.where(before == "", words, before)
         return Rows(parts, texts)
-
-
-def _stacked(parts: list[Matrix | None]) -> Matrix | None:
-    if parts[0] is None:
-        return None
-    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts)  # type: ignore[arg-type]
 
 
 def _placed(block: Block, rows: Ints) -> Block:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -32,7 +33,7 @@ def load_fitted(path: Path) -> Model:
 def open_for(model: Model, inputs: Inputs, roles: Sequence[str]) -> tuple[Dataset, Source]:
     """Columns named in `inputs` must be there. Those that the model remembers may be absent."""
     asked, source = inputs.source, inputs.source.over(model)
-    inputs = Inputs(inputs.paths, inputs.labels, source, inputs.header, inputs.splits)
+    inputs = replace(inputs, source=source)
     picks: Any
     if isinstance(model, MultiViewClassifier):
         known = [name for own in model._layout.columns for name in own or []]

@@ -1,12 +1,10 @@
 """A Parquet file, or a folder of them, read in pieces that can also go to a cluster."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -45,16 +43,16 @@ class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self.pieces: list[Piece] = []
         self._names: list[str] = []
-        n_rows, not_integers = 0, set()
+        n_rows, not_integers = 0, set[str]()
         for part in _files_in(path) if path.is_dir() else [path]:
             folders = part.relative_to(path).parts[:-1]
             keys = dict(unquote(name).split("=", 1) for name in folders if "=" in name)
             with _opened(part) as file:
                 names = list(dict.fromkeys([*file.schema_arrow.names, *keys]))
                 sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
-                not_integers |= {f.name for f in file.schema_arrow if not _is_integer(f.type)} | {
-                    *keys
-                }
+                not_integers.update(
+                    keys, (f.name for f in file.schema_arrow if not _is_integer(f.type))
+                )
                 if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
                     raise ValueError(f"{part} has two columns of one name. Rename one.")
             self._names = self._names or names
@@ -119,10 +117,8 @@ def _through_disk(
             for block in _blocks(file, piece, names, [], BATCH_ROWS):
                 spool.write(block.numbers.data)
         for block in _blocks(file, piece, [], texts, size):
-            values, done = (
-                np.empty((len(block), len(numbers))),
-                block.rows[0] - 1 - piece.rows_before,
-            )
+            values = np.empty((len(block), len(numbers)))
+            done = block.rows[0] - 1 - piece.rows_before
             for offset, first, width in stripes:
                 spool.seek(offset + 8 * width * done)
                 stripe = np.frombuffer(spool.read(8 * width * len(block)))
@@ -148,10 +144,4 @@ def _numbers(column: Any, path: Path, name: str, rows_before: int) -> Any:
     if any(kind(column.type) for kind in kinds):
         return np.asarray(column.cast(pa.float64(), safe=False))
     cells = pa.array([as_text(value) for value in column.to_pylist()], pa.string())
-    return NumberReader(".").read(cells, partial(_refusal, cells, path, name, rows_before))
-
-
-def _refusal(cells: Any, path: Path, name: str, before: int, row: int, cause: str) -> ValueError:
-    cause = cause.format(ignore=f"--ignore {shlex.quote(name)}")
-    shown = cells[row].as_py()[:40]
-    return ValueError(f'{path}, row {before + row + 1}, column {name}: "{shown}" {cause}.')
+    return NumberReader(str(path), ".").read(cells, lambda row: (rows_before + row + 1, name))

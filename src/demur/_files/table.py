@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from demur._files.limits import MAX_COLUMNS
-from demur._maths.arrays import Ints, Labels, Matrix
+from demur._maths.arrays import Ints, Labels, Matrix, stacked_rows
 
 BATCH_CELLS = 1_000_000
 BATCH_ROWS = 8192
@@ -42,9 +42,8 @@ class Block:
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
         if len(blocks) == 1:
             return blocks[0]
-        numbers = [block.numbers for block in blocks]
         return cls(
-            sparse.vstack(numbers, "csr") if sparse.issparse(numbers[0]) else np.vstack(numbers),
+            stacked_rows([block.numbers for block in blocks]),
             np.vstack([block.texts for block in blocks]),
             np.concatenate([block.rows for block in blocks]),
         )

@@ -1,7 +1,6 @@
 """A table made of rows of text, read a few at a time."""
 
 import re
-import shlex
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -36,13 +35,17 @@ class TextTable(Table):
         self._needed = max((i + 1 for i, name in enumerate(header) if name.strip()), default=0)
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
-        rows, reader, width = self._data_rows(), NumberReader(self._mark), len(self.columns)
+        rows, reader, width = (
+            self._data_rows(),
+            NumberReader(self.place, self._mark),
+            len(self.columns),
+        )
         step, size = max(1, _PARSED_CELLS // width), batch_rows(len(numbers))
         parts: list[Block] = []
         while some := list(islice(rows, min(step, size - sum(map(len, parts))))):
             cells = pa.array(chain.from_iterable(own for _, own in some), pa.string())
             wanted = np.add.outer(width * np.arange(len(some)), np.array(numbers, dtype=int))
-            values = reader.read(cells.take(wanted.ravel()), partial(self._refusal, some, numbers))
+            values = reader.read(cells.take(wanted.ravel()), partial(self._locate, some, numbers))
             words = np.array([[own[i].strip() for i in texts] for _, own in some], dtype=object)
             parts.append(Block(values.reshape(wanted.shape), words, np.array([n for n, _ in some])))
             if sum(map(len, parts)) == size:
@@ -51,15 +54,9 @@ class TextTable(Table):
         if parts:
             yield Block.joined(parts)
 
-    def _refusal(
-        self, rows: list[Row], numbers: Sequence[int], cell: int, cause: str
-    ) -> ValueError:
-        (number, cells), column = rows[cell // len(numbers)], numbers[cell % len(numbers)]
-        name = self.columns[column]
-        cause = cause.format(ignore=f"--ignore {shlex.quote(name)}")
-        return ValueError(
-            f'{self.place}, row {number}, column {name}: "{cells[column][:40]}" {cause}.'
-        )
+    def _locate(self, rows: list[Row], numbers: Sequence[int], cell: int) -> tuple[int, str]:
+        row, column = divmod(cell, len(numbers))
+        return rows[row][0], self.columns[numbers[column]]
 
     def _data_rows(self) -> Iterator[Row]:
         width, count, empty, self.gaps = len(self.columns), 0, 0, []

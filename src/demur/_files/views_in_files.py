@@ -154,6 +154,10 @@ def find_views(sheets: Sequence[Sheet], layout: Layout, source: Source) -> dict[
 
 def _homes(sheets: dict[int, Sheet], layout: Layout, source: Source) -> dict[str, int]:
     """Return the sheet of each view that has one."""
+    every = [column for own in layout.columns for column in own or []]
+    by_columns = all(layout.columns) and not (source.file_per_view and len(set(every)) < len(every))
+    if by_columns and len(sheets) == 1 and not source.file_per_view:
+        return dict.fromkeys(layout.names, next(iter(sheets)))
     holders = {
         name: [
             n for n, sheet in sheets.items() if any(sheet.table.find(c) is not None for c in own)
@@ -161,10 +165,6 @@ def _homes(sheets: dict[int, Sheet], layout: Layout, source: Source) -> dict[str
         for name, own in zip(layout.names, layout.columns, strict=True)
         if own
     }
-    every = [column for own in layout.columns for column in own or []]
-    by_columns = all(layout.columns) and not (source.file_per_view and len(set(every)) < len(every))
-    if by_columns and len(sheets) == 1 and not source.file_per_view:
-        return dict.fromkeys(layout.names, next(iter(sheets)))
     if by_columns and all(len(own) < 2 for own in holders.values()):
         homes = {name: own[0] for name, own in holders.items() if own}
         if set(homes.values()) == set(sheets):

@@ -1,6 +1,6 @@
 """Array types, and the few operations that must read dense and sparse views alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,10 @@ Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
 
 def dense(x: Matrix) -> Floats:
     return np.asarray(x.toarray() if sparse.issparse(x) else x)
+
+
+def stacked_rows(parts: Sequence[Matrix]) -> Matrix:
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
 
 def stored_values(x: Matrix) -> Floats:

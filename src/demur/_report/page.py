@@ -21,6 +21,7 @@ from demur._files.atomic import replacing
 from demur._maths.arrays import Labels
 from demur._report import charts, studies
 
+_TITLE = "Which predictions to trust"
 _LISTED_ROWS = 20
 _THUMBNAILS = 200
 _ROWS_TO_STUDY = 20
@@ -33,37 +34,47 @@ def report(
     *,
     path: str | os.PathLike[str],
     ids: ArrayLike | None = None,
-    title: str = "Which predictions to trust",
+    title: str = _TITLE,
 ) -> None:
     """Write one self-contained HTML page about a model's decisions on some rows.
 
     X is what `model.assess` takes. With labels `y`, the page also shows measured errors. `ids`
     name the rows, which are otherwise numbered from 1.
     """
-    if isinstance(model, MultiViewClassifier):
-        result = model._assess(views := model._extract(X))
-    elif isinstance(model, ModelReference):
-        result = model._assess(X)
-    else:
+    if not isinstance(model, MultiViewClassifier | ModelReference):
         raise TypeError("report takes a MultiViewClassifier or a ModelReference.")
+    result = model._assess(model._extract(X) if isinstance(model, MultiViewClassifier) else X)
+    report_on(result, model, X, y, Path(path), ids, title)
+
+
+def report_on(
+    result: Assessment,
+    model: MultiViewClassifier | ModelReference,
+    X: Any,
+    y: ArrayLike | None,
+    path: Path,
+    ids: ArrayLike | None,
+    title: str = _TITLE,
+) -> None:
+    """Like `report`, for a caller that has assessed X already."""
     names = np.arange(1, len(result) + 1) if ids is None else check_column("ids", ids, len(result))
     truth, extras = None, dict[str, Any]()
     if y is not None and isinstance(model, MultiViewClassifier):
         truth = model.classes_[encode_labels(y, model.classes_, len(result))]
         if len(result) >= _ROWS_TO_STUDY:
-            extras["rehearsal"] = studies.rehearsal(model, views, truth)
+            extras["rehearsal"] = studies.rehearsal(model, model._extract(X), truth)
     elif y is not None:
-        read = model._read(X, model._current())[0]
+        read, main = model._read(X, model._current())
         codes = encode_labels(y, read.classes, len(result))
         truth = read.classes[codes]
         if len(result) >= _ROWS_TO_STUDY:
-            extras["rivals"] = studies.rival_methods(model, X, codes) | {"used": model.method}
+            extras["rivals"] = studies.rival_methods(read, main, codes) | {"used": model.method}
     if result.view_reason is not None:
         strips = map(charts.health_strip, result.view_reason.T)
         extras["health"] = list(zip(view_health(model, Tally.of(result)), strips, strict=True))
         extras["alpha"] = model.alpha
     extras["first"] = _rows_to_check(result, names, truth, _LISTED_ROWS)
-    _render(Path(path), title, getattr(model, "certificate_", None), result, truth, extras)
+    _render(path, title, getattr(model, "certificate_", None), result, truth, extras)
 
 
 def image_report(

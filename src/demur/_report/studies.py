@@ -9,7 +9,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from demur import faults, metrics
 from demur._estimators.assessment import Assessment
 from demur._estimators.classifier import MultiViewClassifier
-from demur._estimators.reference import ModelReference
+from demur._estimators.model_outputs import ModelOutputs
 from demur._estimators.reference_methods import FITTED_METHODS, METHODS, fit_method, score_rows
 from demur._maths.arrays import Floats, Ints, Labels, Mask, Matrix
 
@@ -60,9 +60,8 @@ def _quick_auroc(score: Floats, correct: Mask) -> float:
     return 1 - (metrics.augrc(score, correct) - error**2 / 2) / spread if spread else np.nan
 
 
-def rival_methods(model: ModelReference, outputs: Any, truth: Ints) -> dict[str, Any]:
+def rival_methods(read: ModelOutputs, main: int, truth: Ints) -> dict[str, Any]:
     """Compare every method on the same rows, none of which the fitted ones have seen."""
-    read, main = model._read(outputs, model._current())
     order = np.random.default_rng(0).permutation(len(truth))[:_COMPARED_ROWS]
     fitting, compared = map(np.sort, np.split(order, [int(_FITTING_SHARE * len(order))]))
     training, testing, methods = read.take(fitting), read.take(compared), []

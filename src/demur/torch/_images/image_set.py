@@ -2,12 +2,14 @@
 
 import glob
 import re
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from demur._estimators.checks import listed
 from demur._files.limits import check_cells
 from demur._files.numpy_files import npz_names, read_npz
 from demur._maths.arrays import Ints, Labels
@@ -27,7 +29,6 @@ class ImageSet:
     names: list[str]
     sources: list[Path | Ints]
     labels: Labels | None
-    passed_over: list[str]
 
     @classmethod
     def open(cls, path: Path, split: str) -> "ImageSet":
@@ -47,7 +48,7 @@ class ImageSet:
         if labels is not None and labels.size != len(images):
             raise ValueError(f"{path}: {label_key} must hold one label an image.")
         names = [f"{key}[{position}]" for position in range(len(images))]
-        return cls(names, list(images), None if labels is None else labels.ravel().astype(str), [])
+        return cls(names, list(images), None if labels is None else labels.ravel().astype(str))
 
     @classmethod
     def _from_folder(cls, folder: Path) -> "ImageSet":
@@ -57,11 +58,12 @@ class ImageSet:
         images = [file for file in visible if _SUFFIX.fullmatch(file.suffix)]
         if not images:
             raise ValueError(f"There is no image in {folder}.")
+        if others := [file.as_posix() for file in visible if not _SUFFIX.fullmatch(file.suffix)]:
+            warnings.warn(f"Passed over, as they are not images: {listed(others)}.", stacklevel=1)
         return cls(
             [file.as_posix() for file in images],
             [folder / file for file in images],
             np.array([file.parts[0] if len(file.parts) > 1 else "" for file in images]),
-            [file.as_posix() for file in visible if not _SUFFIX.fullmatch(file.suffix)],
         )
 
     def usual_side(self) -> int:

@@ -52,7 +52,7 @@ class Members:
         self.folder, self.recipe = folder, recipe
         self.networks: list[nn.Module] = []
         if (first := self._path(0)).exists():
-            self._member(first)
+            self._member(first)  # refuses another run's folder before its backbones are replaced
         backbones = [self._backbone(turn, name) for turn, name in enumerate(recipe.backbones)]
         self._architecture = Architecture(recipe, backbones, device)
 

@@ -1,6 +1,7 @@
 """Labelled images, split into those to train on and those to certify on."""
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,6 @@ class Study:
     held_pixels: Ints
     held_labels: Labels
     held_groups: Ints  # copies of an image count once
-    notes: list[str]
 
 
 def prepare_study(
@@ -41,22 +41,24 @@ def prepare_study(
     epochs: int | None = None,
     seed: int = 0,
 ) -> Study:
-    sets = {data: ImageSet.open(data, "train")}
-    usual = sets[data].usual_side()
+    images = ImageSet.open(data, "train")
+    usual = images.usual_side()
     size = size or (_BACKBONE_SIZE if backbones else int(np.clip(usual, *_SMALL_CNN_SIZES)))
     side = min(size, max(usual, _SMALL_CNN_SIZES[0])) if backbones else size
-    notes: list[str] = []
-    parts = [_labelled(data, sets[data], side, notes)]
+    parts = [_labelled(data, images, side)]
     if held_out or not data.is_dir():
         other = held_out or data
-        parts.append(_labelled(other, ImageSet.open(other, "val"), side, notes))
+        parts.append(_labelled(other, ImageSet.open(other, "val"), side))
     pixels, labels = (np.concatenate(own) for own in zip(*parts, strict=True))
     groups = independent_groups([pixels.reshape(len(pixels), -1)], None)
     if len(parts) > 1:
         training = np.arange(len(labels)) < len(parts[0][1])
         held = ~np.isin(groups, groups[training])
         if copies := int((~held & ~training).sum()):
-            notes.append(f"Left out {copies} held-out images that are copies of training images.")
+            warnings.warn(
+                f"Left out {copies} held-out images that are copies of training images.",
+                stacklevel=1,
+            )
     else:
         n_held = min(int(_HELD_OUT_SHARE * len(np.unique(groups))), _MOST_HELD_OUT)
         held = hold_out_groups(groups, n_held, np.random.default_rng(seed))
@@ -76,10 +78,10 @@ def prepare_study(
     recipe = Recipe(
         classes.tolist(), side, size, list(backbones), frozen, epochs, seed, digest.hexdigest()
     )
-    return Study(recipe, x, y, pixels[held], labels[held], groups[held], notes)
+    return Study(recipe, x, y, pixels[held], labels[held], groups[held])
 
 
-def _labelled(path: Path, images: ImageSet, side: int, notes: list[str]) -> tuple[Ints, Labels]:
+def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels]:
     if images.labels is None:
         raise ValueError(f"{path} has images but no labels for them.")
     if (loose := images.labels == "").any():
@@ -87,12 +89,10 @@ def _labelled(path: Path, images: ImageSet, side: int, notes: list[str]) -> tupl
             f"{path / images.names[loose.argmax()]} is in no class's sub-folder. Move it into one."
         )
     pixels, problems = images.read(side)
-    notes += [
-        f"{name} is left out, {p}." for name, p in zip(images.names, problems, strict=True) if p
-    ]
-    if images.passed_over:
-        notes.append(f"Passed over, as they are not images: {listed(images.passed_over)}.")
+    for name, problem in zip(images.names, problems, strict=True):
+        if problem:
+            warnings.warn(f"{name} is left out, {problem}.", stacklevel=1)
     readable = np.array(problems) == ""
     if not readable.any():
-        raise ValueError(f"No image in {path} can be read. {notes[0]}")
+        raise ValueError(f"No image in {path} can be read.")
     return pixels[readable], images.labels[readable]
