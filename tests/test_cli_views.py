@@ -185,6 +185,7 @@ LAYOUTS = {
         "truelabel": cell([y + 1] * 3),
     },
     "named": lambda X, y: {"HOG": X[0], "LBP": X[1], "GIST": X[2], "gnd": y + 1, "k": 3},
+    "worded": lambda X, y: {"scan": X[0], "blood_test": X[1], "gait": X[2], "y": y + 1},
     "split": lambda X, y: (
         {f"x{v}_{s}": x for v, x in enumerate(X) for s in ("train", "test")}
         | {"gt_train": y + 1, "gt_test": y + 1}
@@ -208,6 +209,12 @@ def test_the_fields_layouts_give_one_result(demur, sensors, file):
     np.testing.assert_allclose(
         np.float64(demur.column("out.csv", "confidence")), expected, atol=1e-3
     )
+
+
+def test_archive_of_test_rows_alone_is_read_as_that_split(demur, sensors):
+    (a, b, _), y = sensors.draw(100)
+    np.savez(demur.folder / "d.npz", a_test=a, b_test=b, gt_test=y, k=3)
+    assert list(demur.ok("fit d.npz -o m")["views"]) == ["a", "b"]
 
 
 def test_square_view_and_newer_matlab_files_are_named(demur):

@@ -124,7 +124,10 @@ def _variables(path: Path, source: Source, part: str | None) -> dict[str, Any]:
 
 def _of_one_split(variables: dict[str, Any], path: Path, wanted: Sequence[str]) -> dict[str, Any]:
     split_of = {name: found[1].lower() for name in variables if (found := _SPLIT.search(name))}
-    if wanted[0] in variables or (not split_of and len(wanted) > 1):
+    # One split beside arrays that belong to none is a word in a name, as in blood_test.
+    outside = any(np.prod(x.shape) > 1 for name, x in variables.items() if name not in split_of)
+    is_split = len(set(split_of.values())) > 1 or (bool(split_of) and not outside)
+    if wanted[0] in variables or (not is_split and len(wanted) > 1):
         return variables
     split = next((name for name in wanted if name in split_of.values()), None)
     if split is None:
