@@ -95,6 +95,10 @@ def test_interrupted_training_resumes_to_the_same_members(demur, stripes, monkey
     assert "other images or settings (epochs)" in demur.refused(f"{TRAIN} --epochs 3 -o resumed")
 
 
+def test_own_folder_to_certify_on(demur, stripes):
+    assert demur.ok(f"{TRAIN} --certify-on new -o model")["certificate"]["rows"] == 20
+
+
 def test_medmnist_archive(demur, rng):
     arrays = {}
     for split, size in (("train", 80), ("val", 30), ("test", 20)):

@@ -49,7 +49,7 @@ def _inputs(data: list[Path], labels: Path | None, header: bool | None, **column
 @app.command(epilog="Example: demur demo -o playground")
 def demo(
     output: Annotated[
-        Path, Option("--output", "-o", help="The folder for its reports, models and data.")
+        Path, Option("--output", "-o", help="The folder for its reports and data.")
     ] = Path("demur-demo"),
     as_json: o.Json = False,
 ) -> None:

@@ -46,7 +46,7 @@ def train(
             min=8, max=1024, help="The side in pixels. By default up to 64, or 224 with a backbone."
         ),
     ] = None,
-    held_out: Annotated[
+    certify_on: Annotated[
         Path | None,
         Option(
             metavar="FOLDER",
@@ -69,7 +69,9 @@ def train(
 
         plan = {"backbones": backbone or [], "frozen": freeze, "size": size, "epochs": epochs}
         goal = Goal(max_error, confidence_level, by_class)
-        train_members(summary, data, held_out, output, members, goal, device, plan | {"seed": seed})
+        train_members(
+            summary, data, certify_on, output, members, goal, device, plan | {"seed": seed}
+        )
 
 
 @images.command(epilog="Example: demur images triage scan-model incoming/ -o triage.csv")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from demur._cli.certifying import Goal, say_certificate
-from demur._cli.console import Summary
+from demur._cli.console import Summary, progress
 from demur._cli.picks import say_picks
 from demur._estimators.reference import ModelReference
 from demur._estimators.reference_methods import FITTED_METHODS
@@ -36,7 +36,9 @@ def fit_reference(
     picks, columns = choose_outputs(sheets)
     say_picks(summary, "model", sheets, picks)
     dataset = Dataset(sheets, dict(picks), ROLES, absent_is_missing=False)
-    rows = labelled(dataset.whole())
+    with progress() as stage:
+        stage("Reading")
+        rows = labelled(dataset.whole())
     width = len(next(iter(picks.values())).columns)
     classes = choose_classes(known, columns, width, rows.texts["label"])
     find_outputs(sheets, list(picks), columns, classes)  # refuses another class's lone column

@@ -1,4 +1,4 @@
-"""Labels from files stay text. This matches them with a model's classes."""
+"""Check labels that were read as text, and match them with a model's classes."""
 
 import warnings
 from collections import Counter, defaultdict
