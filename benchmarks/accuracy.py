@@ -15,9 +15,9 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.tables import show
 from demur import MultiViewClassifier, faults, metrics
-from demur._files.bundles import view_tables
-from demur._files.source import Source
-from demur._maths.arrays import Floats, Ints, Mask, dense
+from demur._core.arrays import Floats, Ints, Mask, dense
+from demur._tables.formats.bundles import view_tables
+from demur._tables.source import Source
 from demur.torch import EvidentialHead
 
 Views = list[Floats]

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.tables import show
 from demur import ModelReference, metrics
-from demur._maths.arrays import Floats, Ints
+from demur._core.arrays import Floats, Ints
 from demur.torch._device import choose_device
 from demur.torch._images.image_set import ImageSet
 from demur.torch._images.model import Members

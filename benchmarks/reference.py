@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.tables import show
 from demur import ModelReference, metrics
-from demur._estimators.reference_methods import METHODS
+from demur._reference.methods import METHODS
 
 SETS = {
     "CIFAR-10": ("cifar10", 0.01),

@@ -19,9 +19,9 @@ from sklearn.svm import SVC
 
 from benchmarks.tables import show
 from demur import Gate, ModelReference, MultiViewClassifier, metrics, save
+from demur._core.arrays import Floats, Ints
 from demur._demo.digits import load_digits
-from demur._estimators.heads import Training
-from demur._maths.arrays import Floats, Ints
+from demur._views.heads.kinds import Training
 from demur.torch import EvidentialHead
 
 Rows = Iterator[list[str]]

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy import sparse
 
 from demur import EvidenceFilter, Gate, ModelReference, MultiViewClassifier, save
-from demur._files.container import FORMAT_VERSION
+from demur._store.container import FORMAT_VERSION
 from demur.torch import EvidentialHead
 from tests.command import Command, readings
 from tests.samples import Sensors, model_probabilities

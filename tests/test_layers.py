@@ -9,14 +9,19 @@ import demur
 
 SOURCE = Path(demur.__file__).parent
 LAYERS = [
-    {"_maths", "_extras"},
+    {"_maths", "_core.extras"},
     {"_estimators", "metrics", "faults", "_demo"},
     {"_files", "_report"},
-    {"torch", "_cluster"},
+    {"torch", "_batch.cluster"},
     {"_cli", "__init__", "__main__"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
-OWNERS = {"torch": "torch", "transformers": "torch", "PIL": "torch", "distributed": "_cluster"}
+OWNERS = {
+    "torch": "torch",
+    "transformers": "torch",
+    "PIL": "torch",
+    "distributed": "_batch.cluster",
+}
 OWNERS |= {"pyarrow": "_files", "typer": "_cli", "rich": "_cli"}
 
 

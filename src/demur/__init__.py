@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demur import faults, metrics
-    from demur._estimators.assessment import Assessment, DriftWarning
-    from demur._estimators.certificate import Certificate, rows_needed
-    from demur._estimators.classifier import MultiViewClassifier
-    from demur._estimators.evidence import Opinion, fuse
-    from demur._estimators.evidence_filter import EvidenceFilter
-    from demur._estimators.gate import Gate
-    from demur._estimators.reference import ModelReference
-    from demur._files.model_file import load, save
+    from demur._evidence.evidence_filter import EvidenceFilter
+    from demur._evidence.opinions import Opinion, fuse
+    from demur._gate.assessment import Assessment, DriftWarning
+    from demur._gate.certificate import Certificate, rows_needed
+    from demur._gate.gate import Gate
+    from demur._reference.estimator import ModelReference
     from demur._report.page import report
+    from demur._store.model_file import load, save
+    from demur._views.classifier import MultiViewClassifier
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,19 +36,19 @@ __all__ = [
 
 # Names load on first use, so that `demur --help` does not wait for scikit-learn.
 _HOMES = {
-    "Assessment": "_estimators.assessment",
-    "Certificate": "_estimators.certificate",
-    "DriftWarning": "_estimators.assessment",
-    "EvidenceFilter": "_estimators.evidence_filter",
-    "Gate": "_estimators.gate",
-    "ModelReference": "_estimators.reference",
-    "MultiViewClassifier": "_estimators.classifier",
-    "Opinion": "_estimators.evidence",
-    "fuse": "_estimators.evidence",
-    "load": "_files.model_file",
+    "Assessment": "_gate.assessment",
+    "Certificate": "_gate.certificate",
+    "DriftWarning": "_gate.assessment",
+    "EvidenceFilter": "_evidence.evidence_filter",
+    "Gate": "_gate.gate",
+    "ModelReference": "_reference.estimator",
+    "MultiViewClassifier": "_views.classifier",
+    "Opinion": "_evidence.opinions",
+    "fuse": "_evidence.opinions",
+    "load": "_store.model_file",
     "report": "_report.page",
-    "rows_needed": "_estimators.certificate",
-    "save": "_files.model_file",
+    "rows_needed": "_gate.certificate",
+    "save": "_store.model_file",
 }
 
 

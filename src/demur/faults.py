@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from demur._estimators.checks import check_choice, check_column, encode_groups
-from demur._estimators.layout import Layout, column_names
-from demur._maths.arrays import Floats, Ints, Mask, dense
+from demur._core.arrays import Floats, Ints, Mask, dense
+from demur._core.checks import check_choice, check_column, encode_groups
+from demur._views.layout import Layout, column_names
 
 __all__ = ["KINDS", "conflict", "inject"]
 

@@ -13,9 +13,9 @@ from scipy.special import digamma
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from demur._estimators.checks import check_fraction, check_outcomes
-from demur._maths.arrays import Floats, Ints, Mask
-from demur._maths.ranking import block_ends, reliability_bins
+from demur._core.arrays import Floats, Ints, Mask
+from demur._core.checks import check_fraction, check_outcomes
+from demur._core.ranking import block_ends, reliability_bins
 
 __all__ = [
     "augrc",

@@ -12,7 +12,7 @@ from demur._cli.console import command
 from demur._cli.images_app import images
 
 if TYPE_CHECKING:
-    from demur._files.inputs import Inputs
+    from demur._tables.inputs import Inputs
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(images, name="images")
@@ -40,8 +40,8 @@ def _root(
 
 
 def _inputs(data: list[Path], labels: Path | None, header: bool | None, **columns: Any) -> "Inputs":
-    from demur._files.inputs import Inputs
-    from demur._files.source import Source
+    from demur._tables.inputs import Inputs
+    from demur._tables.source import Source
 
     return Inputs(data, labels, Source(**{k: v for k, v in columns.items() if v}), header)
 

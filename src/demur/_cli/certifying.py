@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from demur._batch.for_model import Model, load_fitted, open_for, rows_counted_from
 from demur._cli.console import Summary, progress
-from demur._estimators.checks import encode_groups
-from demur._files.atomic import check_output
-from demur._files.dataset import Rows
-from demur._files.for_model import Model, load_fitted, open_for, rows_counted_from
-from demur._files.inputs import Inputs
-from demur._files.labels import as_classes, labelled
-from demur._files.model_file import save
-from demur._files.roles import check_roles_found
-from demur._files.source import ROLES
-from demur._maths.arrays import Labels
-from demur._maths.splits import one_per_group
+from demur._core.arrays import Labels
+from demur._core.atomic import check_output
+from demur._core.checks import encode_groups
+from demur._core.splits import one_per_group
+from demur._store.model_file import save
+from demur._tables.dataset import Rows
+from demur._tables.inputs import Inputs
+from demur._tables.labels import as_classes, labelled
+from demur._tables.roles import check_roles_found
+from demur._tables.source import ROLES
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from demur._extras import MissingExtraError
+from demur._core.extras import MissingExtraError
 
 
 def _console(stderr: bool = False) -> Console:

@@ -9,10 +9,10 @@ from sklearn.preprocessing import StandardScaler
 
 from demur import ModelReference, MultiViewClassifier, faults, report
 from demur._cli.console import Summary, progress
+from demur._core.arrays import Floats, Ints
 from demur._demo.digits import CREDIT, load_digits
-from demur._files.results import write_results
-from demur._maths.arrays import Floats, Ints
 from demur._report.studies import outcome
+from demur._tables.results import write_results
 
 Views = dict[str, Floats]
 _VIEWS_ERROR, _REFERENCE_ERROR = 0.01, 0.02

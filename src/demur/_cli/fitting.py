@@ -6,22 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
+from demur._batch.for_model import rows_counted_from
 from demur._cli.certifying import Goal, say_certificate
 from demur._cli.console import Summary, progress
 from demur._cli.picks import column_names, say_picks
-from demur._estimators.checks import encode_groups, listed
-from demur._estimators.classifier import MultiViewClassifier
-from demur._files.atomic import check_output
-from demur._files.dataset import Dataset
-from demur._files.for_model import rows_counted_from
-from demur._files.inputs import Inputs
-from demur._files.labels import check_training_labels, labelled
-from demur._files.model_file import save
-from demur._files.roles import assign_roles, check_roles_found
-from demur._files.source import ROLES
-from demur._files.views_in_files import choose_views
-from demur._maths.arrays import Labels, Mask
-from demur._maths.splits import hold_out_groups, independent_groups
+from demur._core.arrays import Labels, Mask
+from demur._core.atomic import check_output
+from demur._core.checks import encode_groups, listed
+from demur._core.splits import hold_out_groups, independent_groups
+from demur._store.model_file import save
+from demur._tables.dataset import Dataset
+from demur._tables.inputs import Inputs
+from demur._tables.labels import check_training_labels, labelled
+from demur._tables.roles import assign_roles, check_roles_found
+from demur._tables.source import ROLES
+from demur._tables.views_in_files import choose_views
+from demur._views.classifier import MultiViewClassifier
 
 _MOST_HELD_OUT = 20_000
 

@@ -10,14 +10,14 @@ import numpy as np
 from demur._cli.certifying import Goal, say_certificate
 from demur._cli.console import Summary, progress, tell
 from demur._cli.predicting import say_tally
-from demur._estimators.assessment import Assessment
-from demur._estimators.health import Tally
-from demur._estimators.reference import ModelReference
-from demur._files.atomic import check_output
-from demur._files.model_file import save
-from demur._files.results import check_results_path, write_results
-from demur._maths.arrays import Labels, Mask
+from demur._core.arrays import Labels, Mask
+from demur._core.atomic import check_output
+from demur._gate.assessment import Assessment
+from demur._reference.estimator import ModelReference
 from demur._report.page import image_report
+from demur._store.model_file import save
+from demur._tables.results import check_results_path, write_results
+from demur._views.health import Tally
 from demur.torch._device import choose_device
 from demur.torch._images.image_set import ImageSet
 from demur.torch._images.model import GATE_FILE, ImageModel, Members, open_image_model

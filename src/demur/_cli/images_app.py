@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 from demur._cli import options as o
 from demur._cli.console import command
-from demur._extras import require
+from demur._core.extras import require
 
 images = Typer(no_args_is_help=True, help="Train image classifiers, and triage new images.")
 

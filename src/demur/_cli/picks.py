@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from demur._cli.console import Summary
-from demur._estimators.checks import listed
-from demur._files.dataset import Pick
-from demur._files.roles import Sheet
+from demur._core.checks import listed
+from demur._tables.dataset import Pick
+from demur._tables.roles import Sheet
 
 
 def column_names(sheets: Sequence[Sheet], pick: Pick) -> list[str] | None:

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from demur._batch.for_model import Model, assess_rows, load_fitted, open_for
+from demur._batch.scoring import scored_batches
 from demur._cli.console import Summary, progress
-from demur._estimators.assessment import drift_message
-from demur._estimators.certificate import ASSUMPTIONS, percent
-from demur._estimators.health import Tally, view_health
-from demur._files.atomic import check_output
-from demur._files.for_model import Model, assess_rows, load_fitted, open_for
-from demur._files.inputs import Inputs
-from demur._files.labels import as_classes
-from demur._files.results import Columns, check_results_path, write_results
-from demur._files.scoring import scored_batches
+from demur._core.atomic import check_output
+from demur._gate.assessment import drift_message
+from demur._gate.certificate import ASSUMPTIONS, percent
+from demur._tables.inputs import Inputs
+from demur._tables.labels import as_classes
+from demur._tables.results import Columns, check_results_path, write_results
+from demur._views.health import Tally, view_health
 
 
 def predict_rows(
@@ -25,7 +25,7 @@ def predict_rows(
     model = load_fitted(path)
     dataset, source = open_for(model, inputs, ["id"])
     if scheduler:
-        from demur._cluster import scored_on_cluster
+        from demur._batch.cluster import scored_on_cluster
 
         batches = scored_on_cluster(model, dataset, scheduler)
     else:

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from demur._batch.for_model import rows_counted_from
 from demur._cli.certifying import Goal, say_certificate
 from demur._cli.console import Summary, progress
 from demur._cli.picks import say_picks
-from demur._estimators.reference import ModelReference
-from demur._estimators.reference_methods import FITTED_METHODS
-from demur._files.atomic import check_output
-from demur._files.dataset import Dataset
-from demur._files.for_model import rows_counted_from
-from demur._files.inputs import Inputs
-from demur._files.labels import as_classes, labelled
-from demur._files.model_file import save
-from demur._files.outputs_in_files import choose_classes, choose_outputs, find_outputs
-from demur._files.roles import assign_roles, check_roles_found
-from demur._files.source import ROLES
-from demur._maths.splits import hold_out_groups
+from demur._core.atomic import check_output
+from demur._core.splits import hold_out_groups
+from demur._reference.estimator import ModelReference
+from demur._reference.methods import FITTED_METHODS
+from demur._store.model_file import save
+from demur._tables.dataset import Dataset
+from demur._tables.inputs import Inputs
+from demur._tables.labels import as_classes, labelled
+from demur._tables.outputs_in_files import choose_classes, choose_outputs, find_outputs
+from demur._tables.roles import assign_roles, check_roles_found
+from demur._tables.source import ROLES
 
 _FITTING_SHARE = 0.3
 

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from demur._maths.arrays import Floats, Ints
+from demur._core.arrays import Floats, Ints
 
 CREDIT = "UCI Multiple Features (R. Duin, doi:10.24432/C5HC70, CC BY 4.0)"
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from demur import metrics
-from demur._estimators.assessment import Assessment
-from demur._maths.arrays import Floats, Labels, Mask
-from demur._maths.ranking import reliability_bins
+from demur._core.arrays import Floats, Labels, Mask
+from demur._core.ranking import reliability_bins
+from demur._gate.assessment import Assessment
 
 _CURVE_POINTS = 300
 _STRIP_BINS = 80

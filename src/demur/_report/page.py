@@ -11,15 +11,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import ArrayLike
 from scipy.stats import binom
 
-from demur._estimators.assessment import Assessment
-from demur._estimators.certificate import Certificate, percent
-from demur._estimators.checks import check_column, encode_labels
-from demur._estimators.classifier import MultiViewClassifier
-from demur._estimators.health import Tally, view_health
-from demur._estimators.reference import ModelReference
-from demur._files.atomic import replacing
-from demur._maths.arrays import Labels
+from demur._core.arrays import Labels
+from demur._core.atomic import replacing
+from demur._core.checks import check_column, encode_labels
+from demur._gate.assessment import Assessment
+from demur._gate.certificate import Certificate, percent
+from demur._reference.estimator import ModelReference
 from demur._report import charts, studies
+from demur._views.classifier import MultiViewClassifier
+from demur._views.health import Tally, view_health
 
 _TITLE = "Which predictions to trust"
 _LISTED_ROWS = 20

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from demur import faults, metrics
-from demur._estimators.assessment import Assessment
-from demur._estimators.classifier import MultiViewClassifier
-from demur._estimators.model_outputs import ModelOutputs
-from demur._estimators.reference_methods import FITTED_METHODS, METHODS, fit_method, score_rows
-from demur._maths.arrays import Floats, Ints, Labels, Mask, Matrix
+from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix
+from demur._gate.assessment import Assessment
+from demur._reference.methods import FITTED_METHODS, METHODS, fit_method, score_rows
+from demur._reference.outputs import ModelOutputs
+from demur._views.classifier import MultiViewClassifier
 
 REHEARSED = ("missing", "noise", "dead", "swap")
 _REHEARSAL_ROWS = 1000

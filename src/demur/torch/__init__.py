@@ -1,6 +1,6 @@
 """Evidential networks in PyTorch, and the outputs of your own networks for `ModelReference`."""
 
-from demur._extras import require
+from demur._core.extras import require
 
 require("torch", "torch")
 

@@ -8,11 +8,11 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import nn
 
-from demur._estimators.checks import as_array, check_choice
-from demur._estimators.heads import Training
-from demur._maths.arrays import Floats, Ints, column_moments, dense
-from demur._maths.evidential_layers import EvidentialHeads, EvidentialLayers
-from demur._maths.splits import group_folds
+from demur._core.arrays import Floats, Ints, column_moments, dense
+from demur._core.checks import as_array, check_choice
+from demur._core.splits import group_folds
+from demur._views.heads.evidential_layers import EvidentialHeads, EvidentialLayers
+from demur._views.heads.kinds import Training
 from demur.torch._device import choose_device, seeded
 from demur.torch._losses import KINDS, multi_view_loss
 from demur.torch._network import MultiViewNetwork

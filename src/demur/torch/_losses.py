@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from demur._estimators.checks import check_choice
+from demur._core.checks import check_choice
 from demur.torch._fusion import Evidence, fuse, in_float64, stacked
 
 KINDS = ("digamma", "log", "squared")

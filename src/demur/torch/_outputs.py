@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur._estimators.checks import as_array
-from demur._maths.arrays import Floats, Labels
+from demur._core.arrays import Floats, Labels
+from demur._core.checks import as_array
 from demur.torch._device import choose_device
 
 

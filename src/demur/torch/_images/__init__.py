@@ -1,5 +1,5 @@
 """Train several image classifiers, and triage new images by model reference."""
 
-from demur._extras import require
+from demur._core.extras import require
 
 require("PIL", "images")

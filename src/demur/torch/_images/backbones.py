@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from demur._estimators.checks import as_array
-from demur._extras import require
-from demur._maths.arrays import Floats
+from demur._core.arrays import Floats
+from demur._core.checks import as_array
+from demur._core.extras import require
 from demur.torch._images.recipe import Backbone
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}

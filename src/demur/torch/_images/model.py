@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from demur._estimators.checks import as_array
-from demur._estimators.reference import ModelReference
-from demur._files.model_file import load, save
-from demur._maths.arrays import Floats, Ints
+from demur._core.arrays import Floats, Ints
+from demur._core.checks import as_array
+from demur._reference.estimator import ModelReference
+from demur._store.model_file import load, save
 from demur.torch._images.backbones import fetch_backbone, set_weights, weights_of
 from demur.torch._images.image_set import ImageSet
 from demur.torch._images.networks import Architecture

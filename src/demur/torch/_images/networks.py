@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur._maths.arrays import Ints
+from demur._core.arrays import Ints
 from demur.torch._images.backbones import BackboneFeatures
 from demur.torch._images.pixels import WHITE
 from demur.torch._images.recipe import Backbone, Recipe

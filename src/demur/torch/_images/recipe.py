@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from demur._maths.arrays import Floats
+from demur._core.arrays import Floats
 
 
 @dataclass(frozen=True)

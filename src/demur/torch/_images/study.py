@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from demur._estimators.checks import listed
-from demur._maths.arrays import Ints, Labels
-from demur._maths.splits import hold_out_groups, independent_groups
+from demur._core.arrays import Ints, Labels
+from demur._core.checks import listed
+from demur._core.splits import hold_out_groups, independent_groups
 from demur.torch._images.image_set import ImageSet
 from demur.torch._images.recipe import Recipe
 from demur.torch._images.training import usual_epochs

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur._maths.arrays import Ints
+from demur._core.arrays import Ints
 from demur.torch._device import seeded
 from demur.torch._images.networks import Architecture, as_images
 

@@ -1,0 +1,1 @@
+"""Apply a model to files, here or on a cluster."""

@@ -1,0 +1,1 @@
+"""Arrays, checks, data frames, splits and threads: what every other folder needs."""

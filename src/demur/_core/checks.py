@@ -1,0 +1,102 @@
+"""Checks of arguments that several estimators share."""
+
+from collections.abc import Collection
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from demur._core.arrays import Floats, Ints, Labels, Mask
+
+
+class RowError(ValueError):
+    """Keeps the row apart from the message, for callers that count rows differently."""
+
+    def __init__(self, place: str, row: int, cause: str) -> None:
+        super().__init__(place, row, cause)
+        self.place, self.row, self.cause = place, row, cause
+
+    def __str__(self) -> str:
+        return f"{self.place}, row {self.row}: {self.cause}"
+
+
+def check_fraction(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must be a number strictly between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def as_array(values: Any) -> np.ndarray[Any, Any]:
+    """Return a NumPy array, also for a tensor that is on a GPU or carries a gradient."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if "bfloat16" in str(values.dtype):
+            values = values.float()
+    return np.asarray(values)
+
+
+def check_scores(score: ArrayLike) -> Floats:
+    values = as_array(score).astype(float, copy=False)
+    if values.ndim != 1:
+        raise ValueError(f"Give one score a row, not an array of shape {values.shape}.")
+    if np.isnan(values).any():
+        raise ValueError(f"The score of row {np.isnan(values).argmax()} is NaN.")
+    return values
+
+
+def check_outcomes(score: ArrayLike, correct: ArrayLike) -> tuple[Floats, Mask]:
+    values, hits = check_scores(score), as_array(correct)
+    if hits.shape != values.shape:
+        raise ValueError(f"There are {len(values)} scores, but `correct` has shape {hits.shape}.")
+    if not len(values):
+        raise ValueError("There are no rows: `score` and `correct` are empty.")
+    if hits.dtype != bool and not (valid := (hits == 0) | (hits == 1)).all():
+        row = valid.argmin()
+        raise ValueError(f"`correct` must be True or False, but row {row} is {hits[row]}.")
+    return values, hits.astype(bool, copy=False)
+
+
+def check_column(name: str, values: ArrayLike, n_rows: int) -> Labels:
+    """Return one value a row, none of them missing."""
+    column = as_array(values)
+    if column.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"{name} needs one value for each of {n_rows} rows, not {column.shape}.")
+    column = column.ravel()
+    if column.dtype.kind in "fO":
+        for row, value in enumerate(column.tolist()):
+            same = value == value  # False for NaN, and NA for pandas' NA
+            if value is None or not (isinstance(same, bool | np.bool_) and same):
+                raise ValueError(f"{name} is missing in row {row}.")
+    return column
+
+
+def encode_groups(groups: ArrayLike | None, n_rows: int) -> Ints | None:
+    if groups is None:
+        return None
+    column = check_column("groups", groups, n_rows)
+    sortable = column.astype(str) if column.dtype == object else column
+    return np.unique(sortable, return_inverse=True)[1]
+
+
+def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
+    labels = check_column("y", y, n_rows).tolist()
+    position = {label: k for k, label in enumerate(classes.tolist())}
+    codes = np.array([position.get(label, -1) for label in labels], dtype=int)
+    if (codes < 0).any():
+        row = int(codes.argmin())
+        raise ValueError(
+            f"The label {labels[row]!r} in row {row} is not one of the model's classes: "
+            f"{listed(classes.tolist())}."
+        )
+    return codes
+
+
+def listed(values: Collection[object], most: int = 8) -> str:
+    shown = ", ".join(repr(value) for value in list(values)[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"

@@ -1,1 +1,0 @@
-"""Estimators: they check what users pass in and put the maths together."""

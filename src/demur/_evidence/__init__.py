@@ -1,0 +1,1 @@
+"""Opinions, fusion, conformal p-values and the published evidence filter."""

@@ -1,0 +1,62 @@
+"""Conformal p-values, and the ranks that control false alarms."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import binom
+
+from demur._core.arrays import Floats, Mask
+
+
+def upper_tail_pvalues(calibration: Floats, scores: Floats) -> Floats:
+    """Return the conformal p-value of each score, NaN for NaN; `calibration` is sorted."""
+    # Ties count against flagging, which keeps the p-value valid for discrete scores.
+    at_least = len(calibration) - np.searchsorted(calibration, scores, side="left")
+    return np.where(np.isnan(scores), np.nan, (1 + at_least) / (1 + len(calibration)))
+
+
+def threshold_rank(n_rows: int, alpha: float, confidence_level: float | None) -> int:
+    """Return r such that scores above the r-th smallest are flagged; n_rows + 1 if none can be."""
+    ranks = np.arange(1, n_rows + 1)
+    # The same division as in the p-value, so that p <= alpha and the threshold always agree.
+    valid = (n_rows + 1 - ranks) / (n_rows + 1) <= alpha
+    if confidence_level is not None:
+        valid = binom.cdf(ranks - 1, n_rows, 1 - alpha) >= confidence_level
+    return n_rows + 1 - int(valid.sum())
+
+
+def flag_threshold(calibration: Floats, alpha: float, confidence_level: float | None) -> float:
+    rank = threshold_rank(len(calibration), alpha, confidence_level)
+    return float(calibration[rank - 1]) if rank <= len(calibration) else math.inf
+
+
+def rows_to_flag(alpha: float, confidence_level: float | None) -> int:
+    """Return the fewest calibration rows with which anything can be flagged."""
+    if confidence_level is not None:
+        return math.ceil(math.log1p(-confidence_level) / math.log1p(-alpha))
+    rows = max(1, math.floor(1 / alpha) - 2)
+    while 1 / (rows + 1) > alpha:
+        rows += 1
+    return rows
+
+
+@dataclass(frozen=True)
+class ViewCalibration:
+    """Each view's sorted scores on clean rows. In (rows, views) scores, NaN is a missing view."""
+
+    scores: list[Floats]
+    thresholds: Floats
+
+    @classmethod
+    def fit(cls, clean: Floats, alpha: float, confidence_level: float | None) -> "ViewCalibration":
+        scores = [np.sort(column[~np.isnan(column)]) for column in clean.T]
+        thresholds = [flag_threshold(own, alpha, confidence_level) for own in scores]
+        return cls(scores, np.array(thresholds))
+
+    def pvalues(self, scores: Floats) -> Floats:
+        pairs = zip(self.scores, scores.T, strict=True)
+        return np.column_stack([upper_tail_pvalues(clean, new) for clean, new in pairs])
+
+    def flagged(self, scores: Floats) -> Mask:
+        return np.asarray(np.isnan(scores) | (scores > self.thresholds))

@@ -1,1 +1,0 @@
-"""Reading users' files, and writing results and models."""

@@ -1,1 +1,0 @@
-"""Maths on arrays. Nothing here knows files, data frames or printing."""

@@ -1,0 +1,1 @@
+"""Score a deployed model's predictions by consulting reference models."""

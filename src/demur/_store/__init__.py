@@ -1,0 +1,1 @@
+"""Model files: the container, the schema and upgrades."""

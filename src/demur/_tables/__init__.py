@@ -1,0 +1,1 @@
+"""Users' tables: the roles of their columns, joins, and tables of results."""

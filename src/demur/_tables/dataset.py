@@ -1,0 +1,240 @@
+"""Rows from one or several tables, side by side or joined on their ids."""
+
+import hashlib
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from demur._core.arrays import Ints, Labels, Matrix, stacked_rows
+from demur._tables.limits import check_cells
+from demur._tables.roles import Sheet
+from demur._tables.table import Block, batch_rows
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Where one view, or one model's output, lies."""
+
+    sheet: int
+    columns: list[int]
+
+
+@dataclass(frozen=True)
+class Rows:
+    parts: dict[str, Matrix | None]
+    texts: dict[str, Labels]  # by role; "" where a row is absent from the files that have it
+
+    def take(self, rows: Ints) -> "Rows":
+        parts = {name: None if x is None else x[rows] for name, x in self.parts.items()}
+        return Rows(parts, {role: own[rows] for role, own in self.texts.items()})
+
+
+@dataclass
+class Dataset:
+    sheets: Sequence[Sheet]
+    picks: dict[str, Pick | None]  # None for a view that no file has
+    roles: Sequence[str]  # those to read
+    absent_is_missing: bool = True
+    labels_optional: bool = False
+    id_hashes: list[Ints] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._numbers: dict[int, list[int]] = {}
+        for number, sheet in enumerate(self.sheets):
+            own = [pick for pick in self.picks.values() if pick and pick.sheet == number]
+            needed = set(self.roles) & set(sheet.roles)
+            # The id column of a file of labels that are not wanted is no reason to read it.
+            if own or needed - {"id"} or (needed and len(sheet.table.columns) == 1):
+                self._numbers[number] = list(dict.fromkeys(c for pick in own for c in pick.columns))
+        slots = {n: {c: slot for slot, c in enumerate(own)} for n, own in self._numbers.items()}
+        self._slots = {
+            name: [slots[pick.sheet][column] for column in pick.columns]
+            for name, pick in self.picks.items()
+            if pick and pick.columns != self._numbers[pick.sheet]
+        }
+
+    def batches(self) -> Iterator[Rows]:
+        """Yield all rows in order. Only a join on differing ids holds whole files in memory."""
+        yield from self.unchecked_batches()
+        self.check_ids(self.id_hashes)
+
+    def unchecked_batches(self) -> Iterator[Rows]:
+        self.id_hashes = []
+        for blocks in self._joined() if self._needs_join() else self._side_by_side():
+            rows = self._rows(blocks)
+            if "id" in rows.texts:
+                self.id_hashes.append(_hashes(rows.texts["id"]))
+            yield rows
+
+    def whole(self) -> Rows:
+        tables = {number: self.sheets[number].table for number in self._numbers}
+        likely = sum(table.likely_rows * len(self._numbers[n]) for n, table in tables.items())
+        check_cells(self.sheets[0].table.place, likely)
+        batches, cells = [], 0
+        for rows in self.batches():
+            batches.append(rows)
+            cells += sum(x.size for x in rows.parts.values() if x is not None)
+            check_cells(self.sheets[0].table.place, cells)
+        parts = {
+            name: pick and stacked_rows([rows.parts[name] for rows in batches])
+            for name, pick in self.picks.items()
+        }
+        texts = {r: np.concatenate([rows.texts[r] for rows in batches]) for r in batches[0].texts}
+        return Rows(parts, texts)
+
+    def as_stored(self, role: str, words: Labels) -> Labels:
+        """Return ids or labels as integers if their files type them so, and else as text."""
+        typed = (s.roles[role] in s.table.integers for s in self.sheets if role in s.roles)
+        return words.astype(np.int64) if all(typed) else words
+
+    def check_ids(self, hashes: list[Ints]) -> None:
+        ordered = np.sort(np.concatenate(hashes)) if hashes else np.empty(0)
+        if len(suspects := ordered[1:][ordered[1:] == ordered[:-1]]):
+            sheet = next(sheet for sheet in self.sheets if "id" in sheet.roles)
+            blocks = sheet.table.read([], [sheet.roles["id"]])
+            found = [
+                (b.texts[:, 0], b.rows, np.isin(_hashes(b.texts[:, 0]), suspects)) for b in blocks
+            ]
+            ids = np.concatenate([own[keep] for own, _, keep in found])
+            _refuse_repeats(sheet, ids, np.concatenate([rows[keep] for _, rows, keep in found]))
+
+    def _texts(self, number: int) -> dict[str, int]:
+        return {role: at for role, at in self.sheets[number].roles.items() if role in self.roles}
+
+    def _blocks(self, number: int) -> Iterator[Block]:
+        table, texts = self.sheets[number].table, self._texts(number)
+        for block in table.read(self._numbers[number], list(texts.values())):
+            for (role, column), words in zip(texts.items(), block.texts.T, strict=True):
+                if (empty := words == "").any() and not (role == "label" and self.labels_optional):
+                    raise ValueError(
+                        f"{table.place}, row {block.rows[empty.argmax()]}, column "
+                        f"{table.columns[column]}: the {role} is empty. Fill it in."
+                    )
+            yield block
+
+    def _needs_join(self) -> bool:
+        sheets = [self.sheets[number] for number in self._numbers]
+        keyed = [sheet for sheet in sheets if "id" in sheet.roles and "id" in self.roles]
+        differ = len(keyed) > 1 and len({_id_digest(sheet) for sheet in keyed}) > 1
+        for sheet in sheets if keyed else []:
+            # Bare arrays and lone columns go by position. A table with a header has lost its id.
+            has_header = sheet.table.named and len(sheet.table.columns) > 1
+            if "id" not in sheet.roles and (differ or has_header):
+                name = keyed[0].table.columns[keyed[0].roles["id"]]
+                raise ValueError(f"{sheet.table.place} has no id column {name!r} to be joined on.")
+        return differ
+
+    def _side_by_side(self) -> Iterator[dict[int, Block]]:
+        streams = {number: self._blocks(number) for number in self._numbers}
+        waiting: dict[int, Block | None] = dict.fromkeys(streams)
+        done = 0
+        while True:
+            waiting = {n: block or next(streams[n], None) for n, block in waiting.items()}
+            ready = {number: block for number, block in waiting.items() if block}
+            if len(ready) < len(streams):
+                break
+            size = min(map(len, ready.values()))
+            yield {number: block.take(slice(size)) for number, block in ready.items()}
+            waiting = {number: block.take(slice(size, None)) for number, block in ready.items()}
+            done += size
+        tables = {number: self.sheets[number].table for number in streams}
+        if ready:
+            left = {n: len(block) + sum(map(len, streams[n])) for n, block in ready.items()}
+            counts = ", ".join(f"{t.place} has {done + left.get(n, 0)}" for n, t in tables.items())
+            raise ValueError(
+                f"The files differ in their number of rows: {counts}. Join them with --id COLUMN. "
+                "If a header was taken for data or the reverse, pass --header or --no-header."
+            )
+        unkeyed = any("id" not in self._texts(number) for number in tables)
+        gaps = {tuple(table.gaps) for table in tables.values()} - {()}
+        if unkeyed and len(gaps) > 1:
+            raise ValueError(
+                "The files have empty rows in different places, which may be missing views or "
+                "spacing. Write NA in a row that is missing, or join the files with --id COLUMN."
+            )
+
+    def _joined(self) -> Iterator[dict[int, Block]]:
+        blocks, positions, cells = {}, {}, 0
+        for number in self._numbers:
+            parts = []
+            for part in self._blocks(number):
+                parts.append(part)
+                check_cells(self.sheets[number].table.place, cells := cells + part.numbers.size)
+            blocks[number] = block = Block.joined(parts)
+            ids = block.texts[:, list(self._texts(number)).index("id")]
+            _refuse_repeats(self.sheets[number], ids, block.rows)
+            positions[number] = {name: row for row, name in enumerate(ids)}
+        every = list(dict.fromkeys(i for n in blocks if self._numbers[n] for i in positions[n]))
+        found = {n: np.array([own.get(name, -1) for name in every]) for n, own in positions.items()}
+        for number, rows in found.items():
+            self._report_absent(number, every, rows < 0, len(blocks[number]))
+        step = batch_rows(sum(map(len, self._numbers.values())))
+        for start in range(0, len(every), step):
+            yield {n: _placed(blocks[n], rows[start : start + step]) for n, rows in found.items()}
+
+    def _report_absent(self, number: int, ids: list[str], absent: Ints, n_rows: int) -> None:
+        place, is_data = self.sheets[number].table.place, bool(self._numbers[number])
+        if absent.all():
+            raise ValueError(f"{place} has none of the other files' ids, such as {ids[0]!r}.")
+        if absent.any():
+            lacks = (
+                f"{place} lacks {absent.sum()} of {len(ids)} ids, such as {ids[absent.argmax()]!r}"
+            )
+            if is_data and not self.absent_is_missing:
+                raise ValueError(f"{lacks}. Every model must give an output for every row.")
+            outcome = "the view is missing there" if is_data else "those rows have no label"
+            warnings.warn(f"{lacks}: {outcome}.", stacklevel=1)
+        if not is_data and n_rows > (~absent).sum():
+            warnings.warn(f"{place} has ids that no other file has: passed over.", stacklevel=1)
+
+    def _rows(self, blocks: dict[int, Block]) -> Rows:
+        parts: dict[str, Matrix | None] = dict.fromkeys(self.picks)
+        for name, pick in self.picks.items():
+            if pick is not None:
+                values, slots = blocks[pick.sheet].numbers, self._slots.get(name)
+                parts[name] = values if slots is None else values.take(slots, axis=1)
+        texts: dict[str, Labels] = {}
+        for number, block in blocks.items():
+            for role, words in zip(self._texts(number), block.texts.T, strict=True):
+                before = texts.get(role, words)
+                if (clash := (before != words) & (before != "") & (words != "")).any():
+                    row = clash.argmax()
+                    raise ValueError(
+                        f"{self.sheets[number].table.place}, row {block.rows[row]}: the {role} is "
+                        f"{words[row]!r}, but another file says {before[row]!r}."
+                    )
+                texts[role] = np.where(before == "", words, before)
+        return Rows(parts, texts)
+
+
+def _placed(block: Block, rows: Ints) -> Block:
+    """Return the given rows of a block; -1 stands for an empty row."""
+    absent = rows[:, None] < 0
+    numbers, texts = np.where(absent, np.nan, block.numbers[rows]), block.texts[rows]
+    return Block(numbers, np.where(absent, "", texts), block.rows[rows])
+
+
+def _hashes(ids: Labels) -> Ints:
+    """Eight bytes a row stand in for the ids, so that a long file takes little memory."""
+    digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in ids)
+    return np.frombuffer(b"".join(digests), dtype=np.int64)
+
+
+def _id_digest(sheet: Sheet) -> bytes:
+    digest = hashlib.blake2b()
+    for block in sheet.table.read([], [sheet.roles["id"]]):
+        digest.update(_hashes(block.texts[:, 0]).data)
+    return digest.digest()
+
+
+def _refuse_repeats(sheet: Sheet, ids: Labels, rows: Ints) -> None:
+    for name, count in Counter(ids.tolist()).most_common(1):
+        if count > 1:
+            first, second = rows[ids == name][:2]
+            raise ValueError(
+                f"{sheet.table.place}: the id {name!r} is in rows {first} and {second}. Ids must "
+                "be unique; for several rows of one patient or device, use --group."
+            )

@@ -1,0 +1,86 @@
+"""From cells of text to numbers, without guessing where a spelling is ambiguous."""
+
+import re
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from demur._core.arrays import Floats
+
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "--", ".", "?", "\\n")
+_NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_MINUS = "\N{MINUS SIGN}"
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.match(_NUMBER, cell.strip().lower().replace(_MINUS, "-")))
+
+
+def is_word(cell: str) -> bool:
+    """Whether a cell is neither a number nor missing."""
+    return not is_number(cell) and cell.strip().lower() not in (*MISSING, "true", "false")
+
+
+class NumberReader:
+    """Reads one file's cells, holding it to one decimal mark."""
+
+    def __init__(self, place: str, usual_mark: str) -> None:
+        self._place, self._usual = place, usual_mark
+        self._mark: str | None = None
+
+    def read(self, cells: Any, locate: Callable[[int], tuple[int, str]]) -> Floats:
+        """`locate` gives the row and the column's name of the cell at a position."""
+        typed = cells
+
+        def refuse(position: int, cause: str) -> ValueError:
+            row, name = locate(position)
+            shown, ignore = typed[position].as_py()[:40], f"--ignore {shlex.quote(name)}"
+            place = f"{self._place}, row {row}, column {name}"
+            return ValueError(f'{place}: "{shown}" {cause.format(ignore=ignore)}.')
+
+        if self._mark != "," and "." in (self._mark, self._usual):
+            try:
+                values = np.asarray(cells.cast(pa.float64()))
+            except pa.ArrowInvalid:
+                pass
+            else:
+                self._mark = "." if (np.floor(values) < values).any() else self._mark
+                return values
+        cells = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), _MINUS, "-")
+        cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+        for word, digit in (("true", "1"), ("false", "0")):
+            cells = pc.if_else(pc.equal(cells, word), digit, cells)
+        if (wrong := pc.index(pc.match_substring_regex(cells, _NUMBER), False).as_py()) >= 0:
+            raise refuse(
+                wrong,
+                "is not a number. Leave the cell empty if it is missing, write numbers without "
+                "units or thousands separators, or pass over a column of text with {ignore}",
+            )
+        self._check_marks(cells, refuse)
+        return np.asarray(pc.replace_substring(cells, ",", ".").cast(pa.float64()))
+
+    def _check_marks(self, cells: Any, refuse: Callable[[int, str], ValueError]) -> None:
+        def where(pattern: str) -> Floats:
+            return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+        marked = {".": where(r"\."), ",": where(",")}
+        either = marked["."] | marked[","]
+        if self._mark is None and either.any():
+            # 1,234 may be a thousand and more. Another cell, such as 0,5, settles it.
+            plain = either & ~where(_THOUSANDS)
+            first = int(plain.argmax() if plain.any() else either.argmax())
+            mark = "." if marked["."][first] else ","
+            if not plain.any() and mark != self._usual and (mark == "," or where(r"^-?\d+$").any()):
+                raise refuse(first, "may have a thousands separator. Save it without one")
+            self._mark = mark
+        if self._mark and (other := marked["," if self._mark == "." else "."]).any():
+            raise refuse(
+                int(other.argmax()),
+                f'does not use the decimal mark "{self._mark}" of the other cells. Use one mark, '
+                "and no thousands separator",
+            )

@@ -1,0 +1,59 @@
+"""Write a table of results, batch by batch and atomically."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from demur._core.atomic import replacing
+from demur._tables.formats.cells import is_number
+
+Columns = dict[str, Any]
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def check_results_path(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
+        raise ValueError(f"{path}: the output must end in .csv, .tsv or .parquet.")
+
+
+def write_results(path: Path, batches: Iterable[Columns]) -> None:
+    check_results_path(path)
+    with replacing(path) as scratch:
+        if path.suffix.lower() == ".parquet":
+            _write_parquet(scratch, batches)
+        else:
+            _write_text(scratch, batches, "\t" if path.suffix.lower() == ".tsv" else ",")
+
+
+def _write_parquet(path: Path, batches: Iterable[Columns]) -> None:
+    tables = (pa.table(columns) for columns in batches)
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_text(path: Path, batches: Iterable[Columns], separator: str) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=separator)
+        for number, columns in enumerate(batches):
+            if number == 0:
+                writer.writerow(map(_cell, columns))
+            plain = (
+                own.tolist() if isinstance(own, np.ndarray) else own for own in columns.values()
+            )
+            writer.writerows(zip(*(map(_cell, own) for own in plain), strict=True))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        # A spreadsheet would run this as a formula; the apostrophe keeps it text.
+        is_formula = value.startswith(_FORMULA_STARTS) and not is_number(value)
+        return f"'{value}" if is_formula else value
+    return "" if value != value else value

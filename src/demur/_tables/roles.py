@@ -1,0 +1,72 @@
+"""Find the id, label and group columns of open tables, and what is left as features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from demur._core.checks import listed
+from demur._tables.source import Source
+from demur._tables.table import ArrayTable, Table
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table, and what its columns are for."""
+
+    table: Table
+    roles: dict[str, int]  # "id", "label" and "group", where it has them
+    features: list[int]
+
+
+def assign_roles(
+    tables: Sequence[Table], label_tables: Sequence[Table], source: Source
+) -> tuple[list[Sheet], Source]:
+    """Return the sheets, and the source with the label column's name filled in."""
+    found = [_label_column(table, source) for table in label_tables]
+    if label_tables and all(column is None for column in found):
+        raise ValueError(
+            f"{label_tables[0].place} has the columns {listed(label_tables[0].columns)}. "
+            "Name the one with the labels: --label COLUMN"
+        )
+    names = [
+        t.columns[c] for t, c in zip(label_tables, found, strict=True) if c is not None and t.named
+    ]
+    label = source.label or next(iter(names), "label")
+    sheets = [_sheet(table, replace(source, label=label)) for table in tables]
+    if label_tables:
+        # Only the labels that were asked for are read; their namesakes are still no features.
+        for sheet in sheets:
+            sheet.roles.pop("label", None)
+    for table, column in zip(label_tables, found, strict=True):
+        roles = _sheet(table, source).roles | ({} if column is None else {"label": column})
+        sheets.append(Sheet(table, roles, []))
+    return sheets, replace(source, label=label)
+
+
+def check_roles_found(sheets: Sequence[Sheet], **wanted: str | None) -> None:
+    for role, name in wanted.items():
+        if name is not None and not any(role in sheet.roles for sheet in sheets):
+            table = sheets[0].table
+            has = f"the columns {listed(table.columns)}" if table.named else "no header"
+            hint = ", or give --labels FILE" if role == "label" else ""
+            raise ValueError(
+                f"There is no {role} column {name!r}: {table.place} has {has}. "
+                f"Name the right one with --{role}{hint}."
+            )
+
+
+def _sheet(table: Table, source: Source) -> Sheet:
+    wanted = {"id": source.id, "label": source.label, "group": source.group}
+    # Positions count columns in text files. In a bundle they would hit every view.
+    if isinstance(table, ArrayTable) and not table.named:
+        return Sheet(table, {}, list(range(len(table.columns))))
+    roles = {role: at for role, name in wanted.items() if (at := table.find(name)) is not None}
+    ignored = {column for pattern in source.ignore for column in table.matching(pattern)}
+    taken = {*roles.values(), *ignored, *table.nameless}
+    return Sheet(table, roles, [i for i in range(len(table.columns)) if i not in taken])
+
+
+def _label_column(table: Table, source: Source) -> int | None:
+    if (named := table.find(source.label or "label")) is not None:
+        return named
+    free = _sheet(table, source).features
+    return free[0] if len(free) == 1 else None

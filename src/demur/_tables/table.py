@@ -1,0 +1,130 @@
+"""What every kind of file looks like once it is open."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+from scipy import sparse
+
+from demur._core.arrays import Ints, Labels, Matrix, stacked_rows
+from demur._tables.limits import MAX_COLUMNS
+
+BATCH_CELLS = 1_000_000
+BATCH_ROWS = 8192
+
+
+def folded(name: str) -> str:
+    """Return a column name without its letter case and stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def batch_rows(n_columns: int) -> int:
+    return int(np.clip(BATCH_CELLS // max(n_columns, 1), 96, BATCH_ROWS))
+
+
+@dataclass(frozen=True)
+class Block:
+    numbers: Matrix
+    texts: Labels  # (rows, text columns), of str objects
+    rows: Ints  # as the user would count them
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: slice) -> "Block":
+        return Block(self.numbers[rows], self.texts[rows], self.rows[rows])
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        if len(blocks) == 1:
+            return blocks[0]
+        return cls(
+            stacked_rows([block.numbers for block in blocks]),
+            np.vstack([block.texts for block in blocks]),
+            np.concatenate([block.rows for block in blocks]),
+        )
+
+
+class Table(ABC):
+    """Columns without a name are called by their position, from 1."""
+
+    def __init__(self, place: str, stem: str, header: Sequence[str]) -> None:
+        if len(header) > MAX_COLUMNS:
+            raise ValueError(f"{place} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
+        self.place, self.stem = place, stem
+        self.named = any(name.strip() for name in header)
+        self.columns = [name.strip() or str(i + 1) for i, name in enumerate(header)]
+        # Under a header, a nameless column is a row index or a stray separator: never a feature.
+        self.nameless = {
+            i
+            for i, name in enumerate(header)
+            if self.named and (not name.strip() or name.startswith(("Unnamed: ", "__index_level_")))
+        }
+        self.integers: set[int] = set()  # columns that the file itself types as whole numbers
+        self.likely_rows = 0  # where that is known without reading them
+        self.gaps: list[int] = []  # for each empty row between others, the rows before it
+        self._positions = defaultdict(list)
+        for position, name in enumerate(self.columns):
+            self._positions[folded(name)].append(position)
+
+    @abstractmethod
+    def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
+        """Yield all rows, with some columns as numbers and some as text."""
+
+    def find(self, name: str | None) -> int | None:
+        found = [] if name is None else self._positions.get(folded(name), [])
+        if len(found) > 1:
+            found = [i for i in found if i not in self.nameless] or found
+            found = [i for i in found if self.columns[i] == name] or found
+        if len(found) > 1:
+            raise ValueError(f"{self.place} has more than one column {name!r}. Rename one.")
+        return found[0] if found else None
+
+    def matching(self, pattern: str) -> list[int]:
+        wanted = folded(pattern)
+        return self._positions.get(wanted) or [
+            i for i, name in enumerate(self.columns) if fnmatchcase(folded(name), wanted)
+        ]
+
+
+class ArrayTable(Table):
+    """A matrix of numbers, or one named column of labels or ids."""
+
+    def __init__(self, place: str, stem: str, values: Matrix, name: str | None = None) -> None:
+        super().__init__(place, stem, [""] * values.shape[1] if name is None else [name])
+        self.values = values
+        if not sparse.issparse(values):
+            self.likely_rows = len(values)
+        if name is not None and values.dtype.kind in "iuf":
+            self.integers = (
+                {0} if ((np.abs(values) < 2**53) & (values.round() == values)).all() else set()
+            )
+
+    def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
+        values, every = self.values, list(numbers) == list(range(len(self.columns)))
+        if numbers and values.dtype.kind not in "biuf":
+            raise ValueError(f"{self.place} holds {values.dtype} values, not real numbers.")
+        stored = values.nnz // max(values.shape[0], 1) if sparse.issparse(values) else len(numbers)
+        step = batch_rows(stored)
+        for start in range(0, values.shape[0], step):
+            block = values[start : start + step]
+            words = np.empty((block.shape[0], len(texts)), dtype=object)
+            for slot, column in enumerate(texts):
+                words[:, slot] = [as_text(value) for value in block[:, column].tolist()]
+            rows = start + 1 + np.arange(block.shape[0])
+            if not numbers:
+                block = np.empty((len(rows), 0))
+            yield Block(block if every or not numbers else block[:, list(numbers)], words, rows)
+
+
+def as_text(value: object) -> str:
+    """Spell a typed cell as a person would: 3.0 is 3, and NaN is empty."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()

@@ -1,0 +1,197 @@
+"""Which columns of which files make each view: chosen at fit, and found again later."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from demur._core.checks import listed
+from demur._tables.dataset import Pick
+from demur._tables.limits import MAX_VIEWS
+from demur._tables.roles import Sheet
+from demur._tables.source import Source
+from demur._tables.table import folded
+from demur._views.layout import Layout
+
+_BETWEEN_WORDS = r"[-_. ]"
+
+
+def with_data(sheets: Sequence[Sheet]) -> dict[int, Sheet]:
+    found = {number: sheet for number, sheet in enumerate(sheets) if sheet.features}
+    if not found:
+        raise ValueError(f"{sheets[0].table.place} has no column left to use as data.")
+    return found
+
+
+def names_of_files(sheets: dict[int, Sheet]) -> list[str]:
+    """Name files by what tells them apart: train_gyro.csv beside train_audio.csv is gyro."""
+    stems = [sheet.table.stem for sheet in sheets.values()]
+    words = [re.split(_BETWEEN_WORDS, stem) for stem in stems]
+    start = _shared_start(words)
+    end = _shared_start([own[::-1] for own in words])
+    short = ["_".join(own[start : len(own) - end]) for own in words] if start + end else stems
+    folders = [Path(sheet.table.place).parent.name for sheet in sheets.values()]
+    numbered = [f"{stem}{position + 1}" for position, stem in enumerate(stems)]
+    return next(o for o in (short, stems, folders, numbered) if all(o) and len(set(o)) == len(o))
+
+
+def _shared_start(lists: list[list[str]]) -> int:
+    return len(list(takewhile(lambda own: len(set(own)) == 1, zip(*lists, strict=False))))
+
+
+def files_by_name(sheets: dict[int, Sheet], names: Sequence[str]) -> dict[str, int]:
+    """Return each name's sheet, if every file's name holds a different one of `names`."""
+    found = _named_files(sheets, names)
+    if list(found) != [name for name in names if name in found]:
+        pairs = ", ".join(f"{sheets[n].table.place} as {name!r}" for name, n in found.items())
+        warnings.warn(f"Going by the files' names, not their order: {pairs}.", stacklevel=1)
+    return found
+
+
+def _named_files(sheets: dict[int, Sheet], names: Sequence[str]) -> dict[str, int]:
+    own_names = names_of_files(sheets)
+    if set(own_names) <= set(names):
+        return dict(zip(own_names, sheets, strict=True))
+
+    def spaced(text: str) -> str:
+        return f" {re.sub(_BETWEEN_WORDS, ' ', folded(text))} "
+
+    found = {}
+    for number, sheet in sheets.items():
+        fitting = [name for name in names if spaced(name) in spaced(sheet.table.stem)]
+        if len(fitting) == 1:
+            found[fitting[0]] = number
+    return found if len(found) == len(sheets) else {}
+
+
+def choose_views(sheets: Sequence[Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
+    data = with_data(sheets)
+    if patterns:
+        picks = _by_pattern(data, patterns)
+    elif len(data) > 1:
+        wholes = (Pick(number, sheet.features) for number, sheet in data.items())
+        picks = dict(zip(names_of_files(data), wholes, strict=True))
+    else:
+        picks = _by_prefix(*next(iter(data.items())))
+    if len(picks) > MAX_VIEWS:
+        raise ValueError(
+            f"That makes {len(picks)} views, and the limit is {MAX_VIEWS}. Group the columns with "
+            "--view NAME=GLOB."
+        )
+    for pick in picks.values():
+        table = sheets[pick.sheet].table
+        for name in (table.columns[column] for column in pick.columns if table.named):
+            table.find(name)  # refuses a name that could not be found again
+            if re.fullmatch(r"(.*[_. ])?id|index", folded(name)):
+                warnings.warn(
+                    f"The column {name!r} is used as a feature. If it is none, pass it to --id, "
+                    "--group or --ignore.",
+                    stacklevel=1,
+                )
+    return picks
+
+
+def _by_prefix(number: int, sheet: Sheet) -> dict[str, Pick]:
+    names = {column: sheet.table.columns[column] for column in sheet.features}
+    prefixes = {
+        column: re.split(r"[_.]", name)[0].strip() or name for column, name in names.items()
+    }
+    if prefixes == names:
+        return {"all": Pick(number, sheet.features)}
+    groups = defaultdict(list)
+    for column, prefix in prefixes.items():
+        groups[folded(prefix)].append(column)
+    return {prefixes[columns[0]]: Pick(number, columns) for columns in groups.values()}
+
+
+def _by_pattern(sheets: dict[int, Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
+    picks: dict[str, Pick] = {}
+    for given in patterns:
+        name, _, pattern = (part.strip() for part in given.partition("="))
+        if not name or not pattern:
+            raise ValueError(f"--view takes NAME=GLOB, as in --view 'gyro=gyro_*', not {given!r}.")
+        matched = {
+            number: sorted(set(sheet.table.matching(pattern)) & set(sheet.features))
+            for number, sheet in sheets.items()
+        }
+        if not any(matched.values()):
+            columns = next(iter(sheets.values())).table.columns
+            raise ValueError(f"--view {given} matches no feature among {listed(columns)}.")
+        for number in filter(matched.get, matched):
+            before = picks.get(name, Pick(number, []))
+            if before.sheet != number:
+                raise ValueError(f"--view {given} matches columns in more than one file.")
+            picks[name] = Pick(number, list(dict.fromkeys(before.columns + matched[number])))
+    used = {(pick.sheet, column) for pick in picks.values() for column in pick.columns}
+    left = [s.table.columns[c] for n, s in sheets.items() for c in s.features if (n, c) not in used]
+    if left:
+        warnings.warn(f"In no view, and so not used: {listed(left)}.", stacklevel=1)
+    return picks
+
+
+def find_views(sheets: Sequence[Sheet], layout: Layout, source: Source) -> dict[str, Pick | None]:
+    data = with_data(sheets)
+    first = next(iter(data))
+    if len(data) == 1 and layout.positions is not None and not all(layout.columns):
+        columns = _all_features(data[first], "the model", layout.table_width or 0)
+        own = (Pick(first, [columns[i] for i in at]) for at in layout.positions)
+        return dict(zip(layout.names, own, strict=True))
+    homes = _homes(data, layout, source)
+    picks: dict[str, Pick | None] = dict.fromkeys(layout.names)
+    for name, width, names in zip(layout.names, layout.widths, layout.columns, strict=True):
+        if name not in homes:
+            warnings.warn(f"No file holds the view {name!r}, so it is missing.", stacklevel=1)
+        elif names and (data[homes[name]].table.named or not source.file_per_view):
+            picks[name] = Pick(homes[name], named_columns(data[homes[name]], names))
+        else:
+            picks[name] = Pick(
+                homes[name], _all_features(data[homes[name]], f"view {name!r}", width)
+            )
+    return picks
+
+
+def _homes(sheets: dict[int, Sheet], layout: Layout, source: Source) -> dict[str, int]:
+    """Return the sheet of each view that has one."""
+    every = [column for own in layout.columns for column in own or []]
+    by_columns = all(layout.columns) and not (source.file_per_view and len(set(every)) < len(every))
+    if by_columns and len(sheets) == 1 and not source.file_per_view:
+        return dict.fromkeys(layout.names, next(iter(sheets)))
+    holders = {
+        name: [
+            n for n, sheet in sheets.items() if any(sheet.table.find(c) is not None for c in own)
+        ]
+        for name, own in zip(layout.names, layout.columns, strict=True)
+        if own
+    }
+    if by_columns and all(len(own) < 2 for own in holders.values()):
+        homes = {name: own[0] for name, own in holders.items() if own}
+        if set(homes.values()) == set(sheets):
+            return homes
+    if homes := files_by_name(sheets, layout.names):
+        return homes
+    if len(sheets) != len(layout.names):
+        raise ValueError(
+            f"Cannot tell which views these files hold. Give one file for each of "
+            f"{listed(layout.names)} in that order, or name each file after its view."
+        )
+    return dict(zip(layout.names, sheets, strict=True))
+
+
+def named_columns(sheet: Sheet, names: Sequence[str]) -> list[int]:
+    table = sheet.table
+    found = [table.find(name) for name in names]
+    if lacking := [name for name, column in zip(names, found, strict=True) if column is None]:
+        has = f"It has {listed(table.columns)}" if table.named else "It has no header"
+        raise ValueError(f"{table.place} lacks the column {listed(lacking)}. {has}.")
+    return [column for column in found if column is not None]
+
+
+def _all_features(sheet: Sheet, user: str, width: int) -> list[int]:
+    if len(sheet.features) != width:
+        raise ValueError(
+            f"{sheet.table.place} has {len(sheet.features)} feature columns, but {user} needs "
+            f"{width}. Check the order of the files, and --id, --label and --ignore."
+        )
+    return sheet.features

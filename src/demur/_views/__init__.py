@@ -1,0 +1,1 @@
+"""Classify from several views, and find the broken ones."""

@@ -1,0 +1,1 @@
+"""Heads turn a view into support for each class."""

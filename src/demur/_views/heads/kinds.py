@@ -1,0 +1,171 @@
+"""Fit one head a view, and turn the heads' outputs into support."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils import get_tags
+
+from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
+from demur._core.splits import group_folds
+from demur._core.threads import threaded_map
+from demur._views.cleaning import is_constant
+from demur._views.heads.kernel import KernelHead, fit_kernel_head
+from demur._views.heads.sharpness import fit_sharpness, support_of
+
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Training:
+    """Clean training rows. Held-out outputs are wanted for the sorted rows `scored`."""
+
+    views: Sequence[Matrix]
+    present: Mask
+    y: Ints
+    prior: Floats
+    groups: Ints
+    scored: Ints
+    rule: str
+
+    @property
+    def scored_weights(self) -> Floats:
+        """Undo the class balance of the scored sample."""
+        y = self.y[self.scored]
+        return np.asarray(np.bincount(self.y)[y] / np.bincount(y)[y] * len(y) / len(self.y))
+
+
+class Heads(Protocol):
+    def support(self, views: Sequence[Matrix]) -> Floats:
+        """Return (rows, views, classes) support."""
+
+
+@dataclass(frozen=True)
+class ClassifierHead:
+    """A scikit-learn classifier, giving scores on the kernel head's scale."""
+
+    classifier: Any
+    base_rates: Floats
+
+    def scores(self, x: Matrix) -> Floats:
+        probabilities = np.zeros((x.shape[0], len(self.base_rates)))
+        found = self.classifier.predict_proba(_readable(self.classifier, x))
+        probabilities[:, self.classifier.classes_] = found
+        return np.asarray(np.nan_to_num(probabilities - self.base_rates))
+
+
+def _readable(classifier: Any, x: Matrix) -> Matrix:
+    if sparse.issparse(x) and get_tags(classifier).input_tags.sparse:
+        # Several of scikit-learn's classifiers take 32-bit indices only.
+        return sparse.csr_matrix((x.data, x.indices, x.indptr), shape=x.shape)
+    return dense(x)
+
+
+@dataclass(frozen=True)
+class SharpenedHeads:
+    members: list[KernelHead | ClassifierHead | None]  # None for a view that can teach nothing
+    sharpness: Floats
+    prior: Floats
+
+    def support(self, views: Sequence[Matrix]) -> Floats:
+        scores = [
+            np.zeros((x.shape[0], len(self.prior))) if member is None else member.scores(x)
+            for member, x in zip(self.members, views, strict=True)
+        ]
+        return support_of(np.stack(scores, axis=1), self.sharpness, self.prior)
+
+
+def is_joint(head: Any) -> bool:
+    """Whether one object trains all views' heads together, as `EvidentialHead` does."""
+    return hasattr(head, "_fit_heads")
+
+
+def head_of_each_view(head: Any, names: list[str]) -> list[Any]:
+    if isinstance(head, type):
+        raise ValueError(f"`head` takes an instance: write {head.__name__}().")
+    if isinstance(head, dict):
+        head = {str(name): own for name, own in head.items()}
+        if set(head) != set(names):
+            raise ValueError(f"`head` names the views {list(head)}, but they are {names}.")
+        head = [head[name] for name in names]
+    if not isinstance(head, list | tuple):
+        if is_joint(head):
+            return [head] * len(names)
+        head = [head] * len(names)
+    if len(head) != len(names):
+        raise ValueError(f"`head` lists {len(head)} heads for {len(names)} views.")
+    for name, own in zip(names, head, strict=True):
+        if is_joint(own):
+            raise ValueError(f"{own!r} trains all views together: pass it alone, as `head`.")
+        if not (own == "kernel" if isinstance(own, str) else hasattr(own, "predict_proba")):
+            raise ValueError(
+                f'view {name!r}: its head must be "kernel" or a classifier with predict_proba, '
+                f"not {own!r}."
+            )
+    return list(head)
+
+
+def fit_heads(
+    heads: list[Any], training: Training, rng: np.random.Generator
+) -> tuple[Heads, Floats]:
+    """Return the heads, and support for the scored rows from heads that never saw them."""
+    if is_joint(heads[0]):
+        joint: tuple[Heads, Floats] = heads[0]._fit_heads(training, rng)
+        return joint
+    scored, prior = training.scored, training.prior
+    scores = np.zeros((len(scored), len(heads), len(prior)))
+    rngs = rng.spawn(len(heads))
+
+    def fit_one(view: int) -> KernelHead | ClassifierHead | None:
+        head, x, present = heads[view], training.views[view], training.present[:, view]
+        rows = np.flatnonzero(present)
+        x, y, groups = x if present.all() else x[rows], training.y[rows], training.groups[rows]
+        if len(np.unique(y)) < 2 or is_constant(x):
+            return None
+        wanted = np.searchsorted(rows, scored[present[scored]])
+        member, scores[present[scored], view] = (
+            fit_kernel_head(x, y, prior, groups, wanted, rngs[view])
+            if isinstance(head, str)
+            else _fit_classifier_head(head, x, y, len(prior), groups, wanted, rngs[view])
+        )
+        return member
+
+    # Users' classifiers may not be safe to fit in threads. Four kernel heads take about 1 GB.
+    most = 4 if all(isinstance(head, str) for head in heads) else 1
+    members = threaded_map(fit_one, range(len(heads)), most)
+    present, y = training.present[scored], training.y[scored]
+    sharpness = fit_sharpness(scores, present, y, prior, training.scored_weights, rng)
+    return SharpenedHeads(members, sharpness, prior), support_of(scores, sharpness, prior)
+
+
+def _fit_classifier_head(
+    template: Any,
+    x: Matrix,
+    y: Ints,
+    n_classes: int,
+    groups: Ints,
+    scored: Ints,
+    rng: np.random.Generator,
+) -> tuple[ClassifierHead, Floats]:
+    seed = int(rng.integers(2**31))
+    unseeded = {
+        name: seed
+        for name, value in template.get_params().items()
+        if name.endswith("random_state") and value is None
+    }
+
+    def fit_on(rows: Ints) -> ClassifierHead:
+        classifier = clone(template).set_params(**unseeded)
+        classifier.fit(_readable(classifier, x[rows]), y[rows])
+        return ClassifierHead(classifier, np.bincount(y[rows], minlength=n_classes) / len(rows))
+
+    folds = group_folds(groups, y, _FOLDS, rng)
+    held_out = np.zeros((len(scored), n_classes))
+    for fold in np.unique(folds[scored]):
+        rest, out = np.flatnonzero(folds != fold), folds[scored] == fold
+        if len(np.unique(y[rest])) > 1:
+            held_out[out] = fit_on(rest).scores(x[scored[out]])
+    return fit_on(np.arange(len(y))), held_out

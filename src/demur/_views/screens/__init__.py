@@ -1,0 +1,1 @@
+"""Screens test each view of a row, and decide how much weight it keeps."""
