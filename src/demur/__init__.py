@@ -8,23 +8,29 @@ if TYPE_CHECKING:
     from demur._evidence.evidence_filter import EvidenceFilter
     from demur._evidence.opinions import Opinion, fuse
     from demur._gate.assessment import Assessment, DriftWarning
+    from demur._gate.audit import Audit
     from demur._gate.certificate import Certificate, rows_needed
     from demur._gate.gate import Gate
+    from demur._gate.monitor import Monitor
     from demur._reference.estimator import ModelReference
     from demur._report.page import report
     from demur._store.model_file import load, save
     from demur._views.classifier import MultiViewClassifier
+    from demur._views.evaluation import evaluate
 
 __version__ = "0.1.0"
 __all__ = [
     "Assessment",
+    "Audit",
     "Certificate",
     "DriftWarning",
     "EvidenceFilter",
     "Gate",
     "ModelReference",
+    "Monitor",
     "MultiViewClassifier",
     "Opinion",
+    "evaluate",
     "faults",
     "fuse",
     "load",
@@ -36,6 +42,9 @@ __all__ = [
 
 # Names load on first use, so that `demur --help` does not wait for scikit-learn.
 _HOMES = {
+    "Audit": "_gate.audit",
+    "Monitor": "_gate.monitor",
+    "evaluate": "_views.evaluation",
     "Assessment": "_gate.assessment",
     "Certificate": "_gate.certificate",
     "DriftWarning": "_gate.assessment",

@@ -9,12 +9,20 @@ from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Mask, dense
 from demur._core.checks import check_choice, check_column, encode_groups
-from demur._views.layout import Layout, column_names
+from demur._core.frames import like_frame
+from demur._views.layout import Layout
 
 __all__ = ["KINDS", "conflict", "inject"]
 
-KINDS = ("noise", "dead", "stuck", "gain", "offset", "spikes", "missing", "swap")
-_STRENGTHS = {"noise": 1.0, "gain": 3.0, "offset": 1.0, "spikes": 10.0}
+KINDS = ("noise", "dead", "stuck", "gain", "offset", "spikes", "missing", "swap", "drift", "units")
+_STRENGTHS = {
+    "noise": 1.0,
+    "gain": 3.0,
+    "offset": 1.0,
+    "spikes": 10.0,
+    "drift": 1.0,
+    "units": 100.0,
+}
 _SPIKED_SHARE = 0.05
 
 
@@ -28,18 +36,22 @@ def inject(
     y: ArrayLike | None = None,
     reference: Any = None,
     random_state: int | None = None,
+    columns: Sequence[int | str] | None = None,
+    start: int = 0,
 ) -> tuple[Any, Mask]:
     """Return a broken copy of X, and a (rows, views) mask of what was broken.
 
     Parameters
     ----------
     X : list or dict of views
-        The copy has the same form. Broken views come back dense, in float64.
+        Or, with `columns`, one table. The copy has the same form. Broken views come back dense, in float64.
     kind : str
         "noise" adds Gaussian noise of `strength` column ranges (default 1), and "offset" adds
         that many ranges (1). "spikes" moves 5% of cells, at least one a row, by that many (10).
         "gain" multiplies by `strength` (3). "dead" gives zeros, and "missing" NaN. "stuck"
-        repeats the first broken row. "swap" takes the view from another row.
+        repeats the first broken row. "swap" takes the view from another row. "drift" adds an
+        offset that grows to `strength` ranges (1) by the last row. "units" multiplies by
+        `strength` (100).
     views : int, or a list of names or positions
         How many views to break in each row, chosen at random; or which.
     share : float
@@ -48,6 +60,10 @@ def inject(
         With them, "swap" takes from a row of another class.
     reference : list or dict of views, optional
         Where column ranges come from, usually the training rows. By default, X.
+    columns : list of names or positions, optional
+        Break only these columns: in the views that `views` lists, or else in all that have them.
+    start : int
+        The position of the first row that may break.
 
     Examples
     --------
@@ -60,15 +76,20 @@ def inject(
         raise ValueError(f"A {kind!r} fault has no strength.")
     if not 0 <= share <= 1:
         raise ValueError(f"share must be between 0 and 1, not {share!r}.")
-    copy = _Copy(X, reference, random_state)
-    rows = copy.some_rows(share)
-    if isinstance(views, int | np.integer):
+    copy = _Copy(X, reference, random_state, columns)
+    if not 0 <= start < copy.n_rows:
+        raise ValueError(f"start must be the position of one of {copy.n_rows} rows, not {start!r}.")
+    rows = copy.some_rows(share) & (np.arange(copy.n_rows) >= start)
+    if isinstance(views, int | np.integer) and columns is not None:
+        mask = np.repeat(rows[:, None], len(copy.views), axis=1)
+    elif isinstance(views, int | np.integer):
         if not 0 <= views <= len(copy.views):
             raise ValueError(f"Cannot break {views} views of {len(copy.views)}.")
         mask = copy.random_views(rows, np.array(views))
     else:
         chosen = [copy.position(view) for view in ([views] if isinstance(views, str) else views)]
         mask = rows[:, None] & np.isin(np.arange(len(copy.views)), chosen)
+    mask = mask & np.array([chosen.any() for chosen in copy.columns])
     if kind == "swap":
         copy.swap(mask, _donors(y, copy.n_rows, copy.rng))
     else:
@@ -96,13 +117,22 @@ def conflict(
 
 
 class _Copy:
-    def __init__(self, X: Any, reference: Any, random_state: int | None) -> None:
-        self.layout = Layout.infer(X, None)
-        if self.layout.positions is not None:
-            raise ValueError("X must be a list or dict of views, not one table.")
+    def __init__(
+        self,
+        X: Any,
+        reference: Any,
+        random_state: int | None,
+        columns: Sequence[int | str] | None = None,
+    ) -> None:
+        self.layout = layout = Layout.infer(X, None)
+        if layout.positions is not None and columns is None:
+            raise ValueError("X must be a list or dict of views, unless `columns` is given.")
+        if layout.categories:
+            raise ValueError("Faults can be injected into numbers only, and X has columns of text.")
         self.source = X
-        self.views = self.layout.extract(X)
-        self.reference = self.views if reference is None else self.layout.extract(reference)
+        self.views = layout.extract(X).matrices
+        self.reference = self.views if reference is None else layout.extract(reference).matrices
+        self.columns = _chosen_columns(layout, columns)
         self.broken: dict[int, Floats] = {}
         self.n_rows = self.views[0].shape[0]
         self.rng = np.random.default_rng(random_state)
@@ -128,20 +158,38 @@ class _Copy:
 
     def swap(self, mask: Mask, donors: Ints) -> None:
         for view in np.flatnonzero(mask.any(axis=0)).tolist():
-            self._own(view)[mask[:, view]] = dense(self.views[view][donors[mask[:, view]]])
+            rows, columns = mask[:, view], self.columns[view]
+            taken = dense(self.views[view][donors[rows]])
+            self._own(view)[np.ix_(rows, columns)] = taken[:, columns]
 
     def distort(self, mask: Mask, kind: str, strength: float) -> None:
         for view in np.flatnonzero(mask.any(axis=0)).tolist():
-            own, rows = self._own(view), mask[:, view]
-            step = strength * _ranges(self.reference[view])
-            own[rows] = _distorted(own[rows], kind, strength, step, self.rng)
+            values, cells = self._own(view), np.ix_(mask[:, view], self.columns[view])
+            step = strength * _ranges(self.reference[view])[self.columns[view]]
+            values[cells] = _distorted(values[cells], kind, strength, step, self.rng)
 
     def result(self) -> Any:
+        if self.layout.positions is not None:
+            return like_frame(self.source, self._own(0))
         keyed = isinstance(self.source, Mapping)
         parts = list(self.source.values() if keyed else self.source)
         for view, values in self.broken.items():
-            parts[view] = _like(parts[view], values)
+            parts[view] = like_frame(parts[view], values)
         return dict(zip(self.source, parts, strict=True)) if keyed else parts
+
+
+def _chosen_columns(layout: Layout, columns: Sequence[int | str] | None) -> list[Mask]:
+    if columns is None:
+        return [np.ones(width, dtype=bool) for width in layout.widths]
+    columns = [columns] if isinstance(columns, str) else list(columns)
+    chosen = [
+        np.array([[c in (at, label) for c in columns] for at, label in enumerate(labels)])
+        for labels in layout.labels
+    ]
+    for column, found in zip(columns, np.vstack(chosen).any(axis=0), strict=True):
+        if not found:
+            raise ValueError(f"No view has the column {column!r}.")
+    return [found.any(axis=1) for found in chosen]
 
 
 def _distorted(
@@ -155,7 +203,9 @@ def _distorted(
         case "spikes":
             hit = rng.random(x.shape).argsort(axis=1) < max(1, _SPIKED_SHARE * x.shape[1])
             return np.asarray(x + hit * step * rng.choice([-1, 1], size=x.shape))
-        case "gain":
+        case "drift":
+            return np.asarray(x + step * np.arange(1, len(x) + 1)[:, None] / len(x))
+        case "gain" | "units":
             return x * strength
         case "stuck":
             return x[:1]
@@ -169,14 +219,6 @@ def _ranges(x: Any) -> Floats:
     else:
         span = np.fmax.reduce(x, axis=0) - np.fmin.reduce(x, axis=0)
     return np.asarray(np.nan_to_num(span)).ravel()
-
-
-def _like(original: Any, values: Floats) -> Any:
-    """Keep a data frame's kind, column names and index."""
-    if not column_names(original):
-        return values
-    index = {"index": original.index} if hasattr(original, "index") else {}
-    return type(original)(dict(zip(original.columns, values.T, strict=True)), **index)
 
 
 def _class_codes(y: ArrayLike, n_rows: int) -> Ints:

@@ -13,6 +13,9 @@ Mask: TypeAlias = NDArray[Any]
 Labels: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
 
+# Relative differences that a chain of floating-point operations can leave behind.
+_ROUNDING_32, _ROUNDING_64 = 3e-7, 1e-12
+
 
 def dense(x: Matrix) -> Floats:
     return np.asarray(x.toarray() if sparse.issparse(x) else x)
@@ -44,9 +47,19 @@ def scaled(x: Matrix, factors: Floats) -> Matrix:
     return sparse.csr_array(x.multiply(factors)) if sparse.issparse(x) else x * factors
 
 
+def real_span(lowest: Floats, highest: Floats) -> Floats:
+    """Return highest - lowest, or 0 where they differ by rounding alone."""
+    lowest, highest = lowest.astype(float), highest.astype(float)
+    size = np.maximum(np.abs(lowest), np.abs(highest))
+    # Ends that have no digits past float32's were rounded as float32, unless they are counts.
+    single = (np.frexp(lowest)[0] * 2**24 % 1 == 0) & (np.frexp(highest)[0] * 2**24 % 1 == 0)
+    noise = size * np.where(single & (size < 2**20), _ROUNDING_32, _ROUNDING_64)
+    return np.where(highest - lowest > noise, highest - lowest, 0.0)
+
+
 def column_moments(x: Matrix) -> tuple[Floats, Floats, Floats]:
     """Return each column's mean, standard deviation and range."""
-    span = dense(x.max(axis=0)).ravel() - dense(x.min(axis=0)).ravel()
+    span = real_span(dense(x.min(axis=0)).ravel(), dense(x.max(axis=0)).ravel())
     mean = np.asarray(x.mean(axis=0)).ravel()
     if sparse.issparse(x):
         variance = np.asarray(x.multiply(x).mean(axis=0)).ravel() - mean**2
@@ -62,6 +75,23 @@ def members(groups: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
 
 
+def alike_rows(patterns: Mask) -> list[Ints]:
+    """Return the row numbers of each distinct row of a boolean matrix."""
+    if not len(patterns):
+        return []
+    if (patterns == patterns[0]).all():
+        return [np.arange(len(patterns))]
+    packed = np.ascontiguousarray(np.packbits(patterns, axis=1))
+    return members(np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1])
+
+
+def with_rows(values: Floats, rows: Ints, others: Floats) -> Floats:
+    """Return a copy in which the given rows are replaced."""
+    values = values.copy()
+    values[rows] = others
+    return values
+
+
 def log_sum_exp(x: Floats) -> Floats:
     """Reduce the last axis, which needs one finite entry. SciPy's version is far slower."""
     top = x.max(axis=-1)
@@ -70,3 +100,11 @@ def log_sum_exp(x: Floats) -> Floats:
 
 def log_normalised(logits: Floats) -> Floats:
     return np.asarray(logits - log_sum_exp(logits)[..., None])
+
+
+def log_odds(log_weights: Floats, chosen: Ints) -> Floats:
+    """Return log(chosen class / all the others), exact where the probability rounds to 1."""
+    rows = np.arange(len(chosen))
+    others = log_weights.copy()
+    others[rows, chosen] = -np.inf
+    return np.asarray(log_weights[rows, chosen] - log_sum_exp(others))

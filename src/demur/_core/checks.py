@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.frames import index_of, paired, plain_column
 
 
 class RowError(ValueError):
@@ -44,14 +45,14 @@ def as_array(values: Any) -> np.ndarray[Any, Any]:
 def check_scores(score: ArrayLike) -> Floats:
     values = as_array(score).astype(float, copy=False)
     if values.ndim != 1:
-        raise ValueError(f"Give one score a row, not an array of shape {values.shape}.")
+        raise ValueError(f"Give one score per row, not an array of shape {values.shape}.")
     if np.isnan(values).any():
         raise ValueError(f"The score of row {np.isnan(values).argmax()} is NaN.")
     return values
 
 
 def check_outcomes(score: ArrayLike, correct: ArrayLike) -> tuple[Floats, Mask]:
-    values, hits = check_scores(score), as_array(correct)
+    values, hits = check_scores(score), as_array(paired(correct, index_of(score), "`correct`"))
     if hits.shape != values.shape:
         raise ValueError(f"There are {len(values)} scores, but `correct` has shape {hits.shape}.")
     if not len(values):
@@ -64,16 +65,36 @@ def check_outcomes(score: ArrayLike, correct: ArrayLike) -> tuple[Floats, Mask]:
 
 def check_column(name: str, values: ArrayLike, n_rows: int) -> Labels:
     """Return one value a row, none of them missing."""
-    column = as_array(values)
+    column = as_labels(values)
     if column.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"{name} needs one value for each of {n_rows} rows, not {column.shape}.")
     column = column.ravel()
-    if column.dtype.kind in "fO":
-        for row, value in enumerate(column.tolist()):
-            same = value == value  # False for NaN, and NA for pandas' NA
-            if value is None or not (isinstance(same, bool | np.bool_) and same):
-                raise ValueError(f"{name} is missing in row {row}.")
+    if column.dtype.kind in "fOMm":
+        cells = column.tolist()
+        for row, value in enumerate(cells):
+            if is_missing(value):
+                raise ValueError(f"{name} is missing in row {row}. Leave out rows that lack it.")
+        if column.dtype == object and all(isinstance(value, Real | np.bool_) for value in cells):
+            return np.array(cells)
     return column
+
+
+def is_missing(value: object) -> bool:
+    same = value == value  # False for NaN, and NA for pandas' NA
+    return value is None or not (isinstance(same, bool | np.bool_) and same)
+
+
+def as_labels(values: Any) -> Labels:
+    """Like `as_array`, except that a gap among text stays a gap, and does not become "nan"."""
+    values = plain_column(values)
+    if np.ma.is_masked(values):
+        return np.where(values.mask, None, values.data)
+    column = as_array(values)
+    if column.dtype.kind in "US" and isinstance(values, list | tuple):
+        cells = np.array(values, dtype=object)
+        if any(map(is_missing, cells.ravel())):
+            return cells
+    return column.astype(str) if column.dtype.kind == "S" else column
 
 
 def encode_groups(groups: ArrayLike | None, n_rows: int) -> Ints | None:
@@ -87,7 +108,12 @@ def encode_groups(groups: ArrayLike | None, n_rows: int) -> Ints | None:
 def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
     labels = check_column("y", y, n_rows).tolist()
     position = {label: k for k, label in enumerate(classes.tolist())}
-    codes = np.array([position.get(label, -1) for label in labels], dtype=int)
+    # A class read from a file is text, where the same label in Python is a number.
+    spelled = {str(label): k for label, k in position.items()}
+    for label in set(labels) - set(position):
+        whole = isinstance(label, float) and label.is_integer()
+        position[label] = spelled.get(str(int(label) if whole else label), -1)
+    codes = np.array([position[label] for label in labels], dtype=int)
     if (codes < 0).any():
         row = int(codes.argmin())
         raise ValueError(

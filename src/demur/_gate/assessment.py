@@ -1,10 +1,14 @@
 """The result that both estimators give."""
 
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from demur._core.arrays import Floats, Ints, Labels, Mask
+import numpy as np
+
+from demur._core.arrays import Floats, Labels, Mask
 
 if TYPE_CHECKING:
     import pandas
@@ -21,6 +25,24 @@ def drift_message(drifted: list[str]) -> str:
     )
 
 
+class Repaired(dict[str, Mask]):
+    """The repaired cells of each view, and what its columns are called."""
+
+    names: dict[str, Sequence[str]]
+
+    @classmethod
+    def of(cls, cells: dict[str, Mask], names: dict[str, Sequence[str]]) -> "Repaired":
+        repaired = cls(cells)
+        repaired.names = names
+        return repaired
+
+    def __missing__(self, position: Any) -> Mask:
+        """A view may also be asked for by its position."""
+        if not isinstance(position, int | np.integer):
+            raise KeyError(position)
+        return list(self.values())[position]
+
+
 @dataclass(frozen=True, eq=False)
 class Assessment:
     """For each row a label, how far to trust it, and whether to accept it.
@@ -32,16 +54,25 @@ class Assessment:
     score : (rows,) array
         What the gate ranks by. Unlike the confidence, it does not saturate.
     accepted : (rows,) bool array, or None before `certify`
+    why_referred : (rows,) array of str
+        "" if accepted, and else "unsure", "no certificate", "conflict", "no data" or
+        "implausible".
+    classes, probabilities : (classes,) and (rows, classes) arrays
+    shortlist : (rows, classes) bool array, or None before `certify`
+        The likeliest classes. It holds the true one for `coverage` of all rows, on average.
     drift : list of str
         What differs between this batch and the calibration rows. No row's result depends on it.
     view_names : list of str
         This and the following are None for `ModelReference`.
     view_pvalues, view_flagged : (rows, views) arrays
-        A missing view is flagged, and its p-value is NaN.
+        A missing view is flagged, and its p-value is NaN. Views are tested as they came, so a
+        repaired one is usually flagged too.
     view_reason : (rows, views) array of str
         "missing", "implausible" or "disagrees" where flagged, and "" elsewhere.
     view_weight : (rows, views) array
         The weight that a view kept, from 0 to 1. It follows the fault's severity, not the flag.
+    repaired : dict
+        For each view's name, a (rows, columns) bool array of the cells that were filled in.
     """
 
     label: Labels
@@ -55,18 +86,33 @@ class Assessment:
     view_flagged: Mask | None = None
     view_reason: Labels | None = None
     view_weight: Floats | None = None
-    _drift_counts: Ints | None = field(default=None, repr=False)
+    classes: Labels | None = None
+    why_referred: Labels | None = None
+    repaired: Repaired | None = field(default=None, repr=False)
+    _log_probabilities: Callable[[], Floats] | None = field(default=None, repr=False)
+    _shortlist: Callable[[], Mask] | None = field(default=None, repr=False)
+    _index: Any = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.label)
 
+    @cached_property
+    def probabilities(self) -> Floats | None:
+        return self._log_probabilities and np.minimum(np.exp(self._log_probabilities()), 1)
+
+    @cached_property
+    def shortlist(self) -> Mask | None:
+        if self._shortlist is None and self.accepted is not None:
+            warnings.warn("This model's certificate has no shortlist: certify again.", stacklevel=3)
+        return self._shortlist and self._shortlist()
+
     def to_frame(self) -> "pandas.DataFrame":
-        """Return one row per row, with the columns that `demur predict` writes."""
+        """Return the columns that `demur predict` writes, under the index that X had."""
         import pandas
 
-        return pandas.DataFrame(self._columns())
+        return pandas.DataFrame(self.__demur_columns__(), index=self._index)
 
-    def _columns(self) -> dict[str, Any]:
+    def __demur_columns__(self) -> dict[str, Any]:
         columns: dict[str, Any] = {
             "label": self.label,
             "confidence": self.confidence,
@@ -77,14 +123,65 @@ class Assessment:
         names, flagged, pvalues = self.view_names, self.view_flagged, self.view_pvalues
         if names is not None and flagged is not None and pvalues is not None:
             columns["uncertainty"] = self.uncertainty
-            columns["flagged_views"] = [
-                ";".join(name for name, flag in zip(names, row, strict=True) if flag)
-                for row in flagged.tolist()
-            ]
+            columns["flagged_views"] = _named(flagged, names)
             columns |= {f"pvalue_{name}": pvalues[:, view] for view, name in enumerate(names)}
+        if self.accepted is not None and self.why_referred is not None:
+            columns["why_referred"] = self.why_referred
+        if self._shortlist and self.shortlist is not None and self.classes is not None:
+            columns["shortlist"] = _named(self.shortlist, list(map(str, self.classes.tolist())))
+        if self.repaired is not None:
+            by_view = [_named(cells, self.repaired.names[v]) for v, cells in self.repaired.items()]
+            columns["repaired"] = [";".join(filter(None, r)) for r in zip(*by_view, strict=True)]
         return columns
 
-    def _warn_of_drift(self) -> "Assessment":
-        if self.drift:
-            warnings.warn(drift_message(self.drift), DriftWarning, stacklevel=3)
-        return self
+
+def columns_of(result: Assessment, probabilities: bool = False) -> dict[str, Any]:
+    """Return the columns of a decisions file."""
+    columns = result.__demur_columns__()
+    if probabilities and result.classes is not None and result.probabilities is not None:
+        pairs = zip(result.classes.tolist(), result.probabilities.T, strict=True)
+        columns |= {f"probability_{label}": column for label, column in pairs}
+    return columns
+
+
+def _named(chosen: Mask, names: Sequence[str]) -> list[str]:
+    """Return each row's chosen names, joined by semicolons."""
+    texts = [""] * len(chosen)
+    if not any(chosen.strides) and not chosen[:1, :1].any():  # one False for a wide view
+        return texts
+    for row, column in zip(*(axis.tolist() for axis in np.nonzero(chosen)), strict=True):
+        texts[row] += f";{names[column]}" if texts[row] else names[column]
+    return texts
+
+
+def joined(parts: Sequence[Assessment], **shared: Any) -> Assessment:
+    """Return the results of consecutive batches of one model as one, with the `shared` fields."""
+    found = {}
+    for name in (own.name for own in fields(Assessment) if own.name not in shared):
+        values = [getattr(part, name) for part in parts]
+        if len(parts) == 1 or values[0] is None or name in ("view_names", "classes"):
+            found[name] = values[0]
+        elif name == "repaired":
+            cells = {view: _stacked_cells([v[view] for v in values]) for view in values[0]}
+            found[name] = Repaired.of(cells, values[0].names)
+        else:
+            found[name] = (
+                partial(_called, values) if callable(values[0]) else np.concatenate(values)
+            )
+    return Assessment(**found, **shared)
+
+
+def _stacked_cells(parts: list[Mask]) -> Mask:
+    if any(any(part.strides) for part in parts):
+        return np.concatenate(parts)
+    return np.broadcast_to(False, (sum(map(len, parts)), parts[0].shape[1]))
+
+
+def _called(functions: list[Callable[[], Floats]]) -> Floats:
+    return np.concatenate([function() for function in functions])
+
+
+def warn_of_drift(result: Assessment) -> Assessment:
+    if result.drift:
+        warnings.warn(drift_message(result.drift), DriftWarning, stacklevel=3)
+    return result

@@ -1,27 +1,13 @@
 """What a gate promises, and the counts behind it."""
 
-import math
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from scipy.special import bdtri
-
-from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import check_fraction
-from demur._core.splits import one_per_group
-from demur._gate.risk_control import certified_threshold, passes, rows_to_certify
+from demur._gate.guarantees import Guarantee, guarantees, percent
+from demur._gate.risk_control import rows_to_certify
 
-ASSUMPTIONS = (
-    "This assumes that new rows and the calibration rows are independent draws from one "
-    "distribution, and that nothing was fitted on the calibration rows. It does not cover "
-    "corruption or drift."
-)
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:.6g}%"
+_PATTERNS_SHOWN = 8
 
 
 def rows_needed(
@@ -47,133 +33,116 @@ def rows_needed(
 
 @dataclass(frozen=True)
 class Certificate:
-    """With probability `level`, the error rate among accepted rows is at most `bound`.
+    """With probability `level`, every bound that was asked for holds. Print it for the words.
 
     Attributes
     ----------
     rows, accepted, errors : int
-        Independent calibration rows, those accepted, and the errors among those.
+        Independent calibration rows, those accepted, and the errors among those. Where some rows
+        are complete and others are not, these count the complete ones.
     bound, level : float
-        The `max_error` and `confidence_level` that were asked for.
+        `max_error`, which may be None, and `confidence_level`.
     threshold : float or dict
-        The lowest accepted score, infinite if nothing is accepted; by predicted class if so
-        certified.
+        The lowest accepted score of a complete row, infinite if none is accepted. With `by_class`
+        or `max_miss`, one per predicted class.
     by_true_class : dict
         (accepted, errors) for each true class. These are counts, not guarantees.
     advice : str
         What it would take, if nothing (or nothing of some class) could be certified.
+    by_class, max_miss, coverage, tolerate
+        As given to `certify`; `max_miss` has a rate for each bounded class.
+    min_confidence, floor_share : float
+        The floor, and the share of calibration rows that it refers.
+    unit : str
+        What was counted: "rows" or "groups".
+    patterns : list of dict
+        If calibration rows lack views or models: `missing`, `rows`, `accepted` and `errors` of
+        each pattern that they have.
+    note : str
+        For `ModelReference`: which references `method="auto"` kept, and what each adds.
     """
 
     rows: int
     accepted: int
     errors: int
-    bound: float
+    bound: float | None
     level: float
     threshold: float | dict[Any, float]
     by_true_class: dict[Any, tuple[int, int]]
     advice: str
+    by_class: bool = False
+    max_miss: dict[Any, float] = field(default_factory=dict)
+    min_confidence: float = 0.0
+    floor_share: float = 0.0
+    coverage: float | None = None
+    tolerate: int = 0
+    unit: str = "rows"
+    patterns: list[dict[str, Any]] = field(default_factory=list)
+    note: str = ""
 
     def __str__(self) -> str:
-        scope = "within each predicted class" if isinstance(self.threshold, dict) else "overall"
         lines = [
-            f"With {percent(self.level)} confidence, at most {percent(self.bound)} of accepted "
-            f"rows are wrong, {scope}.",
-            f"Calibration: {self.rows} rows, {self.accepted} accepted, {self.errors} errors.",
+            promise(self),
+            f"Calibration: {self.rows} {self.unit}, {self.accepted} accepted, {self.errors} "
+            "errors.",
             *(
                 f"  true class {label}: {errors} errors in {accepted} accepted"
                 for label, (accepted, errors) in self.by_true_class.items()
             ),
+            *particulars(self),
             self.advice,
-            ASSUMPTIONS,
+            assumptions(self),
         ]
         return "\n".join(filter(None, lines))
 
 
-@dataclass(frozen=True)
-class Target:
-    """What is to be certified."""
+def guarantees_of(certificate: Certificate) -> list[Guarantee]:
+    return guarantees(
+        certificate.bound, certificate.by_class, certificate.max_miss, certificate.tolerate
+    )
 
-    max_error: float
-    level: float
-    by_class: bool = False
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "max_error", check_fraction("max_error", self.max_error))
-        object.__setattr__(self, "level", check_fraction("confidence_level", self.level))
+def promise(certificate: Certificate) -> str:
+    words = [guarantee.words for guarantee in guarantees_of(certificate)]
+    rates = set(certificate.max_miss.values())
+    if len(rates) == 1 and len(certificate.max_miss) == len(certificate.by_true_class):
+        words[-len(certificate.max_miss) :] = [
+            f"at most {percent(rates.pop())} of the rows of each class are accepted under another "
+            "label"
+        ]
+    return f"With {percent(certificate.level)} confidence, {'; and '.join(words)}."
 
-    def thresholds(self, score: Floats, predicted: Ints, correct: Mask, n_classes: int) -> Floats:
-        """Return the threshold of each predicted class."""
-        delta = self._delta(n_classes)
-        if not self.by_class:
-            return np.full(n_classes, certified_threshold(score, correct, self.max_error, delta))
-        owned = (predicted == k for k in range(n_classes))
-        return np.array(
-            [certified_threshold(score[own], correct[own], self.max_error, delta) for own in owned]
+
+def particulars(certificate: Certificate) -> list[str]:
+    """Return sentences on the patterns of missing data, the floor and the shortlist."""
+    lines, unit = [], certificate.unit
+    for pattern in certificate.patterns[:_PATTERNS_SHOWN]:
+        lacking = f"Without {', '.join(pattern['missing'])}" if pattern["missing"] else "Complete"
+        lines.append(
+            f"{lacking}: {pattern['rows']} {unit}, {pattern['accepted']} accepted, "
+            f"{pattern['errors']} errors."
         )
-
-    def _delta(self, n_classes: int) -> float:
-        # Classes share the level, so that their bounds hold together, and thus overall too.
-        return (1 - self.level) / (n_classes if self.by_class else 1)
-
-    def certificate(
-        self,
-        thresholds: Floats,
-        score: Floats,
-        predicted: Ints,
-        truth: Ints,
-        accepted: Mask,
-        classes: Labels,
-    ) -> Certificate:
-        """Describe the calibration rows, and warn if nothing could be certified."""
-        correct, labels, delta = predicted == truth, classes.tolist(), self._delta(len(classes))
-        counts = (
-            np.bincount(truth[rows], minlength=len(classes)).tolist()
-            for rows in (accepted, accepted & ~correct)
+    if others := certificate.patterns[_PATTERNS_SHOWN:]:
+        lines.append(f"{len(others)} rarer patterns: {sum(p['rows'] for p in others)} {unit}.")
+    if certificate.min_confidence:
+        lines.append(
+            f"Floor: a confidence below {certificate.min_confidence:.1%} is referred, as it is in "
+            f"{certificate.floor_share:.1%} of calibration {unit}."
         )
-        if self.by_class:
-            advice = "\n".join(
-                f"Predicted class {labels[k]}: "
-                + self.advice(score[predicted == k], correct[predicted == k], delta)
-                for k in np.flatnonzero(thresholds == math.inf)
-            )
-        else:
-            advice = self.advice(score, correct, delta) if thresholds[0] == math.inf else ""
-        if advice:
-            warnings.warn(advice, stacklevel=3)
-        by_label = dict(zip(labels, thresholds.tolist(), strict=True))
-        return Certificate(
-            rows=len(score),
-            accepted=int(accepted.sum()),
-            errors=int((accepted & ~correct).sum()),
-            bound=self.max_error,
-            level=self.level,
-            threshold=by_label if self.by_class else float(thresholds[0]),
-            by_true_class=dict(zip(labels, zip(*counts, strict=True), strict=True)),
-            advice=advice,
+    if certificate.coverage:
+        lines.append(
+            f"The shortlist holds the true class in {percent(certificate.coverage)} of rows on "
+            "average. That is a weaker promise, and says nothing of referred rows alone."
         )
-
-    def advice(self, score: Floats, correct: Mask, delta: float) -> str:
-        n_rows, least = len(score), rows_to_certify(self.max_error, delta, 0)
-        referred = "it is always referred" if self.by_class else "every row is referred"
-        failure = (
-            f"Cannot certify {percent(self.max_error)} error at {percent(self.level)} confidence "
-            f"from {n_rows} rows, so {referred}"
-        )
-        if n_rows < least:
-            return f"{failure}: it takes at least {least} rows with no error."
-        cuts = np.quantile(score, np.linspace(0, 0.9, 10), method="lower")
-        taken = [passes(score, cut) for cut in cuts]
-        counts = [(int((rows & ~correct).sum()), int(rows.sum())) for rows in taken]
-        errors, size = min(counts, key=lambda c: bdtri(c[0], c[1], delta) if c[0] < c[1] else 1)
-        found = f"{failure}: at best, the top {size} rows hold {errors} errors."
-        if errors >= self.max_error * size:
-            return f"{found} It takes a higher max_error or a better model."
-        needed = rows_to_certify(self.max_error, delta, errors / size) * n_rows // size
-        return f"{found} It takes about {max(needed, 2 * n_rows)} rows, or a higher max_error."
+    return lines + certificate.note.splitlines()
 
 
-def independent_rows(groups: Ints | None, n_rows: int) -> Ints:
-    """Return the rows to calibrate on: all of them, or one of each group."""
-    if groups is None:
-        return np.arange(n_rows)
-    return one_per_group(groups, np.random.default_rng(0))
+def assumptions(certificate: Certificate) -> str:
+    unit = certificate.unit
+    each = " It is for one random row of a new group." if unit == "groups" else ""
+    beyond = "a second corrupt view" if certificate.tolerate else "corruption"
+    return (
+        f"This assumes that new {unit} and the calibration {unit} are independent draws from one "
+        f"distribution, and that nothing was fitted on the calibration {unit}.{each} It does not "
+        f"cover {beyond} or drift."
+    )

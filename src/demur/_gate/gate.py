@@ -1,6 +1,5 @@
 """Accept or refer by any score, with a bound on the error among accepted rows."""
 
-import math
 import warnings
 from typing import Self
 
@@ -10,9 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from demur._core.arrays import Mask
-from demur._core.checks import check_outcomes, check_scores, encode_groups
-from demur._gate.certificate import Certificate, Target, independent_rows
-from demur._gate.risk_control import certified_threshold, passes
+from demur._core.checks import check_fraction, check_outcomes, check_scores, encode_groups
+from demur._core.frames import common_index, paired
+from demur._core.splits import independent_rows
+from demur._gate.certificate import Certificate
+from demur._gate.guarantees import ErrorBound, Sample, Terms
+from demur._gate.risk_control import passes
 
 
 class Gate(BaseEstimator):  # type: ignore[misc]
@@ -40,27 +42,41 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         self.confidence_level = confidence_level
 
     def fit(self, score: ArrayLike, correct: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
-        """Choose the threshold; given `groups`, from one random row of each group."""
-        target = Target(self.max_error, self.confidence_level)
+        """Choose the threshold. It is never below the lowest score given here.
+
+        Parameters
+        ----------
+        score : (rows,) array
+            Higher means more trust.
+        correct : (rows,) bool array
+        groups : (rows,) array, optional
+            Who each row belongs to. One random row of each group is used.
+        """
+        bound = ErrorBound(check_fraction("max_error", self.max_error))
+        level = check_fraction("confidence_level", self.confidence_level)
         values, hits = check_outcomes(score, correct)
-        if groups is not None:
-            rows = independent_rows(encode_groups(groups, len(values)), len(values))
+        groups = paired(groups, common_index([score, correct]), "groups")
+        if (codes := encode_groups(groups, len(values))) is not None:
+            rows = independent_rows(codes, values, hits)
             values, hits = values[rows], hits[rows]
-        delta = 1 - target.level
-        self.threshold_ = certified_threshold(values, hits, target.max_error, delta)
-        advice = target.advice(values, hits, delta) if self.threshold_ == math.inf else ""
+        terms = Terms(np.zeros(1), 1 - level, level, "rows" if groups is None else "groups")
+        nowhere = np.zeros(len(values), dtype=bool)
+        sample = Sample(values, nowhere.view(np.int8), ~hits, ~nowhere, nowhere)
+        thresholds, advice = bound.thresholds([sample], terms, values.min(keepdims=True), -np.inf)
         if advice:
             warnings.warn(advice, stacklevel=2)
+        self.threshold_ = float(thresholds[0])
         accepted = passes(values, self.threshold_)
         self.certificate_ = Certificate(
             rows=len(values),
             accepted=int(np.count_nonzero(accepted)),
             errors=int(np.count_nonzero(accepted & ~hits)),
-            bound=target.max_error,
-            level=target.level,
+            bound=bound.rate,
+            level=level,
             threshold=self.threshold_,
             by_true_class={},
             advice=advice,
+            unit=terms.unit,
         )
         return self
 

@@ -1,102 +1,117 @@
-"""Choose a threshold whose error rate among accepted rows is bounded (Learn then Test).
+"""The two tests behind every guarantee. docs/proofs.md has the proofs.
 
-A few rows, the pilot, are set aside. Their scores alone fix the candidate thresholds and where
-testing starts, so these are independent of the rows that are tested. Candidates are tested from
-strict to lenient with exact binomial tests. Each start adds its share of the level; a candidate
-that passes hands its level on, and one that fails loses it. This fallback procedure bounds the
-chance that any candidate passes wrongly, whether or not risk is monotone in the score.
+A threshold with r right and w wrong rows at or above it passes the error test when
+
+    sum_j share_j (q_j / e)^w ((1 - q_j) / (1 - e))^r >= 1 / delta,
+
+where e is the bound. With probability 1 - delta, every threshold that passes keeps the bound.
 """
 
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.optimize import brentq
+from scipy.special import bdtr, logsumexp, rel_entr
 from scipy.stats import binom
 
 from demur._core.arrays import Floats, Ints, Mask
 
-_ALL_ROWS_SHARE = 0.1  # of the level, for the threshold that accepts every row
-_MAX_HALVINGS = 4
-_MAX_CANDIDATES = 2000
+# Each q_j suits a threshold that accepts this share of the rows, and gets this weight.
+_ACCEPTED_SHARES = (0.85, 0.45, 0.15)
+_LOG_WEIGHTS = np.log([0.6, 0.3, 0.1])
+_NEVER = -1e200  # the logarithm of zero, such that 0 times it is 0
 _MOST_ROWS = 10**12
 
 
-def certified_threshold(score: Floats, correct: Mask, max_error: float, delta: float) -> float:
-    """Return the lowest threshold that passes; infinity if none does."""
-    n_rows = len(score)
-    n_pilot = _pilot_size(n_rows, max_error, delta)
-    if n_pilot == 0:
-        passed = n_rows > 0 and bdtr(n_rows - correct.sum(), n_rows, max_error) <= delta
-        return -math.inf if passed else math.inf
-    pilot = np.random.default_rng(0).choice(n_rows, n_pilot, replace=False)
-    pilot_scores = np.sort(score[pilot])
-    shares = np.linspace(0, 1, min(3 * n_pilot, _MAX_CANDIDATES))[1:-1]
-    # The pilot's i-th smallest score has, on average, a share i/(size + 1) of rows below it.
-    below = np.arange(1, n_pilot + 1) / (n_pilot + 1)
-    candidates = np.r_[np.interp(1 - shares, below, pilot_scores.clip(-1e300, 1e300)), -np.inf]
-    accepted = _at_least(score, candidates) - _at_least(pilot_scores, candidates)
-    errors = _at_least(score[~correct], candidates)
-    errors -= _at_least(score[pilot][~correct[pilot]], candidates)
-    pvalues = np.where(accepted > 0, bdtr(errors, np.maximum(accepted, 1), max_error), 1)
+@lru_cache(maxsize=4096)
+def rival_rates(n_rows: int, max_error: float, delta: float) -> tuple[float, ...]:
+    """Return the q_j: for each share of the rows, the highest error rate that it could certify."""
 
-    starts, levels = _starts(n_rows - n_pilot, max_error, delta)
-    added = np.bincount(np.searchsorted(shares, starts), levels, minlength=len(candidates))
-    threshold, level = math.inf, 0.0
-    for candidate, pvalue, extra in zip(
-        candidates.tolist(), pvalues.tolist(), added.tolist(), strict=True
+    def surplus(rate: float, rows: float) -> float:
+        divergence = rel_entr(rate, max_error) + rel_entr(1 - rate, 1 - max_error)
+        return float(rows * divergence + math.log(delta))
+
+    return tuple(
+        brentq(surplus, 0, max_error, (rows,)) if surplus(0, rows) > 0 else 0.0
+        for rows in (share * n_rows for share in _ACCEPTED_SHARES)
+    )
+
+
+def error_test(accepted: Ints, wrong: Ints, n_rows: int, max_error: float, delta: float) -> Mask:
+    """Return which thresholds pass, given the rows that each accepts and the wrong ones."""
+    terms = np.empty((len(_LOG_WEIGHTS), len(accepted)))
+    right = accepted - wrong
+    for term, log_weight, rate in zip(
+        terms, _LOG_WEIGHTS, rival_rates(n_rows, max_error, delta), strict=True
     ):
-        level += extra
-        if level > 0 and pvalue <= level:
-            threshold = candidate
-        else:
-            level = 0.0
-    return threshold
+        np.multiply(wrong, math.log(rate / max_error) if rate else _NEVER, out=term)
+        term += right * (math.log1p(-rate) - math.log1p(-max_error)) + log_weight
+    needed, largest = -math.log(delta), terms.max(axis=0)
+    passed = largest >= needed
+    # The sum is at most the number of terms times the largest, so few need adding up.
+    if len(close := np.flatnonzero(~passed & (largest > needed - math.log(len(terms))))):
+        passed[close] = logsumexp(terms[:, close], axis=0) >= needed
+    return np.asarray(passed)
 
 
-def _starts(n_rows: int, max_error: float, delta: float) -> tuple[list[float], list[float]]:
-    """Return the shares of rows at which testing starts, and the level that each start adds."""
+def certified_threshold(
+    samples: Sequence[tuple[Floats, Mask]],
+    max_error: float,
+    delta: float,
+    lowest: float = -math.inf,
+    floor: float = -math.inf,
+) -> float:
+    """Return the lowest threshold that passes on every (score, correct) sample, or infinity.
 
-    def earliest(n_starts: int) -> float:
-        return 1.2 * _flawless_rows(max_error, (1 - _ALL_ROWS_SHARE) * delta / n_starts) / n_rows
+    It is at least `lowest`. It is at least `floor` too, unless only lower ones pass.
+    """
+    ordered = [np.sort(score) for score, _ in samples]
+    start = max(lowest, floor)
+    candidates = np.r_[ordered[0][np.searchsorted(ordered[0], lowest) :], start]
+    passed = np.ones(len(candidates), dtype=bool)
+    for (score, correct), ascending in zip(samples, ordered, strict=True):
+        accepted, wrong = (
+            len(rows) - np.searchsorted(rows, candidates)
+            for rows in (ascending, np.sort(score[~correct]))
+        )
+        passed &= error_test(accepted, wrong, len(score), max_error, delta)
+    passing = candidates[passed]
+    if (passing >= start).any():
+        return float(passing[passing >= start].min())
+    return float(passing.max()) if len(passing) else math.inf
 
-    # From the most lenient start the share halves, for as long as a test could still pass.
-    ladder = [max(0.85, (1 + earliest(2)) / 2)]
-    while len(ladder) <= _MAX_HALVINGS and ladder[-1] / 2 > 1.3 * earliest(len(ladder) + 2):
-        ladder.append(ladder[-1] / 2)
-    ladder.append(earliest(len(ladder) + 1))
-    level = (1 - _ALL_ROWS_SHARE) * delta / len(ladder)
-    return [*np.minimum(ladder, 1), 1], [level] * len(ladder) + [_ALL_ROWS_SHARE * delta]
+
+def exceedance_threshold(harmful: Floats, n_rows: int, rate: float, delta: float) -> float:
+    """Return the lowest threshold that, but for a chance of delta, few harmful rows reach.
+
+    `harmful` holds the scores of those among `n_rows` rows that must not be accepted. "Few" is
+    at most `rate` of all rows.
+    """
+    allowed = int((bdtr(np.arange(n_rows), n_rows, rate) <= delta).sum()) - 1 if n_rows else -1
+    if allowed < 0:
+        return math.inf
+    if len(harmful) <= allowed:
+        return -math.inf
+    return float(np.nextafter(np.sort(harmful)[-1 - allowed], math.inf))
 
 
 def passes(score: Floats, threshold: Floats | float) -> Mask:
     return np.asarray((score >= threshold) & (threshold < math.inf))
 
 
-def _at_least(score: Floats, thresholds: Floats) -> Ints:
-    return len(score) - np.searchsorted(np.sort(score), thresholds, side="left")
-
-
-def _flawless_rows(max_error: float, level: float) -> int:
-    return math.ceil(math.log(level) / math.log1p(-max_error))
-
-
-def _pilot_size(n_rows: int, max_error: float, delta: float) -> int:
-    """With too few rows to share out the level, only "accept every row" is tested: no pilot."""
-    size = math.ceil(1.5 * math.sqrt(n_rows))
-    return size if n_rows - size >= _flawless_rows(max_error, _ALL_ROWS_SHARE * delta) else 0
+def flawless_rows(rate: float, delta: float) -> int:
+    """Return the fewest rows with which either test can pass."""
+    return math.ceil(math.log(delta) / math.log1p(-rate))
 
 
 def rows_to_certify(max_error: float, delta: float, expected_error: float) -> int:
     """Return the rows with which accepting everything passes at least four times in five."""
-    sizes = [_flawless_rows(max_error, delta)]
-    while True:
-        for _ in range(200):
-            sizes.append(sizes[-1] + 1 + sizes[-1] // 50)
-        pilots = np.array([_pilot_size(n_rows, max_error, delta) for n_rows in sizes], dtype=float)
-        tested = np.array(sizes, dtype=float) - pilots
-        chance = binom.cdf(binom.ppf(0.8, tested, expected_error), tested, max_error)
-        if (enough := chance <= np.where(pilots > 0, _ALL_ROWS_SHARE * delta, delta)).any():
-            return sizes[int(enough.argmax())]
-        if sizes[-1] > _MOST_ROWS:
-            return _MOST_ROWS
-        sizes = sizes[-1:]
+    n_rows = flawless_rows(max_error, delta)
+    while n_rows < _MOST_ROWS:
+        wrong = binom.ppf([0.8], float(n_rows), expected_error)
+        if error_test(np.array([n_rows]), wrong, n_rows, max_error, delta)[0]:
+            return n_rows
+        n_rows += 1 + n_rows // 50
+    return _MOST_ROWS

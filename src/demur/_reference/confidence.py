@@ -9,9 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from demur._core.arrays import Floats, Ints, log_sum_exp
+from demur._core.arrays import Floats, Ints, log_odds, log_sum_exp
 from demur._core.loglinear import fit_log_linear
-from demur._views.probability_scaling import log_odds
 
 _TINY = 1e-300
 # Below this a model's probability says "no" and nothing more; it must not veto the pool.
@@ -56,21 +55,27 @@ def negative_entropy(log_probabilities: Floats, chosen: Ints) -> tuple[Floats, F
     entropy = terms.sum(axis=1)
     # Past the range of float64 the entropy is 0, and its logarithm is all but the log odds.
     ranked = np.where(entropy > _TINY, -safe_log(entropy), np.maximum(score, -np.log(_TINY)))
-    return np.clip(1 - entropy / np.log(terms.shape[1]), 0, 1), ranked
+    # Under a cutoff, the label may be the less likely class. It then ranks below all others.
+    top = log_probabilities[np.arange(len(chosen)), chosen] >= log_probabilities.max(axis=1)
+    ranked = np.where(top, ranked, score - np.log(np.log(terms.shape[1])))
+    return np.clip(1 - entropy / np.log(terms.shape[1]), 0, 1) * top, ranked
 
 
 def margin(log_probabilities: Floats, chosen: Ints) -> tuple[Floats, Floats]:
-    """Return the top probability less the second, and -log(1 - margin)."""
+    """Return the label's probability less the best other one, and -log(1 - margin)."""
     log_rest = -np.logaddexp(0, log_odds(log_probabilities, chosen))
-    score = -np.logaddexp(log_rest, np.partition(log_probabilities, -2, axis=1)[:, -2])
+    others = np.where(
+        np.arange(log_probabilities.shape[1]) == chosen[:, None], -np.inf, log_probabilities
+    )
+    score = -np.logaddexp(log_rest, others.max(axis=1))
     return np.clip(-np.expm1(-score), 0, 1), score
 
 
-def normalised_max_logit(logits: Floats, order: float) -> Floats:
-    """Return the largest centred logit over their p-norm (Cattelan and Silva); order 0 skips it."""
+def normalised_logit(logits: Floats, chosen: Ints, order: float) -> Floats:
+    """Return the label's centred logit over their p-norm (Cattelan and Silva); order 0 skips it."""
     centred = logits - logits.mean(axis=1, keepdims=True)
     norm = np.linalg.norm(centred, order, axis=1) if order else 1.0
-    return np.asarray(centred.max(axis=1) / np.maximum(norm, _TINY))
+    return np.asarray(centred[np.arange(len(chosen)), chosen] / np.maximum(norm, _TINY))
 
 
 def bounded_logits(log_probabilities: Floats) -> Floats:

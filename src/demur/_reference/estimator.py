@@ -1,21 +1,30 @@
 """Score a deployed model's predictions by consulting reference models."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from demur._core.arrays import Floats, Ints
-from demur._core.checks import as_array, check_choice, encode_groups, encode_labels, listed
-from demur._gate.assessment import Assessment
-from demur._gate.certificate import Target, independent_rows
-from demur._gate.drift import DriftMonitor
-from demur._gate.risk_control import passes
-from demur._reference.methods import FITTED_METHODS, METHODS, fit_method, score_rows
-from demur._reference.outputs import ModelOutputs
+from demur._core.arrays import Labels, Mask
+from demur._core.checks import (
+    as_array,
+    as_labels,
+    check_choice,
+    check_column,
+    check_fraction,
+    listed,
+)
+from demur._core.repeats import FittedRows, Repeats
+from demur._gate.assessment import Assessment, warn_of_drift
+from demur._gate.core import Core
+from demur._gate.estimator import GatedEstimator, assess_quietly, core_of, is_fitted
+from demur._reference.methods import AUTO, METHODS, method_named
+from demur._reference.outputs import ModelOutputs, classes_of, named_outputs, read_outputs
+from demur._reference.scorer import ReferenceScorer
+from demur._reference.worth import with_worth_noted
 
 
 @dataclass(frozen=True)
@@ -43,24 +52,14 @@ class Diagnosis:
     gap_ensemble: float
 
 
-@dataclass(frozen=True)
-class ReferenceState:
-    """What `fit` or `certify` saw, and the settings that its results hold for."""
-
-    settings: list[Any]
-    n_models: int
-    keys: list[str] | None
-    fitted: Floats
-    fingerprints: Floats  # of the rows that were fitted on
-    thresholds: Floats | None = None
-    monitor: DriftMonitor | None = None
-
-
-class ModelReference(BaseEstimator):  # type: ignore[misc]
+class ModelReference(GatedEstimator):
     """Confidence in a main model's predictions, from several models' outputs for the same rows.
 
-    `outputs` is a sequence or dict with one (rows, classes) array, tensor or data frame a model,
-    or a 3-D array. Named columns are aligned by class. A single column is the second class.
+    `outputs` is a sequence or dict with one (rows, classes) array, tensor or data frame per model,
+    or a 3-D array. Named columns are aligned by class, and frames by their index. A single column
+    is the second class. None, or a row of NaN, is an absent output. A model that gives only
+    answers is a list of them, or a tuple of answers and their log probabilities; or `outputs` is
+    one table with the columns MODEL_answer and MODEL_logprob. An answer that is no class is absent.
 
     Parameters
     ----------
@@ -71,10 +70,16 @@ class ModelReference(BaseEstimator):  # type: ignore[misc]
         2024). "pool" is a fitted log-linear pool, shrunk towards DMR. "ensemble" is the deep
         ensemble, the only method that changes labels. "main", "entropy", "margin", "temperature"
         and "pnorm" read the main model alone. "pool", "temperature" and "pnorm" need `fit`.
+        "auto" is DMR on the references that `certify` finds to accept most, which may be none.
     logits : bool
         Whether outputs are logits. It is never guessed.
     classes : sequence, optional
         The label of each column. By default, the column names or 0, 1, ...
+    cutoff : float, optional
+        A binary main model gives the second class from this probability on.
+    consult : float, optional
+        Consult the references only for about this share of rows, the least sure. See
+        `needs_references`. `certify` spends a fifth of its rows, at most 2,000, on finding them.
 
     Attributes
     ----------
@@ -96,26 +101,34 @@ class ModelReference(BaseEstimator):  # type: ignore[misc]
         method: str = "dmr",
         logits: bool = False,
         classes: ArrayLike | None = None,
+        cutoff: float | None = None,
+        consult: float | None = None,
     ) -> None:
         self.main = main
         self.method = method
         self.logits = logits
         self.classes = classes
+        self.cutoff = cutoff
+        self.consult = consult
 
     def fit(self, outputs: Any, y: ArrayLike) -> Self:
-        """Fit the method, if it needs that, on rows that will not be used to certify."""
-        read, main = self._read(outputs, None)
-        read, truth = self._labelled(read, y, None)
-        fitted = fingerprints = np.empty(0)
-        if self.method in FITTED_METHODS:
-            fitted = fit_method(self.method, read, main, truth)
-            fingerprints = _fingerprints(read)
-        for stale in ("certificate_", "_source"):
-            self.__dict__.pop(stale, None)
-        self.classes_ = read.classes
-        self._state = ReferenceState(
-            self._settings(), len(read.models), read.keys, fitted, fingerprints
-        )
+        """Fit the method, if it needs that, on rows that will not be used to certify.
+
+        Parameters
+        ----------
+        outputs : sequence or dict
+            Each model's output for the same rows.
+        y : (rows,) labels
+        """
+        scorer, rows = self._fresh(outputs, y)
+        core, method = Core(scorer), method_named(self.method)
+        truth = core.truth(rows, y)
+        if method.needs_fit:
+            panel, complete = scorer.complete_panel(rows)
+            repeats = Repeats.among(scorer.marks(rows), rows.matrices, truth)
+            fitted = method.fit(panel, truth[complete])
+            core = Core(replace(scorer, fitted=fitted), FittedRows.of(repeats))
+        self.__demur_core__, self.classes_ = core, scorer.classes
         return self
 
     def certify(
@@ -123,51 +136,71 @@ class ModelReference(BaseEstimator):  # type: ignore[misc]
         outputs: Any,
         y: ArrayLike,
         *,
-        max_error: float = 0.02,
+        max_error: float | None = 0.02,
         confidence_level: float = 0.95,
         groups: ArrayLike | None = None,
         by_class: bool = False,
+        max_miss: Mapping[Any, float] | float | None = None,
+        min_confidence: float | str = "auto",
+        coverage: float = 0.95,
     ) -> Self:
         """Set the gate from labelled rows that neither the models nor `fit` saw.
 
-        With probability `confidence_level`, at most `max_error` of accepted rows are wrong, if
-        rows are independent draws from one distribution. Given `groups`, one random row of each
-        is used. `by_class` bounds the error within each predicted class.
+        The bounds hold for each pattern of absent references, if rows are independent draws from
+        one distribution and references are absent regardless of the row.
+
+        Parameters
+        ----------
+        outputs, y
+            As for `fit`.
+        max_error, confidence_level, groups, by_class, max_miss, min_confidence, coverage
+            As for `MultiViewClassifier.certify`.
         """
-        target = Target(max_error, confidence_level, bool(by_class))
-        state = self._current() if self.method in FITTED_METHODS else None
-        read, main = self._read(outputs, state)
-        read, truth = self._labelled(read, y, state)
-        fitted, seen = (state.fitted, state.fingerprints) if state else (np.empty(0),) * 2
-        if len(seen):
-            _refuse_shared_rows(seen, _fingerprints(read))
-        predicted, _, score = score_rows(self.method, read, main, fitted)
-        rows = independent_rows(encode_groups(groups, len(read)), len(read))
-        predicted, score, truth = predicted[rows], score[rows], truth[rows]
-        thresholds = target.thresholds(score, predicted, predicted == truth, len(read.classes))
-        self.certificate_ = target.certificate(
-            thresholds, score, predicted, truth, passes(score, thresholds[predicted]), read.classes
-        )
-        monitor = DriftMonitor.fit(["confidence", "class shares"], np.c_[score, predicted])
-        self.classes_ = read.classes
-        self._state = ReferenceState(
-            self._settings(), len(read.models), read.keys, fitted, seen, thresholds, monitor
-        )
+        options = {
+            "max_error": max_error,
+            "confidence_level": confidence_level,
+            "by_class": by_class,
+            "max_miss": max_miss,
+            "min_confidence": min_confidence,
+            "coverage": coverage,
+        }
+        self.__demur_certify__(outputs, y, groups, options)
         return self
 
     def assess(self, outputs: Any) -> Assessment:
         """Return labels, confidence and, once certified, what to accept.
 
-        Warns with `DriftWarning` if the batch differs from the calibration rows.
+        Warns with `DriftWarning` if the batch differs from the calibration rows. A row with no
+        main output is referred; its label is the first class, with a confidence of 0.
+
+        Parameters
+        ----------
+        outputs : sequence or dict
+            As for `fit`.
         """
-        return self._assess(outputs)._warn_of_drift()
+        return warn_of_drift(assess_quietly(self, outputs))
+
+    def needs_references(self, main_output: Any) -> Mask:
+        """Return the rows whose result depends on the reference models.
+
+        Parameters
+        ----------
+        main_output : (rows, classes) array
+            The main model's output alone.
+        """
+        if not is_fitted(self) or self._core().gate is None:
+            raise NotFittedError("Which rows need the references is set by certify: call it first.")
+        scorer = reference_scorer(self._core())
+        alone = [main_output if m == scorer.main else None for m in range(scorer.n_models)]
+        return scorer.needs(self.__demur_read__(alone)[1])
 
     def diagnose(self, outputs: Any, y: ArrayLike) -> Diagnosis:
         """Compare DMR with the deep ensemble on labelled rows, whatever `method` is."""
-        read, main = self._read(outputs, None)
-        read, truth = self._labelled(read, y, None)
+        scorer, rows = self._fresh(outputs, y)
+        panel, complete = scorer.complete_panel(rows)
+        truth = Core(scorer).truth(rows, y)[complete]
         (ours, our_confidence, _), (theirs, their_confidence, _) = (
-            score_rows(method, read, main, np.empty(0)) for method in ("dmr", "ensemble")
+            METHODS[method].score(panel, scorer.fitted) for method in ("dmr", "ensemble")
         )
         differ = ours != theirs
         n_b, n_c = (int((differ & (labels == truth)).sum()) for labels in (theirs, ours))
@@ -181,94 +214,97 @@ class ModelReference(BaseEstimator):  # type: ignore[misc]
             gap_ensemble=float(np.abs((theirs == truth) - their_confidence).mean()),
         )
 
-    @property
-    def _monitor(self) -> DriftMonitor | None:
-        return self._state.monitor if hasattr(self, "_state") else None
+    def __demur_read__(self, X: Any) -> tuple[Core, ModelOutputs]:
+        if not is_fitted(self) and not self._needs_fit():
+            scorer, rows = self._fresh(X, None)
+            return Core(scorer), rows
+        core = self._core()
+        scorer = reference_scorer(core)
+        parts = named_outputs(X, scorer.keys)[0]
+        if len(parts) != scorer.n_models:
+            raise ValueError(
+                f"There are {len(parts)} models, but there were {scorer.n_models} before. Pass "
+                "None for one that is absent."
+            )
+        return core, read_outputs(parts, scorer.classes, bool(self.logits), scorer.main)
 
-    def _assess(self, outputs: Any) -> Assessment:
-        state = self._current()
-        read, main = self._read(outputs, state)
-        fitted = state.fitted if state else np.empty(0)
-        predicted, confidence, score = score_rows(self.method, read, main, fitted)
-        accepted, counts, drift = None, None, []
-        if state and state.thresholds is not None and state.monitor:
-            accepted = passes(score, state.thresholds[predicted])
-            counts = state.monitor.count(np.c_[score, predicted])
-            drift = state.monitor.drifted(counts)
-        label = read.classes[predicted]
-        return Assessment(
-            label, confidence, 1 - confidence, score, accepted, drift, _drift_counts=counts
-        )
+    def __demur_certify__(
+        self, X: Any, y: Any, groups: Any, options: dict[str, Any], seed: int = 0
+    ) -> None:
+        if self._needs_fit():
+            core, rows = self.__demur_read__(X)
+        else:
+            scorer, rows = self._fresh(X, y)
+            core = Core(scorer, source=core_of(self).source if self._same_files(scorer) else None)
+        self.__demur_core__ = with_worth_noted(core.certified(rows, y, groups, options, seed))
+        self.classes_ = core.scorer.classes
 
     def _settings(self) -> list[Any]:
         classes = None if self.classes is None else as_array(self.classes).tolist()
-        return [self.main, self.method, bool(self.logits), classes]
+        return [self.main, self.method, bool(self.logits), classes, self.cutoff, self.consult]
 
-    def _current(self) -> ReferenceState | None:
-        state: ReferenceState | None = getattr(self, "_state", None)
-        if state and state.settings != self._settings():
-            raise NotFittedError("The parameters have changed: call fit or certify again.")
-        if state is None and self.method in FITTED_METHODS:
+    def _needs_fit(self) -> bool:
+        check_choice("method", self.method, [*METHODS, AUTO])
+        return method_named(self.method).needs_fit
+
+    def _same_files(self, scorer: ReferenceScorer) -> bool:
+        before = reference_scorer(core_of(self)) if is_fitted(self) else None
+        return before is not None and np.array_equal(before.classes, scorer.classes)
+
+    def _core(self) -> Core:
+        if not is_fitted(self):
             raise NotFittedError(
                 f"method={self.method!r} needs fit, on other rows than those given to certify."
             )
-        return state
+        if reference_scorer(core_of(self)).settings != self._settings():
+            raise NotFittedError("The parameters have changed: call fit or certify again.")
+        return core_of(self)
 
-    def _read(self, outputs: Any, state: ReferenceState | None) -> tuple[ModelOutputs, int]:
-        check_choice("method", self.method, METHODS)
-        classes = self.classes_ if state else None
-        if classes is None and self.classes is not None:
-            classes = as_array(self.classes)
+    def _fresh(self, outputs: Any, y: ArrayLike | None) -> tuple[ReferenceScorer, ModelOutputs]:
+        """Read outputs by the parameters alone, keeping only names that they do not give."""
+        self._needs_fit()
+        for name in ("cutoff", "consult"):
+            if getattr(self, name) is not None:
+                check_fraction(name, getattr(self, name))
+        parts, keys = named_outputs(outputs, None)
+        labels = None if y is None else check_column("y", y, len(as_labels(y)))
+        classes = self._classes(parts, labels)
+        if keys is None and is_fitted(self):
+            before = reference_scorer(core_of(self))
+            keys = before.keys if before.n_models == len(parts) else None
+        main = self._main(keys or [], len(parts))
+        if self.cutoff is not None and len(classes) != 2:
+            raise ValueError(
+                f"cutoff is for a binary model, but model {list(parts)[main]} has {len(classes)} "
+                "classes."
+            )
+        scorer = ReferenceScorer(self._settings(), classes, self.method, main, len(parts), keys)
+        rows = read_outputs(parts, classes, bool(self.logits), main, labelled=y is not None)
+        return replace(scorer, cutoff=self.cutoff, consult=self.consult), rows
+
+    def _classes(self, parts: dict[str, Any], labels: Labels | None) -> Labels:
+        if self.classes is not None:
+            classes = as_labels(self.classes)
             if classes.ndim != 1 or not 1 < len(set(classes.tolist())) == len(classes):
                 raise ValueError("`classes` must list at least two labels, each once.")
-        read = ModelOutputs.read(outputs, classes, bool(self.logits), state.keys if state else None)
-        n_models = len(read.models)
-        if state and n_models != state.n_models:
-            raise ValueError(
-                f"There are {n_models} models, but there were {state.n_models} before."
-            )
-        keys = read.keys or (state.keys if state else None) or []
+            return classes
+        classes = classes_of(parts, labels)
+        if is_fitted(self) and labels is not None and set(labels) <= set(self.classes_):
+            nameless = np.array_equal(classes, np.arange(len(self.classes_)))
+            if nameless or set(map(str, classes)) == set(map(str, self.classes_)):
+                return np.asarray(self.classes_)
+        return classes
+
+    def _main(self, keys: list[str], n_models: int) -> int:
         if isinstance(self.main, str) and self.main in keys:
-            return read, keys.index(self.main)
+            return keys.index(self.main)
         if isinstance(self.main, int | np.integer) and -n_models <= self.main < n_models:
-            return read, int(self.main)
+            return int(self.main) % n_models
         raise ValueError(
             f"main={self.main!r} is not one of the models: {listed(keys or range(n_models))}."
         )
 
-    def _labelled(
-        self, read: ModelOutputs, y: ArrayLike, state: ReferenceState | None
-    ) -> tuple[ModelOutputs, Ints]:
-        classes, labels = read.classes, as_array(y)
-        # Column names are text even where the labels are numbers.
-        open_to_choose = read.named_columns and state is None and self.classes is None
-        if open_to_choose and labels.dtype.kind in "iu" and _are_integers(classes.tolist()):
-            read = ModelOutputs(read.models, classes.astype(int), read.keys, True)
-        return read, encode_labels(labels, read.classes, len(read))
 
-
-def _are_integers(names: list[str]) -> bool:
-    return all(name.removeprefix("-").isdecimal() for name in names)
-
-
-def _fingerprints(outputs: ModelOutputs) -> Floats:
-    """Return a number that tells each row apart, except rows that others equal by chance."""
-    weights = np.sqrt(np.arange(2, 2 + len(outputs.classes) * len(outputs.models)))
-    marks = np.concatenate(
-        [
-            (np.hstack(outputs.log_probabilities(rows)).clip(-700) * weights).sum(axis=1)
-            for rows in outputs.blocks()
-        ]
-    )
-    distinct, counts = np.unique(marks, return_counts=True)
-    # Where outputs are coarse, as votes are, most rows have a twin and none can be told apart.
-    return distinct[counts == 1] if len(distinct) > 0.9 * len(marks) else np.empty(0)
-
-
-def _refuse_shared_rows(fitted: Floats, offered: Floats) -> None:
-    shared = int(np.isin(offered, fitted).sum())
-    if shared > max(2, 0.2 * min(len(fitted), len(offered))):
-        raise ValueError(
-            f"{shared} of these rows were given to fit. A certificate holds only on rows that "
-            "nothing was fitted on: split the labelled rows in two."
-        )
+def reference_scorer(core: Core) -> ReferenceScorer:
+    assert isinstance(core.scorer, ReferenceScorer)
+    return core.scorer

@@ -1,76 +1,182 @@
 """The values of ModelReference's `method`: how each is fitted, and how it scores a block."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from demur import metrics
-from demur._core.arrays import Floats, Ints
-from demur._core.threads import threaded_map
+from demur._core.arrays import Floats, Ints, log_normalised
 from demur._reference import confidence
-from demur._reference.outputs import ModelOutputs
+from demur._reference.outputs import Block, ModelOutputs
 
-FITTED_METHODS = ("temperature", "pnorm", "pool")
-METHODS = ("dmr", "ensemble", "main", "entropy", "margin", *FITTED_METHODS)
-
-
-def fit_method(method: str, outputs: ModelOutputs, main: int, y: Ints) -> Floats:
-    logs = outputs.log_probabilities()
-    if method == "temperature":
-        return confidence.fit_inverse_temperature(logs[main], y)
-    if method == "pool":
-        return confidence.fit_pool(logs, y)
-    correct, logits = logs[main].argmax(axis=1) == y, confidence.bounded_logits(logs[main])
-    scores = {p: confidence.normalised_max_logit(logits, p) for p in confidence.PNORM_ORDERS}
-    order = min(scores, key=lambda p: metrics.aurc(scores[p], correct))
-    # The score is no probability, so a logistic curve maps it to one. Two made-up rows keep
-    # that finite when every prediction is right.
-    score = scores[order]
-    centre, spread = score.mean(), score.std() or 1.0
-    curve = LogisticRegression().fit(
-        np.r_[(score - centre) / spread, 0, 0][:, None], np.r_[correct, False, True]
-    )
-    slope = max(curve.coef_[0, 0], 1e-6) / spread
-    return np.array([order, slope, curve.intercept_[0] - slope * centre])
+Scored = tuple[Ints, Floats, Floats]  # each row's label, confidence and score
 
 
-def score_rows(
-    method: str, outputs: ModelOutputs, main: int, fitted: Floats
-) -> tuple[Ints, Floats, Floats]:
-    """Return each row's predicted class, confidence and score."""
-    parts = threaded_map(
-        lambda rows: _score_block(method, outputs, main, fitted, rows), outputs.blocks()
-    )
-    predicted, stated, score = (np.concatenate(own) for own in zip(*parts, strict=True))
-    return predicted, stated, score
+@dataclass(frozen=True)
+class Panel:
+    """The models that are read, for a block of rows that has them all."""
+
+    outputs: ModelOutputs
+    rows: Block
+    models: list[int]
+    main: int
+    cutoff: float | None
+
+    @cached_property
+    def label(self) -> Ints:
+        return self.outputs.models[self.main].label(self.rows, self.cutoff)
+
+    @cached_property
+    def logs(self) -> list[Floats]:
+        return [self.outputs.models[model].log_probabilities(self.rows) for model in self.models]
+
+    @property
+    def main_logs(self) -> Floats:
+        return self.logs[self.models.index(self.main)]
 
 
-def _score_block(
-    method: str, outputs: ModelOutputs, main: int, fitted: Floats, rows: slice
-) -> tuple[Ints, Floats, Floats]:
-    chosen = outputs.models[main].top_class(rows)
-    if method == "dmr" and not outputs.models[main].logits:
-        own, rest = np.mean([model.split_mass(rows, chosen) for model in outputs.models], axis=0).T
-        return chosen, own, confidence.safe_log(own) - confidence.safe_log(rest)
-    logs = outputs.log_probabilities(rows)
-    match method:
-        case "dmr" | "ensemble":
-            mean = confidence.mean_of(logs)
-            chosen = mean.argmax(axis=1) if method == "ensemble" else chosen
-            return chosen, *confidence.odds_of(mean, chosen)
-        case "main":
-            return chosen, *confidence.odds_of(logs[main], chosen)
-        case "entropy":
-            return chosen, *confidence.negative_entropy(logs[main], chosen)
-        case "margin":
-            return chosen, *confidence.margin(logs[main], chosen)
-        case "temperature":
-            logits = confidence.bounded_logits(logs[main])
-            return chosen, *confidence.odds_of(fitted[0] * logits, chosen)
-        case "pnorm":
-            order, slope, intercept = fitted
-            score = confidence.normalised_max_logit(confidence.bounded_logits(logs[main]), order)
-            return chosen, expit(slope * score + intercept), score
-        case _:
-            pooled = np.einsum("t,tnk->nk", fitted, confidence.pool_terms(logs))
-            return chosen, *confidence.odds_of(pooled, chosen)
+class Method:
+    """By default, the main model's own probability of its label."""
+
+    meaning = "The main model's own confidence"
+    needs_fit = False
+    reads_references = False
+
+    def fit(self, panel: Panel, y: Ints) -> Floats:
+        return np.empty(0)
+
+    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
+        """Return the distribution that it scores by, as logarithms up to a constant."""
+        return panel.main_logs
+
+    def score(self, panel: Panel, fitted: Floats) -> Scored:
+        return panel.label, *confidence.odds_of(self.log_weights(panel, fitted), panel.label)
+
+    def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
+        """Return the score of a row with that confidence."""
+        return float(logit(sureness))
+
+    def log_probabilities(self, panel: Panel, fitted: Floats) -> Floats:
+        return log_normalised(self.log_weights(panel, fitted))
+
+
+class Dmr(Method):
+    meaning = "All models' mean belief in the main model's label"
+    reads_references = True
+
+    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
+        return confidence.mean_of(panel.logs)
+
+    def score(self, panel: Panel, fitted: Floats) -> Scored:
+        models = [panel.outputs.models[model] for model in panel.models]
+        if any(model.logits for model in models):
+            return super().score(panel, fitted)
+        masses = [model.split_mass(panel.rows, panel.label) for model in models]
+        chosen, rest = np.mean(masses, axis=0).T
+        return panel.label, chosen, confidence.safe_log(chosen) - confidence.safe_log(rest)
+
+
+class Ensemble(Dmr):
+    meaning = "The models' vote, which may change the label"
+
+    def score(self, panel: Panel, fitted: Floats) -> Scored:
+        mean = self.log_weights(panel, fitted)
+        label = mean.argmax(axis=1)
+        if panel.cutoff is not None:
+            label = (mean[:, 1] >= np.log(panel.cutoff)).astype(int)
+        return label, *confidence.odds_of(mean, label)
+
+
+class Entropy(Method):
+    meaning = "How spread out the main model's output is"
+
+    def score(self, panel: Panel, fitted: Floats) -> Scored:
+        return panel.label, *confidence.negative_entropy(panel.main_logs, panel.label)
+
+    def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
+        return float(-np.log((1 - sureness) * np.log(n_classes)))
+
+
+class Margin(Method):
+    meaning = "The main model's lead over its second choice"
+
+    def score(self, panel: Panel, fitted: Floats) -> Scored:
+        return panel.label, *confidence.margin(panel.main_logs, panel.label)
+
+    def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
+        return float(-np.log1p(-sureness))
+
+
+class Temperature(Method):
+    meaning = "The main model's confidence, recalibrated"
+    needs_fit = True
+
+    def fit(self, panel: Panel, y: Ints) -> Floats:
+        return confidence.fit_inverse_temperature(panel.main_logs, y)
+
+    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
+        return np.asarray(fitted[0] * confidence.bounded_logits(panel.main_logs))
+
+
+class PNorm(Method):
+    meaning = "The main model's normalised top logit"
+    needs_fit = True
+
+    def _score(self, panel: Panel, order: float) -> Floats:
+        logits = confidence.bounded_logits(panel.main_logs)
+        return confidence.normalised_logit(logits, panel.label, order)
+
+    def fit(self, panel: Panel, y: Ints) -> Floats:
+        correct = panel.label == y
+        scores = {order: self._score(panel, order) for order in confidence.PNORM_ORDERS}
+        order = min(scores, key=lambda order: metrics.aurc(scores[order], correct))
+        # The score is no probability, so a logistic curve maps it to one. Two made-up rows keep
+        # that finite when every prediction is right.
+        score = scores[order]
+        centre, spread = score.mean(), score.std() or 1.0
+        curve = LogisticRegression().fit(
+            np.r_[(score - centre) / spread, 0, 0][:, None], np.r_[correct, False, True]
+        )
+        slope = max(curve.coef_[0, 0], 1e-6) / spread
+        return np.array([order, slope, curve.intercept_[0] - slope * centre])
+
+    def score(self, panel: Panel, fitted: Floats) -> Scored:
+        order, slope, intercept = fitted
+        score = self._score(panel, order)
+        return panel.label, expit(slope * score + intercept), score
+
+    def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
+        _, slope, intercept = fitted
+        return float((logit(sureness) - intercept) / slope)
+
+
+class Pool(Method):
+    meaning = "A fitted blend of all models"
+    needs_fit = reads_references = True
+
+    def fit(self, panel: Panel, y: Ints) -> Floats:
+        return confidence.fit_pool(panel.logs, y)
+
+    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
+        weights = fitted[[0, *(1 + model for model in panel.models)]]
+        return np.asarray(np.einsum("t,tnk->nk", weights, confidence.pool_terms(panel.logs)))
+
+
+METHODS: dict[str, Method] = {
+    "dmr": Dmr(),
+    "ensemble": Ensemble(),
+    "main": Method(),
+    "entropy": Entropy(),
+    "margin": Margin(),
+    "temperature": Temperature(),
+    "pnorm": PNorm(),
+    "pool": Pool(),
+}
+AUTO = "auto"  # DMR, on the reference models that `certify` chooses
+
+
+def method_named(name: str) -> Method:
+    return METHODS["dmr" if name == AUTO else name]

@@ -1,48 +1,14 @@
-"""Fitted objects as JSON plus arrays. Only the classes listed here can come out of a file.
-
-The names of these classes, and of their fields or attributes, are the file format. To change one,
-raise FORMAT_VERSION and migrate the old content; tests/fixtures holds files that must still open.
-"""
+"""Stored things as JSON plus arrays. Only what the schema lists can come out of a file."""
 
 import math
-from dataclasses import dataclass, field, fields, is_dataclass
-from importlib import import_module
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Floats
-
-_STORABLE = {
-    "_gate.certificate": "Certificate Target",
-    "_views.classifier": "MultiViewClassifier",
-    "_views.cleaning": "Cleaner",
-    "_evidence.evidence_filter": "EvidenceFilter",
-    "_gate.gate": "Gate",
-    "_views.heads.kinds": "SharpenedHeads",
-    "_views.layout": "Layout",
-    "_gate.certification": "PatternGate",
-    "_reference.estimator": "ModelReference ReferenceState",
-    "_views.screens.kinds": "AutoScreen NoScreen Reading UncertaintyScreen",
-    "_views.model": "ViewModel",
-    "_tables.source": "Source",
-    "_views.screens.agreement": "Pair Partners UsualDiscord",
-    "_views.probability_scaling": "Calibration",
-    "_evidence.conformal": "ViewCalibration",
-    "_views.screens.discount": "Discount",
-    "_gate.drift": "DriftMonitor",
-    "_views.heads.evidential_layers": "EvidentialHeads EvidentialLayers",
-    "_views.screens.features": "FeatureScreen",
-    "_views.heads.kernel": "KernelBasis KernelHead",
-    "_views.screens.plausibility": "NormalRange ViewGeometry",
-    "_views.heads.scaling": "Scaling",
-    "_views.subspace": "Subspace",
-    "torch._head": "EvidentialHead",
-    "torch._images.model": "ImageModel",
-    "torch._images.recipe": "Backbone Member Recipe",
-}
-_MODULES = {name: f"demur.{home}" for home, names in _STORABLE.items() for name in names.split()}
+from demur._store.parts import Part, part_of
 
 
 @dataclass
@@ -76,28 +42,21 @@ class Codec:
         if sparse.issparse(value):
             csr = value.tocsr()
             return {"csr": self.encode([csr.data, csr.indices, csr.indptr, csr.shape])}
-        kind = type(value)
-        if _MODULES.get(kind.__name__) == kind.__module__:
-            names = [own.name for own in fields(value)] if is_dataclass(value) else vars(value)
-            return {kind.__name__: {name: self.encode(getattr(value, name)) for name in names}}
+        if part := part_of(value):
+            return {part.kind: {name: self.encode(held) for name, held in part.fields.items()}}
         if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
             return self.encode(np.asarray(value))  # such as a data frame's columns
-        raise TypeError(kind.__name__)
+        raise TypeError(type(value).__name__)
 
     def decode(self, node: Any) -> Any:
+        """Return plain values and Parts, which are yet to be upgraded, checked and built."""
         if isinstance(node, list):
             return [self.decode(part) for part in node]
         if not isinstance(node, dict):
             return node
         ((kind, body),) = node.items()
-        if kind in _MODULES:
-            cls = getattr(import_module(_MODULES[kind]), kind)
-            state = {name: self.decode(part) for name, part in body.items()}
-            if isinstance(cls, type) and is_dataclass(cls):
-                return cls(**state)
-            estimator = cls()
-            estimator.__dict__.update(state)
-            return estimator
+        if kind[:1].isupper():
+            return Part(kind, {name: self.decode(held) for name, held in body.items()})
         return self._plain(kind, self.decode(body))
 
     def _plain(self, kind: str, body: Any) -> Any:

@@ -2,50 +2,86 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 
 from demur._core.arrays import Floats
 from demur._core.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "demur"
 
 
-def write_container(path: Path, content: Any, arrays: dict[str, Floats]) -> None:
+def packed(content: Any, arrays: dict[str, Floats]) -> bytes:
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"format": FORMAT_VERSION, "sha256": _checksum(content, arrays), "content": content}
+    return bytes(save(arrays, {_KEY: json.dumps(header, allow_nan=False)}))
+
+
+def write_container(path: Path, content: Any, arrays: dict[str, Floats]) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(save(arrays, {_KEY: json.dumps(header, allow_nan=False)}))
+        scratch.write_bytes(packed(content, arrays))
 
 
-def read_container(path: Path) -> tuple[Any, dict[str, Floats]]:
+def read_container(path: Path) -> tuple[int, Any, dict[str, Floats]]:
+    """Return the format version, the content and its arrays."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file {path}.")
+    with _reading(path), safe_open(path, "numpy") as file:
+        header = json.loads((file.metadata() or {})[_KEY])
+        names = file.keys() if int(header["format"]) <= FORMAT_VERSION else []
+        arrays = {name: file.get_tensor(name) for name in names}
+    return _verified(header, arrays, path)
+
+
+def unpacked(blob: bytes, place: object) -> tuple[int, Any, dict[str, Floats]]:
+    """Like `read_container`, from memory."""
+    with _reading(place):
+        arrays, size = load(blob), int.from_bytes(blob[:8], "little")
+        header = json.loads(json.loads(blob[8 : 8 + size])["__metadata__"][_KEY])
+    return _verified(header, arrays, place)
+
+
+@contextmanager
+def _reading(place: object) -> Iterator[None]:
     try:
-        with safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})[_KEY])
-            version = int(header["format"])
-            names = file.keys() if version <= FORMAT_VERSION else []
-            arrays = {name: file.get_tensor(name) for name in names}
+        yield
+    except (
+        SafetensorError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ValueError(f"{place} is damaged, or is not a demur model file.") from error
+
+
+def _verified(
+    header: Any, arrays: dict[str, Floats], place: object
+) -> tuple[int, Any, dict[str, Floats]]:
+    with _reading(place):
+        version = int(header["format"])
         whole = version > FORMAT_VERSION or (
             version > 0 and header["sha256"] == _checksum(header["content"], arrays)
         )
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged, or is not a demur model file.") from error
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {version}, and this demur reads up to {FORMAT_VERSION}. "
+            f"{place} has format version {version}, and this demur reads up to {FORMAT_VERSION}. "
             "Upgrade demur to open it."
         )
     if not whole:
-        raise ValueError(f"{path} is damaged: its checksum does not match. Restore it from a copy.")
-    return header["content"], arrays
+        raise ValueError(
+            f"{place} is damaged: its checksum does not match. Restore it from a copy."
+        )
+    return version, header["content"], arrays
 
 
 def _checksum(content: Any, arrays: dict[str, Floats]) -> str:

@@ -14,14 +14,18 @@ class Source:
     ignore: list[str] = field(default_factory=list)
     file_per_view: bool = False
     class_columns: list[str] | None = None  # of model outputs, in the order of the classes
+    answers: dict[str, list[str]] | None = None  # or each model's columns of answers
+    header: bool | None = None  # as told to fit
+    transposed: bool = False  # as told to fit
+    needs_id: bool = False  # files were joined by it
 
     @property
     def roles(self) -> list[str]:
         return [name for name in (self.id, self.label, self.group) if name is not None]
 
-    def over(self, model: Any) -> "Source":
-        """Fill what was not given from what the model remembers."""
-        remembered: Source = getattr(model, "_source", Source())
+    def over(self, remembered: "Source | None") -> "Source":
+        """Fill what was not given from what a model remembers."""
+        remembered = remembered or Source()
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value}
         given["ignore"] = [*remembered.ignore, *self.ignore]
         return replace(remembered, **given)

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix, count_by_row, dense, stored_values
-from demur._core.checks import RowError
+from demur._core.arrays import (
+    Floats,
+    Ints,
+    Mask,
+    Matrix,
+    count_by_row,
+    dense,
+    real_span,
+    stored_values,
+)
 from demur._views.subspace import Subspace
 
-LARGEST_VALUE = 1e100
 ABSURD_FACTOR = 1e8  # times the largest training value
 
 
@@ -19,19 +26,8 @@ def seen_share(x: Matrix) -> Floats:
 
 def is_constant(x: Matrix) -> bool:
     if sparse.issparse(x):
-        return not (dense(x.nanmax(axis=0)) > dense(x.nanmin(axis=0))).any()
-    return not (np.fmax.reduce(x, axis=0) > np.fmin.reduce(x, axis=0)).any()
-
-
-def check_training_view(x: Matrix, name: str) -> None:
-    rows = np.flatnonzero(count_by_row(x, lambda cells: np.abs(cells) > np.float64(LARGEST_VALUE)))
-    if len(rows):
-        raise RowError(
-            f"view {name!r}",
-            int(rows[0]),
-            f"a value is infinite or above {LARGEST_VALUE:g}. Training rows must be clean: use NaN "
-            "for a missing reading.",
-        )
+        return not real_span(dense(x.nanmin(axis=0)), dense(x.nanmax(axis=0))).any()
+    return not real_span(np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)).any()
 
 
 @dataclass(frozen=True)
@@ -39,23 +35,25 @@ class Cleaner:
     keep_sparse: bool
     limit: float
     subspace: Subspace
+    levels: Ints | None = None  # each column's number of categories, if any has some
 
     @classmethod
-    def fit(cls, x: Matrix, rows: Ints, rng: np.random.Generator) -> "Cleaner":
+    def fit(cls, x: Matrix, levels: Ints, rows: Ints, rng: np.random.Generator) -> "Cleaner":
         """Learn to fill empty cells from `rows` alone."""
         values = stored_values(x)
         largest = max(
             np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)
         )
-        sample = x[rows]
+        categories = levels if levels.any() else None
+        sample = _one_hot(x[rows], categories)
         sample = sample[np.flatnonzero(seen_share(sample))]
         if not sample.shape[0]:
-            sample = np.zeros((1, x.shape[1]))
+            sample = np.zeros((1, sample.shape[1]))
         # Decided by content, so that the same numbers give the same model in any container.
         filled = np.count_nonzero(stored_values(sample)) / np.prod(sample.shape)
-        keep_sparse = bool(x.shape[1] > 256 and filled < 0.15)
+        keep_sparse = bool(x.shape[1] > 256 and filled < 0.15 and categories is None)
         subspace = Subspace.fit_with_gaps(_stored_as(sample, keep_sparse), rng)
-        return cls(keep_sparse, ABSURD_FACTOR * (float(largest) or 1), subspace)
+        return cls(keep_sparse, ABSURD_FACTOR * (float(largest) or 1), subspace, categories)
 
     def clean(self, x: Matrix) -> tuple[Matrix, Floats, Mask]:
         """Return finite rows, each one's share of seen cells, and which rows were absurd.
@@ -64,10 +62,11 @@ class Cleaner:
         """
         n_rows, values = x.shape[0], stored_values(x)
         if max(values.max(initial=0), -values.min(initial=0)) <= np.float64(self.limit):
+            x = _one_hot(x, self.levels)
             return _stored_as(x, self.keep_sparse), np.ones(n_rows), np.zeros(n_rows, dtype=bool)
         seen = seen_share(x)
         absurd = count_by_row(x, lambda cells: np.abs(cells) > np.float64(self.limit)) > 0
-        x = x.astype(float)
+        x = _one_hot(x.astype(float), self.levels)
         blank = absurd | (seen == 0)
         stored_values(x)[np.repeat(blank, np.diff(x.indptr)) if sparse.issparse(x) else blank] = 0
         return self.subspace.filled(_stored_as(x, self.keep_sparse)), seen, absurd
@@ -78,3 +77,14 @@ def _stored_as(x: Matrix, keep_sparse: bool) -> Matrix:
     return (
         sparse.csr_array(x, dtype=float) if keep_sparse else np.ascontiguousarray(dense(x), float)
     )
+
+
+def _one_hot(x: Matrix, levels: Ints | None) -> Matrix:
+    """Give each category a column of its own, all empty where the cell is."""
+    if levels is None:
+        return x
+    widths = np.maximum(levels, 1)
+    repeated = np.repeat(dense(x), widths, axis=1)
+    codes = np.arange(widths.sum()) - np.repeat(np.cumsum(widths) - widths, widths)
+    is_code = np.repeat(levels > 0, widths) & (repeated == repeated)
+    return np.where(is_code, repeated == codes, repeated)

@@ -1,29 +1,21 @@
-"""Fit a ViewModel, keeping the screen's calibration rows from all that its score depends on."""
+"""Fit a ViewModel, keeping the screen's clean rows from all that its score depends on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Ints, Matrix
+from demur._core.arrays import Floats, Ints, Matrix
 from demur._core.splits import balanced_sample, hold_out_groups, one_per_group
-from demur._evidence.conformal import ViewCalibration, rows_to_flag
+from demur._evidence.conformal import rows_to_flag
+from demur._evidence.fusion import fuse_support
 from demur._views.cleaning import Cleaner
-from demur._views.heads.kinds import Training, fit_heads
+from demur._views.column_model import MAX_WIDTH, ColumnModel, channel_values
+from demur._views.heads.kinds import HeadKind, Training, fit_heads
+from demur._views.heads.trees import fit_trees
 from demur._views.model import ViewModel, clean_views
-from demur._views.probability_scaling import fit_calibration
-from demur._views.screens.discount import Discount, fit_lone_gains
-from demur._views.screens.features import FeatureScreen
-from demur._views.screens.kinds import (
-    AutoScreen,
-    NoScreen,
-    Reading,
-    UncertaintyScreen,
-    view_oddness,
-    view_uncertainty,
-    with_features,
-)
+from demur._views.probability_scaling import fit_probability_scaling
+from demur._views.screens.kinds import Groundwork, Screen
 
 LARGEST_CALIBRATION_SHARE = 0.4
 _CALIBRATION_SHARE = 0.25
@@ -31,15 +23,17 @@ _CALIBRATION_ROWS = 2000
 _GEOMETRY_ROWS = 3000
 _SCORED_ROWS = 5000
 _SCORED_CELLS = 4_000_000
+_GAPPY_TRAINING_ROWS = 0.1  # a row is charged for gaps beyond those of this share of them
 
 
 @dataclass(frozen=True)
 class Settings:
-    heads: list[Any]
+    heads: list[HeadKind]
     rule: str
-    screen: str | None
+    screen: type[Screen]
     alpha: float
     confidence_level: float | None
+    levels: list[Ints]  # by view and column: its number of categories, or 0
 
 
 def fit_view_model(
@@ -48,54 +42,61 @@ def fit_view_model(
     rule, alpha, level = settings.rule, settings.alpha, settings.confidence_level
     fitting, held = _split(groups, rows_to_flag(alpha, level), rng)
     sample = fitting[balanced_sample(y[fitting], _GEOMETRY_ROWS, rng)]
-    cleaners = [Cleaner.fit(x, sample, rng) for x in raw]
-    views, seen, absurd = clean_views(cleaners, raw)
+    cleaners = [Cleaner.fit(x, n, sample, rng) for x, n in zip(raw, settings.levels, strict=True)]
+    views, seen, _ = clean_views(cleaners, raw)
     present, prior = seen > 0, np.bincount(y) / len(y)
-
-    def take(rows: Ints) -> list[Matrix]:
-        return [x[rows] for x in views]
-
     n_scored = int(np.clip(_SCORED_CELLS // (len(views) * len(prior)), 500, _SCORED_ROWS))
-    if settings.screen == "uncertainty":
-        # Here the score is the heads' own output, so they may not see the calibration rows.
-        scored = balanced_sample(y[fitting], n_scored, rng)
+    if settings.screen.judges_heads:
+        scored, shown = balanced_sample(y[fitting], n_scored, rng), [x[fitting] for x in views]
         training = Training(
-            take(fitting), present[fitting], y[fitting], prior, groups[fitting], scored, rule
+            shown, present[fitting], y[fitting], prior, groups[fitting], scored, rule
         )
     else:
         scored = np.union1d(balanced_sample(y, n_scored, rng), held)
         training = Training(views, present, y, prior, groups, scored, rule)
     heads, support = fit_heads(settings.heads, training, rng)
-    held_out = (support, training.present[scored], training.y[scored], prior)
-    calibration = fit_calibration(*held_out, training.scored_weights, rule, rng)
-
-    if settings.screen is None:
-        return ViewModel(cleaners, heads, NoScreen(rule, calibration))
-    if settings.screen == "uncertainty":
-        reading = ViewModel(cleaners, heads, NoScreen(rule, calibration)).read(
-            [x[held] for x in raw]
-        )
-        clean = ViewCalibration.fit(view_uncertainty(reading[0]), alpha, level)
-        return ViewModel(cleaners, heads, UncertaintyScreen(rule, calibration, alpha, clean))
-
-    features = FeatureScreen.fit(take(sample), seen[sample], y[sample], groups[sample], rng)
-    bare = Reading(present[held], absurd[held], support[np.searchsorted(scored, held)])
-    read, coordinates = with_features(bare, features, take(held), seen[held])
-    clean = ViewCalibration.fit(view_oddness(read, features)[0], alpha, level)
-    gains = fit_lone_gains(*held_out, training.scored_weights)
-    fading = np.array([isinstance(head, str) for head in settings.heads])
-    discount = Discount.fit(
-        rule,
-        calibration,
-        gains,
-        fading,
-        features.partners,
-        read.support,
-        coordinates,
-        read.present,
-        rng,
+    had = training.present[scored]
+    scaling = fit_probability_scaling(
+        support, had, training.y[scored], prior, training.scored_weights, rule, rng
     )
-    return ViewModel(cleaners, heads, AutoScreen(features, discount, clean))
+    fading = np.array([head.fades for head in settings.heads])
+    ground = Groundwork(
+        *(views, seen, y, groups, sample, held),
+        *(training, support, heads.support, scaling, fading, alpha, level),
+    )
+    screen, trees = settings.screen.fit(ground, rng), None
+    if all(head.allows_trees for head in settings.heads):
+        others = scaling.log_probabilities(fuse_support(support, 1.0 * had, rule), had.sum(axis=1))
+        complete = np.flatnonzero(training.present.all(axis=1))
+        trees = fit_trees(
+            training.views, training.y, training.groups, complete, scored, others, rng
+        )
+    columns = _fit_columns(raw, cleaners, settings.levels, y, sample, held)
+    return ViewModel(cleaners, heads, screen, trees, columns, _usual_seen(seen))
+
+
+def _fit_columns(
+    raw: Sequence[Matrix],
+    cleaners: list[Cleaner],
+    levels: list[Ints],
+    y: Ints,
+    sample: Ints,
+    held: Ints,
+) -> ColumnModel:
+    whole = [c.keep_sparse or x.shape[1] > MAX_WIDTH for c, x in zip(cleaners, raw, strict=True)]
+    numeric = [[True] if w else counts == 0 for w, counts in zip(whole, levels, strict=True)]
+    view_of = np.repeat(np.arange(len(raw)), list(map(len, numeric)))
+    rows = np.r_[sample, held]
+    values, is_held = (
+        channel_values([x[rows] for x in raw], whole),
+        np.arange(len(rows)) >= len(sample),
+    )
+    return ColumnModel.fit(values, whole, view_of, np.concatenate(numeric), y[rows], is_held)
+
+
+def _usual_seen(seen: Floats) -> Floats:
+    shares = (column[column > 0] for column in seen.T)
+    return np.array([np.quantile(s, _GAPPY_TRAINING_ROWS) if len(s) else 1.0 for s in shares])
 
 
 def _split(groups: Ints, needed: int, rng: np.random.Generator) -> tuple[Ints, Ints]:

@@ -1,42 +1,15 @@
-"""What a batch says about each view. Tallies of the parts of a large batch add up."""
+"""What a batch says about each view."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.stats import betabinom
 
-from demur._core.arrays import Floats, Ints
-from demur._gate.assessment import Assessment
+from demur._core.arrays import Floats
+from demur._gate.tally import Tally
+from demur._views.scorer import ViewScorer
 
 FALSE_VERDICT_RATE = 0.01
-
-
-@dataclass(frozen=True)
-class Tally:
-    rows: int
-    accepted: int | None
-    missing: Ints
-    flagged: Ints  # not counting the missing
-    drift_counts: Ints | None
-
-    @classmethod
-    def of(cls, result: Assessment) -> "Tally":
-        reasons = (
-            np.empty((0, 0), dtype=object) if result.view_reason is None else result.view_reason
-        )
-        missing = (reasons == "missing").sum(axis=0)
-        accepted = None if result.accepted is None else int(result.accepted.sum())
-        flagged = (reasons != "").sum(axis=0) - missing
-        return cls(len(result), accepted, missing, flagged, result._drift_counts)
-
-    def __add__(self, other: "Tally") -> "Tally":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        sums: list[Any] = [None if ours is None else ours + theirs for ours, theirs in pairs]
-        return Tally(*sums)
-
-    def drift(self, model: Any) -> list[str]:
-        return [] if self.drift_counts is None else model._monitor.drifted(self.drift_counts)
 
 
 @dataclass(frozen=True)
@@ -47,11 +20,11 @@ class ViewHealth:
     verdict: str  # healthy, suspect, broken, missing or not screened
 
 
-def view_health(model: Any, tally: Tally) -> list[ViewHealth]:
+def view_health(scorer: ViewScorer, tally: Tally) -> list[ViewHealth]:
     health = []
-    for view, name in enumerate(getattr(model, "view_names_", [])):
+    for view, name in enumerate(scorer.layout.names):
         present, flagged = tally.rows - int(tally.missing[view]), int(tally.flagged[view])
-        calibration = _calibration(model, view)
+        calibration = _clean_scores(scorer, view)
         if not present:
             verdict = "missing"
         elif calibration is None:
@@ -65,11 +38,11 @@ def view_health(model: Any, tally: Tally) -> list[ViewHealth]:
     return health
 
 
-def _calibration(model: Any, view: int) -> tuple[Floats, float] | None:
-    clean = getattr(model._model.screen, "clean", None)
-    if clean is None or view not in model._used:
+def _clean_scores(scorer: ViewScorer, view: int) -> tuple[Floats, float] | None:
+    clean = scorer.model.screen.clean
+    if clean is None or view not in scorer.used:
         return None
-    position = model._used.index(view)
+    position = scorer.used.index(view)
     threshold = clean.thresholds[position]
     return (clean.scores[position], threshold) if np.isfinite(threshold) else None
 

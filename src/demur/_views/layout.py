@@ -1,16 +1,44 @@
-"""From what users pass as X to one checked matrix a view."""
+"""From what users pass as X to one checked matrix per view. A category becomes its code."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils import check_array
 
 from demur._core.arrays import Ints, Matrix
+from demur._core.categories import Categories
 from demur._core.checks import as_array, listed
+from demur._core.frames import (
+    column_names,
+    header_of,
+    index_of,
+    is_frame,
+    non_numeric_columns,
+    numbers_of,
+    paired_parts,
+    take_columns,
+)
+from demur._views.matrices import as_matrix, find_categories
+
+
+@dataclass(frozen=True)
+class ViewRows:
+    """Checked rows. The command line passes these as X, with the layout of its files."""
+
+    matrices: list[Matrix]
+    index: Any = None
+    layout: "Layout | None" = None
+
+    def __len__(self) -> int:
+        return int(self.matrices[0].shape[0])
+
+    def take(self, rows: Ints | slice) -> "ViewRows":
+        return ViewRows([view[rows] for view in self.matrices], None, self.layout)
 
 
 @dataclass(frozen=True)
@@ -22,15 +50,22 @@ class Layout:
     columns: list[list[str] | None]  # by view, if it came from a data frame
     positions: list[Ints] | None = None  # by view, if X was one table
     table_width: int | None = None
+    categories: dict[str, dict[int, Categories]] = field(default_factory=dict)  # by view, column
 
     @classmethod
     def infer(cls, X: Any, views: Mapping[Any, Any] | None) -> "Layout":
+        if isinstance(X, ViewRows) and X.layout is not None:
+            return X.layout
         if (parts := _separate_views(X)) is not None:
             if views is not None:
                 raise ValueError("`views` picks columns of one table, but X is already in views.")
-            shapes = [_as_matrix(part, name).shape for name, part in parts.items()]
+            for name, part in parts.items():
+                if part is None:
+                    raise ValueError(f"view {name!r} is None, but every view needs rows for fit.")
+            parts = {name: _as_table(part, name) for name, part in parts.items()}
+            widths = [part.shape[1] for part in parts.values()]
             columns = [column_names(part) for part in parts.values()]
-            return cls(list(parts), [shape[1] for shape in shapes], columns)
+            return cls(list(parts), widths, columns)._with_categories(list(parts.values()))
         table = _as_table(X)
         header, width = column_names(table), table.shape[1]
         if views is None:
@@ -38,26 +73,60 @@ class Layout:
         if not isinstance(views, Mapping) or not views:
             raise ValueError("`views` must be a dict from each view's name to its columns.")
         positions = [_positions(str(name), key, header, width) for name, key in views.items()]
-        columns = [header and [header[i] for i in own] for own in positions]
-        return cls(_names(views), [len(own) for own in positions], columns, positions, width)
+        columns = [header and [header[i] for i in at] for at in positions]
+        layout = cls(_names(views), [len(at) for at in positions], columns, positions, width)
+        if not non_numeric_columns(table):
+            return layout
+        return layout._with_categories([take_columns(table, at) for at in positions])
 
-    def extract(self, X: Any) -> list[Matrix]:
+    def _with_categories(self, parts: Sequence[Any]) -> "Layout":
+        widths, columns, categories = list(self.widths), list(self.columns), {}
+        positions = self.positions and list(self.positions)
+        for view, (name, part) in enumerate(zip(self.names, parts, strict=True)):
+            found = find_categories(part, name)
+            kept = [i for i in range(widths[view]) if i not in found or found[i].levels]
+            # A column that is left out need not come again, where names or positions tell.
+            if kept and len(kept) < widths[view] and ((names := columns[view]) or positions):
+                found = {kept.index(i): found[i] for i in kept if i in found}
+                widths[view], columns[view] = len(kept), names and [names[i] for i in kept]
+                if positions:
+                    positions[view] = positions[view][kept]
+            if found:
+                categories[name] = found
+        return replace(
+            self, widths=widths, columns=columns, positions=positions, categories=categories
+        )
+
+    @cached_property
+    def labels(self) -> list[Sequence[Any]]:
+        """Each view's column names or, without any, their positions in what was passed."""
+        return [
+            names or (self.positions[view].tolist() if self.positions else range(width))
+            for view, (names, width) in enumerate(zip(self.columns, self.widths, strict=True))
+        ]
+
+    @cached_property
+    def cell_names(self) -> dict[str, Sequence[str]]:
+        """Each view's column names, such that no two views share one."""
+        every = [name for names in self.columns for name in names or []]
+        unique = len(set(every)) == len(every)
+        return {
+            view: names if names and unique else [f"{view}[{label}]" for label in labels]
+            for view, names, labels in zip(self.names, self.columns, self.labels, strict=True)
+        }
+
+    def extract(self, X: Any) -> ViewRows:
         """Return the views of X. One that is given as None comes back as NaN."""
+        if isinstance(X, ViewRows):
+            return X
         parts = _separate_views(X)
         if parts is None:
-            parts = self._cut(_as_table(X))
-        elif not isinstance(X, Mapping):
-            if len(parts) != len(self.names):
-                raise ValueError(f"X has {len(parts)} views, but the model has {self._expected}.")
-            parts = dict(zip(self.names, parts.values(), strict=True))
-        elif strays := set(parts) ^ set(self.names):
-            raise ValueError(
-                f"View {min(strays)!r} is in only one of X and the model, which has "
-                f"{self._expected}. Pass None for a view that is missing."
-            )
+            parts, index = self._cut(_as_table(X)), index_of(X)
+        else:
+            parts, index = paired_parts(self._by_name(parts, isinstance(X, Mapping)), "view")
         found = {
-            name: _matched(parts[name], name, width, columns)
-            for name, width, columns in zip(self.names, self.widths, self.columns, strict=True)
+            name: self._matched(parts[name], view)
+            for view, name in enumerate(self.names)
             if parts[name] is not None
         }
         if not found:
@@ -69,8 +138,11 @@ class Layout:
                     f"view {name!r} has {view.shape[0]} rows, but view {first!r} has {n_rows}. "
                     "Views must be of equal length: fill a missing row with NaN."
                 )
+        return ViewRows(self.completed(found, n_rows), index)
+
+    def completed(self, found: Mapping[str, Matrix | None], n_rows: int) -> list[Matrix]:
         return [
-            found.get(name, np.broadcast_to(np.nan, (n_rows, width)))
+            np.broadcast_to(np.nan, (n_rows, width)) if found.get(name) is None else found[name]
             for name, width in zip(self.names, self.widths, strict=True)
         ]
 
@@ -78,28 +150,61 @@ class Layout:
     def _expected(self) -> str:
         return f"{len(self.names)}: {listed(self.names)}"
 
+    def _by_name(self, parts: dict[str, Any], keyed: bool) -> dict[str, Any]:
+        if not keyed:
+            if len(parts) != len(self.names):
+                raise ValueError(f"X has {len(parts)} views, but the model has {self._expected}.")
+            return dict(zip(self.names, parts.values(), strict=True))
+        if strays := set(parts) ^ set(self.names):
+            raise ValueError(
+                f"View {min(strays)!r} is in only one of X and the model, which has "
+                f"{self._expected}. Pass None for a view that is missing."
+            )
+        return parts
+
     def _cut(self, table: Any) -> dict[str, Any]:
-        named = [name for columns in self.columns for name in columns or []]
-        unambiguous = self.positions is not None or len(set(named)) == len(named)
-        if column_names(table) and all(self.columns) and unambiguous:
-            return dict.fromkeys(self.names, table)
-        if self.positions is None:
+        header, positions = column_names(table), self.positions
+        named = [name for columns in self.columns for name in columns or []] if header else []
+        if header and all(self.columns) and (positions or len(set(named)) == len(named)):
+            found = zip(self.names, self.columns, strict=True)
+            positions = _find({name: columns or [] for name, columns in found}, header)
+        elif positions is None:
             if len(self.names) > 1:
                 raise ValueError(
                     f"X is one table, but the model needs its views, {self._expected}."
                 )
             return {self.names[0]: table}
-        if table.shape[1] != self.table_width:
+        elif table.shape[1] != self.table_width:
             raise ValueError(
                 f"X has {table.shape[1]} features, but MultiViewClassifier is expecting "
                 f"{self.table_width} features as input."
             )
-        return {n: _take(table, own) for n, own in zip(self.names, self.positions, strict=True)}
+        else:
+            table = _in_counting_order(table)
+        if is_frame(table) and not self.categories and not non_numeric_columns(table):
+            table = numbers_of(table)  # once, which is far quicker than view by view
+        return {n: take_columns(table, at) for n, at in zip(self.names, positions, strict=True)}
+
+    def _matched(self, part: Any, view: int) -> Matrix:
+        name, columns = self.names[view], self.columns[view]
+        part = _as_table(part, name)
+        if not columns:
+            part = _in_counting_order(part)
+        elif (header := column_names(part)) and header != columns:
+            part = take_columns(part, _find({name: columns}, header)[0])
+        if part.shape[1] != self.widths[view]:
+            raise ValueError(
+                f"view {name!r} has {part.shape[1]} columns, but had {self.widths[view]} at fit."
+            )
+        return as_matrix(part, name, self.categories.get(name, {}))
 
 
-def column_names(table: Any) -> list[str] | None:
-    names = list(getattr(table, "columns", []))
-    return [str(name) for name in names] if any(isinstance(n, str) for n in names) else None
+def _in_counting_order(table: Any) -> Any:
+    """Columns that had the default numbers at fit are found by them, wherever they are now."""
+    header = header_of(table)
+    if header and set(header) == set(range(len(header))):
+        return take_columns(table, np.argsort(header))
+    return table
 
 
 def _names(views: Mapping[Any, Any]) -> list[str]:
@@ -126,15 +231,20 @@ def _is_2d(part: Any) -> bool:
     return len(getattr(part, "shape", ())) > 1
 
 
-def _as_table(X: Any) -> Any:
-    if hasattr(X, "columns"):
+def _as_table(X: Any, view: str | None = None) -> Any:
+    if (type(X) is np.ndarray and X.ndim == 2 and X.size) or is_frame(X):
         return X
-    if getattr(X, "ndim", 2) > 2:
+    if getattr(X, "ndim", 2) > 2 and view is None:
         raise ValueError(f"X has {X.ndim} dimensions. Pass its views as a list of 2-D arrays.")
     X = as_array(X) if hasattr(X, "detach") else X
-    if isinstance(X, list | tuple):
-        X = np.array(X, dtype=object) if len(X) and np.asarray(X).dtype.kind in "US" else X
-    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    try:
+        if isinstance(X, list | tuple):
+            X = np.array(X, dtype=object) if len(X) and np.asarray(X).dtype.kind in "US" else X
+        return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    except ValueError as error:
+        if view is None:
+            raise
+        raise ValueError(f"view {view!r}: {error}") from error
 
 
 def _positions(name: str, key: Any, header: list[str] | None, width: int) -> Ints:
@@ -142,8 +252,13 @@ def _positions(name: str, key: Any, header: list[str] | None, width: int) -> Int
         raise ValueError(f"view {name!r}: give its column names as a list, not as a slice.")
     if not isinstance(key, slice):
         key = [key] if np.isscalar(key) else list(key)
-        if any(isinstance(column, str) for column in key):
-            return _find(name, key, header or [])
+        # A whole number is a position, unless it can only be a name.
+        is_name = (
+            isinstance(column, str) or (header and (column % 1 or column >= width))
+            for column in key
+        )
+        if any(is_name):
+            return _find({name: [str(column) for column in key]}, header or [])[0]
     try:
         positions = np.arange(width)[key]
     except IndexError as error:
@@ -153,56 +268,12 @@ def _positions(name: str, key: Any, header: list[str] | None, width: int) -> Int
     return np.asarray(positions)
 
 
-def _find(name: str, wanted: Sequence[str], header: list[str]) -> Ints:
-    counts = Counter(header)
-    if unknown := [column for column in wanted if column not in counts]:
-        known = f"its columns are {listed(header)}" if header else "it has no column names"
-        raise ValueError(f"view {name!r}: X has no column {listed(unknown)}; {known}.")
-    if repeated := [column for column in wanted if counts[column] > 1]:
-        raise ValueError(f"view {name!r}: X has more than one column {repeated[0]!r}.")
-    position = {column: i for i, column in enumerate(header)}
-    return np.array([position[column] for column in wanted])
-
-
-def _take(table: Any, positions: Ints) -> Any:
-    if hasattr(table, "columns"):
-        return _safe_indexing(table, positions.tolist(), axis=1)
-    if (np.diff(positions) == 1).all():  # a slice shares the table's memory
-        return table[:, positions[0] : positions[-1] + 1]
-    return table[:, positions]
-
-
-def _matched(part: Any, name: str, width: int, columns: list[str] | None) -> Matrix:
-    if columns and (header := column_names(part)):
-        part = _take(part, _find(name, columns, header))
-    view = _as_matrix(part, name)
-    if view.shape[1] != width:
-        raise ValueError(f"view {name!r} has {view.shape[1]} columns, but had {width} at fit.")
-    return view
-
-
-def _as_matrix(part: Any, name: str) -> Matrix:
-    if part is None:
-        raise ValueError(f"view {name!r} is None, but every view needs rows to be fitted on.")
-    try:
-        view = check_array(
-            as_array(part) if hasattr(part, "detach") else part,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
-        )
-    except ValueError as error:
-        raise ValueError(f"view {name!r}{_text_column(part)}: {error}") from error
-    if sparse.issparse(view):
-        view = sparse.csr_array(view, copy=not view.has_canonical_format)
-        view.sum_duplicates()
-    return view
-
-
-def _text_column(part: Any) -> str:
-    for position, column in enumerate(column_names(part) or []):
-        try:
-            check_array(_take(part, np.array([position])), dtype=float, ensure_all_finite=False)
-        except ValueError:
-            return f", column {column!r}"
-    return ""
+def _find(views: Mapping[str, Sequence[str]], header: list[str]) -> list[Ints]:
+    counts, position = Counter(header), {column: i for i, column in enumerate(header)}
+    for name, wanted in views.items():
+        if unknown := [column for column in wanted if column not in counts]:
+            known = f"its columns are {listed(header)}" if header else "it has no column names"
+            raise ValueError(f"view {name!r}: X has no column {listed(unknown)}; {known}.")
+        if repeated := [column for column in wanted if counts[column] > 1]:
+            raise ValueError(f"view {name!r}: X has more than one column {repeated[0]!r}.")
+    return [np.array([position[column] for column in wanted]) for wanted in views.values()]

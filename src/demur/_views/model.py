@@ -1,58 +1,61 @@
-"""A fitted multi-view model: clean, read, decide. It knows nothing of X's layout or of labels."""
+"""A fitted multi-view model: clean, read, repair, decide. It knows no layout and no labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from demur._core.arrays import Floats, Mask, Matrix
 from demur._core.threads import threaded_map
 from demur._evidence.fusion import uncertainty_of_support
 from demur._views.cleaning import Cleaner
+from demur._views.column_model import ColumnModel, channel_values
 from demur._views.heads.kinds import Heads
-from demur._views.probability_scaling import log_odds
-from demur._views.screens.discount import SURVIVING_WEIGHT
-from demur._views.screens.kinds import AutoScreen, NoScreen, Reading
+from demur._views.heads.trees import JointTrees
+from demur._views.screens.kinds import Screen
+from demur._views.screens.reading import Reading
 
-MONITORED = 5  # quantities a view that the drift check watches
+MONITORED = 5  # quantities per view that the drift check watches
 _CHUNK_ROWS = 1920
 _CHUNK_CELLS = 4_000_000
+_REPAIRED_ROWS = 500  # at a time
+# Only a view that looks odd by itself is searched for broken cells. So clean rows cost nothing,
+# and hiding one view cannot change how a sound one is read.
+_SUSPECT = 3.0
 
 
 @dataclass(frozen=True)
-class Decision:
+class Fused:
     log_probabilities: Floats
     uncertainty: Floats
-    weights: Floats
-    eligible: Mask  # rows that a gate may accept
-
-    @property
-    def predicted(self) -> Floats:
-        return np.asarray(np.exp(self.log_probabilities).argmax(axis=1))
-
-    @property
-    def score(self) -> Floats:
-        # Rounded, so that equal rows tie whatever batch they were computed in.
-        return np.round(log_odds(self.log_probabilities, self.predicted), 9)
-
-    @property
-    def surviving(self) -> Mask:
-        return np.asarray(self.weights >= SURVIVING_WEIGHT)
+    weights: Floats  # by the screen alone
+    contradicted: Mask
 
 
 @dataclass(frozen=True)
 class ViewModel:
     cleaners: list[Cleaner]
     heads: Heads
-    screen: AutoScreen | NoScreen
+    screen: Screen
+    trees: JointTrees | None = None
+    columns: ColumnModel | None = None
+    usual_seen: Floats | None = None  # the share of cells that training rows had, by view
 
-    def read(self, views: Sequence[Matrix], *, monitor: bool = False) -> tuple[Reading, Floats]:
-        """Return the reading and, if asked, the quantities that the drift check watches."""
+    def read(
+        self, views: Sequence[Matrix], *, watch: bool = False, guessed: Floats | None = None
+    ) -> tuple[Reading, Floats]:
+        """Return the reading and, if asked, the quantities that the drift check watches.
+
+        `guessed` is the share of each view's cells that were repaired.
+        """
 
         def read_chunk(rows: slice) -> tuple[Reading, Floats]:
             cleaned, seen, absurd = clean_views(self.cleaners, [x[rows] for x in views])
-            reading = Reading(seen > 0, absurd, self.heads.support(cleaned))
-            watched = self._watched(cleaned, reading.usable) if monitor else seen[:, :0]
+            seen = seen if guessed is None else seen - guessed[rows]
+            joint = self.trees.log_probabilities(cleaned) if self.trees else None
+            reading = Reading(seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint)
+            watched = self._watched(cleaned, reading.usable) if watch else seen[:, :0]
             return self.screen.read(reading, cleaned, seen), watched
 
         # A sparse view that the model holds sparse is never made dense, so it takes no room.
@@ -62,27 +65,70 @@ class ViewModel:
         parts = threaded_map(read_chunk, _chunks(views[0].shape[0], width))
         return Reading.joined([r for r, _ in parts]), np.concatenate([w for _, w in parts])
 
-    def decide(self, reading: Reading) -> Decision:
+    def suspects(self, reading: Reading) -> Mask:
+        """Return the (rows, views) in which to look for broken cells."""
+        if self.columns is None or reading.farthest is None:
+            return np.zeros_like(reading.present)
+        odd = reading.absurd | (reading.farthest > _SUSPECT)
+        return np.asarray(odd & reading.present & ~np.array(self.columns.whole))
+
+    def repair(
+        self, views: Sequence[Matrix], present: Mask, suspects: Mask
+    ) -> tuple[list[Matrix], list[Mask]]:
+        """Return the views with contradicted cells filled in, and those cells."""
+        columns = self.columns
+        assert columns is not None
+
+        def repair_chunk(rows: slice) -> tuple[Floats, Mask]:
+            values = channel_values([x[rows] for x in views], columns.whole)
+            unread, suspect = ~present[rows][:, columns.view_of], suspects[rows][:, columns.view_of]
+            bad, expected = columns.contradicted(columns.standard(values), unread, suspect)
+            changed = np.flatnonzero(bad.any(axis=1))
+            values[changed] = np.where(
+                bad[changed], columns.readings(expected[changed]), values[changed]
+            )
+            return values, bad
+
+        chunks = [slice(i, i + _REPAIRED_ROWS) for i in range(0, len(present), _REPAIRED_ROWS)]
+        values, bad = map(np.concatenate, zip(*threaded_map(repair_chunk, chunks), strict=True))
+        mended, cells = list(views), []
+        for view, x in enumerate(views):
+            if columns.whole[view]:
+                cells.append(sparse.csr_array(x.shape, dtype=bool))
+            else:
+                mended[view] = values[:, columns.view_of == view]
+                cells.append(bad[:, columns.view_of == view])
+        return mended, cells
+
+    def credit(self, reading: Reading) -> Floats:
+        """Return the factor on each view's support for the cells that were guessed."""
+        if self.usual_seen is None or reading.seen is None:
+            return np.ones(reading.present.shape)
+        return np.asarray(np.minimum(reading.seen / self.usual_seen, 1))
+
+    def fuse(self, reading: Reading) -> Fused:
+        def fuse_chunk(rows: slice) -> tuple[Floats, ...]:
+            part = reading.take(rows)
+            credit = self.credit(part)
+            fused = self.screen.decide(part, credit)
+            log_probabilities = fused.log_probabilities
+            if self.trees and part.joint is not None:
+                log_probabilities = self.trees.pooled(
+                    log_probabilities, part.joint, fused.weights, credit
+                )
+            uncertainty = uncertainty_of_support(fused.fused)
+            return np.minimum(log_probabilities, 0), uncertainty, fused.weights, fused.contradicted
+
         n_rows, n_views, n_classes = reading.support.shape
-        parts = threaded_map(
-            lambda rows: self.screen.decide(reading.take(rows)),
-            _chunks(n_rows, n_views * n_classes),
-        )
-        weights = np.concatenate([part.weights for part in parts])
-        contradicted = np.concatenate([part.contradicted for part in parts])
-        return Decision(
-            np.concatenate([part.log_probabilities for part in parts]),
-            np.concatenate([uncertainty_of_support(part.fused) for part in parts]),
-            weights,
-            (weights >= SURVIVING_WEIGHT).any(axis=1) & ~contradicted,
-        )
+        parts = threaded_map(fuse_chunk, _chunks(n_rows, n_views * n_classes))
+        return Fused(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _watched(self, views: Sequence[Matrix], usable: Mask) -> Floats:
         watched = np.zeros((*usable.shape, MONITORED))
         for view, (cleaner, x) in enumerate(zip(self.cleaners, views, strict=True)):
-            coordinates, from_centre, from_zero = cleaner.subspace.read(x)
-            own = np.column_stack([from_centre, from_zero, coordinates])[:, :MONITORED]
-            watched[:, view, : own.shape[1]] = own
+            coordinates, from_centre, from_zero = cleaner.subspace.read(x, MONITORED - 2)
+            found = np.column_stack([from_centre, from_zero, coordinates])
+            watched[:, view, : found.shape[1]] = found
         watched[~usable] = np.nan
         return watched.reshape(len(usable), -1)
 

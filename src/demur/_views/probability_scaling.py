@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from demur._core.arrays import Floats, Ints, Mask, log_normalised, log_sum_exp
+from demur._core.arrays import Floats, Ints, Mask, log_normalised
 from demur._core.loglinear import softmax_loss
 from demur._evidence.fusion import fuse_support
 
@@ -13,7 +13,7 @@ _BIAS_PENALTY = 10.0
 
 
 @dataclass(frozen=True)
-class Calibration:
+class ProbabilityScaling:
     """Applies the class prior once, and a temperature that depends on the views left."""
 
     log_prior: Floats
@@ -35,7 +35,7 @@ def _shares(total_weight: Floats, n_views: int) -> tuple[Floats, Floats]:
     return total / n_views, np.log(np.maximum(total, 1) / n_views)
 
 
-def fit_calibration(
+def fit_probability_scaling(
     support: Floats,
     present: Mask,
     y: Ints,
@@ -43,7 +43,7 @@ def fit_calibration(
     row_weights: Floats,
     rule: str,
     rng: np.random.Generator,
-) -> Calibration:
+) -> ProbabilityScaling:
     """Fit on held-out support, as it is and with views dropped at random."""
     thinned = present & (rng.random(present.shape) < rng.random((len(y), 1)))
     masks = [present.astype(float), thinned.astype(float)]
@@ -61,12 +61,6 @@ def fit_calibration(
 
     bounds = [(-6, 3), (-1, 1)] + [(-10, 10)] * len(prior)
     theta = minimize(objective, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-7).x
-    return Calibration(log_prior, present.shape[1], float(theta[0]), float(theta[1]), theta[2:])
-
-
-def log_odds(log_weights: Floats, chosen: Ints) -> Floats:
-    """Return log(chosen class / all the others), exact where the probability rounds to 1."""
-    rows = np.arange(len(chosen))
-    others = log_weights.copy()
-    others[rows, chosen] = -np.inf
-    return np.asarray(log_weights[rows, chosen] - log_sum_exp(others))
+    return ProbabilityScaling(
+        log_prior, present.shape[1], float(theta[0]), float(theta[1]), theta[2:]
+    )

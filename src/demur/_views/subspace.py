@@ -8,6 +8,7 @@ from scipy import sparse
 from demur._core.arrays import (
     Floats,
     Matrix,
+    alike_rows,
     column_moments,
     count_by_row,
     dense,
@@ -65,31 +66,37 @@ class Subspace:
         stored_values(rough)[empty] = (rough.sum(axis=0) / np.maximum(seen, 1))[columns]
         return cls.fit(cls.fit(rough, rng).filled(x), rng)
 
-    def read(self, x: Matrix) -> tuple[Floats, Floats, Floats]:
+    def read(self, x: Matrix, rank: int = RANK) -> tuple[Floats, Floats, Floats]:
         """Return coordinates, and squared distances from the centre and from zero."""
-        x = scaled(x, self.factors)
+        x, directions = scaled(x, self.factors), self.directions[:, :rank]
         from_zero = squared_norms(x)
         if sparse.issparse(x):
             from_centre = from_zero - 2 * (x @ self.centre) + self.centre @ self.centre
-            coordinates = x @ self.directions - self.centre @ self.directions
+            coordinates = x @ directions - self.centre @ directions
             return coordinates, np.maximum(from_centre, 0), from_zero
         x -= self.centre
-        return x @ self.directions, squared_norms(x), from_zero
+        return x @ directions, squared_norms(x), from_zero
 
     def filled(self, x: Matrix) -> Matrix:
         """Replace each NaN by its expectation given the row's other cells (probabilistic PCA)."""
-        is_sparse = sparse.issparse(x)
         rows = np.flatnonzero(count_by_row(x, np.isnan))
         if not len(rows):
             return x
         x = x.copy()
-        inertia = np.diag(1 + self.noise / np.maximum(self.variances - self.noise, 1e-12))
-        for row in rows:
-            cells = dense(x[[row]]).ravel() * self.factors - self.centre
-            empty = np.isnan(cells)
-            lost = self.directions[empty]
-            seen = np.where(empty, 0, cells) @ self.directions
-            guess = lost @ np.linalg.solve(inertia - lost.T @ lost, seen) + self.centre[empty]
-            stored = x.data[x.indptr[row] : x.indptr[row + 1]] if is_sparse else x[row]
-            stored[np.isnan(stored)] = guess / self.factors[empty]
+        if sparse.issparse(x):
+            for row in rows:
+                stored = x.data[x.indptr[row] : x.indptr[row + 1]]
+                stored[np.isnan(stored)] = self._guesses(dense(x[[row]]))[0]
+            return x
+        for alike in (rows[found] for found in alike_rows(np.isnan(x[rows]))):
+            x[np.ix_(alike, np.isnan(x[alike[0]]))] = self._guesses(x[alike])
         return x
+
+    def _guesses(self, x: Floats) -> Floats:
+        """Return the expected values of the empty cells, which are the same in every row."""
+        cells = x * self.factors - self.centre
+        empty = np.isnan(cells[0])
+        inertia = np.diag(1 + self.noise / np.maximum(self.variances - self.noise, 1e-12))
+        lost, seen = self.directions[empty], np.where(empty, 0, cells) @ self.directions
+        guesses = (lost @ np.linalg.solve(inertia - lost.T @ lost, seen.T)).T + self.centre[empty]
+        return np.asarray(guesses / self.factors[empty])

@@ -29,6 +29,10 @@ class EvidentialLayers:
 class EvidentialHeads:
     members: list[EvidentialLayers]
 
+    @property
+    def kept_columns(self) -> list[Floats | None]:
+        return [None] * len(self.members)
+
     def support(self, views: Sequence[Matrix]) -> Floats:
         evidence = [member.evidence(x) for member, x in zip(self.members, views, strict=True)]
         return to_support(np.stack(evidence, axis=1))

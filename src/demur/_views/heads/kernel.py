@@ -6,7 +6,7 @@ Its scores estimate p(class | view) - p(class), and fade to zero away from the t
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from demur._core.arrays import Floats, Ints, Matrix, dense, squared_norms, stored_values
 from demur._core.splits import balanced_sample
@@ -90,8 +90,10 @@ def _matern(squared: Floats) -> Floats:
 class KernelHead:
     basis: KernelBasis
     coefficients: Floats
+    columns: Ints | None = None  # that it reads, if not all
 
     def scores(self, x: Matrix) -> Floats:
+        x = x if self.columns is None else dense(x[:, self.columns])
         n_rows, points = x.shape[0], self.basis.points(x)
         scores = np.empty((n_rows, self.coefficients.shape[1]))
         for start in range(0, n_rows, _BLOCK_ROWS):
@@ -99,6 +101,13 @@ class KernelHead:
             block = self.basis.kernel(points[rows]) @ self.coefficients
             scores[start : start + _BLOCK_ROWS] = block[: n_rows - start]
         return scores
+
+
+def kernel_ridge(basis: KernelBasis, targets: Floats, ridge: float) -> KernelHead:
+    """Return the head on a basis of all its rows, with no held-out scores."""
+    system = basis.gram() + np.float32(ridge) * np.eye(len(targets), dtype=np.float32)
+    factor = linalg.cho_factor(system, check_finite=False)
+    return KernelHead(basis, linalg.cho_solve(factor, targets.astype(np.float32)))
 
 
 def fit_kernel_head(

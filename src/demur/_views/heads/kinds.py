@@ -1,7 +1,8 @@
-"""Fit one head a view, and turn the heads' outputs into support."""
+"""The values of `head`. Fit one head per view, and turn their outputs into support."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from demur._core.splits import group_folds
 from demur._core.threads import threaded_map
 from demur._views.cleaning import is_constant
 from demur._views.heads.kernel import KernelHead, fit_kernel_head
+from demur._views.heads.selection import fit_selecting_head
 from demur._views.heads.sharpness import fit_sharpness, support_of
 
 _FOLDS = 5
@@ -42,6 +44,10 @@ class Heads(Protocol):
     def support(self, views: Sequence[Matrix]) -> Floats:
         """Return (rows, views, classes) support."""
 
+    @property
+    def kept_columns(self) -> list[Ints | None]:
+        """By view, the columns that its head reads, if not all."""
+
 
 @dataclass(frozen=True)
 class ClassifierHead:
@@ -49,6 +55,7 @@ class ClassifierHead:
 
     classifier: Any
     base_rates: Floats
+    columns: None = None
 
     def scores(self, x: Matrix) -> Floats:
         probabilities = np.zeros((x.shape[0], len(self.base_rates)))
@@ -77,64 +84,85 @@ class SharpenedHeads:
         ]
         return support_of(np.stack(scores, axis=1), self.sharpness, self.prior)
 
+    @property
+    def kept_columns(self) -> list[Ints | None]:
+        return [member and member.columns for member in self.members]
 
-def is_joint(head: Any) -> bool:
-    """Whether one object trains all views' heads together, as `EvidentialHead` does."""
-    return hasattr(head, "_fit_heads")
+
+Member = KernelHead | ClassifierHead
+FitOne = Callable[[Matrix, Ints, Floats, Ints, Ints, np.random.Generator], tuple[Member, Floats]]
 
 
-def head_of_each_view(head: Any, names: list[str]) -> list[Any]:
+@dataclass(frozen=True)
+class HeadKind:
+    """How to fit a view's head; or, with `fit_all`, the heads of all views together."""
+
+    fit_one: FitOne | None = None
+    fit_all: Callable[[Training, np.random.Generator], tuple[Heads, Floats]] | None = None
+    fades: bool = False  # its evidence goes to zero away from the training rows
+    thread_safe: bool = False
+    allows_trees: bool = False
+
+
+HEADS = {
+    "auto": HeadKind(fit_selecting_head, fades=True, thread_safe=True, allows_trees=True),
+    "kernel": HeadKind(fit_kernel_head, fades=True, thread_safe=True),
+}
+
+
+def _kind_of(head: Any, view: str) -> HeadKind:
+    if isinstance(head, str) and head in HEADS:
+        return HEADS[head]
+    if hasattr(head, "__demur_fit_heads__"):
+        return HeadKind(fit_all=head.__demur_fit_heads__)
+    if hasattr(head, "predict_proba"):
+        return HeadKind(partial(_fit_classifier_head, head))
+    raise ValueError(
+        f"view {view!r}: its head must be {' or '.join(map(repr, HEADS))}, or a classifier with "
+        f"predict_proba, not {head!r}."
+    )
+
+
+def head_of_each_view(head: Any, names: list[str]) -> list[HeadKind]:
     if isinstance(head, type):
         raise ValueError(f"`head` takes an instance: write {head.__name__}().")
     if isinstance(head, dict):
-        head = {str(name): own for name, own in head.items()}
+        head = {str(name): given for name, given in head.items()}
         if set(head) != set(names):
             raise ValueError(f"`head` names the views {list(head)}, but they are {names}.")
         head = [head[name] for name in names]
     if not isinstance(head, list | tuple):
-        if is_joint(head):
-            return [head] * len(names)
-        head = [head] * len(names)
+        return [_kind_of(head, name) for name in names]
     if len(head) != len(names):
         raise ValueError(f"`head` lists {len(head)} heads for {len(names)} views.")
-    for name, own in zip(names, head, strict=True):
-        if is_joint(own):
-            raise ValueError(f"{own!r} trains all views together: pass it alone, as `head`.")
-        if not (own == "kernel" if isinstance(own, str) else hasattr(own, "predict_proba")):
-            raise ValueError(
-                f'view {name!r}: its head must be "kernel" or a classifier with predict_proba, '
-                f"not {own!r}."
-            )
-    return list(head)
+    kinds = [_kind_of(given, name) for given, name in zip(head, names, strict=True)]
+    for given, kind in zip(head, kinds, strict=True):
+        if kind.fit_all:
+            raise ValueError(f"{given!r} trains all views together: pass it alone, as `head`.")
+    return kinds
 
 
 def fit_heads(
-    heads: list[Any], training: Training, rng: np.random.Generator
+    heads: list[HeadKind], training: Training, rng: np.random.Generator
 ) -> tuple[Heads, Floats]:
     """Return the heads, and support for the scored rows from heads that never saw them."""
-    if is_joint(heads[0]):
-        joint: tuple[Heads, Floats] = heads[0]._fit_heads(training, rng)
-        return joint
+    if heads[0].fit_all:
+        return heads[0].fit_all(training, rng)
     scored, prior = training.scored, training.prior
     scores = np.zeros((len(scored), len(heads), len(prior)))
     rngs = rng.spawn(len(heads))
 
-    def fit_one(view: int) -> KernelHead | ClassifierHead | None:
-        head, x, present = heads[view], training.views[view], training.present[:, view]
+    def fit_one(view: int) -> Member | None:
+        fit, x, present = heads[view].fit_one, training.views[view], training.present[:, view]
         rows = np.flatnonzero(present)
         x, y, groups = x if present.all() else x[rows], training.y[rows], training.groups[rows]
-        if len(np.unique(y)) < 2 or is_constant(x):
+        if fit is None or len(np.unique(y)) < 2 or is_constant(x):
             return None
         wanted = np.searchsorted(rows, scored[present[scored]])
-        member, scores[present[scored], view] = (
-            fit_kernel_head(x, y, prior, groups, wanted, rngs[view])
-            if isinstance(head, str)
-            else _fit_classifier_head(head, x, y, len(prior), groups, wanted, rngs[view])
-        )
+        member, scores[present[scored], view] = fit(x, y, prior, groups, wanted, rngs[view])
         return member
 
-    # Users' classifiers may not be safe to fit in threads. Four kernel heads take about 1 GB.
-    most = 4 if all(isinstance(head, str) for head in heads) else 1
+    most = 4 if all(head.thread_safe for head in heads) else 1  # four kernel heads take 1 GB
     members = threaded_map(fit_one, range(len(heads)), most)
     present, y = training.present[scored], training.y[scored]
     sharpness = fit_sharpness(scores, present, y, prior, training.scored_weights, rng)
@@ -145,12 +173,12 @@ def _fit_classifier_head(
     template: Any,
     x: Matrix,
     y: Ints,
-    n_classes: int,
+    prior: Floats,
     groups: Ints,
     scored: Ints,
     rng: np.random.Generator,
 ) -> tuple[ClassifierHead, Floats]:
-    seed = int(rng.integers(2**31))
+    seed, n_classes = int(rng.integers(2**31)), len(prior)
     unseeded = {
         name: seed
         for name, value in template.get_params().items()

@@ -33,7 +33,7 @@ class Scaling:
         return x if self.damped is None else x - (x @ self.damped) @ self.damped.T
 
 
-def candidate_scalings(x: Matrix) -> list[Scaling]:
+def candidate_scalings(x: Matrix, most: int = 6) -> list[Scaling]:
     """Return standard, raw and unit-length scalings, with and without a square root."""
     candidates = []
     for root in (False, True) if stored_values(x).min(initial=0) >= 0 else (False,):
@@ -47,6 +47,8 @@ def candidate_scalings(x: Matrix) -> list[Scaling]:
             # Distances ignore the centre. It is removed only to keep float32 accurate.
             centre = None if sparse.issparse(x) else mean
             candidates.append(replace(bare, centre=centre, factors=factors))
+            if len(candidates) == most:
+                return candidates
     return candidates
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask
+from demur._core.arrays import Floats, Ints, Mask, log_normalised
 from demur._core.loglinear import fit_log_linear
 
 # Regression scores are too noisy near probability zero to take their logarithm as it is.
@@ -23,6 +23,14 @@ def _terms(scores: Floats, prior: Floats) -> Floats:
 def single_view_loss(scores: Floats, y: Ints, prior: Floats) -> float:
     terms = _terms(scores, prior)
     return fit_log_linear(terms, y, start=_START, penalty=_PENALTY, offset=np.log(prior))[1]
+
+
+def single_view_losses(scores: Floats, y: Ints, prior: Floats) -> Floats:
+    """Return each row's log loss."""
+    terms = _terms(scores, prior)
+    weights = fit_log_linear(terms, y, start=_START, penalty=_PENALTY, offset=np.log(prior))[0]
+    log_probabilities = log_normalised(np.tensordot(weights, terms, 1) + np.log(prior))
+    return np.asarray(-log_probabilities[np.arange(len(y)), y])
 
 
 def fit_sharpness(

@@ -13,7 +13,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Mask, log_normalised, log_sum_exp
 from demur._core.loglinear import fit_log_linear
 from demur._evidence.fusion import fuse_support, fuse_without_each
-from demur._views.probability_scaling import Calibration
+from demur._views.probability_scaling import ProbabilityScaling
 from demur._views.screens.agreement import MAX_CULPRITS, Partners
 
 SURVIVING_WEIGHT = 0.5
@@ -43,7 +43,7 @@ class Discounted:
 @dataclass(frozen=True)
 class Discount:
     rule: str
-    calibration: Calibration
+    scaling: ProbabilityScaling
     partners: Ints
     lone_gains: Floats  # calibrate each view's support when it stands alone
     fading: Mask  # by view
@@ -53,7 +53,7 @@ class Discount:
     def fit(
         cls,
         rule: str,
-        calibration: Calibration,
+        scaling: ProbabilityScaling,
         lone_gains: Floats,
         fading: Mask,
         partners: Partners,
@@ -64,7 +64,7 @@ class Discount:
     ) -> "Discount":
         """Learn the two kinds of discord's weights, by swapping views among held-out rows."""
         start = np.array([1, 0.3, 0])
-        untrained = cls(rule, calibration, partners.views, lone_gains, fading, start)
+        untrained = cls(rule, scaling, partners.views, lone_gains, fading, start)
         n_rows, n_views = present.shape
         if n_views < 2 or n_rows < 2:
             return untrained
@@ -103,7 +103,7 @@ class Discount:
             )
             posterior[rows] = _hypotheses(ratios[rows] + suspicion[rows], weights[rows], _SWAP_ODDS)
         fused = fuse_support(support, weights, self.rule)
-        together = self.calibration.log_probabilities(fused, weights.sum(axis=1))
+        together = self.scaling.log_probabilities(fused, weights.sum(axis=1))
         joint = np.concatenate([together[:, None], without], axis=1) + posterior[..., None]
 
         standing = weights >= SURVIVING_WEIGHT
@@ -126,8 +126,8 @@ class Discount:
         self, support: Floats, discord: Floats, weights: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """Return the terms, and log probabilities without each view and from it alone."""
-        log_prior = self.calibration.log_prior
-        without = self.calibration.log_probabilities(
+        log_prior = self.scaling.log_prior
+        without = self.scaling.log_probabilities(
             fuse_without_each(support, weights, self.rule),
             weights.sum(axis=1, keepdims=True) - weights,
         )

@@ -1,56 +1,26 @@
-"""The three values of `screen`: each reads views, tests them, and decides a row."""
+"""The values of `screen`: each is fitted, reads views, tests them, and decides a row."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix
 from demur._evidence.conformal import ViewCalibration
-from demur._evidence.fusion import (
-    fuse_support,
-    to_evidence,
-    to_support,
-    uncertainty_of_support,
+from demur._evidence.fusion import fuse_support, to_evidence, to_support, uncertainty_of_support
+from demur._views.heads.kinds import Training
+from demur._views.probability_scaling import ProbabilityScaling
+from demur._views.screens.discount import (
+    SURVIVING_WEIGHT,
+    Discount,
+    Discounted,
+    fit_lone_gains,
+    plausible_weight,
 )
-from demur._views.probability_scaling import Calibration
-from demur._views.screens.discount import Discount, Discounted
 from demur._views.screens.features import FeatureScreen
 from demur._views.screens.plausibility import severity_of
-
-
-@dataclass(frozen=True)
-class Reading:
-    """All that is needed to decide rows, also with some of their views masked.
-
-    Every array starts with the axes (rows, views). The last three serve screen="auto" only.
-    """
-
-    present: Mask
-    absurd: Mask
-    support: Floats
-    farthest: Floats | None = None
-    severity: Floats | None = None
-    discord: Floats | None = None
-
-    @property
-    def usable(self) -> Mask:
-        return np.asarray(self.present & ~self.absurd)
-
-    def take(self, rows: Ints | slice) -> "Reading":
-        return Reading(*(None if a is None else a[rows] for a in self._arrays()))  # type: ignore[arg-type]
-
-    def keeping(self, views: Mask) -> "Reading":
-        return replace(self, present=self.present & views, absurd=self.absurd & views)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Reading"]) -> "Reading":
-        columns = zip(*(part._arrays() for part in parts), strict=True)
-        return cls(*(None if own[0] is None else np.concatenate(own) for own in columns))  # type: ignore[arg-type]
-
-    def _arrays(self) -> list[Any]:
-        return [getattr(self, field.name) for field in fields(self)]
+from demur._views.screens.reading import Reading
 
 
 @dataclass(frozen=True)
@@ -63,9 +33,72 @@ class Findings:
 
 
 @dataclass(frozen=True)
+class Groundwork:
+    """What a screen is fitted from. Row numbers refer to all training rows."""
+
+    views: Sequence[Matrix]
+    seen: Floats
+    y: Ints
+    groups: Ints
+    sample: Ints  # to learn what is normal from
+    held: Ints  # one row per group, kept from all that the screen's score depends on
+    training: Training
+    held_out_support: Floats  # of the scored rows
+    support: Callable[[Sequence[Matrix]], Floats]
+    scaling: ProbabilityScaling
+    fading: Mask
+    alpha: float
+    confidence_level: float | None
+
+    def take(self, rows: Ints) -> list[Matrix]:
+        return [x[rows] for x in self.views]
+
+    def held_reading(self, support: Floats) -> Reading:
+        present = self.seen[self.held] > 0
+        return Reading(present, np.zeros_like(present), support)
+
+
+class Screen(Protocol):
+    judges_heads: ClassVar[bool]  # its score is the heads' output, so they may not see `held`
+
+    @classmethod
+    def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "Screen": ...
+
+    @property
+    def clean(self) -> ViewCalibration | None:
+        """Each view's scores on clean rows."""
+
+    def read(self, reading: Reading, views: Sequence[Matrix], seen: Floats) -> Reading: ...
+
+    def test(self, reading: Reading) -> Findings: ...
+
+    def decide(self, reading: Reading, credit: Floats) -> Discounted:
+        """`credit` is a further factor on each view's support."""
+
+    def implausible(self, reading: Reading) -> Mask:
+        """Return the views that are dropped for what they are by themselves."""
+
+
+def _fused(rule: str, scaling: ProbabilityScaling, support: Floats, usable: Mask) -> Discounted:
+    weights = usable.astype(float)
+    fused = fuse_support(support, weights, rule)
+    log_probabilities = scaling.log_probabilities(fused, weights.sum(axis=1))
+    return Discounted(log_probabilities, fused, weights, np.zeros(len(fused), dtype=bool))
+
+
+@dataclass(frozen=True)
 class NoScreen:
     rule: str
-    calibration: Calibration
+    scaling: ProbabilityScaling
+    judges_heads: ClassVar[bool] = False
+
+    @classmethod
+    def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "NoScreen":
+        return cls(ground.training.rule, ground.scaling)
+
+    @property
+    def clean(self) -> None:
+        return None
 
     def read(self, reading: Reading, views: Sequence[Matrix], seen: Floats) -> Reading:
         return reading
@@ -74,39 +107,54 @@ class NoScreen:
         nothing = np.zeros(reading.present.shape, dtype=bool)
         return Findings(np.full(nothing.shape, np.nan), nothing, nothing)
 
-    def decide(self, reading: Reading) -> Discounted:
-        weights = reading.usable.astype(float)
-        fused = fuse_support(reading.support, weights, self.rule)
-        log_probabilities = self.calibration.log_probabilities(fused, weights.sum(axis=1))
-        return Discounted(log_probabilities, fused, weights, np.zeros(len(fused), dtype=bool))
+    def decide(self, reading: Reading, credit: Floats) -> Discounted:
+        return _fused(self.rule, self.scaling, reading.support * credit[..., None], reading.usable)
+
+    def implausible(self, reading: Reading) -> Mask:
+        return reading.absurd
 
 
-def view_uncertainty(reading: Reading) -> Floats:
+def _uncertainty(reading: Reading) -> Floats:
     # In float32, so that equal readings tie whatever batch they were computed in.
     uncertainty = uncertainty_of_support(reading.support).astype(np.float32)
     return np.where(reading.usable, uncertainty.astype(float), np.nan)
 
 
 @dataclass(frozen=True)
-class UncertaintyScreen(NoScreen):
+class UncertaintyScreen:
     """The paper's filter: evidence of unusually uncertain views is multiplied by alpha."""
 
+    rule: str
+    scaling: ProbabilityScaling
     alpha: float
     clean: ViewCalibration
+    judges_heads: ClassVar[bool] = True
+
+    @classmethod
+    def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "UncertaintyScreen":
+        scores = _uncertainty(ground.held_reading(ground.support(ground.take(ground.held))))
+        clean = ViewCalibration.fit(scores, ground.alpha, ground.confidence_level)
+        return cls(ground.training.rule, ground.scaling, ground.alpha, clean)
+
+    def read(self, reading: Reading, views: Sequence[Matrix], seen: Floats) -> Reading:
+        return reading
 
     def test(self, reading: Reading) -> Findings:
-        uncertainty = view_uncertainty(reading)
+        uncertainty = _uncertainty(reading)
         flagged = self.clean.flagged(uncertainty)
         return Findings(self.clean.pvalues(uncertainty), flagged, np.zeros_like(flagged))
 
-    def decide(self, reading: Reading) -> Discounted:
-        factors = np.where(self.clean.flagged(view_uncertainty(reading)), self.alpha, 1)
-        support = to_support(to_evidence(reading.support) * factors[..., None])
-        decided = super().decide(replace(reading, support=support))
+    def decide(self, reading: Reading, credit: Floats) -> Discounted:
+        factors = np.where(self.implausible(reading), self.alpha, 1)
+        support = to_support(to_evidence(reading.support * credit[..., None]) * factors[..., None])
+        decided = _fused(self.rule, self.scaling, support, reading.usable)
         return replace(decided, weights=decided.weights * factors)
 
+    def implausible(self, reading: Reading) -> Mask:
+        return self.clean.flagged(_uncertainty(reading))
 
-def with_features(
+
+def _with_features(
     reading: Reading, features: FeatureScreen, views: Sequence[Matrix], seen: Floats
 ) -> tuple[Reading, list[Floats]]:
     coordinates, distances = features.read(views, seen)
@@ -115,7 +163,7 @@ def with_features(
     return replace(reading, farthest=farthest, severity=severity, discord=discord), coordinates
 
 
-def view_oddness(reading: Reading, features: FeatureScreen) -> tuple[Floats, Floats]:
+def _oddness(reading: Reading, features: FeatureScreen) -> tuple[Floats, Floats]:
     """Return each usable view's one score, and the part of it that is implausibility."""
     assert reading.farthest is not None
     assert reading.discord is not None
@@ -128,18 +176,56 @@ class AutoScreen:
     features: FeatureScreen
     discount: Discount
     clean: ViewCalibration
+    judges_heads: ClassVar[bool] = False
+
+    @classmethod
+    def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "AutoScreen":
+        sample, held, training = ground.sample, ground.held, ground.training
+        features = FeatureScreen.fit(
+            ground.take(sample), ground.seen[sample], ground.y[sample], ground.groups[sample], rng
+        )
+        scored, support = training.scored, ground.held_out_support
+        bare = ground.held_reading(support[np.searchsorted(scored, held)])
+        read, coordinates = _with_features(bare, features, ground.take(held), ground.seen[held])
+        scores = _oddness(read, features)[0]
+        clean = ViewCalibration.fit(scores, ground.alpha, ground.confidence_level)
+        present, y = training.present[scored], training.y[scored]
+        gains = fit_lone_gains(support, present, y, training.prior, training.scored_weights)
+        discount = Discount.fit(
+            training.rule,
+            ground.scaling,
+            gains,
+            ground.fading,
+            features.partners,
+            read.support,
+            coordinates,
+            read.present,
+            rng,
+        )
+        return cls(features, discount, clean)
 
     def read(self, reading: Reading, views: Sequence[Matrix], seen: Floats) -> Reading:
-        return with_features(reading, self.features, views, seen)[0]
+        return _with_features(reading, self.features, views, seen)[0]
 
     def test(self, reading: Reading) -> Findings:
-        scores, alone = view_oddness(reading, self.features)
+        scores, alone = _oddness(reading, self.features)
         disagrees = ~self.clean.flagged(alone)
         return Findings(self.clean.pvalues(scores), self.clean.flagged(scores), disagrees)
 
-    def decide(self, reading: Reading) -> Discounted:
+    def decide(self, reading: Reading, credit: Floats) -> Discounted:
         assert reading.discord is not None
         assert reading.severity is not None
-        return self.discount.apply(
-            reading.support, reading.discord, reading.severity, reading.usable
-        )
+        support = reading.support * credit[..., None]
+        return self.discount.apply(support, reading.discord, reading.severity, reading.usable)
+
+    def implausible(self, reading: Reading) -> Mask:
+        assert reading.severity is not None
+        weights = plausible_weight(reading.severity, self.discount.fading)
+        return np.asarray(reading.absurd | (weights < SURVIVING_WEIGHT))
+
+
+SCREENS: dict[str | None, type[Screen]] = {
+    "auto": AutoScreen,
+    "uncertainty": UncertaintyScreen,
+    None: NoScreen,
+}

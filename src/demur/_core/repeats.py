@@ -1,0 +1,126 @@
+"""The one rule for equal rows: a reading that recurs is independent, and a copy is not."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.stats import binom
+
+from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
+
+_FEW_READINGS = 10  # with fewer distinct rows, the data are plainly discrete
+_COMMON_SHARE, _COMMON_COUNT = 0.01, 5
+_COPIES_WORTH_A_WARNING = 0.05
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 300, 200
+_FALSE_REFUSAL_RATE = 1e-6
+_MOST_CHANCE_TWINS = 0.6  # of fine-grained rows
+
+
+def row_marks(views: Sequence[Matrix]) -> Ints:
+    """Return a 64-bit digest of each row."""
+    rows = range(views[0].shape[0])
+    return np.frombuffer(b"".join(_digest(views, row) for row in rows), dtype="<i8")
+
+
+def _digest(views: Sequence[Matrix], row: int) -> bytes:
+    digest = blake2b(digest_size=8)
+    for view in views:
+        if isinstance(view, np.ndarray):
+            cells = view[row].astype(float)
+            cells[cells != cells] = np.nan  # NaN has many bit patterns
+            digest.update(cells.tobytes())
+        else:
+            stored = slice(view.indptr[row], view.indptr[row + 1])
+            digest.update(view.indices[stored].tobytes() + view.data[stored].tobytes())
+    return digest.digest()
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Which rows equal which, and why."""
+
+    marks: Ints
+    first: Ints  # each row's first equal
+    common: Mask  # one of a few readings that stand out by their number, as an idle machine's
+    copied: Mask
+    coarse: bool  # rows often coincide by chance
+
+    @classmethod
+    def among(cls, marks: Ints, views: Sequence[Matrix], y: Ints | None = None) -> "Repeats":
+        _, first, kinds, counts = np.unique(
+            marks, return_index=True, return_inverse=True, return_counts=True
+        )
+        least = max(_COMMON_COUNT * float(np.median(counts)), _COMMON_SHARE * len(marks))
+        common = counts >= least
+        coarse = bool((counts > 1).any()) and _coincide_by_chance(views, np.sort(first))
+        copied = (counts > 1) & ~common & (not coarse)
+        if y is not None:  # copies of a record have its label too
+            copied &= np.bincount(kinds, y != y[first][kinds]) == 0
+        return cls(marks, first[kinds], common[kinds], copied[kinds], coarse)
+
+    def units(self, groups: Ints | None) -> Ints:
+        """Return numbers that join each group and each record's copies, to be split together."""
+        n_rows = len(self.first)
+        records = np.where(self.copied, self.first, np.arange(n_rows))
+        if groups is None:
+            return records
+        size = n_rows + groups.max() + 1
+        links = sparse.coo_array((np.ones(n_rows), (records, n_rows + groups)), shape=(size, size))
+        return np.asarray(connected_components(links, directed=False)[1][records])
+
+    def warn_of_copies(self) -> None:
+        extra = int(self.copied.sum()) - len(np.unique(self.first[self.copied]))
+        if extra > max(2, _COPIES_WORTH_A_WARNING * len(self.first)):
+            warnings.warn(
+                f"{extra:,} of {len(self.first):,} rows look like copies of other rows. Copies are "
+                "not independent, so a certificate that counts them claims too much. Remove them, "
+                "or say which rows belong together with groups= (--group).",
+                stacklevel=2,
+            )
+
+
+def _coincide_by_chance(views: Sequence[Matrix], distinct: Ints) -> bool:
+    """Whether the columns take so few values that independent rows would often be equal."""
+    if len(distinct) < _FEW_READINGS:
+        return True
+    rows = distinct[:: 1 + len(distinct) // _SAMPLED_ROWS]
+    log_chance = 0.0
+    for view in views:
+        sample = view[rows]
+        columns = np.unique(sample.indices) if sparse.issparse(sample) else slice(None)
+        for column in dense(sample[:, columns][:, :_SAMPLED_COLUMNS]).T:
+            counts = np.unique(column, return_counts=True)[1]
+            log_chance += np.log((counts @ (counts - 1) + 1e-3) / (len(rows) * (len(rows) - 1)))
+    # Halved, since columns depend on each other and so coincide together.
+    return bool(log_chance / 2 + 2 * np.log(len(distinct)) > np.log(len(distinct)) / 2)
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """Knows the rows that something was fitted on when they come again."""
+
+    marks: Ints | Floats
+    twin_rate: float  # the chance that a new row equals one of them
+    total: int | None = None  # of all marks, which knows the very same table however coarse
+
+    @classmethod
+    def of(cls, repeats: Repeats) -> "FittedRows":
+        marks = repeats.marks[~repeats.common]
+        distinct, counts = np.unique(marks, return_counts=True)
+        # Good and Turing's estimate, with room for its error.
+        rate = 1.5 * (counts[counts > 1].sum() + 1) / len(repeats.marks)
+        rate = min(rate, 1 if repeats.coarse else _MOST_CHANCE_TWINS)
+        varied = len(distinct) >= _FEW_READINGS
+        return cls(distinct, float(rate), int(repeats.marks.sum()) if varied else None)
+
+    def found_among(self, marks: Ints) -> int:
+        """Return how many of these rows were fitted on; 0 if chance explains the equal ones."""
+        if self.total == int(marks.sum()):
+            return len(marks)
+        shared = int(np.isin(marks.view(self.marks.dtype), self.marks).sum())
+        by_chance = binom.sf(shared - 1, len(marks), self.twin_rate) > _FALSE_REFUSAL_RATE
+        return 0 if by_chance else shared

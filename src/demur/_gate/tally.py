@@ -1,0 +1,44 @@
+"""Counts of a batch's decisions. Tallies of the parts of a large batch add up."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur._core.arrays import Ints
+from demur._gate.assessment import Assessment
+
+
+@dataclass(frozen=True)
+class Tally:
+    rows: int
+    accepted: int | None
+    missing: Ints  # by view
+    flagged: Ints  # not counting the missing
+    referred: Counter[str]  # by reason
+    repaired: Counter[str]  # by column
+
+    @classmethod
+    def of(cls, result: Assessment) -> "Tally":
+        reasons = np.empty((0, 0), object) if result.view_reason is None else result.view_reason
+        missing = (reasons == "missing").sum(axis=0)
+        flagged = (reasons != "").sum(axis=0) - missing
+        accepted, referred, repaired = None, Counter[str](), Counter[str]()
+        if result.accepted is not None and result.why_referred is not None:
+            accepted = int(result.accepted.sum())
+            referred.update(result.why_referred[~result.accepted].tolist())
+        for view, cells in (result.repaired or {}).items():
+            if result.repaired and any(cells.strides):
+                names, counts = result.repaired.names[view], cells.sum(axis=0)
+                repaired.update({names[c]: int(counts[c]) for c in np.flatnonzero(counts)})
+        return cls(len(result), accepted, missing, flagged, referred, repaired)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.rows + other.rows,
+            None if self.accepted is None else self.accepted + (other.accepted or 0),
+            self.missing + other.missing,
+            self.flagged + other.flagged,
+            self.referred + other.referred,
+            self.repaired + other.repaired,
+        )

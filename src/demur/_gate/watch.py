@@ -1,0 +1,143 @@
+"""The memory of a stream: recent rows, what is in quarantine, and what happened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Mask
+
+# The quarantine is reviewed once per stride, counted from the start of the stream. So it depends
+# on earlier rows only, and not on how they were cut into batches.
+STRIDE = 40
+WINDOW = 2 * STRIDE
+_KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
+_KEPT_EVENTS = 1000
+
+
+@dataclass(frozen=True)
+class Event:
+    """A column's stay in quarantine. Rows are counted from 1, from the start of the stream.
+
+    Attributes
+    ----------
+    view, column
+        `column` is None where a view or a reference model is watched as a whole.
+    looks : str
+        Such as "stuck at 450" or "about 100 times too large".
+    first_row, last_row : int
+        Where the fault seems to begin and end. `last_row` is None while it lasts.
+    quarantined_from : int
+        The first row decided without it. The certificate does not cover the rows in between.
+    """
+
+    view: str
+    column: str | int | None
+    looks: str
+    first_row: int
+    last_row: int | None
+    quarantined_from: int
+
+    def __str__(self) -> str:
+        place = self.view if self.column is None else f"{self.column} (view {self.view})"
+        end = "on" if self.last_row is None else f"to {self.last_row:,}"
+        return (
+            f"{place} is {self.looks}, from about row {self.first_row:,} {end}. It was "
+            f"quarantined from row {self.quarantined_from:,}."
+        )
+
+
+class Inspector(Protocol):
+    """Tells sound channels from faulty ones. A channel is a column, or a whole part."""
+
+    @property
+    def channels(self) -> Sequence[tuple[str, str | int | None]]: ...
+
+    def columns_in(self, channel: int) -> list[Any]: ...
+
+    def values(self, rows: Any) -> tuple[Floats, Mask]:
+        """Return (rows, channels or more) readings, and which rows count."""
+
+    def faulty(self, watch: "Watch") -> Mask: ...
+
+    def describe(self, watch: "Watch", faulty: Mask) -> tuple[list[str], Mask]:
+        """Return for each faulty channel its look, and which of the kept rows show the fault."""
+
+    def hidden(self, rows: Any, channels: Mask) -> Any: ...
+
+
+@dataclass
+class Watch:
+    recent: Floats  # the last rows that counted, in a ring
+    numbers: Ints  # their rows in the stream
+    run: Ints  # for how many rows each reading has not changed
+    run_start: Ints
+    quarantined: Mask
+    rows_seen: int = 0
+    rows_counted: int = 0
+    events: list[Event] = field(default_factory=list)  # that have ended
+    open_events: dict[int, Event] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, n_values: int, n_channels: int) -> "Watch":
+        recent, numbers = np.full((_KEPT_ROWS, n_values), np.nan), np.zeros(_KEPT_ROWS, dtype=int)
+        run, start = np.zeros((2, n_values), dtype=int)
+        return cls(recent, numbers, run, start, np.zeros(n_channels, dtype=bool))
+
+    def last(self, n_rows: int = _KEPT_ROWS, step: int = 1) -> Floats:
+        return np.asarray(self.recent[self._slots(n_rows)[::-step][::-1]])
+
+    def _slots(self, n_rows: int) -> Ints:
+        return np.arange(max(self.rows_counted - n_rows, 0), self.rows_counted) % _KEPT_ROWS
+
+    def follow(self, inspector: Inspector, values: Floats, counts: Mask) -> list[tuple[int, Mask]]:
+        """Take in rows. Return the positions from which each quarantine applies to them."""
+        changes, counted, done = [(0, self.quarantined)], np.flatnonzero(counts), 0
+        while done < len(counted):
+            rows = counted[done : done + STRIDE - self.rows_counted % STRIDE]
+            first = self.rows_counted % _KEPT_ROWS
+            self.recent[first : first + len(rows)] = values[rows]
+            self.numbers[first : first + len(rows)] = self.rows_seen + 1 + rows
+            self.rows_counted, done = self.rows_counted + len(rows), done + len(rows)
+            if self.rows_counted % STRIDE == 0 and self._review(inspector):
+                changes.append((int(rows[-1]) + 1, self.quarantined))
+        self.rows_seen += len(values)
+        return changes
+
+    def _review(self, inspector: Inspector) -> bool:
+        self._extend_runs()
+        faulty = inspector.faulty(self)
+        if (faulty == self.quarantined).all():
+            return False
+        numbers, concerned = self.numbers[self._slots(_KEPT_ROWS)], faulty | self.quarantined
+        looks, shown = inspector.describe(self, concerned)
+        for channel, look, showing in zip(
+            np.flatnonzero(concerned).tolist(), looks, shown.T, strict=True
+        ):
+            # The change that best explains which rows show the fault.
+            balance = np.r_[0, np.cumsum(np.where(showing, 1, -1))]
+            if not self.quarantined[channel]:
+                first = int(numbers[min(balance.argmin(), len(numbers) - 1)])
+                if self.run[channel] >= STRIDE:
+                    first = int(self.run_start[channel])
+                view, column = inspector.channels[channel]
+                event = Event(view, column, look, first, None, int(numbers[-1]) + 1)
+                self.open_events[channel] = event
+            elif not faulty[channel]:
+                event = self.open_events.pop(channel)
+                last = int(numbers[min(balance.argmax(), len(numbers) - 1)]) - 1
+                self.events.append(replace(event, last_row=max(last, event.first_row)))
+        del self.events[:-_KEPT_EVENTS]
+        self.quarantined = faulty
+        return True
+
+    def _extend_runs(self) -> None:
+        slots = self._slots(STRIDE + 1)
+        rows = self.recent[slots]
+        changed = (rows[1:] != rows[:-1]) & ((rows[1:] == rows[1:]) | (rows[:-1] == rows[:-1]))
+        if len(slots) == STRIDE:  # the stream's first row starts every run
+            changed = np.vstack([np.ones_like(changed[:1]), changed])
+        since, moved = changed[::-1].argmax(axis=0), changed.any(axis=0)
+        self.run = np.where(moved, since + 1, self.run + STRIDE)
+        self.run_start = np.where(moved, self.numbers[slots[-1 - since]], self.run_start)

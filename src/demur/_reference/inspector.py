@@ -1,0 +1,69 @@
+"""Which reference models of a stream's recent rows are stuck or absent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Floats, Labels, Mask
+from demur._gate.watch import STRIDE, WINDOW, Watch
+from demur._reference.outputs import ModelOutputs
+
+_STUCK_ROWS = STRIDE + 10
+_SATURATED = 0.999
+_DISAGREEING = 0.25  # of the rows, in which a saturated reference must differ from the main model
+
+
+@dataclass(frozen=True)
+class ReferenceInspector:
+    """Its values are, for each model: a mark of its output, its top class, and how sure it is."""
+
+    names: list[str]
+    classes: Labels
+    main: int
+    watched: Mask
+    needs: Callable[[ModelOutputs], Mask]
+
+    @property
+    def channels(self) -> list[tuple[str, None]]:
+        return [(name, None) for name in self.names]
+
+    def columns_in(self, channel: int) -> list[Any]:
+        return list(self.classes.tolist())
+
+    def values(self, rows: ModelOutputs) -> tuple[Floats, Mask]:
+        counts, values = self.needs(rows), np.full((len(rows), 3, len(self.names)), np.nan)
+        weights = np.sqrt(np.arange(2, 2 + len(self.classes)))
+        for model in [self.main, *np.flatnonzero(self.watched)]:
+            for block in rows.blocks(np.flatnonzero(counts & rows.models[model].present())):
+                logs = rows.models[model].log_probabilities(block)
+                found = (logs * weights).sum(axis=1), logs.argmax(axis=1), np.exp(logs.max(axis=1))
+                values[block, :, model] = np.column_stack(found)
+        return values.reshape(len(rows), -1), counts
+
+    def hidden(self, rows: ModelOutputs, channels: Mask) -> ModelOutputs:
+        nothing = np.broadcast_to(np.nan, (len(rows), 1))
+        models = [
+            replace(model, values=nothing, order=None) if gone else model
+            for model, gone in zip(rows.models, channels, strict=True)
+        ]
+        return replace(rows, models=models)
+
+    def faulty(self, watch: Watch) -> Mask:
+        run = watch.run[: len(self.names)]
+        mark, label, sureness = np.split(watch.last(WINDOW), 3, axis=1)
+        # A sure model gives one output for as long as one class lasts. That is no fault.
+        disagrees = (label != label[:, [self.main]])[-_STUCK_ROWS:].mean(axis=0) > _DISAGREEING
+        main_varies = len(np.unique(mark[:, self.main])) > len(mark) / 2
+        odd = disagrees | watch.quarantined | ((sureness[-1] < _SATURATED) & main_varies)
+        absent = np.isnan(mark[-1])
+        return np.asarray(
+            self.watched & np.where(absent, run >= STRIDE, odd & (run >= _STUCK_ROWS))
+        )
+
+    def describe(self, watch: Watch, faulty: Mask) -> tuple[list[str], Mask]:
+        mark = watch.last()[:, : len(self.names)][:, faulty]
+        shown = np.isnan(mark)
+        shown[1:] |= mark[1:] == mark[:-1]
+        return ["absent" if np.isnan(last) else "stuck at one output" for last in mark[-1]], shown

@@ -1,0 +1,59 @@
+"""What the reference models are worth, measured on the calibration rows."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from demur._core.arrays import Mask
+from demur._gate.certification import Certification
+from demur._gate.core import Core
+from demur._reference.methods import AUTO
+from demur._reference.scorer import ReferenceScorer
+
+_CLEARLY_WORSE = 0.1  # in the share of rows accepted
+
+
+def share_accepted(core: Core, scorer: ReferenceScorer) -> float:
+    """Return the share of calibration rows that another scorer would be certified to accept."""
+    gate = core.gate
+    assert gate is not None
+    assert gate.rows is not None
+    ruling = Certification.fit(scorer, gate.target, 1.0, gate.unit, gate.rows, gate.truth)[1]
+    return float(ruling.accepted.mean())
+
+
+def with_worth_noted(core: Core) -> Core:
+    """Say what "auto" kept and what each reference adds. Warn if they harm plain DMR."""
+    scorer, certificate = core.scorer, core.certificate
+    assert isinstance(scorer, ReferenceScorer)
+    assert certificate is not None
+    references = np.flatnonzero(~scorer.with_main()).tolist()
+
+    def share(consulted: Mask) -> float:
+        return share_accepted(core, replace(scorer, consulted=consulted))
+
+    if scorer.method == "dmr" and references:
+        alone, together = share(scorer.with_main()), share(scorer.heeded)
+        if alone > together + _CLEARLY_WORSE:
+            warnings.warn(
+                f"The reference models make this gate worse: it accepts {together:.0%} of the "
+                f"calibration rows with them, and {alone:.0%} with the main model alone. "
+                'method="auto" (--method auto) keeps only what helps.',
+                stacklevel=4,
+            )
+    notes = []
+    if scorer.method == AUTO and references:
+        alone, names = share(scorer.with_main()), scorer.parts
+        kept = ", ".join(names[model] for model in references if scorer.heeded[model])
+        adds = (f"{names[m]} {100 * (share(scorer.with_main(m)) - alone):+.1f}" for m in references)
+        notes.append(
+            f"Kept: the main model {f'with {kept}' if kept else 'alone'}. Alone, it accepts "
+            f"{alone:.1%} of calibration rows. Points that each reference adds: {', '.join(adds)}."
+        )
+    if scorer.consult is not None:
+        notes.append(
+            f"References are consulted for about the least sure {scorer.consult:.0%} of rows. The "
+            "bound is for the whole procedure."
+        )
+    return replace(core, certificate=replace(certificate, note="\n".join(notes)))

@@ -1,0 +1,137 @@
+"""The model file format: each stored part's stable name, where its class lives, and its fields.
+
+A field is `name`, or `name=attribute` where the class calls it otherwise. So a class may move, or
+rename an attribute, without changing the format. A field that ends in `?` is absent before `fit`.
+Any change to names or fields takes a new FORMAT_VERSION, an upgrade and new fixtures.
+"""
+
+SCHEMA: dict[str, tuple[str, str]] = {
+    # Estimators
+    "MultiViewClassifier": (
+        "_views.classifier.MultiViewClassifier",
+        "views head fusion screen alpha screen_confidence_level random_state core=__demur_core__? "
+        "classes_? view_names_? n_features_in_? feature_names_in_?",
+    ),
+    "ModelReference": (
+        "_reference.estimator.ModelReference",
+        "main method logits classes cutoff consult core=__demur_core__? classes_?",
+    ),
+    "Gate": ("_gate.gate.Gate", "max_error confidence_level threshold_? certificate_?"),
+    "EvidenceFilter": (
+        "_evidence.evidence_filter.EvidenceFilter",
+        "alpha control confidence_level names=_names? n_classes=_n_classes? clean=_calibration? "
+        "thresholds_?",
+    ),
+    "EvidentialHead": (
+        "torch._head.EvidentialHead",
+        "hidden loss epochs batch_size learning_rate weight_decay annealing_epochs "
+        "conflict_weight device",
+    ),
+    # The gate
+    "Core": ("_gate.core.Core", "scorer fitted_rows gate certificate source"),
+    "FittedRows": ("_core.repeats.FittedRows", "marks twin_rate total"),
+    "Certification": (
+        "_gate.certification.Certification",
+        "target level_share unit truth rows loss_limits lowest rules drift reading has_shortlist",
+    ),
+    "Target": (
+        "_gate.target.Target",
+        "max_error level by_class max_miss min_confidence coverage tolerate",
+    ),
+    "Rule": (
+        "_gate.certification.Rule",
+        "pattern thresholds shortlist_cut floor floor_confidence advice",
+    ),
+    "Certificate": (
+        "_gate.certificate.Certificate",
+        "rows accepted errors bound level threshold by_true_class advice by_class max_miss "
+        "min_confidence floor_share coverage tolerate unit patterns note",
+    ),
+    "DriftCheck": ("_gate.drift.DriftCheck", "names edges below rows least_gap"),
+    # State in production
+    "Monitor": ("_gate.monitor.Monitor", "model watch=__demur_watch__"),
+    "Watch": (
+        "_gate.watch.Watch",
+        "recent numbers run run_start quarantined rows_seen rows_counted events open_events",
+    ),
+    "Event": ("_gate.watch.Event", "view column looks first_row last_row quarantined_from"),
+    "Audit": ("_gate.audit.Audit", "max_error confidence_level state=_state?"),
+    "AuditState": ("_gate.audit.AuditState", "labels errors log_wealth excess excess_since alarm"),
+    "Finding": ("_gate.verdict.Finding", "words audit since"),
+    # Views
+    "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes"),
+    "Layout": ("_views.layout.Layout", "names widths columns positions table_width categories"),
+    "Categories": ("_core.categories.Categories", "levels"),
+    "ViewRows": ("_views.layout.ViewRows", "matrices"),
+    "ViewReading": ("_views.scorer.ViewReading", "evidence watched"),
+    "Reading": (
+        "_views.screens.reading.Reading",
+        "present absurd support farthest severity discord",
+    ),
+    "ViewModel": ("_views.model.ViewModel", "cleaners heads screen trees columns usual_seen"),
+    "Cleaner": ("_views.cleaning.Cleaner", "keep_sparse limit subspace levels"),
+    "Subspace": ("_views.subspace.Subspace", "factors centre directions variances noise"),
+    "ColumnModel": (
+        "_views.column_model.ColumnModel",
+        "whole view_of numeric scores centre loadings noise error_scale limits usual_error "
+        "resting coarse",
+    ),
+    "NormalScores": ("_views.column_model.NormalScores", "quantiles unit"),
+    "Calibration": (
+        "_views.probability_scaling.ProbabilityScaling",
+        "log_prior n_views log_gain gain_slope bias",
+    ),
+    # Heads
+    "SharpenedHeads": ("_views.heads.kinds.SharpenedHeads", "members sharpness prior"),
+    "KernelHead": ("_views.heads.kernel.KernelHead", "basis coefficients columns"),
+    "KernelBasis": ("_views.heads.kernel.KernelBasis", "scaling width landmarks"),
+    "Scaling": ("_views.heads.scaling.Scaling", "root unit_length centre factors damped"),
+    "JointTrees": ("_views.heads.trees.JointTrees", "text columns weights"),
+    "EvidentialHeads": ("_views.heads.evidential_layers.EvidentialHeads", "members"),
+    "EvidentialLayers": (
+        "_views.heads.evidential_layers.EvidentialLayers",
+        "lowest span weights biases",
+    ),
+    # Screens
+    "NoScreen": ("_views.screens.kinds.NoScreen", "rule calibration=scaling"),
+    "UncertaintyScreen": (
+        "_views.screens.kinds.UncertaintyScreen",
+        "rule calibration=scaling alpha clean",
+    ),
+    "AutoScreen": ("_views.screens.kinds.AutoScreen", "features discount clean"),
+    "ViewCalibration": ("_evidence.conformal.ViewCalibration", "scores thresholds"),
+    "FeatureScreen": ("_views.screens.features.FeatureScreen", "geometries normal partners usual"),
+    "ViewGeometry": ("_views.screens.plausibility.ViewGeometry", "subspace whitening class_means"),
+    "NormalRange": ("_views.screens.plausibility.NormalRange", "centre above below"),
+    "Partners": ("_views.screens.agreement.Partners", "views pairs"),
+    "Pair": (
+        "_views.screens.agreement.Pair",
+        "first second first_directions second_directions correlations",
+    ),
+    "UsualDiscord": ("_views.screens.agreement.UsualDiscord", "partners mean covariance"),
+    "Discount": (
+        "_views.screens.discount.Discount",
+        "rule calibration=scaling partners lone_gains fading coefficients",
+    ),
+    # Model reference
+    "ReferenceScorer": (
+        "_reference.scorer.ReferenceScorer",
+        "settings classes method main n_models keys fitted cutoff consult cut consulted",
+    ),
+    "ModelOutputs": ("_reference.outputs.ModelOutputs", "models"),
+    "ModelOutput": ("_reference.outputs.ModelOutput", "name values order logits"),
+    # Files
+    "Source": (
+        "_tables.source.Source",
+        "id label group ignore file_per_view class_columns answers header transposed needs_id",
+    ),
+    # Images
+    "ImageModel": ("torch._images.model.ImageModel", "recipe n_members reference normal has_main"),
+    "NormalImages": ("torch._images.novelty.NormalImages", "centre directions scales ranges"),
+    "Recipe": (
+        "torch._images.recipe.Recipe",
+        "classes side size backbones frozen epochs seed data_digest",
+    ),
+    "Backbone": ("torch._images.recipe.Backbone", "name config mean deviation weights flipped"),
+    "Member": ("torch._images.recipe.Member", "recipe weights"),
+}

@@ -1,0 +1,130 @@
+"""From each format's content to that of the next. Nothing here may use today's classes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from demur._store.parts import Part
+
+_ADDED_IN_2: dict[str, dict[str, Any]] = {
+    "Backbone": {"flipped": False},
+    "Cleaner": {"levels": None},
+    "ImageModel": {"normal": None, "has_main": False},
+    "KernelHead": {"columns": None},
+    "Layout": {"categories": {}},
+    "Source": {"answers": None, "header": None, "transposed": False, "needs_id": False},
+    "Target": {"max_miss": {}, "min_confidence": "auto", "coverage": 0.95, "tolerate": 0},
+    "ViewModel": {"trees": None, "columns": None, "usual_seen": None},
+}
+
+
+def from_1(part: Part) -> Part:
+    old = part.fields
+    match part.kind:
+        case "Certificate":
+            by_class = isinstance(old["threshold"], dict)
+            added = {"by_class": by_class, "max_miss": {}, "min_confidence": 0.0, "coverage": None}
+            more = {"floor_share": 0.0, "tolerate": 0, "unit": "rows", "patterns": [], "note": ""}
+            return Part("Certificate", old | added | more)
+        case "DriftMonitor":
+            counts = {
+                "below": old["reference"][None, :, :-1],
+                "rows": old["reference"][None, :, -1],
+            }
+            known = {"names": old["names"], "edges": old["edges"], "least_gap": 0.1}
+            return Part("DriftCheck", known | counts)
+        case "EvidenceFilter":
+            names = {"_names": "names", "_n_classes": "n_classes", "_calibration": "clean"}
+            return Part(part.kind, {names.get(name, name): held for name, held in old.items()})
+        case "MultiViewClassifier":
+            return Part(part.kind, _public(old) | _view_core(old))
+        case "ModelReference":
+            added = {"cutoff": None, "consult": None}
+            return Part(part.kind, _public(old) | added | _reference_core(old))
+    return Part(part.kind, old | _ADDED_IN_2.get(part.kind, {}))
+
+
+def _public(old: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in old.items() if not k.startswith("_") and k != "certificate_"}
+
+
+def _view_core(old: dict[str, Any]) -> dict[str, Part]:
+    if "_model" not in old:
+        return {}
+    held = {"layout": old["_layout"], "used": old["_used"], "model": old["_model"]}
+    gate = None
+    if old["_gate"] is not None:
+        stored = old["_gate"].fields
+        watched = np.empty((len(stored["truth"]), 0))
+        reading = Part("ViewReading", {"evidence": stored["reading"], "watched": watched})
+        gate = _gate(old, len(old["_used"]), old["_monitor"], stored["truth"], reading)
+    scorer = Part("ViewScorer", held | {"classes": old["classes_"]})
+    return _core(old, scorer, old["_marks"], 0.005, gate)
+
+
+def _reference_core(old: dict[str, Any]) -> dict[str, Part]:
+    if "_state" not in old:
+        return {}
+    state = old["_state"].fields
+    (main, method, *_), n_models, keys = state["settings"], state["n_models"], state["keys"]
+    scorer = {
+        "settings": [*state["settings"], None, None],
+        "classes": old["classes_"],
+        "method": method,
+        "main": keys.index(main) if isinstance(main, str) else main % n_models,
+        "n_models": n_models,
+        "keys": keys,
+        "fitted": state["fitted"],
+        "cutoff": None,
+        "consult": None,
+        "cut": math.inf,
+        "consulted": None,
+    }
+    gate = None
+    if state["thresholds"] is not None:
+        gate = _gate(old, n_models, state["monitor"], np.empty(0, dtype=int), None)
+    return _core(old, Part("ReferenceScorer", scorer), state["fingerprints"], 0.05, gate)
+
+
+def _core(
+    old: dict[str, Any], scorer: Part, marks: Any, twin_rate: float, gate: Part | None
+) -> dict[str, Part]:
+    fitted = Part("FittedRows", {"marks": marks, "twin_rate": twin_rate, "total": None})
+    core = {"scorer": scorer, "fitted_rows": fitted if len(marks) else None, "gate": gate}
+    more = {"certificate": old.get("certificate_"), "source": old.get("_source")}
+    return {"core": Part("Core", core | more)}
+
+
+def _gate(old: dict[str, Any], n_parts: int, drift: Part, truth: Any, reading: Part | None) -> Part:
+    """The stored certificate goes on deciding complete rows."""
+    certificate = old["certificate_"].fields
+    by_class, threshold = certificate["by_class"], certificate["threshold"]
+    thresholds = list(threshold.values()) if by_class else [threshold] * len(old["classes_"])
+    rule = {
+        "pattern": np.ones(n_parts, dtype=bool),
+        "thresholds": np.array(thresholds, dtype=float),
+        "shortlist_cut": -math.inf,
+        "floor": -math.inf,
+        "floor_confidence": 0.0,
+        "advice": certificate["advice"],
+    }
+    asked = {"max_error": certificate["bound"], "level": certificate["level"], "by_class": by_class}
+    gate = {
+        "target": Part("Target", asked | _ADDED_IN_2["Target"]),
+        "level_share": 1.0,
+        "unit": "rows",
+        "truth": truth,
+        "rows": None,
+        "loss_limits": np.ones(n_parts),
+        "lowest": -math.inf,
+        "rules": [Part("Rule", rule)],
+        "drift": drift,
+        "reading": reading,
+        "has_shortlist": False,
+    }
+    return Part("Certification", gate)
+
+
+UPGRADES: dict[int, Callable[[Part], Part]] = {1: from_1}

@@ -1,0 +1,225 @@
+"""What each column should read, given all the others: a factor model of normal scores.
+
+No columns x columns matrix is formed. A *channel* is a column of a dense view or, for a sparse or
+very wide view, the size of its whole reading.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+from sklearn.utils.extmath import randomized_svd
+
+from demur._core.arrays import (
+    Floats,
+    Ints,
+    Mask,
+    Matrix,
+    alike_rows,
+    count_by_row,
+    dense,
+    members,
+    real_span,
+    squared_norms,
+)
+
+MAX_WIDTH = 2000
+_RANK = 48
+_RIDGE = 0.02  # of a normal score's variance, which no other column is trusted to explain
+_EDGE = 3.0  # the normal score of a column's lowest and highest training value
+_KNOTS = np.linspace(-_EDGE, _EDGE, 25)
+_FARTHEST = 1e4
+# A cell is contradicted past this many standard errors, or past what clean cells reached.
+_LEAST_LIMIT, _BEYOND_CLEAN = 5.5, 1.3
+_OUT_OF_RANGE = _EDGE + 4
+_MOST_ROUNDS = 12
+_COMMON = 0.25  # of one class's rows
+
+
+def channel_values(views: Sequence[Matrix], whole: Sequence[bool]) -> Floats:
+    columns = [_size(x)[:, None] if w else dense(x) for x, w in zip(views, whole, strict=True)]
+    return np.hstack(columns, dtype=float)
+
+
+def _size(x: Matrix) -> Floats:
+    empty = count_by_row(x, np.isnan) > x.shape[1] / 2
+    x = np.nan_to_num(x) if isinstance(x, np.ndarray) else x
+    with np.errstate(over="ignore"):
+        return np.where(empty, np.nan, np.sqrt(squared_norms(x.astype(float))))
+
+
+@dataclass(frozen=True)
+class NormalScores:
+    """Maps each column through its training quantiles, and linearly past its range."""
+
+    quantiles: Floats  # (channels, knots)
+    unit: Floats  # of one standard score, past the range
+
+    @classmethod
+    def fit(cls, values: Floats) -> "NormalScores":
+        ordered, filled = np.sort(values, axis=0).T, (values == values).sum(axis=0)
+        levels = np.r_[0, ndtr(_KNOTS[1:-1]), 1]
+        ranks = np.round(levels * np.maximum(filled - 1, 0)[:, None]).astype(int)
+        quantiles = np.nan_to_num(np.take_along_axis(ordered, ranks, axis=1))
+        span = real_span(quantiles[:, 0], quantiles[:, -1])
+        quantiles[span == 0] = quantiles[span == 0, :1]
+        return cls(quantiles, np.where(span > 0, span / 6, np.maximum(np.abs(quantiles[:, 0]), 1)))
+
+    @cached_property
+    def _curve(self) -> tuple[Floats, Floats]:
+        """All columns' curves side by side on one axis, so that one call interpolates them."""
+        places = self._place(self.quantiles.T).T.ravel()
+        distinct, kinds = np.unique(places, return_inverse=True)
+        # Tied values get the score of their middle rank.
+        middles = np.bincount(kinds, np.tile(_KNOTS, len(self.unit))) / np.bincount(kinds)
+        return distinct, middles
+
+    def _place(self, inside: Floats) -> Floats:
+        return np.asarray(
+            (inside - self.quantiles[:, 0]) / self.unit + 8 * np.arange(len(self.unit))
+        )
+
+    def of(self, values: Floats) -> Floats:
+        inside = values.clip(self.quantiles[:, 0], self.quantiles[:, -1])
+        with np.errstate(over="ignore"):
+            beyond = ((values - inside) / self.unit).clip(-_FARTHEST, _FARTHEST)
+        return np.asarray(np.interp(self._place(inside).T, *self._curve).T + beyond)
+
+    def values(self, scores: Floats) -> Floats:
+        """Return readings for normal scores, within the training range."""
+        offsets = 8 * np.arange(len(self.unit))
+        knots = (_KNOTS + offsets[:, None]).ravel()
+        places = scores.clip(-_EDGE, _EDGE) + offsets
+        return np.asarray(np.interp(places.T, knots, self.quantiles.ravel()).T)
+
+
+@dataclass(frozen=True)
+class ColumnModel:
+    whole: list[bool]  # by view: it is one channel
+    view_of: Ints  # by channel
+    numeric: Mask  # the others are categories
+    scores: NormalScores
+    centre: Floats
+    loadings: Floats  # (channels, rank)
+    noise: Floats
+    error_scale: Floats  # of standardised residuals on new rows
+    limits: Floats  # on one cell's error
+    usual_error: Floats  # the highest median error within a class
+    resting: Floats  # (channels, few): values, NaN too, that a sound column may keep for long
+    coarse: Mask  # it often repeats a value
+
+    @classmethod
+    def fit(
+        cls, values: Floats, whole: list[bool], view_of: Ints, numeric: Mask, y: Ints, held: Mask
+    ) -> "ColumnModel":
+        """`held` rows are kept from the factors, to show how far off new rows are."""
+        scores = NormalScores.fit(values)
+        z = np.where(numeric, scores.of(values), np.nan)
+        filled = np.maximum((z == z).sum(axis=0), 1)
+        centre = np.nansum(z, axis=0) / filled
+        z -= centre
+        fitting = np.nan_to_num(z[~held])
+        rank = max(1, min(_RANK, z.shape[1], len(fitting) // 4))
+        _, singular, directions = randomized_svd(fitting, rank, n_iter=3, random_state=0)
+        loadings = directions.T * singular / np.sqrt(len(fitting))
+        variance = np.maximum(np.nansum(z**2, axis=0) / filled, (fitting**2).mean(axis=0))
+        noise = np.maximum(variance - squared_norms(loadings), 0) + _RIDGE
+        ones = np.ones(len(centre))
+        habits = _habits(values, y)
+        model = cls(whole, view_of, numeric, scores, centre, loadings, noise, *[ones] * 3, *habits)
+        errors = model.errors(z, z != z)[1]
+        seen = np.maximum((z[held] == z[held]).sum(axis=0), 1)
+        scale = np.maximum(np.sqrt((errors[held] ** 2).sum(axis=0) / seen), 1)
+        errors /= scale
+        reached = np.quantile(errors, 0.999, axis=0, method="higher")
+        limits = np.maximum(_LEAST_LIMIT * (1 + 10 / len(y)), _BEYOND_CLEAN * reached)
+        usual = np.max([np.median(errors[rows], axis=0) for rows in members(y)], axis=0)
+        return replace(model, error_scale=scale, limits=limits, usual_error=usual)
+
+    def standard(self, values: Floats) -> Floats:
+        return np.where(self.numeric, self.scores.of(values) - self.centre, np.nan)
+
+    def readings(self, z: Floats) -> Floats:
+        return self.scores.values(z + self.centre)
+
+    @cached_property
+    def _solved(self) -> dict[bytes, tuple[Floats, Floats]]:
+        return {}
+
+    def _solution(self, unread: Mask) -> tuple[Floats, Floats]:
+        """Return the map from scores to factors, and each channel's standard error."""
+        if (known := self._solved.get(unread.tobytes())) is not None:
+            return known
+        weighted = self.loadings * (~unread / self.noise)[:, None]
+        inverse = np.linalg.inv(np.eye(weighted.shape[1]) + self.loadings.T @ weighted)
+        spread = self.loadings @ inverse
+        explained = np.einsum("cr,cr->c", spread, self.loadings)
+        # A cell that is read pulls its own estimate towards it, which shrinks its residual.
+        variance = np.maximum(self.noise + np.where(unread, explained, -explained), 1e-9)
+        solution = spread * (~unread / self.noise)[:, None], np.sqrt(variance) * self.error_scale
+        if len(self._solved) >= 64:
+            self._solved.clear()
+        self._solved[unread.tobytes()] = solution
+        return solution
+
+    def errors(self, z: Floats, unread: Mask) -> tuple[Floats, Floats]:
+        """Return what the cells that are read predict, and how far each cell is from the others'
+        prediction of it, in standard errors. An empty cell has no error."""
+        expected, errors = np.empty(z.shape), np.empty(z.shape)
+        for rows in alike_rows(unread):
+            to_factors, standard_error = self._solution(unread[rows[0]])
+            read = np.where(unread[rows[0]], 0, z[rows])
+            expected[rows] = read @ to_factors @ self.loadings.T
+            errors[rows] = np.abs(z[rows] - expected[rows]) / standard_error
+        return expected, np.where(z == z, errors, 0)
+
+    def contradicted(self, z: Floats, unread: Mask, suspect: Mask) -> tuple[Mask, Floats]:
+        """Return the suspect cells that can be repaired, and the scores to put in their place."""
+        unread, n_views = unread | (z != z), len(self.whole)
+        in_view = self.view_of[:, None] == np.arange(n_views)
+        counts = in_view.astype(np.float32)
+        half = (~unread @ counts) / 2
+        suspect = suspect & ~unread
+        bad = suspect & (np.abs(z + self.centre) > np.maximum(self.limits, _OUT_OF_RANGE))
+        expected, rows = np.zeros(z.shape), np.arange(len(z))
+        for turn in range(_MOST_ROUNDS + 1):
+            # Where most of a view is contradicted, the view is at fault, and left to the screen.
+            hopeless = (bad[rows] @ counts > half[rows])[:, self.view_of]
+            unread[rows] |= hopeless
+            suspect[rows] &= ~hopeless
+            bad[rows] &= ~hopeless
+            rows = rows[suspect[rows].any(axis=1)]
+            expected[rows], errors = self.errors(z[rows], unread[rows] | bad[rows])
+            excess = np.where(suspect[rows] & ~bad[rows], errors / self.limits, 0)
+            # Worst first, since a bad cell makes its neighbours look wrong too. Views are many,
+            # and rounds few, so each view's worst goes if it is near the worst of all.
+            starts = np.flatnonzero(np.diff(self.view_of, prepend=-1))
+            worst = np.maximum.reduceat(excess, starts, axis=1)[:, self.view_of]
+            share = 1.0 if turn < 2 else 0.75
+            near = excess >= np.maximum(share * worst, 0.6 * excess.max(axis=1, keepdims=True))
+            found = near & (excess > 1) & (turn < _MOST_ROUNDS)
+            bad[rows] |= found
+            if not len(rows := rows[found.any(axis=1)]):
+                break
+        return bad, expected
+
+
+def _habits(values: Floats, y: Ints) -> tuple[Floats, Mask]:
+    """Return the values that are common in some class, and which columns are coarse."""
+    commonest: list[set[float]] = [set() for _ in values.T]
+    for rows in members(y):
+        ordered, least = np.sort(values[rows], axis=0), max(3, int(_COMMON * len(rows)))
+        if len(rows) >= least:
+            start, end = ordered[: len(rows) - least + 1], ordered[least - 1 :]
+            common = (start == end) | (start != start)
+            for column in np.flatnonzero(common.any(axis=0)):
+                commonest[column].update(
+                    np.nan_to_num(start[common[:, column], column], nan=np.inf)
+                )
+    resting = np.full((values.shape[1], max(1, *map(len, commonest))), -np.inf)
+    for row, found in zip(resting, commonest, strict=True):
+        row[: len(found)] = sorted(found)
+    repeats = (np.diff(np.sort(values, axis=0), axis=0) == 0).mean(axis=0)
+    return np.where(resting == np.inf, np.nan, resting), repeats > 0.2

@@ -1,0 +1,182 @@
+"""Which columns of a stream's recent rows are faulty, and what the fault looks like."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
+from demur._gate.watch import STRIDE, WINDOW, Watch
+from demur._views.column_model import ColumnModel, channel_values
+from demur._views.layout import Layout, ViewRows
+
+_STEP = 4  # one row in so many is tested against the other columns
+_MOST_ROWS = 0.6  # of a window, that must show a fault
+# Readings are rounded and slow, so a coarse column may rest on one value for a long time.
+_STUCK_ROWS, _STUCK_ROWS_IF_COARSE = STRIDE + 10, 6 * STRIDE
+# In a window of varied rows, a column's usual error is allowed this much more. A window of rows
+# that are all alike is no more evidence than one row, and gets a single row's limit.
+_ALLOWANCE, _VARIED, _ALIKE = 1.3, 0.8, 0.5
+_RELEASE = 0.7  # of the limit, so that a column near it does not come and go
+_MOST_ROUNDS = 40
+
+
+@dataclass(frozen=True)
+class _Values:
+    """Channel values that are gathered on demand, so that a large batch is not copied."""
+
+    views: Sequence[Matrix]
+    whole: Sequence[bool]
+    shape: tuple[int, int]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Ints) -> Floats:
+        return channel_values([x[rows[0] : rows[-1] + 1] for x in self.views], self.whole)
+
+
+@dataclass(frozen=True)
+class ViewInspector:
+    layout: Layout
+    used: list[int]
+    model: ColumnModel
+
+    @cached_property
+    def channels(self) -> list[tuple[str, Any]]:
+        return [
+            (self.layout.names[view], label)
+            for view, whole in zip(self.used, self.model.whole, strict=True)
+            for label in ([None] if whole else self.layout.labels[view])
+        ]
+
+    def columns_in(self, channel: int) -> list[Any]:
+        view, label = self.used[self.model.view_of[channel]], self.channels[channel][1]
+        return list(self.layout.labels[view]) if label is None else [label]
+
+    def values(self, rows: ViewRows) -> tuple[Any, Mask]:
+        views, shape = [rows.matrices[v] for v in self.used], (len(rows), len(self.model.view_of))
+        return _Values(views, self.model.whole, shape), np.ones(len(rows), dtype=bool)
+
+    def hidden(self, rows: ViewRows, channels: Mask) -> ViewRows:
+        views = list(rows.matrices)
+        for position, view in enumerate(self.used):
+            columns = channels[self.model.view_of == position]
+            if columns.all() and sparse.issparse(views[view]) | self.model.whole[position]:
+                views[view] = np.broadcast_to(np.nan, views[view].shape)
+            elif columns.any():
+                views[view] = np.where(columns, np.nan, dense(views[view]))
+        return replace(rows, matrices=views)
+
+    def faulty(self, watch: Watch) -> Mask:
+        if watch.rows_counted < WINDOW:
+            return np.zeros_like(watch.quarantined)
+        model, sampled = self.model, watch.last(WINDOW, _STEP)
+        still = self._stuck(watch) | self._empty(sampled, watch.quarantined)
+        z = model.standard(sampled)
+        wrong = self._contradicted(z, still, watch.quarantined)
+        # Where most of a view is wrong, the rest of it is not believed either.
+        share = np.bincount(model.view_of, wrong) / np.bincount(model.view_of)
+        if not (share > 0.5).all():
+            wrong |= (share > 0.5)[model.view_of]
+        return np.asarray(still | wrong)
+
+    def _stuck(self, watch: Watch) -> Mask:
+        stuck = watch.run >= np.where(self.model.coarse, _STUCK_ROWS_IF_COARSE, _STUCK_ROWS)
+        value = watch.last(1)[0]
+        if stuck.any():
+            stuck &= (value == value) & ~(self.model.resting == value[:, None]).any(axis=1)
+        return np.asarray(stuck)
+
+    def _empty(self, sampled: Floats, quarantined: Mask) -> Mask:
+        share = np.isnan(sampled).mean(axis=0)
+        often = np.isnan(self.model.resting).any(axis=1)
+        return np.asarray((share > np.where(quarantined, 0.3, _MOST_ROWS)) & ~often)
+
+    def _contradicted(self, z: Floats, still: Mask, quarantined: Mask) -> Mask:
+        model, gaps = self.model, z != z
+        sound = model.numeric & ~still & ~quarantined & ~gaps.all(axis=0)
+        spread = np.nan_to_num(z[:, sound]).clip(-3, 3).std(axis=0)
+        variety = np.median(spread) if len(spread) else 0
+        if len(spread) < 3:
+            variety = 0
+        alike = np.interp(variety, [_ALIKE, _VARIED], [1, 0])
+        limits = (1 - alike) * (model.usual_error + _ALLOWANCE) + alike * model.limits
+        limits = np.maximum(limits, model.usual_error + _ALLOWANCE)
+        limits *= np.where(quarantined, _RELEASE, 1)
+        rank = int((1 - _MOST_ROWS) * len(z))
+
+        def excess(unread: Mask) -> Floats:
+            errors = model.errors(z, gaps | unread)[1]
+            return np.asarray(np.sort(errors, axis=0)[rank] / limits)
+
+        # Far outside the training range needs no other column's word.
+        far = np.sort(np.nan_to_num(np.abs(z)), axis=0)[rank] > np.maximum(model.limits, 7)
+        wrong = (quarantined | far) & ~still
+        for _ in range(_MOST_ROUNDS):
+            found = excess(still | wrong)
+            others = np.where(still | wrong, 0, found)
+            if others.max() <= 1:
+                break
+            wrong[others.argmax()] = True
+            wrong |= others > max(2, 0.9 * others.max())
+        # A column that only looked wrong beside a faulty one, or has recovered, is let go.
+        return np.asarray(wrong & (far | (found > 1)))
+
+    def describe(self, watch: Watch, faulty: Mask) -> tuple[list[str], Mask]:
+        model, values = self.model, watch.last()
+        z = model.standard(values)
+        scores, errors = model.errors(z, faulty | (z != z))
+        expected, looks = model.readings(scores), []
+        shown = (errors > model.usual_error + _ALLOWANCE) | (values != values)
+        shown[1:] |= values[1:] == values[:-1]
+        stuck, empty = self._stuck(watch), self._empty(values[-WINDOW:], faulty)
+        for channel in np.flatnonzero(faulty):
+            column, last = values[:, channel], values[-1, channel]
+            if empty[channel]:
+                looks.append("empty")
+                shown[:, channel] = column != column
+            elif stuck[channel] or watch.run[channel] >= STRIDE:
+                looks.append("dead, at 0" if last == 0 else f"stuck at {self._word(channel, last)}")
+            else:
+                looks.append(_look(column[-STRIDE:], expected[-STRIDE:, channel]))
+        return looks, shown[:, faulty]
+
+    def _word(self, channel: int, value: float) -> str:
+        position = self.model.view_of[channel]
+        if self.model.whole[position]:
+            return "one reading"
+        column = channel - int(np.searchsorted(self.model.view_of, position))
+        categories = self.layout.categories.get(self.channels[channel][0], {}).get(column)
+        return repr(categories.levels[int(value)]) if categories else f"{value:g}"
+
+
+def _look(found: Floats, expected: Floats) -> str:
+    """Name the simplest change that turns what was expected into what was found."""
+    usable = np.abs(found) < 1e100
+    if usable.sum() < len(found) / 2:
+        return "infinite or empty"
+    found, expected = found[usable], expected[usable]
+    size = np.abs(expected).mean() or 1
+    ratio, offset = np.abs(found).mean() / size, np.median(found - expected)
+    misfits = {
+        "flipped": np.abs(-found - expected).mean(),
+        "scaled": np.abs(found / (ratio or 1) - expected).mean()
+        * (1 if abs(np.log(ratio or 1)) > 0.3 else 9),
+        "offset": np.abs(found - offset - expected).mean(),
+    }
+    best = min(misfits, key=lambda kind: misfits[kind])
+    if misfits[best] > 0.6 * np.abs(found - expected).mean() and 0.2 < ratio < 5:
+        return "at odds with the other columns"
+    if best == "flipped" and 0.2 < ratio < 5:
+        return "of the wrong sign"
+    if best == "offset" and not (ratio < 0.2 and misfits["scaled"] < 2 * misfits[best]):
+        return f"about {float(f'{abs(offset):.2g}'):g} too {'high' if offset > 0 else 'low'}"
+    factor = max(ratio, 1 / max(ratio, 1e-300))
+    # Units differ by powers of ten, and what was expected is known only roughly.
+    power = 10.0 ** np.round(np.log10(factor))
+    factor = power if power > 1 and 0.6 < factor / power < 1.7 else float(f"{factor:.2g}")
+    return f"about {factor:,g} times too {'large' if ratio > 1 else 'small'}"

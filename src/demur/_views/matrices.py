@@ -1,0 +1,100 @@
+"""One view's frame or array as a matrix of numbers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from demur._core.arrays import Floats, Labels, Matrix
+from demur._core.categories import (
+    MISSING_NUMBERS,
+    Categories,
+    folded,
+    kind_of_column,
+    note_left_out,
+)
+from demur._core.checks import RowError, is_missing
+from demur._core.frames import (
+    cells_of,
+    column_names,
+    is_categorical,
+    is_frame,
+    non_numeric_columns,
+    numbers_of,
+    take_columns,
+)
+
+_WORDS_FOR_NUMBERS = dict.fromkeys(MISSING_NUMBERS, np.nan) | {"true": 1.0, "false": 0.0}
+
+
+def find_categories(part: Any, view: str) -> dict[int, Categories]:
+    """Return the categories of each column of text. One that is left out has none."""
+    found = {}
+    for column in non_numeric_columns(part):
+        cells = cells_of(part, column)
+        if any(isinstance(cell, Mapping | list | set) for cell in cells):
+            continue  # no text either: reading it as numbers says so
+        kind = kind_of_column(cells, is_categorical(part, column))
+        if isinstance(kind, str):
+            note_left_out(f"{_label(part, column)!r} of view {view!r}", kind)
+            kind = Categories([])
+        if kind is not None:
+            found[column] = kind
+    return found
+
+
+def as_matrix(part: Any, view: str, categories: Mapping[int, Categories]) -> Matrix:
+    if type(part) is np.ndarray and part.dtype in (np.float64, np.float32) and not categories:
+        return part
+    if special := sorted({*non_numeric_columns(part), *categories}):
+        return _mixed(part, view, special, categories)
+    try:
+        matrix = check_array(
+            numbers_of(part) if is_frame(part) else part,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+        )
+    except ValueError as error:
+        raise ValueError(f"view {view!r}: {error}") from error
+    if sparse.issparse(matrix):
+        matrix = sparse.csr_array(matrix, copy=not matrix.has_canonical_format)
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _mixed(
+    part: Any, view: str, special: list[int], categories: Mapping[int, Categories]
+) -> Floats:
+    if not part.shape[0]:
+        raise ValueError(f"view {view!r} has no rows.")
+    matrix = np.zeros(part.shape)
+    if len(plain := np.setdiff1d(np.arange(part.shape[1]), special)):
+        matrix[:, plain] = as_matrix(take_columns(part, plain), view, {})
+    for column in special:
+        place = f"view {view!r}, column {_label(part, column)!r}"
+        if column not in categories:
+            matrix[:, column] = _numbers(cells_of(part, column), place)
+        elif categories[column].levels:
+            matrix[:, column] = categories[column].codes(cells_of(part, column), place)
+    return matrix
+
+
+def _numbers(cells: Labels, place: str) -> Floats:
+    values = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        if isinstance(cell, str):
+            cell = _WORDS_FOR_NUMBERS.get(folded(cell), cell)
+        try:
+            values[row] = np.nan if is_missing(cell) else float(cell)
+        except ValueError:
+            cause = f'"{str(cell)[:40]}" is not a number. Use NaN for a missing reading.'
+            raise RowError(place, row, cause) from None
+    return values
+
+
+def _label(part: Any, column: int) -> str | int:
+    names = column_names(part)
+    return names[column] if names else column

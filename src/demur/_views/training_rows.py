@@ -1,0 +1,105 @@
+"""Find what in the training rows must not be learnt from: gross cells, and row numbers."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from demur._core.arrays import Floats, Ints, Mask, Matrix, count_by_row
+from demur._core.checks import RowError, listed
+from demur._views.layout import Layout
+
+LARGEST_VALUE = 1e100
+_FEW = 0.05  # of a column's cells, on each side
+# Gross cells lie this many times the range of all the others away from them.
+_GAP = 10
+_FEWEST_VALUES = 20  # that a column takes, for its range to say anything
+_SAMPLED_ROWS = 2000
+
+
+def without_gross_cells(views: Sequence[Matrix], layout: Layout, y: Ints) -> list[Matrix]:
+    """Return the views with sentinels and dropouts made empty, and name those."""
+    cleaned, places, total = [], [], 0
+    for name, x in zip(layout.names, views, strict=True):
+        found = {} if sparse.issparse(x) else _gross_cells(x, y)
+        x = x.copy() if found else x
+        for column, rows in found.items():
+            value, total = x[rows[0], column], total + len(rows)
+            places.append(f"{layout.cell_names[name][column]} ({len(rows)}, such as {value:g})")
+            x[rows, column] = np.nan
+        huge = np.flatnonzero(
+            count_by_row(x, lambda cells: np.abs(cells) > np.float64(LARGEST_VALUE))
+        )
+        if len(huge):
+            raise RowError(
+                f"view {name!r}",
+                int(huge[0]),
+                f"a value is infinite or above {LARGEST_VALUE:g}, and such cells are too many to "
+                "pass over, or in a sparse view. Use NaN for a missing reading.",
+            )
+        cleaned.append(x)
+    if places:
+        warnings.warn(
+            f"{total:,} training cells lie far from all others in their column, and are taken as "
+            f"empty: {listed(places)}.",
+            stacklevel=3,
+        )
+    return cleaned
+
+
+def _gross_cells(x: Floats, y: Ints) -> dict[int, Ints]:
+    sample = np.sort(x[:: 1 + len(x) // _SAMPLED_ROWS].astype(float), axis=0)
+    filled, columns = (sample == sample).sum(axis=0), np.arange(x.shape[1])
+    cut = (1.5 * _FEW * filled).astype(int)
+    low, high = sample[cut, columns], sample[np.maximum(filled - 1 - cut, 0), columns]
+    lowest, highest = np.fmin.reduce(x).astype(float), np.fmax.reduce(x).astype(float)
+    with np.errstate(invalid="ignore", over="ignore"):
+        reach = _GAP * (high - low)
+        far = (high > low) & ((lowest < low - reach) | (highest > high + reach))
+    far |= (lowest < -LARGEST_VALUE) | (highest > LARGEST_VALUE)
+    found = {c: np.flatnonzero(_gross(x[:, c].astype(float), y)) for c in columns[far].tolist()}
+    return {column: rows for column, rows in found.items() if len(rows)}
+
+
+def _gross(column: Floats, y: Ints) -> Mask:
+    huge, few = np.abs(column) > LARGEST_VALUE, max(1, int(_FEW * len(column)))
+    huge &= huge.sum() <= 2 * few
+    values = np.sort(column[np.abs(column) <= LARGEST_VALUE])
+    few = int(_FEW * len(values))
+    if not few or len(np.unique(values)) < _FEWEST_VALUES:
+        return np.asarray(huge)
+    gaps = np.diff(values)
+    # A gap is measured against all that lies inside it, so that a long tail is no fault.
+    above = np.flatnonzero(gaps[-few:] > _GAP * (values[-few - 1 : -1] - values[few]))
+    below = np.flatnonzero(gaps[:few] > _GAP * (values[-few - 1] - values[1 : few + 1]))
+    highest = values[-few - 1 + above[0]] if len(above) else np.inf
+    lowest = values[below[-1] + 1] if len(below) else -np.inf
+    far = ((column > highest) | (column < lowest)) & (values[-few - 1] > values[few])
+    # Far values that mark out a class are what there is to learn.
+    counts, sizes = np.bincount(y[far], minlength=y.max() + 1), np.bincount(y)
+    marks_a_class = (counts >= 3) & (counts > np.maximum(0.2 * sizes, 0.7 * far.sum()))
+    return np.asarray(huge | (far & ~(marks_a_class | (counts > sizes / 2))[y]))
+
+
+def name_row_counters(views: Sequence[Matrix], layout: Layout) -> None:
+    names = []
+    for name, x in zip(layout.names, views, strict=True):
+        if not sparse.issparse(x) and len(x) >= _FEWEST_VALUES:
+            with np.errstate(invalid="ignore"):
+                candidates = np.flatnonzero(
+                    (np.diff(x[:3], axis=0) > 0).all(axis=0) & (x[0] % 1 == 0)
+                )
+            names += [layout.cell_names[name][c] for c in candidates if _counts_rows(x[:, c])]
+    if names:
+        warnings.warn(
+            f"The column {listed(names)} only counts the rows. It is no feature, and on rows "
+            "sorted by label it gives the label away: leave it out (--ignore).",
+            stacklevel=3,
+        )
+
+
+def _counts_rows(column: Floats) -> bool:
+    # Gaps are allowed, since some rows may have been kept back.
+    steps = np.diff(column)
+    return bool((steps >= 1).all() and (steps % 1 == 0).all() and np.median(steps) <= 2)
