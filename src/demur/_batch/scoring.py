@@ -1,13 +1,21 @@
 """Assess rows from files, a batch at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 
-from demur._batch.for_model import Model, assess_rows
-from demur._core.arrays import Labels
+import numpy as np
+
+from demur._batch.for_model import rows_counted_from
+from demur._batch.kinds import kind_of
+from demur._core.arrays import Labels, Mask
+from demur._gate.assessment import columns_of
+from demur._gate.drift import DriftCounts
+from demur._gate.estimator import GatedEstimator, read_for
+from demur._gate.monitor import Monitor, RunningDrift, drift_counts, follow
+from demur._gate.tally import Tally
 from demur._tables.dataset import Rows
 from demur._tables.results import Columns
-from demur._views.health import Tally
 
 
 @dataclass(frozen=True)
@@ -15,11 +23,36 @@ class Scored:
     ids: Labels | None
     columns: Columns
     tally: Tally
+    drift: DriftCounts | None = None
 
 
-def scored_batches(model: Model, batches: Iterable[Rows]) -> Iterator[Scored]:
+def scored_batches(
+    model: GatedEstimator, batches: Iterable[Rows], probabilities: bool = False
+) -> Iterator[Scored]:
     done = 0
     for rows in batches:
-        result = assess_rows(model, rows, done)
-        done += len(result)
-        yield Scored(rows.texts.get("id"), result._columns(), Tally.of(result))
+        with rows_counted_from(done + 1):
+            core, checked = read_for(model, kind_of(model).as_input(model, rows.parts))
+            assessed = core.assessed(checked)
+        done += len(result := assessed.result)
+        columns, counts = columns_of(result, probabilities), drift_counts(core, assessed)
+        yield Scored(rows.texts.get("id"), columns, Tally.of(result), counts)
+
+
+def streamed_batches(
+    monitor: Monitor, drift: RunningDrift, batches: Iterable[Rows], probabilities: bool
+) -> Iterator[Scored]:
+    model, done = monitor.model, 0
+    for rows in batches:
+        with rows_counted_from(done + 1):
+            followed = follow(monitor, kind_of(model).as_input(model, rows.parts))
+        drift.follow(followed)
+        done += len(result := followed.result)
+        yield Scored(rows.texts.get("id"), columns_of(result, probabilities), Tally.of(result))
+
+
+def audit_marks(names: Sequence[object], accepted: Mask, share: float, seed: int) -> Mask:
+    """Mark a random share of accepted rows. A row's name and the seed alone decide its draw."""
+    digests = (blake2b(f"{seed} {name}".encode(), digest_size=8).digest() for name in names)
+    draws = np.frombuffer(b"".join(digests), dtype="<u8") / 2.0**64
+    return np.asarray(accepted & (draws <= share))

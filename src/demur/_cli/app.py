@@ -1,6 +1,8 @@
 """The commands and their help."""
 
+import io
 import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +10,7 @@ from typer import Argument, Exit, Option, Typer
 
 from demur import __version__
 from demur._cli import options as o
-from demur._cli.console import command
+from demur._cli.console import command, tell
 from demur._cli.images_app import images
 
 if TYPE_CHECKING:
@@ -21,6 +23,9 @@ app.add_typer(images, name="images")
 def main() -> None:
     # Being told to stop then tidies up, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):  # a terminal may lack the letters of a label
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     app()
 
 
@@ -72,19 +77,18 @@ def fit(
     labels: o.Labels = None,
     id_column: o.Id = None,
     group: o.Group = None,
-    view: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=GLOB",
-            help="A view's columns. Repeatable. By default, a file or a prefix before _ or .",
-            rich_help_panel="Columns",
-        ),
-    ] = None,
+    view: o.Views = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
-    max_error: o.OptionalMaxError = None,
+    transpose: o.Transpose = False,
+    na_is_class: o.NaIsClass = None,
+    max_error: o.MaxError = None,
     confidence_level: o.Level = 0.95,
     by_class: o.ByClass = False,
+    max_miss: o.MaxMiss = None,
+    min_confidence: o.MinConfidence = "auto",
+    coverage: o.Coverage = 0.95,
+    tolerate: o.Tolerate = 0,
     held_out: Annotated[
         float,
         Option(
@@ -93,9 +97,8 @@ def fit(
             rich_help_panel="Gate",
         ),
     ] = 0.3,
-    alpha: Annotated[
-        float, Option(callback=o.fraction, help="How often a sound view may be flagged.")
-    ] = 0.05,
+    alpha: o.Alpha = 0.05,
+    head: o.Head = "auto",
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
@@ -103,12 +106,64 @@ def fit(
     with command(as_json) as summary:
         from demur._cli.certifying import Goal
         from demur._cli.fitting import fit_views
+        from demur._cli.study import read_study, unfitted
+        from demur._core.atomic import check_output
 
-        inputs = _inputs(
-            data, labels, header, id=id_column, label=label, group=group, ignore=ignore
+        roles = {"id": id_column, "label": label, "group": group}
+        inputs = _inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
+        goal = Goal(
+            max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
         )
-        goal = Goal(max_error, confidence_level, by_class) if max_error else None
-        fit_views(summary, inputs, view or [], output, goal, held_out, alpha, seed)
+        check_output(output, inputs.files)
+        model, study = (
+            unfitted(head, alpha, seed),
+            read_study(summary, inputs, view or [], na_is_class),
+        )
+        fit_views(summary, study, model, output, goal, held_out, seed)
+
+
+@app.command(
+    epilog="Example: demur evaluate rna.csv protein.csv --labels clinic.csv --label subtype "
+    "--id sample --group site -o study.html"
+)
+def evaluate(
+    data: o.Data,
+    output: o.Output,
+    label: o.Label = None,
+    labels: o.Labels = None,
+    id_column: o.Id = None,
+    group: o.Group = None,
+    view: o.Views = None,
+    ignore: o.Ignore = None,
+    header: o.Header = None,
+    transpose: o.Transpose = False,
+    na_is_class: o.NaIsClass = None,
+    folds: Annotated[int, Option(min=2, help="How many folds.")] = 5,
+    rows: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each row's out-of-fold result here.")
+    ] = None,
+    alpha: o.Alpha = 0.05,
+    head: o.Head = "auto",
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+) -> None:
+    """Measure by cross-validation how well the views classify, and write one HTML page."""
+    with command(as_json) as summary:
+        from demur._cli.reporting import evaluate_views
+        from demur._cli.study import read_study, unfitted
+        from demur._core.atomic import check_outputs
+        from demur._tables.results import check_results_path
+
+        roles = {"id": id_column, "label": label, "group": group}
+        inputs = _inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
+        check_outputs([output, rows], inputs.files)
+        if rows:
+            check_results_path(rows)
+        model, study = (
+            unfitted(head, alpha, seed),
+            read_study(summary, inputs, view or [], na_is_class),
+        )
+        evaluate_views(summary, study, model, folds, output, rows)
 
 
 @app.command(
@@ -120,11 +175,12 @@ def reference(
         list[Path],
         Argument(
             metavar="MAIN OTHER...",
-            help="Each model's outputs for the same labelled rows: npy, npz, CSV or Parquet.",
+            help="Each model's outputs for the same labelled rows: npy, npz, CSV or Parquet. Or a "
+            "table with the columns MODEL_answer and MODEL_logprob.",
         ),
     ],
     output: o.Output,
-    max_error: o.MaxError,
+    max_error: o.MaxError = None,
     label: o.Label = None,
     labels: o.Labels = None,
     id_column: o.Id = None,
@@ -141,12 +197,23 @@ def reference(
     method: Annotated[
         str,
         Option(
-            help="dmr, ensemble, main, entropy or margin; or pool, temperature or pnorm, which "
-            "are fitted on 30% of the rows."
+            help="dmr, auto (the references that help), ensemble, main, entropy or margin; or "
+            "pool, temperature or pnorm, which are fitted on 30% of the rows."
         ),
     ] = "dmr",
+    cutoff: Annotated[
+        float | None,
+        Option(callback=o.fraction, help="A binary main model's threshold, if not 0.5."),
+    ] = None,
+    consult: Annotated[
+        float | None,
+        Option(callback=o.fraction, help="Consult references for only this share of rows."),
+    ] = None,
     confidence_level: o.Level = 0.95,
     by_class: o.ByClass = False,
+    max_miss: o.MaxMiss = None,
+    min_confidence: o.MinConfidence = "auto",
+    coverage: o.Coverage = 0.95,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
@@ -161,9 +228,9 @@ def reference(
         )
         names = classes and [name.strip() for name in classes.split(",")]
         model = ModelReference(main=main_model or 0, method=method, logits=logits, classes=names)
-        fit_reference(
-            summary, inputs, model, output, Goal(max_error, confidence_level, by_class), seed
-        )
+        model.set_params(cutoff=cutoff, consult=consult)
+        goal = Goal(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
+        fit_reference(summary, inputs, model, output, goal, seed)
 
 
 @app.command(epilog="Example: demur certify model.demur recent.csv --max-error 0.01 -o new.demur")
@@ -171,7 +238,7 @@ def certify(
     model: o.ModelFile,
     data: o.Data,
     output: o.Output,
-    max_error: o.MaxError,
+    max_error: o.MaxError = None,
     label: o.Label = None,
     labels: o.Labels = None,
     id_column: o.Id = None,
@@ -180,6 +247,11 @@ def certify(
     header: o.Header = None,
     confidence_level: o.Level = 0.95,
     by_class: o.ByClass = False,
+    max_miss: o.MaxMiss = None,
+    min_confidence: o.MinConfidence = "auto",
+    coverage: o.Coverage = 0.95,
+    tolerate: o.Tolerate = 0,
+    transpose: o.Transpose = False,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
@@ -187,10 +259,11 @@ def certify(
     with command(as_json) as summary:
         from demur._cli.certifying import Goal, certify_again
 
-        inputs = _inputs(
-            data, labels, header, id=id_column, label=label, group=group, ignore=ignore
+        roles = {"id": id_column, "label": label, "group": group}
+        inputs = _inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
+        goal = Goal(
+            max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
         )
-        goal = Goal(max_error, confidence_level, by_class)
         certify_again(summary, model, inputs, output, goal, seed)
 
 
@@ -210,14 +283,40 @@ def predict(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster. Parquet only.")
     ] = None,
+    transpose: o.Transpose = False,
+    stream: o.Stream = False,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Carries --stream from one run to the next.")
+    ] = None,
+    audit: o.AuditShare = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Also write each class's probability.")
+    ] = False,
+    needs_references: Annotated[
+        bool,
+        Option(
+            "--needs-references",
+            help="From the main model's outputs, write only the ids that need reference models.",
+        ),
+    ] = False,
+    seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
     """Write a label and a decision for every row, as .csv, .tsv or .parquet."""
     with command(as_json) as summary:
-        from demur._cli.predicting import predict_rows
+        from demur._cli.predicting import Run, predict_rows, write_rows_to_consult
 
-        inputs = _inputs(data, None, header, id=id_column, label=label, ignore=ignore)
-        predict_rows(summary, model, inputs, output, scheduler)
+        roles = {"id": id_column, "label": label}
+        inputs = _inputs(data, None, header, ignore=ignore, transposed=transpose, **roles)
+        run = Run(scheduler, stream, state, audit, probabilities, seed)
+        if not needs_references:
+            predict_rows(summary, model, inputs, output, run)
+        elif scheduler or stream or state or audit or probabilities:
+            raise ValueError(
+                "--needs-references writes only ids, and takes no option on decisions."
+            )
+        else:
+            write_rows_to_consult(summary, model, inputs, output)
 
 
 @app.command(epilog="Example: demur report model.demur today.csv -o report.html")
@@ -230,11 +329,56 @@ def report(
     id_column: o.Id = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
+    transpose: o.Transpose = False,
+    stream: o.Stream = False,
     as_json: o.Json = False,
 ) -> None:
-    """Write one HTML page about a model's decisions. With labels it shows errors too."""
+    """Write one HTML page about a model's decisions. With labels it audits the bound too."""
     with command(as_json) as summary:
-        from demur._cli.predicting import write_report
+        from demur._cli.reporting import report_rows
 
-        inputs = _inputs(data, labels, header, id=id_column, label=label, ignore=ignore)
-        write_report(summary, model, inputs, output)
+        roles = {"id": id_column, "label": label}
+        inputs = _inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
+        report_rows(summary, model, inputs, output, stream)
+
+
+@app.command(epilog="Example: demur audit model.demur decisions.csv --labels checked.csv")
+def audit(
+    model: o.ModelFile,
+    decisions: Annotated[Path, Argument(help="The file that `demur predict` wrote.")],
+    labels: Annotated[Path, Option(metavar="FILE", help="True labels that came later.")],
+    label: o.Label = None,
+    id_column: o.Id = None,
+    header: o.Header = None,
+    as_json: o.Json = False,
+) -> None:
+    """Test the bound on later labels. The exit status is 3 if it is refuted."""
+    with command(as_json) as summary:
+        from demur._cli.reporting import audit_decisions
+
+        inputs = _inputs([], labels, header, id=id_column, label=label)
+        is_refuted = audit_decisions(summary, model, decisions, inputs)
+    if is_refuted:
+        raise Exit(3)
+
+
+@app.command(epilog="Example: demur serve model.demur --port 8000 --state plant.sqlite")
+def serve(
+    model: o.ModelFile,
+    host: Annotated[
+        str, Option(help="Any address but a loopback one needs a token in DEMUR_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Its SQLite file. By default MODEL.sqlite.")
+    ] = None,
+    audit: o.AuditShare = None,
+) -> None:
+    """Serve decisions over HTTP, with quarantine and an audit that survive a restart."""
+    with command(as_json=False):
+        from demur._batch.for_model import load_fitted
+        from demur._core.atomic import check_output
+        from demur._service.api import serve
+
+        check_output(state := state or model.with_name(f"{model.name}.sqlite"), [model])
+        serve(load_fitted(model), host, port, state, audit, tell)

@@ -1,7 +1,6 @@
 """Summaries go to stdout; progress, notes and errors go to stderr."""
 
 import json
-import math
 import re
 import sys
 import warnings
@@ -17,6 +16,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from demur._core.extras import MissingExtraError
+from demur._core.strict_json import strict_json
 
 
 def _console(stderr: bool = False) -> Console:
@@ -47,7 +47,7 @@ class Summary:
     def table(self, header: Sequence[str], rows: Sequence[Sequence[object]], **facts: Any) -> None:
         table = Table(box=box.SIMPLE_HEAD)
         for name in header:
-            table.add_column(name, overflow="fold")
+            table.add_column(_printable(name), overflow="fold")
         for row in rows:
             table.add_row(*map(_printable, row))
         self.parts.append(table)
@@ -73,19 +73,10 @@ def command(as_json: bool) -> Iterator[Summary]:
         tell(f"Error: {str(error) or 'out of memory.'}")
         raise typer.Exit(2) from None
     if as_json:
-        print(json.dumps(_plain(summary.facts | {"notes": told}), indent=2))
+        print(json.dumps(strict_json(summary.facts | {"notes": told}), indent=2))
     else:
         for part in summary.parts:
             _console().print(part, soft_wrap=isinstance(part, str))
-
-
-def _plain(value: Any) -> Any:
-    """Strict JSON has text keys, and no infinity."""
-    if isinstance(value, dict):
-        return {str(key): _plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Stage:

@@ -7,15 +7,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from demur import ModelReference, MultiViewClassifier, faults, report
+from demur import ModelReference, Monitor, MultiViewClassifier, faults, report
 from demur._cli.console import Summary, progress
+from demur._cli.demo_story import tell_story
 from demur._core.arrays import Floats, Ints
 from demur._demo.digits import CREDIT, load_digits
-from demur._report.studies import outcome
+from demur._gate.estimator import assess_quietly
+from demur._report.studies import Outcomes
 from demur._tables.results import write_results
 
 Views = dict[str, Floats]
-_VIEWS_ERROR, _REFERENCE_ERROR = 0.01, 0.02
+_VIEWS_ERROR = _REFERENCE_ERROR = 0.02
 _MARK = ".demur-demo"
 _FAULTS = {
     "none": ("missing", []),
@@ -46,7 +48,7 @@ def run_demo(summary: Summary, folder: Path) -> None:
     summary.say(
         f"Open {folder / 'report.html'} and {folder / 'reference.html'}. Then try, in {folder}:\n"
         "  demur fit train.csv --label digit --id id --max-error 0.02 -o mine.demur\n"
-        "  demur predict mine.demur new.csv -o decisions.csv\n"
+        "  demur predict mine.demur new.csv --stream -o decisions.csv\n"
         "  demur reference main.csv second.csv third.csv --labels labels.csv --id id "
         "--max-error 0.02 -o gate.demur",
         output=str(folder),
@@ -82,12 +84,13 @@ def _show_views(
     model.certify(_take(views, held), y[held], max_error=_VIEWS_ERROR)
     plain = MultiViewClassifier(screen=None, random_state=0).fit(training, y[train])
     usual = _logistic_regression(np.hstack(list(training.values())), y[train])
+    worn = tell_story(summary, model, usual, views, y, (train, held, new))
     found, rows = {}, []
     for name, (kind, broken) in _FAULTS.items():
         X, _ = faults.inject(
             fresh, kind, views=broken, y=y[new], reference=training, random_state=0
         )
-        result = model._assess(model._extract(X))
+        result = assess_quietly(model, X)
         shares = dict(
             zip(views, np.asarray(result.view_flagged).mean(axis=0).tolist(), strict=True)
         )
@@ -100,15 +103,11 @@ def _show_views(
         found[name] = {"broken": broken, "flagged": shares} | accuracy
         rows.append([name, "\n".join(broken), *(f"{own:.1%}" for own in accuracy.values())])
         rows[-1].append("\n".join(f"{view} {shares[view]:.0%}" for view in caught))
-    summary.say("1. Accuracy when views of the new rows break, and how often each is caught:")
+    summary.say("2. Accuracy when views of the new rows break, and how often each is caught:")
     header = ["fault", "in", "logistic\nregression", "demur,\nunscreened", "demur", "caught"]
     summary.table(header, rows, faults=found)
 
-    # For the report: one view fails partway through, and another drops out for a while.
-    worn = faults.inject(fresh, "noise", views=["pixel"], reference=training, random_state=0)[0]
-    worn["pixel"][:320] = fresh["pixel"][:320]
-    worn["zernike"][120:180] = np.nan
-    report(model, worn, y[new], path=folder / "report.html", ids=_ids(new))
+    report(Monitor(model), worn, y[new], path=folder / "report.html", ids=_ids(new))
     both = np.r_[train, held]
     _write_views(folder / "train.csv", _take(views, both), both, y)
     _write_views(folder / "new.csv", worn, new, y)
@@ -125,10 +124,12 @@ def _show_reference(
     for method, name in (("main", "its own confidence"), ("dmr", "two reference models")):
         model = ModelReference(method=method)
         model.certify(_take(outputs, held), y[held], max_error=_REFERENCE_ERROR)
-        found[method] = own = outcome(model.assess(_take(outputs, new)), y[new])
+        found[method] = own = Outcomes.of(
+            assess_quietly(model, _take(outputs, new)), y[new]
+        ).summary()
         rows.append([name, f"{own['accepted'] / len(new):.1%}", f"{own['risk'] or 0:.1%}"])
     summary.say(
-        f"2. A deployed model (logistic regression on one view) is right on {own['accuracy']:.1%} "
+        f"3. A deployed model (logistic regression on one view) is right on {own['accuracy']:.1%} "
         f"of the new rows.\nHow many can be accepted at {_REFERENCE_ERROR:.0%} error, if "
         "they are drawn like the certifying rows?"
     )

@@ -10,6 +10,15 @@ from demur._cli.console import command
 from demur._core.extras import require
 
 images = Typer(no_args_is_help=True, help="Train image classifiers, and triage new images.")
+MainOutputs = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Your own model's probabilities: a column of file names, and one per class. Its labels "
+        "are kept, and the members are its references. It must not have been trained on the images "
+        "that certify it.",
+    ),
+]
 
 
 @images.command(
@@ -43,20 +52,30 @@ def train(
     size: Annotated[
         int | None,
         Option(
-            min=8, max=1024, help="The side in pixels. By default up to 64, or 224 with a backbone."
+            min=8, max=1024, help="The side in pixels. By default up to 64, or a backbone's own."
         ),
     ] = None,
     certify_on: Annotated[
         Path | None,
         Option(
             metavar="FOLDER",
-            help="Images to certify on. By default 30% of a folder, or an archive's val images.",
+            help="Images to certify on. By default 30% of a folder, or its val images.",
             rich_help_panel="Gate",
         ),
     ] = None,
+    groups: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="A table of each image's patient: the columns file and patient."
+        ),
+    ] = None,
+    main_outputs: MainOutputs = None,
     max_error: o.MaxError = 0.05,
     confidence_level: o.Level = 0.95,
     by_class: o.ByClass = False,
+    max_miss: o.MaxMiss = None,
+    min_confidence: o.MinConfidence = "auto",
+    coverage: o.Coverage = 0.95,
     device: o.Device = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
@@ -65,13 +84,12 @@ def train(
     with command(as_json) as summary:
         require("torch", "images")
         from demur._cli.certifying import Goal
-        from demur._cli.images import train_members
+        from demur._cli.images import Given, train_members
 
         plan = {"backbones": backbone or [], "frozen": freeze, "size": size, "epochs": epochs}
-        goal = Goal(max_error, confidence_level, by_class)
-        train_members(
-            summary, data, certify_on, output, members, goal, device, plan | {"seed": seed}
-        )
+        goal = Goal(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
+        given = Given(data, certify_on, groups, main_outputs)
+        train_members(summary, given, output, members, goal, device, plan | {"seed": seed})
 
 
 @images.command(epilog="Example: demur images triage scan-model incoming/ -o triage.csv")
@@ -84,12 +102,14 @@ def triage(
     report: Annotated[
         Path | None, Option(help="The HTML report. By default beside the table, as .html.")
     ] = None,
+    main_outputs: MainOutputs = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Write a table of decisions, and a report with thumbnails of the referred images."""
     with command(as_json) as summary:
         require("torch", "images")
-        from demur._cli.images import triage_images
+        from demur._cli.images import Given, triage_images
 
-        triage_images(summary, model, data, output, report or output.with_suffix(".html"), device)
+        given = Given(data, None, None, main_outputs)
+        triage_images(summary, model, given, output, report or output.with_suffix(".html"), device)

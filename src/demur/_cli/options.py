@@ -12,19 +12,17 @@ def fraction(value: float | None) -> float | None:
     return value
 
 
+def share(value: float | None) -> float | None:
+    return value if value == 1 else fraction(value)
+
+
 _COLUMNS, _GATE = "Columns", "Gate"
-_MAX_ERROR = Option(
-    callback=fraction,
-    metavar="R",
-    help="The highest error rate allowed among accepted rows, such as 0.02.",
-    rich_help_panel=_GATE,
-)
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Data = Annotated[
     list[Path],
     Argument(
-        help="One table, or one file a view or model: CSV, TSV, xlsx, Parquet, mat, npy, npz."
+        help="One table, or one file per view or model: CSV, TSV, xlsx, Parquet, h5ad, mat, npy, npz."
     ),
 ]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]
@@ -59,8 +57,82 @@ Header = Annotated[
         show_default=False,
     ),
 ]
-MaxError = Annotated[float, _MAX_ERROR]
-OptionalMaxError = Annotated[float | None, _MAX_ERROR]
+MaxError = Annotated[
+    float | None,
+    Option(
+        callback=fraction,
+        metavar="R",
+        help="The highest error rate allowed among accepted rows, such as 0.02.",
+        rich_help_panel=_GATE,
+    ),
+]
+MaxMiss = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[CLASS=]R",
+        help="The highest share of a class that may be accepted under another label. Repeatable.",
+        rich_help_panel=_GATE,
+    ),
+]
+MinConfidence = Annotated[
+    str,
+    Option(
+        metavar="C",
+        help="Refer rows below this confidence. auto refers the least sure 2%; 0 none.",
+        rich_help_panel=_GATE,
+    ),
+]
+Coverage = Annotated[
+    float,
+    Option(
+        callback=fraction, help="How often the shortlist holds the truth.", rich_help_panel=_GATE
+    ),
+]
+Tolerate = Annotated[
+    int,
+    Option(help="With 1, keep a bound whatever any one view holds.", rich_help_panel=_GATE),
+]
+Views = Annotated[
+    list[str] | None,
+    Option(
+        "--view",
+        metavar="NAME=GLOB",
+        help="A view's columns. Repeatable. By default, a file or a prefix before _ or .",
+        rich_help_panel=_COLUMNS,
+    ),
+]
+Transpose = Annotated[
+    bool,
+    Option(
+        "--transpose",
+        help="Features are in rows and samples in columns. By default the ids tell.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
+NaIsClass = Annotated[
+    bool | None,
+    Option(
+        "--na-is-class/--na-is-missing",
+        help="What the label NA means. By default it is missing, unless its rows stand apart.",
+        rich_help_panel=_COLUMNS,
+        show_default=False,
+    ),
+]
+Alpha = Annotated[float, Option(callback=fraction, help="How often a sound view may be flagged.")]
+Head = Annotated[
+    str, Option(help="auto may also select columns and add boosted trees; kernel never does.")
+]
+Stream = Annotated[
+    bool, Option("--stream", help="The rows are in the order they came: quarantine lasting faults.")
+]
+AuditShare = Annotated[
+    float | None,
+    Option(
+        callback=share,
+        metavar="SHARE",
+        help="Mark this share of accepted rows for a person to label.",
+    ),
+]
 Level = Annotated[
     float,
     Option(callback=fraction, help="The chance that the bound holds.", rich_help_panel=_GATE),

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from demur._core.folders import files_in
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -36,5 +38,18 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
             continue
         if path.exists() and path.samefile(given):
             raise ValueError(f"{path} is also an input. Choose another name for the output.")
-        if given.resolve() in path.resolve().parents:
+        inside = files_in(given) if given.is_dir() else []
+        if path.exists() and any(file.exists() and path.samefile(file) for file in inside):
+            raise ValueError(f"{path} is also an input, in {given}. Choose another name.")
+        folders = {file.parent.resolve() for file in inside}
+        if given.resolve() in path.resolve().parents or path.resolve().parent in folders:
             raise ValueError(f"{path} is inside the input {given}. Write it somewhere else.")
+
+
+def check_outputs(paths: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+    """Like `check_output`, for a command that writes several files."""
+    taken, given = list(inputs), [path for path in paths if path is not None]
+    if len({path.resolve() for path in given}) < len(given):
+        raise ValueError(f"The outputs {' and '.join(map(str, given))} need different names.")
+    for path in given:
+        check_output(path, taken)

@@ -4,7 +4,6 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,10 +15,12 @@ from demur._core.checks import is_missing, listed
 # Among words, "none" and "-" are answers. Among numbers they stand for a gap too.
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n")
 MISSING_NUMBERS = (*MISSING_WORDS, "none", "-", "--", ".")
+SPREADSHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
 NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
 MINUS = "\N{MINUS SIGN}"
 MAX_CATEGORIES = 100
 _FEW_VALUES = 15
+_LONGEST_CATEGORY = 200
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d"
     r"|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})"
@@ -63,6 +64,8 @@ class Categories:
 
     def codes(self, cells: Labels, place: str) -> Floats:
         """Return each cell's code, or NaN. A category that is new is named."""
+        if not self.levels:  # the column is left out
+            return np.zeros(len(cells))
         texts = [as_text(cell) for cell in cells]
         code_of = {text: self._code_of.get(meaning(text), np.nan) for text in set(texts)}
         unseen = [t for t, code in code_of.items() if code != code]
@@ -74,14 +77,16 @@ class Categories:
         return np.array([code_of[text] for text in texts], dtype=float)
 
 
-def kind_of_column(cells: Iterable[object], declared: bool = False) -> Categories | str | None:
+def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | str | None:
     """Return a column's categories; or why it is left out; or None if it is meant as numbers.
 
     `declared` says that its type calls it categorical, whatever its values look like.
     """
     counts = Counter[str]()
-    for text, count in Counter(map(as_text, cells)).items():
-        if folded(text) not in MISSING_WORDS:
+    for text, count in cells.items():
+        if len(text) > _LONGEST_CATEGORY:
+            return "ids or free text"
+        if folded(text) not in (*MISSING_WORDS, *SPREADSHEET_ERRORS):
             counts[meaning(text)] += count
     numbers = {text for text in counts if is_number(text) or text in ("true", "false")}
     words = [text for text in counts if text not in numbers and text not in MISSING_NUMBERS]

@@ -77,7 +77,7 @@ class Certification:
         decision, lowest = scorer.decide(reading), -math.inf
         if target.tolerate and target.max_error:
             runs = scorer.without_each(reading)
-            wrong = [np.where(run.predicted != truth, _open_score(run), -np.inf) for run in runs]
+            wrong = [np.where(run.predicted != truth, run.score, -np.inf) for run in runs]
             lowest = AnyOneView(target.max_error).limit(
                 np.max(wrong, axis=0), level_share * target.delta
             )
@@ -156,7 +156,7 @@ class Certification:
         """Return what is compared with the thresholds, and what rules a row out beforehand."""
         score, obstacle = decision.score, decision.obstacle.copy()
         for run in scorer.without_each(reading) if self.target.tolerate else []:
-            agrees = (run.predicted == decision.predicted) & (run.obstacle == Referral.NONE)
+            agrees = run.predicted == decision.predicted
             obstacle[~agrees & (obstacle == Referral.NONE)] = Referral.CONFLICT
             score = np.minimum(score, run.score)
         return score, obstacle
@@ -198,10 +198,6 @@ class Certification:
         of_truth = decision.log_probabilities()[np.arange(len(rows)), truth]
         cut = _shortlist_cut(of_truth[real if len(samples) > 1 else having], self.target.coverage)
         return Rule(pattern, thresholds, cut, floor, floor_confidence, advice)
-
-
-def _open_score(decision: Decision) -> Floats:
-    return np.where(decision.obstacle == Referral.NONE, decision.score, -np.inf)
 
 
 def _loss_limits(decision: Decision) -> Floats:

@@ -1,6 +1,5 @@
 """Decide rows in the order they came, without the columns that have been faulty for a while."""
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from demur._gate.assessment import Assessment, joined, warn_of_drift
 from demur._gate.core import Assessed, Core
 from demur._gate.drift import FEWEST_ROWS, DriftCounts
 from demur._gate.estimator import GatedEstimator, core_of, is_fitted, read_for
-from demur._gate.watch import STRIDE, Event, Inspector, Watch
+from demur._gate.watch import Event, Inspector, Watch
 
 _REMEMBERED_QUARANTINES = 8
 
@@ -102,8 +101,7 @@ class Monitor:
         watch = self.__demur_watch__ or Watch.empty(values.shape[1], len(inspector.channels))
         if watch.recent.shape[1] != values.shape[1]:
             raise ValueError("The model has other columns than this monitor has been watching.")
-        if watch.rows_counted % STRIDE + len(rows) >= STRIDE:
-            watch = deepcopy(watch)  # a review may call for a certificate, which may be refused
+        watch = watch.draft(len(rows))
         changes = watch.follow(inspector, values, counts)
         ends = [start for start, _ in changes[1:]] + [len(rows)]
         watching = always_watch or len(rows) >= FEWEST_ROWS
@@ -166,3 +164,17 @@ class RunningDrift:
 
 def drift_counts(core: Core, assessed: Assessed) -> DriftCounts | None:
     return core.gate.drift.count(assessed.watched, assessed.predicted) if core.gate else None
+
+
+def watch_of(monitor: Monitor) -> Watch | None:
+    return monitor.__demur_watch__
+
+
+def rows_seen(monitor: Monitor) -> int:
+    return watch.rows_seen if (watch := watch_of(monitor)) else 0
+
+
+def resumed(model: GatedEstimator, watch: Watch | None) -> Monitor:
+    monitor = Monitor(model)
+    monitor.__demur_watch__ = watch
+    return monitor

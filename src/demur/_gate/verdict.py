@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.stats import binom
 
 from demur._core.arrays import Labels, Mask
 from demur._gate.audit import Audit
@@ -14,6 +15,12 @@ RANDOM_SAMPLE = (
     "This assumes that the labelled rows were chosen at random, or are all the rows. Labels for "
     "complaints alone, or for rows that looked doubtful, void it."
 )
+
+
+def sampled_alike(known: Mask, accepted: Mask) -> bool:
+    """Whether referred rows have labels as often as accepted ones, or by chance a bit less."""
+    share = known[accepted].mean() if accepted.any() else 0.0
+    return bool(binom.cdf(known[~accepted].sum(), (~accepted).sum(), share) > 0.05)
 
 
 @dataclass
@@ -99,7 +106,8 @@ class Verdict:
             for guarantee in guarantees_of(self.certificate)
             if guarantee.needs_referred_rows and not self.with_referred_rows
         ]
-        return [*map(str, self.findings), *untested]
+        refuted_first = sorted(self.findings, key=lambda finding: not finding.audit.broken_)
+        return [*map(str, refuted_first), *untested]
 
     @property
     def facts(self) -> dict[str, Any]:

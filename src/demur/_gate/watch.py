@@ -1,6 +1,7 @@
 """The memory of a stream: recent rows, what is in quarantine, and what happened."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -14,6 +15,7 @@ STRIDE = 40
 WINDOW = 2 * STRIDE
 _KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
 _KEPT_EVENTS = 1000
+_LOOKS_TOLD = 4
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,42 @@ class Event:
     quarantined_from: int
 
     def __str__(self) -> str:
-        place = self.view if self.column is None else f"{self.column} (view {self.view})"
-        end = "on" if self.last_row is None else f"to {self.last_row:,}"
-        return (
-            f"{place} is {self.looks}, from about row {self.first_row:,} {end}. It was "
-            f"quarantined from row {self.quarantined_from:,}."
-        )
+        return _told([self])
+
+
+def _place(event: Event) -> str:
+    if isinstance(event.column, str):
+        return f"{event.column} (view {event.view})"
+    return event.view if event.column is None else f"{event.view}[{event.column}]"
+
+
+def _told(alike: Sequence[Event]) -> str:
+    event = alike[0]
+    places = [_place(e) for e in alike[:3]]
+    more = f" and {len(alike) - 3} more columns" if len(alike) > 3 else ""
+    first = min(e.first_row for e in alike)
+    end = "on" if event.last_row is None else f"to {max(e.last_row or 0 for e in alike):,}"
+    return (
+        f"{', '.join(places)}{more}: {event.looks}, from about row {first:,} {end}. Quarantined "
+        f"from row {event.quarantined_from:,}."
+    )
+
+
+def told_events(events: Sequence[Event]) -> list[str]:
+    """Return a sentence for each event. Many columns that failed together share one."""
+    together: dict[object, list[Event]] = {}
+    for event in events:
+        together.setdefault((event.quarantined_from, event.last_row is None), []).append(event)
+    lines = []
+    for batch in together.values():
+        by_look = [
+            [e for e in batch if e.looks == look] for look in dict.fromkeys(e.looks for e in batch)
+        ]
+        by_look.sort(key=len, reverse=True)
+        lines += map(_told, by_look[:_LOOKS_TOLD])
+        if others := [e for alike in by_look[_LOOKS_TOLD:] for e in alike]:
+            lines.append(_told([replace(e, looks="faulty in other ways") for e in others]))
+    return lines
 
 
 class Inspector(Protocol):
@@ -84,6 +116,12 @@ class Watch:
         recent, numbers = np.full((_KEPT_ROWS, n_values), np.nan), np.zeros(_KEPT_ROWS, dtype=int)
         run, start = np.zeros((2, n_values), dtype=int)
         return cls(recent, numbers, run, start, np.zeros(n_channels, dtype=bool))
+
+    def draft(self, n_rows: int) -> "Watch":
+        """Return a copy to take in rows, which may yet be refused."""
+        if self.rows_counted % STRIDE + n_rows < STRIDE:
+            return replace(self)  # it only writes to slots that are written again before a review
+        return deepcopy(self)
 
     def last(self, n_rows: int = _KEPT_ROWS, step: int = 1) -> Floats:
         return np.asarray(self.recent[self._slots(n_rows)[::-step][::-1]])

@@ -70,7 +70,7 @@ class Answers:
                 part = part[0], part[1].reindex(part[0].index)
             first, second = map(as_labels, part)
             return cls(first, second) if _are_answers(first, classes) else None
-        if len(getattr(part, "shape", ())) > 1 and getattr(part, "dtype", None) != object:
+        if len(getattr(part, "shape", ())) > 1 and getattr(part, "dtype", None) != np.dtype(object):
             return None
         try:
             cells = as_labels(part)
@@ -97,7 +97,7 @@ class Answers:
             raise RowError(
                 f"model {name}",
                 0,
-                f"the answer {as_text(self.cells[0])[:40]!r} is not one of the classes "
+                f"its answer is not one of the classes "
                 f"{listed(classes.tolist())}, and nor is any other of its answers.",
             )
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from demur import metrics
-from demur._core.arrays import Floats, Labels, Mask
+from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.ranking import reliability_bins
-from demur._gate.assessment import Assessment
+from demur._gate.audit import Audit
+from demur._gate.certificate import Certificate
+from demur._report.studies import Outcomes
 
 _CURVE_POINTS = 300
 _STRIP_BINS = 80
@@ -24,11 +26,12 @@ class RiskCurve:
     operating: tuple[float, float] | None
 
 
-def risk_curve(result: Assessment, correct: Mask, bound: float | None) -> RiskCurve:
-    coverage, risk, _ = metrics.risk_coverage_curve(result.score, correct)
+def risk_curve(score: Floats, outcomes: Outcomes, bound: float | None, gated: bool) -> RiskCurve:
+    correct = outcomes.correct
+    coverage, risk, _ = metrics.risk_coverage_curve(score, correct)
     kept = np.unique(np.linspace(0, len(risk) - 1, _CURVE_POINTS).astype(int))
-    accepted, point = result.accepted, None
-    if accepted is not None and accepted.any():
+    accepted, point = outcomes.accepted, None
+    if gated and accepted.any():
         point = float(accepted.mean()), float(1 - correct[accepted].mean())
     # The first few rows' error rate is noise, which must not set the scale.
     highest = max(risk[coverage >= 0.05].max(), bound or 0, point[1] if point else 0, 0.008)
@@ -37,6 +40,25 @@ def risk_curve(result: Assessment, correct: Mask, bound: float | None) -> RiskCu
         zip(coverage[kept].tolist(), np.minimum(risk[kept] / top, 1).tolist(), strict=True)
     )
     return RiskCurve(top, points, bound and bound / top, point and (point[0], point[1] / top))
+
+
+def audit_trail(
+    outcomes: Outcomes, rows: Ints, n_rows: int, certificate: Certificate
+) -> dict[str, Any] | None:
+    """Return the error among accepted rows so far, and its interval, along the rows."""
+    accepted = np.flatnonzero(outcomes.accepted)
+    if certificate.bound is None or len(accepted) < 2:
+        return None
+    audit, points = Audit(certificate.bound, certificate.level), []
+    for stretch in np.array_split(accepted, min(len(accepted), _STRIP_BINS)):
+        audit.update(outcomes.correct[stretch])
+        points.append(((rows[stretch[-1]] + 1) / n_rows, audit.error_, *audit.interval_))
+    x, error, low, high = np.array(points).T
+    top = min(_round_up(1.2 * max(2 * certificate.bound, high[-1], *error[len(x) // 10 :])), 1)
+    line, lower, upper = (
+        list(zip(x, np.minimum(y / top, 1), strict=True)) for y in (error, low, high)
+    )
+    return {"top": top, "bound": certificate.bound / top, "line": line, "band": lower + upper[::-1]}
 
 
 def _round_up(value: float) -> float:

@@ -1,25 +1,31 @@
-"""Gather what the report says, and render it."""
+"""Gather what the report says."""
 
 import base64
 import os
+import warnings
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import ArrayLike
-from scipy.stats import binom
 
-from demur._core.arrays import Labels
-from demur._core.atomic import replacing
+from demur._core.arrays import Ints, Labels
 from demur._core.checks import check_column, encode_labels
-from demur._gate.assessment import Assessment
-from demur._gate.certificate import Certificate, percent
-from demur._reference.estimator import ModelReference
-from demur._report import charts, studies
-from demur._views.classifier import MultiViewClassifier
-from demur._views.health import Tally, view_health
+from demur._core.frames import paired
+from demur._gate.assessment import Assessment, columns_of
+from demur._gate.certificate import Certificate
+from demur._gate.estimator import GatedEstimator, read_for
+from demur._gate.monitor import Monitor, follow
+from demur._gate.tally import Tally
+from demur._gate.verdict import RANDOM_SAMPLE, Verdict, sampled_alike
+from demur._gate.watch import told_events
+from demur._report import charts
+from demur._report.kinds import kind_of
+from demur._report.rendering import render
+from demur._report.studies import Outcomes
 
 _TITLE = "Which predictions to trust"
 _LISTED_ROWS = 20
@@ -27,8 +33,24 @@ _THUMBNAILS = 200
 _ROWS_TO_STUDY = 20
 
 
+@dataclass(frozen=True)
+class Truth:
+    rows: Ints  # that have a label
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Found:
+    """What the page says, for the terminal to say too."""
+
+    result: Assessment
+    overall: dict[str, Any] | None = None
+    verdict: Verdict | None = None
+    basis: str = ""
+
+
 def report(
-    model: MultiViewClassifier | ModelReference,
+    model: GatedEstimator | Monitor,
     X: Any,
     y: ArrayLike | None = None,
     *,
@@ -38,43 +60,52 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a model's decisions on some rows.
 
-    X is what `model.assess` takes. With labels `y`, the page also shows measured errors. `ids`
-    name the rows, which are otherwise numbered from 1.
+    X is what `model.assess` takes. With labels `y`, the page starts with an audit of the bound,
+    and shows measured errors. `ids` name the rows, which otherwise go by X's index or from 1.
+    Given a Monitor, it shows what a copy of it would quarantine.
     """
-    if not isinstance(model, MultiViewClassifier | ModelReference):
-        raise TypeError("report takes a MultiViewClassifier or a ModelReference.")
-    result = model._assess(model._extract(X) if isinstance(model, MultiViewClassifier) else X)
-    report_on(result, model, X, y, Path(path), ids, title)
+    monitor = (
+        deepcopy(model, {id(model.model): model.model}) if isinstance(model, Monitor) else None
+    )
+    estimator: Any = monitor.model if monitor else model
+    kind_of(estimator)
+    core, rows = read_for(estimator, X)
+    truth = None
+    if y is not None:
+        truth = Truth(np.arange(len(rows)), core.scorer.classes[core.truth(rows, y)])
+    if ids is not None:
+        ids = check_column("ids", paired(ids, rows.index, "ids"), len(rows))
+    elif rows.index is not None and not np.array_equal(rows.index, np.arange(len(rows))):
+        ids = rows.index.to_numpy()
+    write_report(estimator, monitor, X, truth, Path(path), ids, title)
 
 
-def report_on(
-    result: Assessment,
-    model: MultiViewClassifier | ModelReference,
+def write_report(
+    model: GatedEstimator,
+    monitor: Monitor | None,
     X: Any,
-    y: ArrayLike | None,
+    truth: Truth | None,
     path: Path,
-    ids: ArrayLike | None,
+    ids: Any,
     title: str = _TITLE,
-) -> None:
-    """Like `report`, for a caller that has assessed X already."""
-    names = np.arange(1, len(result) + 1) if ids is None else check_column("ids", ids, len(result))
-    truth, extras = None, dict[str, Any]()
-    if y is not None and isinstance(model, MultiViewClassifier):
-        truth = model.classes_[encode_labels(y, model.classes_, len(result))]
-        if len(result) >= _ROWS_TO_STUDY:
-            extras["rehearsal"] = studies.rehearsal(model, model._extract(X), truth)
-    elif y is not None:
-        read, main = model._read(X, model._current())
-        codes = encode_labels(y, read.classes, len(result))
-        truth = read.classes[codes]
-        if len(result) >= _ROWS_TO_STUDY:
-            extras["rivals"] = studies.rival_methods(read, main, codes) | {"used": model.method}
-    if result.view_reason is not None:
-        strips = map(charts.health_strip, result.view_reason.T)
-        extras["health"] = list(zip(view_health(model, Tally.of(result)), strips, strict=True))
-        extras["alpha"] = model.alpha
+) -> Found:
+    (core, rows), kind = read_for(model, X), kind_of(model)
+    result = follow(monitor, X).result if monitor else core.assess(rows)
+    names = np.arange(1, len(result) + 1) if ids is None else ids
+    extras = kind.sections(model, core, result)
+    if truth and len(truth.rows) >= _ROWS_TO_STUDY:
+        codes = encode_labels(truth.labels, core.scorer.classes, len(truth.rows))
+        extras |= kind.studies(core, rows.take(truth.rows), codes)
+    if monitor:
+        extras["events"] = told_events(monitor.events_)
+    if trained_on := core.fitted_among(rows):
+        extras["trained_on"] = note = (
+            f"{trained_on:,} of these rows are training rows. The model has seen them, so every "
+            "figure here flatters it, and the bound says nothing about them."
+        )
+        warnings.warn(note, stacklevel=3)
     extras["first"] = _rows_to_check(result, names, truth, _LISTED_ROWS)
-    _render(path, title, getattr(model, "certificate_", None), result, truth, extras)
+    return _write(path, title, core.certificate, result, names, truth, extras)
 
 
 def image_report(
@@ -82,85 +113,88 @@ def image_report(
     certificate: Certificate,
     result: Assessment,
     names: Labels,
-    truth: Labels | None,
+    truth: Truth | None,
     thumbnail: Callable[[int], bytes],
-    unreadable: dict[str, str],
-) -> None:
+    problems: dict[str, str],
+) -> Found:
     """`result`, `names` and `truth` cover the images that could be read."""
-    referred = [row for row in _rows_to_check(result, names, truth, _THUMBNAILS) if row["referred"]]
+    referred = [row for row in _rows_to_check(result, names, truth, _THUMBNAILS) if row["why"]]
     for row in referred:
         row["picture"] = base64.b64encode(thumbnail(row["position"])).decode()
-    extras = {"gallery": referred, "unreadable": unreadable}
-    _render(path, "Which images need a person", certificate, result, truth, extras)
+    extras = {"gallery": referred, "unreadable": problems}
+    return _write(path, "Which images need a person", certificate, result, names, truth, extras)
 
 
 def _rows_to_check(
-    result: Assessment, names: Labels, truth: Labels | None, most: int
+    result: Assessment, names: Labels, truth: Truth | None, most: int
 ) -> list[dict[str, Any]]:
     accepted = np.zeros(len(result), dtype=bool) if result.accepted is None else result.accepted
     reasons = np.empty((len(result), 0)) if result.view_reason is None else result.view_reason
+    label_of = dict(zip(truth.rows.tolist(), truth.labels, strict=True)) if truth else {}
+    columns = columns_of(result) if len(result) else {}
     return [
         {
             "position": row,
             "name": names[row],
             "label": result.label[row],
             "confidence": result.confidence[row],
-            "referred": not accepted[row],
-            "truth": None if truth is None else truth[row],
+            "truth": label_of.get(row),
             "flags": [
                 f"{view} ({reason})"
                 for view, reason in zip(result.view_names or [], reasons[row], strict=True)
                 if reason
             ],
+            "why": columns["why_referred"][row] if "why_referred" in columns else "",
         }
-        for row in np.lexsort((result.score, accepted))[:most]
+        | {
+            name: columns[name][row].split(";") if name in columns else []
+            for name in ("shortlist", "repaired")
+        }
+        for row in np.lexsort((result.score, accepted))[:most].tolist()
     ]
 
 
-def _measured(result: Assessment, truth: Labels, bound: float | None) -> dict[str, Any]:
-    correct, overall = result.label == truth, studies.outcome(result, truth)
-    chance = binom.sf(overall["errors"] - 1, overall["accepted"], bound or 1)
-    return {
-        "overall": overall,
-        "beyond_chance": chance < 0.05,
-        "curve": charts.risk_curve(result, correct, bound),
-        "reliability": charts.reliability(result.confidence, correct),
-        "by_class": {own: studies.outcome(result, truth, truth == own) for own in np.unique(truth)},
-    }
-
-
-def _share(value: float | None) -> str:
-    if value is None or value != value:
-        return "\N{EN DASH}"
-    # Rounding must not turn "almost all" into "all", or "a few" into "none".
-    return ">99.9%" if 0.999 < value < 1 else "<0.1%" if 0 < value < 0.001 else f"{value:.1%}"
-
-
-def _render(
+def _write(
     path: Path,
     title: str,
     certificate: Certificate | None,
     result: Assessment,
-    truth: Labels | None,
+    names: Labels,
+    truth: Truth | None,
     extras: dict[str, Any],
-) -> None:
-    templates = Environment(
-        loader=PackageLoader("demur._report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"share": _share, "percent": percent, "thousands": "{:,}".format}
-    bound = certificate.bound if certificate else None
-    page = templates.get_template("page.html").render(
+) -> Found:
+    found, measured = Found(result), None
+    if truth and len(truth.rows):
+        outcomes = Outcomes.of(result, truth.labels, truth.rows)
+        bound = certificate.bound if certificate else None
+        measured = {
+            "overall": outcomes.summary(),
+            "curve": charts.risk_curve(
+                result.score[truth.rows], outcomes, bound, bool(certificate)
+            ),
+            "reliability": charts.reliability(result.confidence[truth.rows], outcomes.correct),
+            "by_class": {k: outcomes.summary(truth.labels == k) for k in np.unique(truth.labels)},
+        }
+        found = Found(result, outcomes.summary())
+        if certificate and result.classes is not None and "trained_on" not in extras:
+            known = np.isin(np.arange(len(result)), truth.rows)
+            alike = sampled_alike(known, np.asarray(result.accepted))
+            verdict = Verdict.start(certificate, result.classes, alike).update(
+                result.label[truth.rows], truth.labels, outcomes.accepted, names[truth.rows]
+            )
+            found = Found(result, found.overall, verdict, "" if known.all() else RANDOM_SAMPLE)
+            extras["trail"] = charts.audit_trail(outcomes, truth.rows, len(result), certificate)
+    render(
+        "page.html",
+        path,
         title=title,
         certificate=certificate,
         rows=len(result) + len(extras.get("unreadable", ())),
-        accepted=None if result.accepted is None else int(result.accepted.sum()),
+        tally=Tally.of(result),
         drift=result.drift,
-        measured=None if truth is None or not len(result) else _measured(result, truth, bound),
+        measured=measured,
+        verdict=found.verdict,
+        basis=found.basis,
         **extras,
     )
-    with replacing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+    return found

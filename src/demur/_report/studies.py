@@ -1,56 +1,77 @@
 """What labelled rows can show: errors by class, a rehearsal of faults, and rival methods."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from demur import faults, metrics
-from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix
+from demur._core.arrays import Floats, Ints, Labels, Mask, dense, stacked_rows
 from demur._gate.assessment import Assessment
-from demur._reference.methods import FITTED_METHODS, METHODS, fit_method, score_rows
+from demur._gate.core import Core
+from demur._reference.methods import AUTO, METHODS
 from demur._reference.outputs import ModelOutputs
-from demur._views.classifier import MultiViewClassifier
+from demur._reference.scorer import ReferenceScorer
+from demur._views.layout import ViewRows
 
 REHEARSED = ("missing", "noise", "dead", "swap")
-_REHEARSAL_ROWS = 1000
+# Each view is broken in its own copy of the rows. Fewer rows for more views keep the time linear.
+_REHEARSAL_ROWS, _REHEARSAL_COPIES, _FEWEST_REHEARSED = 1000, 3000, 50
 _REHEARSAL_CELLS = 20_000_000
 _COMPARED_ROWS = 20_000
 _FITTING_SHARE = 0.3
 _RESAMPLES = 200
 
 
-def outcome(result: Assessment, truth: Labels, rows: Any = slice(None)) -> dict[str, Any]:
-    correct = (result.label == truth)[rows]
-    accepted = np.ones_like(correct) if result.accepted is None else result.accepted[rows]
-    errors = int((accepted & ~correct).sum())
-    return {
-        "rows": len(correct),
-        "accuracy": correct.mean() if len(correct) else None,
-        "accepted": int(accepted.sum()),
-        "errors": errors,
-        "risk": errors / accepted.sum() if accepted.any() else None,
-    }
+@dataclass(frozen=True)
+class Outcomes:
+    correct: Mask
+    accepted: Mask  # all, before certify
+
+    @classmethod
+    def of(cls, result: Assessment, truth: Labels, rows: Any = slice(None)) -> "Outcomes":
+        correct = result.label[rows] == truth
+        return cls(
+            correct, np.ones_like(correct) if result.accepted is None else result.accepted[rows]
+        )
+
+    def summary(self, rows: Any = slice(None)) -> dict[str, Any]:
+        correct, accepted = self.correct[rows], self.accepted[rows]
+        errors = int((accepted & ~correct).sum())
+        return {
+            "rows": len(correct),
+            "accuracy": float(correct.mean()) if len(correct) else None,
+            "accepted": int(accepted.sum()),
+            "errors": errors,
+            "risk": errors / int(accepted.sum()) if accepted.any() else None,
+        }
 
 
-def rehearsal(model: MultiViewClassifier, views: list[Matrix], truth: Labels) -> dict[str, Any]:
-    most = min(_REHEARSAL_ROWS, _REHEARSAL_CELLS // max(view.shape[1] for view in views))
-    rows = np.sort(np.random.default_rng(0).permutation(len(truth))[: max(most, 2)])
-    views, truth = [view[rows] for view in views], truth[rows]
+def rehearsal(core: Core, given: ViewRows, truth: Labels) -> dict[str, Any]:
+    n_views, width = len(given.matrices), sum(view.shape[1] for view in given.matrices)
+    most = int(np.clip(_REHEARSAL_COPIES // n_views, _FEWEST_REHEARSED, _REHEARSAL_ROWS))
+    most = max(min(most, _REHEARSAL_CELLS // (width * n_views)), 2)
+    rows = np.sort(np.random.default_rng(0).permutation(len(truth))[:most])
+    given, truth = given.take(rows), truth[rows]
     donors_by = truth if len(np.unique(truth)) > 1 else None
-
-    def broken(view: int, kind: str) -> dict[str, Any]:
-        # The rows may hold infinite readings already.
-        with np.errstate(invalid="ignore", over="ignore"):
-            faulty = faults.inject(views, kind, views=[view], y=donors_by, random_state=0)[0]
-        return outcome(model._assess(faulty), truth)
-
-    by_view = {
-        name: [broken(view, kind) for kind in REHEARSED]
-        for view, name in enumerate(model.view_names_)
-    }
-    return {"as_given": outcome(model._assess(views), truth), "by_view": by_view}
+    as_given = core.assessed(given, watch=False).result
+    by_view: dict[str, list[Any]] = {name: [] for name in as_given.view_names or []}
+    for kind in REHEARSED:
+        with np.errstate(invalid="ignore", over="ignore"):  # the rows may hold infinity already
+            broken = faults.inject(
+                given.matrices, kind, views=n_views, y=donors_by, random_state=0
+            )[0]
+        copies = [
+            stacked_rows([bad if turn == view else dense(sound) for turn in range(n_views)])
+            for view, (sound, bad) in enumerate(zip(given.matrices, broken, strict=True))
+        ]
+        result = core.assessed(ViewRows(copies), watch=False).result
+        outcomes = Outcomes.of(result, np.tile(truth, n_views))
+        for view, found in enumerate(by_view.values()):
+            found.append(outcomes.summary(slice(view * len(rows), (view + 1) * len(rows))))
+    return {"as_given": Outcomes.of(as_given, truth).summary(), "by_view": by_view}
 
 
 def _quick_auroc(score: Floats, correct: Mask) -> float:
@@ -60,17 +81,23 @@ def _quick_auroc(score: Floats, correct: Mask) -> float:
     return 1 - (metrics.augrc(score, correct) - error**2 / 2) / spread if spread else np.nan
 
 
-def rival_methods(read: ModelOutputs, main: int, truth: Ints) -> dict[str, Any]:
+def rival_methods(scorer: ReferenceScorer, read: ModelOutputs, truth: Ints) -> dict[str, Any]:
     """Compare every method on the same rows, none of which the fitted ones have seen."""
-    order = np.random.default_rng(0).permutation(len(truth))[:_COMPARED_ROWS]
+    complete = np.flatnonzero(read.present().all(axis=1))
+    order = np.random.default_rng(0).permutation(complete)[:_COMPARED_ROWS]
     fitting, compared = map(np.sort, np.split(order, [int(_FITTING_SHARE * len(order))]))
-    training, testing, methods = read.take(fitting), read.take(compared), []
-    for method in METHODS:
-        needs_fit = method in FITTED_METHODS
-        fitted = fit_method(method, training, main, truth[fitting]) if needs_fit else np.empty(0)
-        predicted, _, score = score_rows(method, testing, main, fitted)
+    if len(fitting) < 5:
+        return {}
+    training, testing = (scorer.complete_panel(read.take(rows))[0] for rows in (fitting, compared))
+    methods = []
+    for name, method in METHODS.items():
+        predicted, _, score = method.score(testing, method.fit(training, truth[fitting]))
         correct = predicted == truth[compared]
-        found: dict[str, Any] = {"name": method, "accuracy": correct.mean()}
+        found: dict[str, Any] = {
+            "name": name,
+            "meaning": method.meaning,
+            "accuracy": correct.mean(),
+        }
         with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
             for metric, resampled in ((metrics.aurc, metrics.aurc), (metrics.auroc, _quick_auroc)):
                 interval = metrics.bootstrap_interval(
@@ -79,4 +106,5 @@ def rival_methods(read: ModelOutputs, main: int, truth: Ints) -> dict[str, Any]:
                 found[metric.__name__] = (metric(score, correct), *interval)
         methods.append(found)
     widest = max(found["aurc"][2] for found in methods) or 1
-    return {"fitted": len(fitting), "rows": len(compared), "methods": methods, "widest": widest}
+    rivals = {"fitted": len(fitting), "rows": len(compared), "methods": methods, "widest": widest}
+    return {"rivals": rivals | {"used": None if scorer.method == AUTO else scorer.method}}

@@ -74,7 +74,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "ColumnModel": (
         "_views.column_model.ColumnModel",
         "whole view_of numeric scores centre loadings noise error_scale limits usual_error "
-        "resting coarse",
+        "resting coarse examples",
     ),
     "NormalScores": ("_views.column_model.NormalScores", "quantiles unit"),
     "Calibration": (
@@ -123,7 +123,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # Files
     "Source": (
         "_tables.source.Source",
-        "id label group ignore file_per_view class_columns answers header transposed needs_id",
+        "id label group ignore file_per_view class_columns answers header transposed",
     ),
     # Images
     "ImageModel": ("torch._images.model.ImageModel", "recipe n_members reference normal has_main"),
@@ -132,6 +132,9 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "torch._images.recipe.Recipe",
         "classes side size backbones frozen epochs seed data_digest",
     ),
-    "Backbone": ("torch._images.recipe.Backbone", "name config mean deviation weights flipped"),
+    "Backbone": (
+        "torch._images.recipe.Backbone",
+        "name config mean deviation weights flipped size",
+    ),
     "Member": ("torch._images.recipe.Member", "recipe weights"),
 }

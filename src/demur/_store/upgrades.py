@@ -9,12 +9,12 @@ import numpy as np
 from demur._store.parts import Part
 
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "Backbone": {"flipped": False},
+    "Backbone": {"flipped": False, "size": None},
     "Cleaner": {"levels": None},
     "ImageModel": {"normal": None, "has_main": False},
     "KernelHead": {"columns": None},
     "Layout": {"categories": {}},
-    "Source": {"answers": None, "header": None, "transposed": False, "needs_id": False},
+    "Source": {"answers": None, "header": None, "transposed": False},
     "Target": {"max_miss": {}, "min_confidence": "auto", "coverage": 0.95, "tolerate": 0},
     "ViewModel": {"trees": None, "columns": None, "usual_seen": None},
 }

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from demur._core.arrays import Ints, Labels, Matrix, stacked_rows
-from demur._tables.limits import check_cells
-from demur._tables.roles import Sheet
+from demur._core.arrays import Ints, Labels, Matrix, dense, stacked_rows
+from demur._tables.limits import MAX_CELL, check_cells, check_size
+from demur._tables.roles import TRANSPOSE_HINT, Sheet
 from demur._tables.table import Block, batch_rows
 
 
@@ -37,8 +37,7 @@ class Dataset:
     sheets: Sequence[Sheet]
     picks: dict[str, Pick | None]  # None for a view that no file has
     roles: Sequence[str]  # those to read
-    absent_is_missing: bool = True
-    labels_optional: bool = False
+    absent: str = "the view is missing there"  # what it means that a file lacks an id
     id_hashes: list[Ints] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -65,14 +64,19 @@ class Dataset:
         self.id_hashes = []
         for blocks in self._joined() if self._needs_join() else self._side_by_side():
             rows = self._rows(blocks)
-            if "id" in rows.texts:
+            if "id" in rows.texts and not self._ids_are_indexes:
                 self.id_hashes.append(_hashes(rows.texts["id"]))
             yield rows
 
+    @property
+    def _ids_are_indexes(self) -> bool:
+        """An index may repeat, as long as it is the same in every file."""
+        return all(s.roles["id"] == s.table.index for s in self.sheets if "id" in s.roles)
+
     def whole(self) -> Rows:
         tables = {number: self.sheets[number].table for number in self._numbers}
-        likely = sum(table.likely_rows * len(self._numbers[n]) for n, table in tables.items())
-        check_cells(self.sheets[0].table.place, likely)
+        for number, table in tables.items():
+            check_size(table, len(self._numbers[number]))
         batches, cells = [], 0
         for rows in self.batches():
             batches.append(rows)
@@ -99,16 +103,21 @@ class Dataset:
                 (b.texts[:, 0], b.rows, np.isin(_hashes(b.texts[:, 0]), suspects)) for b in blocks
             ]
             ids = np.concatenate([own[keep] for own, _, keep in found])
-            _refuse_repeats(sheet, ids, np.concatenate([rows[keep] for _, rows, keep in found]))
+            refuse_repeats(sheet, ids, np.concatenate([rows[keep] for _, rows, keep in found]))
 
     def _texts(self, number: int) -> dict[str, int]:
         return {role: at for role, at in self.sheets[number].roles.items() if role in self.roles}
 
     def _blocks(self, number: int) -> Iterator[Block]:
         table, texts = self.sheets[number].table, self._texts(number)
-        for block in table.read(self._numbers[number], list(texts.values())):
+        for block in _coded(self.sheets[number], self._numbers[number], list(texts.values())):
             for (role, column), words in zip(texts.items(), block.texts.T, strict=True):
-                if (empty := words == "").any() and not (role == "label" and self.labels_optional):
+                if len(max(words, key=len)) > MAX_CELL:
+                    raise ValueError(
+                        f"{table.place}, column {table.columns[column]}: a {role} is longer than "
+                        f"the limit, which is {MAX_CELL:,} characters."
+                    )
+                if role != "label" and (empty := words == "").any():
                     raise ValueError(
                         f"{table.place}, row {block.rows[empty.argmax()]}, column "
                         f"{table.columns[column]}: the {role} is empty. Fill it in."
@@ -122,9 +131,11 @@ class Dataset:
         for sheet in sheets if keyed else []:
             # Bare arrays and lone columns go by position. A table with a header has lost its id.
             has_header = sheet.table.named and len(sheet.table.columns) > 1
-            if "id" not in sheet.roles and (differ or has_header):
+            if "id" not in sheet.roles and (differ or (has_header and not self._ids_are_indexes)):
                 name = keyed[0].table.columns[keyed[0].roles["id"]]
-                raise ValueError(f"{sheet.table.place} has no id column {name!r} to be joined on.")
+                raise ValueError(
+                    f"{sheet.table.place} has no id column {name!r} to be joined on. {TRANSPOSE_HINT}."
+                )
         return differ
 
     def _side_by_side(self) -> Iterator[dict[int, Block]]:
@@ -146,11 +157,14 @@ class Dataset:
             counts = ", ".join(f"{t.place} has {done + left.get(n, 0)}" for n, t in tables.items())
             raise ValueError(
                 f"The files differ in their number of rows: {counts}. Join them with --id COLUMN. "
-                "If a header was taken for data or the reverse, pass --header or --no-header."
+                "If a header was taken for data or the reverse, pass --header or --no-header. "
+                f"{TRANSPOSE_HINT}."
             )
         unkeyed = any("id" not in self._texts(number) for number in tables)
         gaps = {tuple(table.gaps) for table in tables.values()} - {()}
-        if unkeyed and len(gaps) > 1:
+        # An empty row at one file's end may balance one further up in another.
+        balanced = gaps and any(table.ends_empty and not table.gaps for table in tables.values())
+        if unkeyed and (len(gaps) > 1 or balanced):
             raise ValueError(
                 "The files have empty rows in different places, which may be missing views or "
                 "spacing. Write NA in a row that is missing, or join the files with --id COLUMN."
@@ -165,10 +179,17 @@ class Dataset:
                 check_cells(self.sheets[number].table.place, cells := cells + part.numbers.size)
             blocks[number] = block = Block.joined(parts)
             ids = block.texts[:, list(self._texts(number)).index("id")]
-            _refuse_repeats(self.sheets[number], ids, block.rows)
+            refuse_repeats(self.sheets[number], ids, block.rows)
             positions[number] = {name: row for row, name in enumerate(ids)}
         every = list(dict.fromkeys(i for n in blocks if self._numbers[n] for i in positions[n]))
         found = {n: np.array([own.get(name, -1) for name in every]) for n, own in positions.items()}
+        for number, ids in positions.items():
+            others = [n for n in positions if n != number]
+            if not any(ids.keys() & positions[other].keys() for other in others):
+                raise ValueError(
+                    f"{self.sheets[number].table.place} has none of the other files' ids. Its ids are "
+                    f"like {next(iter(ids))!r}, and theirs like {next(iter(positions[others[0]]))!r}."
+                )
         for number, rows in found.items():
             self._report_absent(number, every, rows < 0, len(blocks[number]))
         step = batch_rows(sum(map(len, self._numbers.values())))
@@ -183,9 +204,7 @@ class Dataset:
             lacks = (
                 f"{place} lacks {absent.sum()} of {len(ids)} ids, such as {ids[absent.argmax()]!r}"
             )
-            if is_data and not self.absent_is_missing:
-                raise ValueError(f"{lacks}. Every model must give an output for every row.")
-            outcome = "the view is missing there" if is_data else "those rows have no label"
+            outcome = self.absent if is_data else "those rows have no label"
             warnings.warn(f"{lacks}: {outcome}.", stacklevel=1)
         if not is_data and n_rows > (~absent).sum():
             warnings.warn(f"{place} has ids that no other file has: passed over.", stacklevel=1)
@@ -210,10 +229,26 @@ class Dataset:
         return Rows(parts, texts)
 
 
+def _coded(sheet: Sheet, numbers: list[int], texts: list[int]) -> Iterator[Block]:
+    """Read a sheet, with the codes of its categories among the numbers."""
+    coded = [slot for slot, column in enumerate(numbers) if column in sheet.coders]
+    if not coded:
+        yield from sheet.table.read(numbers, texts)
+        return
+    table, plain = sheet.table, np.setdiff1d(np.arange(len(numbers)), coded)
+    for block in table.read([numbers[s] for s in plain], [*texts, *(numbers[s] for s in coded)]):
+        values = np.empty((len(block), len(numbers)))
+        values[:, plain] = block.numbers
+        for slot, cells in zip(coded, block.texts.T[len(texts) :], strict=True):
+            place = f"{table.place}, column {table.columns[numbers[slot]]}"
+            values[:, slot] = sheet.coders[numbers[slot]].codes(cells, place)
+        yield Block(values, block.texts[:, : len(texts)], block.rows)
+
+
 def _placed(block: Block, rows: Ints) -> Block:
     """Return the given rows of a block; -1 stands for an empty row."""
     absent = rows[:, None] < 0
-    numbers, texts = np.where(absent, np.nan, block.numbers[rows]), block.texts[rows]
+    numbers, texts = np.where(absent, np.nan, dense(block.numbers[rows])), block.texts[rows]
     return Block(numbers, np.where(absent, "", texts), block.rows[rows])
 
 
@@ -230,7 +265,7 @@ def _id_digest(sheet: Sheet) -> bytes:
     return digest.digest()
 
 
-def _refuse_repeats(sheet: Sheet, ids: Labels, rows: Ints) -> None:
+def refuse_repeats(sheet: Sheet, ids: Labels, rows: Ints) -> None:
     for name, count in Counter(ids.tolist()).most_common(1):
         if count > 1:
             first, second = rows[ids == name][:2]

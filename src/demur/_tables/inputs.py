@@ -1,20 +1,36 @@
 """Open the files named on a command line, whatever their kind."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from demur._tables.formats import bundles
-from demur._tables.formats.delimited import open_delimited
+from demur._tables.formats.annotated import open_h5ad
+from demur._tables.formats.delimited import COMPRESSIONS, open_delimited
 from demur._tables.formats.header import HeaderHints
 from demur._tables.formats.numpy_files import read_npy
 from demur._tables.formats.parquet_table import ParquetTable
 from demur._tables.formats.workbook import open_workbook
+from demur._tables.orientation import oriented
+from demur._tables.roles import Sheet, assign_roles
 from demur._tables.source import Source
 from demur._tables.table import Table
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", "")
 _BUNDLES = (".mat", ".npz")
+Opener = Callable[[Path, str | None, HeaderHints], list[Table]]
+FORMATS: dict[str, Opener] = {
+    suffix: opener
+    for suffixes, opener in (
+        (_DELIMITED, lambda path, part, hints: [open_delimited(path, hints)]),
+        ((".xlsx", ".xlsm"), lambda path, part, hints: [open_workbook(path, part, hints)]),
+        ((".parquet", ".pq"), lambda path, part, hints: [ParquetTable(path)]),
+        ((".h5ad",), lambda path, part, hints: [open_h5ad(path)]),
+        ((".npy",), lambda path, *_: bundles.stacked_tables(read_npy(path), path, path.stem)),
+    )
+    for suffix in suffixes
+}
 
 
 def split_part(given: Path) -> tuple[Path, str | None]:
@@ -32,6 +48,7 @@ class Inputs:
     source: Source
     header: bool | None
     splits: Sequence[str] = ("test", "val", "train")  # of a bundle, by preference
+    given: Source | None = None  # the flags alone, if `source` has a model's memory in it
 
     @property
     def files(self) -> list[Path]:
@@ -42,7 +59,7 @@ class Inputs:
         tables: list[Table] = []
         for path, part in map(split_part, self.paths):
             if path.suffix.lower() not in _BUNDLES or not path.is_file():
-                tables += self._plain(path, part, known)
+                tables += self._plain(path, part, known, self.source.header)
             elif logits is None:
                 tables += bundles.view_tables(path, part, self.splits, self.source)
             else:
@@ -59,22 +76,47 @@ class Inputs:
             return [bundles.column_table(read_npy(path), str(path), "label")]
         return self._plain(path, part, ["label"])
 
-    def _plain(self, path: Path, part: str | None, known: Sequence[str]) -> list[Table]:
+    def sheets(
+        self, known: Sequence[str] = (), logits: bool | None = None
+    ) -> tuple[list[Sheet], Source]:
+        """Open everything, turned the right way, and find what each column is for."""
+        tables, label_tables = self.tables(known, logits), self.label_tables()
+        if not any(path.suffix.lower() in _BUNDLES for path in self.files):
+            for pattern in self.asked_to_ignore:
+                if not any(table.matching(pattern) for table in [*tables, *label_tables]):
+                    warnings.warn(f"--ignore {pattern} matches no column.", stacklevel=1)
+        found = {table.header_found for table in tables} - {None}
+        source = self.source
+        if logits is None:
+            features = [name for name in known if name != "label"]
+            tables, source = oriented(tables, label_tables, source, features)
+        if source.header is None and len(found) == 1:
+            source = replace(source, header=found.pop())
+        return assign_roles(tables, label_tables, source)
+
+    def for_model(self, remembered: Source | None) -> "Inputs":
+        return replace(self, source=self.source.over(remembered), given=self.source)
+
+    @property
+    def asked_to_ignore(self) -> list[str]:
+        return (self.given or self.source).ignore
+
+    def _plain(
+        self, path: Path, part: str | None, known: Sequence[str], usual: bool | None = None
+    ) -> list[Table]:
         if not path.exists():
             raise FileNotFoundError(f"There is no file {path}.")
-        suffix = path.suffix.lower()
-        hints = HeaderHints([*known, *self.source.roles, *self.source.ignore], self.header)
-        if path.is_dir() or suffix in (".parquet", ".pq"):
+        if path.is_dir():
             return [ParquetTable(path)]
         if not path.is_file():
             raise ValueError(f"{path} is not a regular file. Save the data to one first.")
-        if suffix in _DELIMITED:
-            return [open_delimited(path, hints)]
-        if suffix in (".xlsx", ".xlsm"):
-            return [open_workbook(path, part, hints)]
-        if suffix == ".npy":
-            return bundles.stacked_tables(read_npy(path), path, path.stem)
-        raise ValueError(
-            f"{path}: {suffix} files cannot be read. Save it as CSV, TSV, xlsx, Parquet, .mat, "
-            ".npy or .npz."
-        )
+        hints = HeaderHints([*known, *self.source.roles, *self.source.ignore], self.header, usual)
+        suffix = path.suffix.lower()
+        if suffix in COMPRESSIONS and path.with_suffix("").suffix.lower() in _DELIMITED:
+            suffix = ".csv"
+        if suffix not in FORMATS:
+            raise ValueError(
+                f"{path}: {suffix} files cannot be read. Save it as CSV or TSV (also .gz or .zst), "
+                "xlsx, Parquet, .h5ad, .mat, .npy or .npz."
+            )
+        return FORMATS[suffix](path, part, hints)

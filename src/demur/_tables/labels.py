@@ -2,36 +2,84 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import StandardScaler
 
-from demur._core.arrays import Labels
+from demur._core.arrays import Labels, Mask, dense
+from demur._core.categories import (
+    MISSING_WORDS,
+    SPREADSHEET_ERRORS,
+    folded,
+    is_number,
+    meaning,
+)
 from demur._core.checks import listed
 from demur._tables.dataset import Rows
-from demur._tables.formats.cells import is_number
 from demur._tables.limits import MAX_CLASSES
-from demur._tables.table import as_text, folded
+
+_NO_LABEL = (*MISSING_WORDS, *SPREADSHEET_ERRORS)
+# Of the way from chance to always, for how often an NA row's nearest row is NA too.
+_STANDS_APART = 0.6
+_COMPARED_ROWS = 1500
 
 
-def labelled(rows: Rows) -> Rows:
-    """Leave out the rows that a join found no label for."""
-    known = rows.texts["label"] != ""
-    return rows if known.all() else rows.take(np.flatnonzero(known))
+def has_label(labels: Labels, classes: Collection[object]) -> Mask:
+    """Return the rows whose label is not empty, nor a word for a gap that is no class."""
+    names = {folded(str(label)) for label in classes}
+    gaps = [t for t in set(labels.tolist()) if folded(t) in _NO_LABEL and folded(t) not in names]
+    return np.asarray(~np.isin(labels, np.array(gaps, dtype=object)))
 
 
-def _meaning(label: str) -> str:
-    """Return one spelling for 1, 1.0 and 1e0, and for Cat and cat. Codes like 007 keep theirs."""
-    if is_number(label) and not label.isdecimal():
-        value = float(label.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-        return as_text(value) if value.is_integer() else label
-    return folded(label)
+def labelled(rows: Rows, classes: Collection[object] = ()) -> Rows:
+    """Leave out the rows that have no label, and say how many."""
+    known = has_label(labels := rows.texts["label"], classes)
+    if not known.any():
+        raise ValueError("No row has a label: every one is empty or NA.")
+    if known.all():
+        return rows
+    words = sorted(set(labels[~known].tolist()) - {""})
+    hint = f" or {listed(words)}. If that is a class, pass --na-is-class" if words else ""
+    warnings.warn(f"Left out {(~known).sum():,} rows whose label is empty{hint}.", stacklevel=1)
+    return rows.take(np.flatnonzero(known))
+
+
+def classes_named_like_gaps(rows: Rows, na_is_class: bool | None) -> list[str]:
+    """Return labels such as NA that are real classes: as told, or as their rows stand apart."""
+    labels = rows.texts["label"]
+    distinct = set(labels.tolist())
+    doubtful = [t for t in distinct if t and folded(t) in MISSING_WORDS]
+    if na_is_class is not None or not doubtful:
+        return doubtful if na_is_class else []
+    if all(is_number(label) for label in distinct - {"", *doubtful}):
+        return []
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(labels != ""))[:_COMPARED_ROWS]
+    x = np.hstack([dense(x[sample][:, :500]) for x in rows.parts.values() if x is not None])
+    x = StandardScaler().fit_transform(
+        np.where(np.abs(x) < 1e100, x, np.nan)[:, ~np.isnan(x).all(axis=0)]
+    )
+    nearest = NearestNeighbors(n_neighbors=1).fit(np.nan_to_num(x)).kneighbors()[1][:, 0]
+    found = []
+    for word in sorted(doubtful):
+        its = labels[sample] == word
+        if its.sum() > 9 and its[nearest][its].mean() > its.mean() + _STANDS_APART * (
+            1 - its.mean()
+        ):
+            found.append(word)
+            warnings.warn(
+                f"The label {word!r} is taken as a class, since its rows stand apart from all others. "
+                "If it means that the label is missing, pass --na-is-missing.",
+                stacklevel=1,
+            )
+    return found
 
 
 def check_training_labels(labels: Labels) -> None:
     spellings = defaultdict(list)
     for label in dict.fromkeys(labels.tolist()):
-        spellings[_meaning(label)].append(label)
+        spellings[meaning(label)].append(label)
     if len(spellings) > MAX_CLASSES or len(spellings) > max(20, 0.8 * len(labels)):
         raise ValueError(
             f"The {len(labels)} labels take {len(spellings)} different values. Check --label: it "
@@ -51,8 +99,8 @@ def matched(labels: Sequence[str] | Labels, classes: Labels) -> dict[str, int]:
     exact = {str(label): k for k, label in enumerate(classes.tolist())}
     meanings = defaultdict(list)
     for name, k in exact.items():
-        meanings[_meaning(name)].append(k)
-    found = {own: [exact[own]] if own in exact else meanings[_meaning(own)] for own in set(labels)}
+        meanings[meaning(name)].append(k)
+    found = {own: [exact[own]] if own in exact else meanings[meaning(own)] for own in set(labels)}
     return {label: own[0] for label, own in found.items() if len(own) == 1}
 
 

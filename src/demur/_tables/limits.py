@@ -1,10 +1,17 @@
 """Limits on input size. docs/files.md lists them."""
 
+from typing import Any
+
 MAX_CELLS = 1_000_000_000  # numbers held in memory at once: 8 GB
 MAX_COLUMNS = 200_000
 MAX_CLASSES = 2_000  # of a model fitted from files; more is nearly always a wrong --label
 MAX_VIEWS = 100
 MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
+MAX_WORKBOOK_TEXT = 200_000_000  # its parts other than sheets
+MAX_LINE = 16_000_000  # characters
+MAX_CELL = 10_000  # characters of an id, label or group
+MAX_EMPTY_ROWS = 1_100_000  # in a row; more than a spreadsheet has
+MAX_SPARSE_SIDE = 10_000_000
 
 
 def check_cells(place: object, cells: int) -> None:
@@ -13,3 +20,9 @@ def check_cells(place: object, cells: int) -> None:
             f"{place} holds {cells:,} numbers or more, and the limit is {MAX_CELLS:,}. "
             "Use a sample of the rows, or split the file."
         )
+
+
+def check_size(table: Any, n_columns: int) -> None:
+    """Refuse a table that is too large to hold, before it is read."""
+    if n_columns:
+        check_cells(table.place, n_columns * table.count_rows(MAX_CELLS // n_columns))

@@ -1,15 +1,20 @@
 """Which columns of which files are each model's output, aligned by class."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Labels
+from demur._core.arrays import Floats, Labels, Matrix
+from demur._core.categories import folded
 from demur._core.checks import listed
+from demur._reference.answers import AnswerKey, Answers, answer_columns
 from demur._tables.dataset import Pick
 from demur._tables.labels import matched
 from demur._tables.roles import Sheet
-from demur._tables.table import folded
+from demur._tables.source import Source
 from demur._tables.views_in_files import files_by_name, named_columns, names_of_files, with_data
 
 
@@ -51,15 +56,82 @@ def find_outputs(
     models: Sequence[str],
     columns: Sequence[str] | None,
     classes: Sequence[str],
-) -> dict[str, Pick]:
+    main_alone: str | None = None,
+) -> dict[str, Pick | None]:
+    """`main_alone` names the main model, if the other models' files may be left out."""
     data = with_data(sheets)
-    if len(data) != len(models):
+    homes = files_by_name(data, models) if len(data) <= len(models) else {}
+    if main_alone is not None and len(data) == 1 and not homes:
+        homes = {main_alone: next(iter(data))}
+    if len(data) != len(models) and main_alone not in homes:
         raise ValueError(
             f"The model needs the outputs of {len(models)} models ({listed(models)}), "
             f"but these files hold {len(data)}."
         )
-    homes = files_by_name(data, models) or dict(zip(models, data, strict=True))
-    return {name: _pick(homes[name], data[homes[name]], columns, classes) for name in models}
+    homes = homes or dict(zip(models, data, strict=True))
+    return {
+        name: _pick(homes[name], data[homes[name]], columns, classes) if name in homes else None
+        for name in models
+    }
+
+
+def choose_answers(sheets: Sequence[Sheet]) -> dict[str, Pick]:
+    """Return each model's column of answers and of log probabilities, if the files have any."""
+    data, picks = with_data(sheets), {}
+    for (number, sheet), file in zip(data.items(), names_of_files(data), strict=True):
+        found = answer_columns([sheet.table.columns[column] for column in sheet.features])
+        for name, at in found.items():
+            picks[name or file] = Pick(number, [sheet.features[i] for i in at])
+    return picks
+
+
+def find_answers(
+    sheets: Sequence[Sheet], columns: Mapping[str, Sequence[str]], main: str
+) -> dict[str, Pick | None]:
+    given, picks = choose_answers(sheets), dict[str, Pick | None]()
+    by_name = {folded(name): pick for name, pick in given.items()}
+    for name, needed in columns.items():
+        if pick := by_name.get(folded(name)):
+            pick = Pick(pick.sheet, named_columns(sheets[pick.sheet], needed))
+        elif name == main:
+            raise ValueError(f"No file has the main model's column {needed[0]!r}.")
+        else:
+            warnings.warn(f"No file has the answers of {name!r}, so it is absent.", stacklevel=1)
+        picks[name] = pick
+    return picks
+
+
+def reading_answers(
+    sheets: Sequence[Sheet], picks: Mapping[str, Pick | None], classes: Sequence[object]
+) -> list[Sheet]:
+    """Return the sheets, set to read answers as the positions of classes."""
+    key, found = AnswerKey(classes), [pick for pick in picks.values() if pick]
+    return [
+        replace(sheet, coders={pick.columns[0]: key for pick in found if pick.sheet == number})
+        for number, sheet in enumerate(sheets)
+    ]
+
+
+def answer_column_names(sheets: Sequence[Sheet], picks: Mapping[str, Pick]) -> dict[str, list[str]]:
+    return {
+        name: [sheets[pick.sheet].table.columns[column] for column in pick.columns]
+        for name, pick in picks.items()
+    }
+
+
+def answers_or_outputs(
+    parts: Mapping[str, Matrix | None], classes: Labels, source: Source | None
+) -> dict[str, Any]:
+    """Return what ModelReference takes, for parts that may hold the codes of answers."""
+    if not (source and source.answers):
+        return dict(parts)
+    cells = np.array([*classes.tolist(), None], dtype=object)
+
+    def answers(part: Floats) -> Answers:
+        codes = np.nan_to_num(part[:, 0], nan=len(classes)).astype(int)
+        return Answers(cells[codes], part[:, 1] if part.shape[1] > 1 else None)
+
+    return {name: None if part is None else answers(part) for name, part in parts.items()}
 
 
 def _pick(number: int, sheet: Sheet, names: Sequence[str] | None, classes: Sequence[str]) -> Pick:

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from demur._core.arrays import Labels
 from demur._core.atomic import replacing
-from demur._tables.formats.cells import is_number
+from demur._core.categories import is_number
 
 Columns = dict[str, Any]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -57,3 +58,9 @@ def _cell(value: Any) -> Any:
         is_formula = value.startswith(_FORMULA_STARTS) and not is_number(value)
         return f"'{value}" if is_formula else value
     return "" if value != value else value
+
+
+def as_written(texts: Labels) -> Labels:
+    """Undo what keeps text from being a formula."""
+    plain = (t[1:] if t[:1] == "'" and _cell(t[1:]) == t else t for t in texts)
+    return np.fromiter(plain, object, len(texts))

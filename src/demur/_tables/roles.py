@@ -1,11 +1,20 @@
 """Find the id, label and group columns of open tables, and what is left as features."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
+from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
 from demur._tables.source import Source
 from demur._tables.table import ArrayTable, Table
+
+TRANSPOSE_HINT = "If features are in rows and samples in columns, pass --transpose"
+
+
+class Coder(Protocol):
+    def codes(self, cells: Labels, place: str) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -15,6 +24,7 @@ class Sheet:
     table: Table
     roles: dict[str, int]  # "id", "label" and "group", where it has them
     features: list[int]
+    coders: Mapping[int, Coder] = field(default_factory=dict)  # of the features that are text
 
 
 def assign_roles(
@@ -39,7 +49,38 @@ def assign_roles(
     for table, column in zip(label_tables, found, strict=True):
         roles = _sheet(table, source).roles | ({} if column is None else {"label": column})
         sheets.append(Sheet(table, roles, []))
-    return sheets, replace(source, label=label)
+    return _with_index_as_id(sheets, source), replace(source, label=label)
+
+
+def _with_index_as_id(sheets: list[Sheet], source: Source) -> list[Sheet]:
+    """Where several files must be paired, a nameless index that says who a row is serves as id."""
+    if len(sheets) < 2:
+        return sheets
+    indexed = [s for s in sheets if "id" not in s.roles and s.table.index is not None]
+    naming = [sheet for sheet in indexed if _names_rows(sheet.table)]
+    if len(naming) + sum("id" in sheet.roles for sheet in sheets) > 1:
+        for sheet in naming:
+            sheet.roles["id"] = sheet.table.index or 0
+    elif naming and len(indexed) > 1:
+        warnings.warn(
+            f"{naming[0].table.place} names its rows, and another file only counts them. They are "
+            "paired by position.",
+            stacklevel=1,
+        )
+    return sheets
+
+
+def _names_rows(table: Table) -> bool:
+    """Whether its index is anything but 0, 1, 2, ... or, as R counts, 1, 2, 3, ..."""
+    expected = None
+    for block in table.read([], [table.index or 0]):
+        for name in block.texts[:, 0]:
+            if expected is None and name in ("0", "1"):
+                expected = int(name)
+            if expected is None or name != str(expected):
+                return bool(name)
+            expected += 1
+    return False
 
 
 def check_roles_found(sheets: Sequence[Sheet], **wanted: str | None) -> None:
@@ -47,7 +88,7 @@ def check_roles_found(sheets: Sequence[Sheet], **wanted: str | None) -> None:
         if name is not None and not any(role in sheet.roles for sheet in sheets):
             table = sheets[0].table
             has = f"the columns {listed(table.columns)}" if table.named else "no header"
-            hint = ", or give --labels FILE" if role == "label" else ""
+            hint = {"label": ", or give --labels FILE", "id": f". {TRANSPOSE_HINT}"}.get(role, "")
             raise ValueError(
                 f"There is no {role} column {name!r}: {table.place} has {has}. "
                 f"Name the right one with --{role}{hint}."

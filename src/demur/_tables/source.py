@@ -15,9 +15,8 @@ class Source:
     file_per_view: bool = False
     class_columns: list[str] | None = None  # of model outputs, in the order of the classes
     answers: dict[str, list[str]] | None = None  # or each model's columns of answers
-    header: bool | None = None  # as told to fit
+    header: bool | None = None  # whether the text files of fit had one
     transposed: bool = False  # as told to fit
-    needs_id: bool = False  # files were joined by it
 
     @property
     def roles(self) -> list[str]:

@@ -1,6 +1,5 @@
 """What every kind of file looks like once it is open."""
 
-import unicodedata
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,15 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Ints, Labels, Matrix, stacked_rows
+from demur._core.categories import as_text, folded
 from demur._tables.limits import MAX_COLUMNS
 
 BATCH_CELLS = 1_000_000
 BATCH_ROWS = 8192
-
-
-def folded(name: str) -> str:
-    """Return a column name without its letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+_INDEX_NAMES = ("Unnamed: ", "__index_level_", "__null_dask_index__")
 
 
 def batch_rows(n_columns: int) -> int:
@@ -62,14 +58,34 @@ class Table(ABC):
         self.nameless = {
             i
             for i, name in enumerate(header)
-            if self.named and (not name.strip() or name.startswith(("Unnamed: ", "__index_level_")))
+            if self.named and (not name.strip() or name.startswith(_INDEX_NAMES))
         }
+        # The column in which pandas, Dask or R named the rows.
+        indexes = (i for i in sorted(self.nameless) if i == 0 or header[i].startswith("__"))
+        self.index = next(indexes, None)
         self.integers: set[int] = set()  # columns that the file itself types as whole numbers
-        self.likely_rows = 0  # where that is known without reading them
-        self.gaps: list[int] = []  # for each empty row between others, the rows before it
+        self.categorical: set[int] = set()  # or as categories
+        self.gaps: list[int] = []  # for each empty row above another, the rows before it
+        self.ends_empty = False
+        self.header_found: bool | None = None  # where that is a matter of judgement
+        self.is_one_view = False  # whatever its names' prefixes are
         self._positions = defaultdict(list)
         for position, name in enumerate(self.columns):
             self._positions[folded(name)].append(position)
+        if self.columns:  # NumPy writes "# " before the first name
+            self._positions.setdefault(folded(f"# {self.columns[0]}"), [0])
+
+    @property
+    def can_turn(self) -> bool:
+        return not self.is_one_view and len(self.columns) > 1
+
+    def count_rows(self, most: int) -> int:
+        """Return about how many dense rows it has, if that is quick. It may stop past `most`."""
+        return 0
+
+    def wordy(self, columns: Sequence[int]) -> list[int]:
+        """Return those of the columns that may hold something other than numbers."""
+        return []
 
     @abstractmethod
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
@@ -97,12 +113,17 @@ class ArrayTable(Table):
     def __init__(self, place: str, stem: str, values: Matrix, name: str | None = None) -> None:
         super().__init__(place, stem, [""] * values.shape[1] if name is None else [name])
         self.values = values
-        if not sparse.issparse(values):
-            self.likely_rows = len(values)
         if name is not None and values.dtype.kind in "iuf":
             self.integers = (
                 {0} if ((np.abs(values) < 2**53) & (values.round() == values)).all() else set()
             )
+
+    @property
+    def can_turn(self) -> bool:
+        return False
+
+    def count_rows(self, most: int) -> int:
+        return 0 if sparse.issparse(self.values) else len(self.values)
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
         values, every = self.values, list(numbers) == list(range(len(self.columns)))
@@ -119,12 +140,3 @@ class ArrayTable(Table):
             if not numbers:
                 block = np.empty((len(rows), 0))
             yield Block(block if every or not numbers else block[:, list(numbers)], words, rows)
-
-
-def as_text(value: object) -> str:
-    """Spell a typed cell as a person would: 3.0 is 3, and NaN is empty."""
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))
-    return (value.decode() if isinstance(value, bytes) else str(value)).strip()

@@ -3,16 +3,17 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
+from demur._core.categories import Categories, folded
 from demur._core.checks import listed
 from demur._tables.dataset import Pick
 from demur._tables.limits import MAX_VIEWS
 from demur._tables.roles import Sheet
 from demur._tables.source import Source
-from demur._tables.table import folded
 from demur._views.layout import Layout
 
 _BETWEEN_WORDS = r"[-_. ]"
@@ -98,11 +99,14 @@ def _by_prefix(number: int, sheet: Sheet) -> dict[str, Pick]:
     prefixes = {
         column: re.split(r"[_.]", name)[0].strip() or name for column, name in names.items()
     }
-    if prefixes == names:
+    if prefixes == names or sheet.table.is_one_view:
         return {"all": Pick(number, sheet.features)}
     groups = defaultdict(list)
     for column, prefix in prefixes.items():
         groups[folded(prefix)].append(column)
+    # Names such as resting_ecg and st_depression have words, not views, before the mark.
+    if sheet.coders and sum(len(columns) == 1 for columns in groups.values()) > len(names) / 2:
+        return {"all": Pick(number, sheet.features)}
     return {prefixes[columns[0]]: Pick(number, columns) for columns in groups.values()}
 
 
@@ -150,6 +154,17 @@ def find_views(sheets: Sequence[Sheet], layout: Layout, source: Source) -> dict[
                 homes[name], _all_features(data[homes[name]], f"view {name!r}", width)
             )
     return picks
+
+
+def reading_categories(
+    sheets: Sequence[Sheet], picks: Mapping[str, Pick | None], layout: Layout
+) -> list[Sheet]:
+    """Return the sheets, set to read the model's categories as their codes."""
+    coders: list[dict[int, Categories]] = [{} for _ in sheets]
+    for name, categories in layout.categories.items():
+        if pick := picks[name]:
+            coders[pick.sheet] |= {pick.columns[at]: found for at, found in categories.items()}
+    return [replace(sheet, coders=found) for sheet, found in zip(sheets, coders, strict=True)]
 
 
 def _homes(sheets: dict[int, Sheet], layout: Layout, source: Source) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Classify from several views, and discount the broken ones."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from demur._core.arrays import Floats, Ints, Labels
+from demur._core.arrays import Floats, Ints, Labels, Matrix
 from demur._core.checks import as_labels, check_choice, check_column, check_fraction, encode_groups
 from demur._core.frames import header_of, paired
 from demur._core.repeats import FittedRows, Repeats, row_marks
@@ -238,6 +238,11 @@ def view_scorer(model: GatedEstimator) -> ViewScorer:
     scorer = core_of(model).scorer
     assert isinstance(scorer, ViewScorer)
     return scorer
+
+
+def split_units(views: Sequence[Matrix], y: Ints, groups: ArrayLike | None) -> Ints:
+    """Return numbers that join the rows which no split may part."""
+    return Repeats.among(row_marks(views), views, y).units(encode_groups(groups, len(y)))
 
 
 def _levels(layout: Layout, view: int) -> Ints:

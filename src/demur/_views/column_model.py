@@ -35,6 +35,9 @@ _FARTHEST = 1e4
 _LEAST_LIMIT, _BEYOND_CLEAN = 5.5, 1.3
 _OUT_OF_RANGE = _EDGE + 4
 _MOST_ROUNDS = 12
+_STEPS = 32
+_MOST_EXAMPLES = 2000
+_NEIGHBOURHOOD = 0.1  # examples count until they are about this much further than the nearest
 _COMMON = 0.25  # of one class's rows
 
 
@@ -109,6 +112,7 @@ class ColumnModel:
     usual_error: Floats  # the highest median error within a class
     resting: Floats  # (channels, few): values, NaN too, that a sound column may keep for long
     coarse: Mask  # it often repeats a value
+    examples: Ints  # training rows' normal scores, in steps of 1 / _STEPS
 
     @classmethod
     def fit(
@@ -127,7 +131,8 @@ class ColumnModel:
         variance = np.maximum(np.nansum(z**2, axis=0) / filled, (fitting**2).mean(axis=0))
         noise = np.maximum(variance - squared_norms(loadings), 0) + _RIDGE
         ones = np.ones(len(centre))
-        habits = _habits(values, y)
+        examples = fitting[:: 1 + len(fitting) // _MOST_EXAMPLES] * _STEPS
+        habits = *_habits(values, y), examples.round().clip(-127, 127).astype(np.int8)
         model = cls(whole, view_of, numeric, scores, centre, loadings, noise, *[ones] * 3, *habits)
         errors = model.errors(z, z != z)[1]
         seen = np.maximum((z[held] == z[held]).sum(axis=0), 1)
@@ -175,15 +180,33 @@ class ColumnModel:
             errors[rows] = np.abs(z[rows] - expected[rows]) / standard_error
         return expected, np.where(z == z, errors, 0)
 
-    def contradicted(self, z: Floats, unread: Mask, suspect: Mask) -> tuple[Mask, Floats]:
-        """Return the suspect cells that can be repaired, and the scores to put in their place."""
+    @cached_property
+    def _examples(self) -> tuple[Floats, Floats]:
+        scores = self.examples / _STEPS
+        return scores, scores**2
+
+    def guesses(self, z: Floats, unread: Mask) -> Floats:
+        """Return scores for the unread cells: the nearest training rows', adjusted linearly."""
+        (examples, squares), read = self._examples, np.where(unread, 0, z).clip(-4, 4)
+        distances = squared_norms(read)[:, None] - 2 * read @ examples.T
+        if (unread == unread[0]).all():
+            distances += squares @ ~unread[0]
+        else:
+            distances += ~unread @ squares.T
+        nearest = distances.min(axis=1, keepdims=True)
+        weights = np.exp(-((distances - nearest) / (_NEIGHBOURHOOD * nearest + 1e-3)).clip(0, 50))
+        typical = weights @ examples / weights.sum(axis=1, keepdims=True)
+        return np.asarray(typical + self.errors(read - typical, unread)[0])
+
+    def contradicted(self, z: Floats, unread: Mask, suspect: Mask) -> tuple[Mask, Mask]:
+        """Return the suspect cells that can be repaired, and all that must not be read."""
         unread, n_views = unread | (z != z), len(self.whole)
         in_view = self.view_of[:, None] == np.arange(n_views)
         counts = in_view.astype(np.float32)
         half = (~unread @ counts) / 2
         suspect = suspect & ~unread
         bad = suspect & (np.abs(z + self.centre) > np.maximum(self.limits, _OUT_OF_RANGE))
-        expected, rows = np.zeros(z.shape), np.arange(len(z))
+        rows = np.arange(len(z))
         for turn in range(_MOST_ROUNDS + 1):
             # Where most of a view is contradicted, the view is at fault, and left to the screen.
             hopeless = (bad[rows] @ counts > half[rows])[:, self.view_of]
@@ -191,7 +214,7 @@ class ColumnModel:
             suspect[rows] &= ~hopeless
             bad[rows] &= ~hopeless
             rows = rows[suspect[rows].any(axis=1)]
-            expected[rows], errors = self.errors(z[rows], unread[rows] | bad[rows])
+            errors = self.errors(z[rows], unread[rows] | bad[rows])[1]
             excess = np.where(suspect[rows] & ~bad[rows], errors / self.limits, 0)
             # Worst first, since a bad cell makes its neighbours look wrong too. Views are many,
             # and rounds few, so each view's worst goes if it is near the worst of all.
@@ -203,7 +226,7 @@ class ColumnModel:
             bad[rows] |= found
             if not len(rows := rows[found.any(axis=1)]):
                 break
-        return bad, expected
+        return bad, unread | bad
 
 
 def _habits(values: Floats, y: Ints) -> tuple[Floats, Mask]:

@@ -22,6 +22,8 @@ _STUCK_ROWS, _STUCK_ROWS_IF_COARSE = STRIDE + 10, 6 * STRIDE
 _ALLOWANCE, _VARIED, _ALIKE = 1.3, 0.8, 0.5
 _RELEASE = 0.7  # of the limit, so that a column near it does not come and go
 _MOST_ROUNDS = 40
+_WORSE_ROWS = 0.85  # a quantile
+_OUT_OF_RANGE = 7  # normal scores
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class ViewInspector:
                 views[view] = np.broadcast_to(np.nan, views[view].shape)
             elif columns.any():
                 views[view] = np.where(columns, np.nan, dense(views[view]))
-        return replace(rows, matrices=views)
+        return replace(rows, matrices=views, quarantined=channels)
 
     def faulty(self, watch: Watch) -> Mask:
         if watch.rows_counted < WINDOW:
@@ -107,24 +109,23 @@ class ViewInspector:
         limits = (1 - alike) * (model.usual_error + _ALLOWANCE) + alike * model.limits
         limits = np.maximum(limits, model.usual_error + _ALLOWANCE)
         limits *= np.where(quarantined, _RELEASE, 1)
-        rank = int((1 - _MOST_ROWS) * len(z))
+        rank, worse = int((1 - _MOST_ROWS) * len(z)), int(_WORSE_ROWS * len(z))
 
         def excess(unread: Mask) -> Floats:
-            errors = model.errors(z, gaps | unread)[1]
-            return np.asarray(np.sort(errors, axis=0)[rank] / limits)
+            return np.asarray(np.sort(model.errors(z, gaps | unread)[1], axis=0) / limits)
 
         # Far outside the training range needs no other column's word.
-        far = np.sort(np.nan_to_num(np.abs(z)), axis=0)[rank] > np.maximum(model.limits, 7)
-        wrong = (quarantined | far) & ~still
+        far = np.sort(np.nan_to_num(np.abs(z)), axis=0) > np.maximum(model.limits, _OUT_OF_RANGE)
+        # Columns are set aside worst first, by their worse rows. A fault that has only just begun
+        # is then not yet quarantined, but nor does it make sound columns look wrong.
+        aside = (quarantined | far[worse]) & ~still
         for _ in range(_MOST_ROUNDS):
-            found = excess(still | wrong)
-            others = np.where(still | wrong, 0, found)
-            if others.max() <= 1:
+            found = excess(still | aside)
+            if np.where(still | aside, 0, found[rank]).max() <= 1:
                 break
-            wrong[others.argmax()] = True
-            wrong |= others > max(2, 0.9 * others.max())
-        # A column that only looked wrong beside a faulty one, or has recovered, is let go.
-        return np.asarray(wrong & (far | (found > 1)))
+            others = np.where(still | aside, 0, found[worse])
+            aside |= others >= min(others.max(), max(2, 0.8 * others.max()))
+        return np.asarray(aside & (far[rank] | (found[rank] > 1)))
 
     def describe(self, watch: Watch, faulty: Mask) -> tuple[list[str], Mask]:
         model, values = self.model, watch.last()
@@ -132,7 +133,8 @@ class ViewInspector:
         scores, errors = model.errors(z, faulty | (z != z))
         expected, looks = model.readings(scores), []
         shown = (errors > model.usual_error + _ALLOWANCE) | (values != values)
-        shown[1:] |= values[1:] == values[:-1]
+        stuck_before = [c for c, event in watch.open_events.items() if event.looks.startswith(("dead", "stuck"))]
+        shown[1:, stuck_before] = (values[1:] == values[:-1])[:, stuck_before]
         stuck, empty = self._stuck(watch), self._empty(values[-WINDOW:], faulty)
         for channel in np.flatnonzero(faulty):
             column, last = values[:, channel], values[-1, channel]

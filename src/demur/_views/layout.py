@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from demur._core.arrays import Ints, Matrix
+from demur._core.arrays import Ints, Mask, Matrix
 from demur._core.categories import Categories
 from demur._core.checks import as_array, listed
 from demur._core.frames import (
@@ -33,12 +33,13 @@ class ViewRows:
     matrices: list[Matrix]
     index: Any = None
     layout: "Layout | None" = None
+    quarantined: Mask | None = None  # channels that were emptied, to be filled in from the others
 
     def __len__(self) -> int:
         return int(self.matrices[0].shape[0])
 
     def take(self, rows: Ints | slice) -> "ViewRows":
-        return ViewRows([view[rows] for view in self.matrices], None, self.layout)
+        return ViewRows([view[rows] for view in self.matrices], None, self.layout, self.quarantined)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One view's frame or array as a matrix of numbers."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from demur._core.arrays import Floats, Labels, Matrix
 from demur._core.categories import (
     MISSING_NUMBERS,
     Categories,
+    as_text,
     folded,
     kind_of_column,
     note_left_out,
@@ -36,7 +38,7 @@ def find_categories(part: Any, view: str) -> dict[int, Categories]:
         cells = cells_of(part, column)
         if any(isinstance(cell, Mapping | list | set) for cell in cells):
             continue  # no text either: reading it as numbers says so
-        kind = kind_of_column(cells, is_categorical(part, column))
+        kind = kind_of_column(Counter(map(as_text, cells)), is_categorical(part, column))
         if isinstance(kind, str):
             note_left_out(f"{_label(part, column)!r} of view {view!r}", kind)
             kind = Categories([])
@@ -77,7 +79,7 @@ def _mixed(
         place = f"view {view!r}, column {_label(part, column)!r}"
         if column not in categories:
             matrix[:, column] = _numbers(cells_of(part, column), place)
-        elif categories[column].levels:
+        else:
             matrix[:, column] = categories[column].codes(cells_of(part, column), place)
     return matrix
 

@@ -52,7 +52,7 @@ class ViewModel:
 
         def read_chunk(rows: slice) -> tuple[Reading, Floats]:
             cleaned, seen, absurd = clean_views(self.cleaners, [x[rows] for x in views])
-            seen = seen if guessed is None else seen - guessed[rows]
+            seen = seen if guessed is None else np.maximum(seen - guessed[rows], 0)
             joint = self.trees.log_probabilities(cleaned) if self.trees else None
             reading = Reading(seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint)
             watched = self._watched(cleaned, reading.usable) if watch else seen[:, :0]
@@ -73,24 +73,32 @@ class ViewModel:
         return np.asarray(odd & reading.present & ~np.array(self.columns.whole))
 
     def repair(
-        self, views: Sequence[Matrix], present: Mask, suspects: Mask
-    ) -> tuple[list[Matrix], list[Mask]]:
-        """Return the views with contradicted cells filled in, and those cells."""
+        self, views: Sequence[Matrix], present: Mask, suspects: Mask, quarantined: Mask | None
+    ) -> tuple[list[Matrix], list[Mask], Floats]:
+        """Fill in contradicted cells and quarantined channels, from the views that are present.
+
+        Return the views, their contradicted cells, and the share of cells that are now guesses.
+        """
         columns = self.columns
         assert columns is not None
+        wanted = np.zeros_like(columns.numeric) if quarantined is None else quarantined
+        wanted = wanted & columns.numeric
 
-        def repair_chunk(rows: slice) -> tuple[Floats, Mask]:
+        def repair_chunk(rows: slice) -> tuple[Floats, Mask, Mask]:
             values = channel_values([x[rows] for x in views], columns.whole)
-            unread, suspect = ~present[rows][:, columns.view_of], suspects[rows][:, columns.view_of]
-            bad, expected = columns.contradicted(columns.standard(values), unread, suspect)
-            changed = np.flatnonzero(bad.any(axis=1))
-            values[changed] = np.where(
-                bad[changed], columns.readings(expected[changed]), values[changed]
-            )
-            return values, bad
+            absent, suspect = ~present[rows][:, columns.view_of], suspects[rows][:, columns.view_of]
+            z = columns.standard(values)
+            bad, unread = columns.contradicted(z, absent, suspect)
+            filled = bad | (wanted & ~absent)
+            if len(at := np.flatnonzero(filled.any(axis=1))):
+                guesses = columns.readings(columns.guesses(z[at], unread[at]))
+                values[at] = np.where(filled[at], guesses, values[at])
+            return values, bad, filled
 
         chunks = [slice(i, i + _REPAIRED_ROWS) for i in range(0, len(present), _REPAIRED_ROWS)]
-        values, bad = map(np.concatenate, zip(*threaded_map(repair_chunk, chunks), strict=True))
+        values, bad, filled = map(
+            np.concatenate, zip(*threaded_map(repair_chunk, chunks), strict=True)
+        )
         mended, cells = list(views), []
         for view, x in enumerate(views):
             if columns.whole[view]:
@@ -98,7 +106,8 @@ class ViewModel:
             else:
                 mended[view] = values[:, columns.view_of == view]
                 cells.append(bad[:, columns.view_of == view])
-        return mended, cells
+        guessed = [filled[:, columns.view_of == view].mean(axis=1) for view in range(len(views))]
+        return mended, cells, np.column_stack(guessed)
 
     def credit(self, reading: Reading) -> Floats:
         """Return the factor on each view's support for the cells that were guessed."""

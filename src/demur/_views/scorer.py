@@ -30,10 +30,18 @@ class ViewReading:
     watched: Floats
     views: list[Matrix] | None = None
     positions: Ints | None = None  # of the rows in `views`
+    quarantined: Mask | None = None
+    filled_from: Mask | None = None  # the views from which quarantined columns were filled in
 
     def take(self, rows: Ints) -> "ViewReading":
         positions = rows if self.positions is None else self.positions[rows]
-        return ViewReading(self.evidence.take(rows), self.watched[rows], self.views, positions)
+        return replace(
+            self,
+            evidence=self.evidence.take(rows),
+            watched=self.watched[rows],
+            positions=positions,
+            filled_from=None if self.filled_from is None else self.filled_from[rows],
+        )
 
     def keeping(self, parts: Mask) -> "ViewReading":
         return replace(self, evidence=self.evidence.keeping(parts))
@@ -72,32 +80,49 @@ class ViewScorer:
         return ViewInspector(self.layout, self.used, self.model.columns)
 
     def read(self, rows: ViewRows, *, watch: bool = False) -> ViewReading:
-        evidence, watched = self.model.read([rows.matrices[v] for v in self.used], watch=watch)
-        return ViewReading(evidence, watched, rows.matrices)
+        views = [rows.matrices[view] for view in self.used]
+        if rows.quarantined is None:
+            return ViewReading(*self.model.read(views, watch=watch), rows.matrices)
+        present = np.column_stack([seen_share(x) > 0 for x in views])
+        views, _, guessed = self.model.repair(views, present, present & False, rows.quarantined)
+        evidence, watched = self.model.read(views, watch=watch, guessed=guessed)
+        return ViewReading(evidence, watched, rows.matrices, None, rows.quarantined, present)
 
     def decide(self, reading: ViewReading) -> Decision:
         evidence, repaired = self._repaired(reading)
         return replace(self._decision(evidence), repaired=repaired)
 
     def without_each(self, reading: ViewReading) -> list[Decision]:
-        # With no repair, which reads across views.
-        return [
-            self._decision(reading.evidence.keeping(~v)) for v in np.eye(len(self.used), dtype=bool)
-        ]
+        # With no repair and no filling of quarantined columns, which read across views.
+        evidence = reading.evidence
+        if reading.quarantined is not None:
+            views = self._cells(reading, np.arange(len(evidence.present)))
+            evidence = self.model.read(views)[0].keeping(evidence.present)
+        return [self._decision(evidence.keeping(~v)) for v in np.eye(len(self.used), dtype=bool)]
+
+    def _cells(self, reading: ViewReading, rows: Ints) -> list[Matrix]:
+        assert reading.views is not None
+        at = rows if reading.positions is None else reading.positions[rows]
+        return [reading.views[view][at] for view in self.used]
 
     def _repaired(self, reading: ViewReading) -> tuple[Reading, Any]:
         evidence, suspects = reading.evidence, self.model.suspects(reading.evidence)
-        if reading.views is None or not len(rows := np.flatnonzero(suspects.any(axis=1))):
+        # What was filled in from a view that is now hidden must be filled in again without it.
+        stale = np.zeros(len(suspects), dtype=bool)
+        if reading.filled_from is not None:
+            stale = (reading.filled_from != evidence.present).any(axis=1)
+        if reading.views is None or not len(rows := np.flatnonzero(suspects.any(axis=1) | stale)):
             return evidence, None
-        at = rows if reading.positions is None else reading.positions[rows]
-        views = [reading.views[view][at] for view in self.used]
-        mended, cells = self.model.repair(views, evidence.present[rows], suspects[rows])
-        guessed = np.column_stack([found.sum(axis=1) / found.shape[1] for found in cells])
-        if not len(changed := np.flatnonzero(guessed.any(axis=1))):
+        mended, cells, guessed = self.model.repair(
+            self._cells(reading, rows), evidence.present[rows], suspects[rows], reading.quarantined
+        )
+        found = [mask.nonzero() for mask in cells]
+        changed = np.union1d(np.flatnonzero(stale[rows]), np.concatenate([r for r, _ in found]))
+        if not len(changed):
             return evidence, None
         again = self.model.read([x[changed] for x in mended], guessed=guessed[changed])[0]
         again = again.keeping(evidence.present[rows[changed]])
-        repaired = [(rows[row], column) for row, column in (found.nonzero() for found in cells)]
+        repaired = [(rows[row], column) for row, column in found]
         return evidence.with_rows(rows[changed], again), repaired
 
     def _decision(self, evidence: Reading) -> Decision:

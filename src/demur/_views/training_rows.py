@@ -8,7 +8,7 @@ from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, count_by_row
 from demur._core.checks import RowError, listed
-from demur._views.layout import Layout
+from demur._views.layout import Layout, ViewRows
 
 LARGEST_VALUE = 1e100
 _FEW = 0.05  # of a column's cells, on each side
@@ -46,6 +46,13 @@ def without_gross_cells(views: Sequence[Matrix], layout: Layout, y: Ints) -> lis
             stacklevel=3,
         )
     return cleaned
+
+
+def check_no_huge_cells(rows: ViewRows, y: Ints) -> None:
+    """Refuse what `fit` would, while the rows still have their own numbers."""
+    assert rows.layout is not None
+    with warnings.catch_warnings(action="ignore"):
+        without_gross_cells(rows.matrices, rows.layout, y)
 
 
 def _gross_cells(x: Floats, y: Ints) -> dict[int, Ints]:

@@ -1,6 +1,7 @@
 """Losses on Dirichlet evidence (Sensoy et al., NeurIPS 2018; Xu et al., AAAI 2024)."""
 
 import math
+import warnings
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from demur.torch._fusion import Evidence, fuse, in_float64, stacked
 
 KINDS = ("digamma", "log", "squared")
 _ASYMPTOTIC = 1e4
+_COLLAPSED = 0.12  # an untrained softplus gives 0.7
 
 
 def evidential_loss(
@@ -40,8 +42,23 @@ def evidential_loss(
         link = torch.digamma if kind == "digamma" else torch.log
         fit = link(strength) - link(own)
     weight = 1.0 if epoch is None or epoch >= annealing_epochs else epoch / annealing_epochs
+    if values.requires_grad:
+        _warn_if_collapsed(values, present, kind)
     losses = fit + weight * _divergence_from_uniform(values * (1 - truth) + 1)
     return (losses * present).sum() / present.sum().clamp(min=1)
+
+
+def _warn_if_collapsed(evidence: Tensor, present: Tensor, kind: str) -> None:
+    # Of views and their fusion, each on its own. One view that knows nothing is no collapse.
+    faint = (evidence.detach().amax(dim=-1) < _COLLAPSED) & present
+    collapsed = faint.sum(dim=-1) > present.sum(dim=-1) / 2
+    if collapsed.double().mean() >= 0.5:
+        warnings.warn(
+            f"The evidence collapsed under the {kind!r} loss: most rows have almost none for any "
+            "class. With many classes, the KL term outweighs the fit. Raise annealing_epochs, "
+            'train for longer, or use the "digamma" loss.',
+            stacklevel=1,
+        )
 
 
 def _divergence_from_uniform(alpha: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Files of several arrays (.mat, .npz): tell views, model outputs and labels apart."""
 
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -9,12 +10,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Labels, Matrix, dense
+from demur._core.arrays import Labels, Matrix, dense, stored_values
+from demur._core.categories import folded
 from demur._core.checks import listed
 from demur._tables.formats.matlab import read_mat
 from demur._tables.formats.numpy_files import npz_names, read_npz
+from demur._tables.limits import MAX_SPARSE_SIDE, check_cells
 from demur._tables.source import Source
-from demur._tables.table import ArrayTable, Table, folded
+from demur._tables.table import ArrayTable, Table
 
 LABEL_NAMES = ["label", "labels", "y", "gt", "gnd", "truth", "truelabel", "target", "targets"]
 _CELL_NAMES = ["X", "data", "fea", "views"]
@@ -99,6 +102,7 @@ def stacked_tables(
 
 
 def column_table(value: Any, place: str, name: str) -> ArrayTable:
+    check_cells(place, math.prod(value.shape))
     values = dense(value)
     if values.dtype == object:
         parts = [np.ravel(part) for part in values.ravel()]
@@ -156,13 +160,15 @@ def _role_columns(variables: dict[str, Any], path: Path, source: Source) -> list
 
 
 def _may_be_labels(value: Any) -> bool:
-    return value.dtype.kind != "f" or not np.nan_to_num(dense(value) % 1).any()
+    return value.dtype.kind != "f" or not np.nan_to_num(stored_values(value) % 1).any()
 
 
 def _rows_first(views: dict[str, Any], n_rows: int | None, path: Path) -> dict[str, Matrix]:
     for name, view in views.items():
         if getattr(view, "ndim", 0) not in (1, 2) or view.dtype.kind not in "biuf":
             raise ValueError(f"{path}: {name} is not a matrix of real numbers.")
+        if sparse.issparse(view) and max(view.shape) > MAX_SPARSE_SIDE:
+            raise ValueError(f"{path}: {name} is longer than the limit, {MAX_SPARSE_SIDE:,}.")
     views = {name: x.reshape(-1, 1) if x.ndim == 1 else x for name, x in views.items()}
     first = next(iter(views.values())).shape
     fitting = [

@@ -1,6 +1,5 @@
 """From cells of text to numbers, without guessing where a spelling is ambiguous."""
 
-import re
 import shlex
 from collections.abc import Callable
 from typing import Any
@@ -9,21 +8,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from demur._core.arrays import Floats
+from demur._core.arrays import Floats, Mask
+from demur._core.categories import MINUS, MISSING_NUMBERS, NUMBER, is_number
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "--", ".", "?", "\\n")
-_NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-_MINUS = "\N{MINUS SIGN}"
-
-
-def is_number(cell: str) -> bool:
-    return bool(re.match(_NUMBER, cell.strip().lower().replace(_MINUS, "-")))
 
 
 def is_word(cell: str) -> bool:
     """Whether a cell is neither a number nor missing."""
-    return not is_number(cell) and cell.strip().lower() not in (*MISSING, "true", "false")
+    return not is_number(cell) and cell.strip().lower() not in (*MISSING_NUMBERS, "true", "false")
+
+
+def _tidied(cells: Any) -> Any:
+    cells = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), MINUS, "-")
+    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING_NUMBERS)), None, cells)
+    for word, digit in (("true", "1"), ("false", "0")):
+        cells = pc.if_else(pc.equal(cells, word), digit, cells)
+    return cells
+
+
+def are_words(cells: Any) -> Mask:
+    try:
+        cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return ~np.asarray(pc.match_substring_regex(_tidied(cells), NUMBER).fill_null(True))
+    return np.zeros(len(cells), dtype=bool)
 
 
 class NumberReader:
@@ -51,15 +60,12 @@ class NumberReader:
             else:
                 self._mark = "." if (np.floor(values) < values).any() else self._mark
                 return values
-        cells = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), _MINUS, "-")
-        cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
-        for word, digit in (("true", "1"), ("false", "0")):
-            cells = pc.if_else(pc.equal(cells, word), digit, cells)
-        if (wrong := pc.index(pc.match_substring_regex(cells, _NUMBER), False).as_py()) >= 0:
+        cells = _tidied(cells)
+        if (wrong := pc.index(pc.match_substring_regex(cells, NUMBER), False).as_py()) >= 0:
             raise refuse(
                 wrong,
                 "is not a number. Leave the cell empty if it is missing, write numbers without "
-                "units or thousands separators, or pass over a column of text with {ignore}",
+                "units or thousands separators, or pass over the column with {ignore}",
             )
         self._check_marks(cells, refuse)
         return np.asarray(pc.replace_substring(cells, ",", ".").cast(pa.float64()))

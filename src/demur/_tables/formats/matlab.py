@@ -9,6 +9,7 @@ from typing import Any
 import scipy.io
 from scipy.io.matlab import MatReadError, matfile_version
 
+from demur._tables.formats.mat_sizes import check_mat_sizes
 from demur._tables.limits import check_cells
 
 _UNREADABLE = (IndexError, MatReadError, OSError, TypeError, ValueError, zlib.error)
@@ -25,6 +26,7 @@ def read_mat(path: Path, likely_names: list[str]) -> dict[str, Any]:
             f"{path} is a MATLAB v7.3 file. In MATLAB, load it and resave it with "
             "save('name.mat', '-v7')."
         )
+    check_mat_sizes(path)
     try:
         listing = scipy.io.whosmat(path, appendmat=False)
     except _UNREADABLE:

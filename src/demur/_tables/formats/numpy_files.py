@@ -18,7 +18,7 @@ from demur._tables.limits import check_cells
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(
             f"{path} is not a NumPy file of numbers or text, or is damaged: {error}"
         ) from error
@@ -35,7 +35,8 @@ def npz_names(path: Path) -> list[str]:
         return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
-def read_npz(path: Path, wanted: Collection[str]) -> dict[str, Floats]:
+def read_npz(path: Path, wanted: Collection[str], least_bytes: int = 8) -> dict[str, Floats]:
+    """`least_bytes` is what a value will take once it is read: 8 as a number."""
     cells = 0
     with _reading(path), zipfile.ZipFile(path) as archive:
         for name in wanted:
@@ -43,7 +44,9 @@ def read_npz(path: Path, wanted: Collection[str]) -> dict[str, Floats]:
                 first = npy.read_magic(member) == (1, 0)
                 header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
                 shape, _, dtype = header(member)
-            cells += math.prod(shape) * dtype.itemsize // 8
+            cells += (
+                math.prod(max(side, 1) for side in shape) * max(dtype.itemsize, least_bytes) // 8
+            )
     check_cells(path, cells)
     with _reading(path), np.load(path, allow_pickle=False) as arrays:
         return {name: arrays[name] for name in wanted}

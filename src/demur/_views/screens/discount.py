@@ -116,6 +116,11 @@ class Discount:
         mixed = log_sum_exp(joint.transpose(0, 2, 1))
         return Discounted(mixed, fuse_support(support, kept, self.rule), kept, contradicted)
 
+    def swap_odds(self, support: Floats, discord: Floats, weights: Floats) -> Floats:
+        """Return the log odds of each view being swapped, against none being so."""
+        posterior = _hypotheses(self._weigh(support, discord, weights)[0], weights, _SWAP_ODDS)
+        return np.asarray(posterior[:, 1:] - posterior[:, :1])
+
     def _weigh(
         self, support: Floats, discord: Floats, weights: Floats
     ) -> tuple[Floats, Floats, Floats]:

@@ -78,6 +78,9 @@ class Screen(Protocol):
     def implausible(self, reading: Reading) -> Mask:
         """Return the views that are dropped for what they are by themselves."""
 
+    def suspicion(self, reading: Reading) -> Floats:
+        """Return the log odds that each view is another row's reading."""
+
 
 def _fused(rule: str, scaling: ProbabilityScaling, support: Floats, usable: Mask) -> Discounted:
     weights = usable.astype(float)
@@ -112,6 +115,9 @@ class NoScreen:
 
     def implausible(self, reading: Reading) -> Mask:
         return reading.absurd
+
+    def suspicion(self, reading: Reading) -> Floats:
+        return np.full(reading.present.shape, -np.inf)
 
 
 def _uncertainty(reading: Reading) -> Floats:
@@ -152,6 +158,9 @@ class UncertaintyScreen:
 
     def implausible(self, reading: Reading) -> Mask:
         return self.clean.flagged(_uncertainty(reading))
+
+    def suspicion(self, reading: Reading) -> Floats:
+        return np.full(reading.present.shape, -np.inf)
 
 
 def _with_features(
@@ -222,6 +231,11 @@ class AutoScreen:
         assert reading.severity is not None
         weights = plausible_weight(reading.severity, self.discount.fading)
         return np.asarray(reading.absurd | (weights < SURVIVING_WEIGHT))
+
+    def suspicion(self, reading: Reading) -> Floats:
+        assert reading.discord is not None
+        usable = reading.usable & ~self.implausible(reading)
+        return self.discount.swap_odds(reading.support, reading.discord, usable.astype(float))
 
 
 SCREENS: dict[str | None, type[Screen]] = {

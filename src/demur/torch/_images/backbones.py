@@ -2,25 +2,44 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
+from safetensors.numpy import load_file
 from torch import Tensor, nn
 
 from demur._core.arrays import Floats
-from demur._core.checks import as_array
+from demur._core.checks import as_array, listed
 from demur._core.extras import require
 from demur.torch._images.recipe import Backbone
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_IN_MEMBER = "0.model."  # where a fine-tuned member holds its backbone
+_UNUSABLE = (AttributeError, KeyError, OSError, RuntimeError, TypeError, ValueError)
 
 
-def weights_of(module: nn.Module) -> dict[str, Floats]:
-    return {name: as_array(tensor).copy() for name, tensor in module.state_dict().items()}
+def weights_of(network: nn.Module) -> dict[str, Floats]:
+    weights = {name: as_array(tensor).copy() for name, tensor in network.state_dict().items()}
+    if (features := _features_in(network)) is None:
+        return weights
+    rest = {name: array for name, array in weights.items() if not name.startswith(_IN_MEMBER)}
+    return rest | {_IN_MEMBER + name: array for name, array in _checkpoint(features.model).items()}
 
 
-def set_weights(module: nn.Module, weights: Mapping[str, Floats]) -> None:
-    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+def set_weights(network: nn.Module, weights: Mapping[str, Floats]) -> None:
+    state = {n: torch.tensor(array) for n, array in weights.items() if not n.startswith(_IN_MEMBER)}
+    if (features := _features_in(network)) is not None:
+        held = {n.removeprefix(_IN_MEMBER): a for n, a in weights.items() if n not in state}
+        converted = _built(features.model.config, held).state_dict()
+        state |= {_IN_MEMBER + name: tensor for name, tensor in converted.items()}
+    network.load_state_dict(state)
+
+
+def _features_in(network: nn.Module) -> "BackboneFeatures | None":
+    return next((part for part in network.children() if isinstance(part, BackboneFeatures)), None)
 
 
 def _transformers() -> Any:
@@ -32,14 +51,43 @@ def _transformers() -> Any:
     return transformers
 
 
+def _checkpoint(model: Any) -> dict[str, Floats]:
+    """Return weights under the names of checkpoints, which every later transformers reads."""
+    with TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        files = sorted(Path(folder).glob("*.safetensors"))
+        return {name: array.copy() for file in files for name, array in load_file(file).items()}
+
+
+def _built(config: Any, weights: Mapping[str, Floats]) -> Any:
+    state = {name: torch.tensor(array) for name, array in weights.items()}
+    kind = _transformers().MODEL_MAPPING[type(config)]
+    kind = kind[0] if isinstance(kind, tuple) else kind
+    return _whole(
+        *kind.from_pretrained(None, config=config, state_dict=state, output_loading_info=True)
+    )
+
+
+def _whole(model: Any, loading: dict[str, Any]) -> Any:
+    # Classifiers are saved without the pooler, and it is never used here.
+    if lacking := sorted(
+        k for k in loading["missing_keys"] if "pooler" not in k and "num_batches" not in k
+    ):
+        raise ValueError(f"The backbone's weights did not load: it lacks {listed(lacking, 3)}.")
+    return model.float()
+
+
 def fetch_backbone(name: str) -> Backbone:
     """Read a Hugging Face model by name, or from a local folder. Only safetensors are read."""
     transformers = _transformers()
     try:
-        model = transformers.AutoModel.from_pretrained(
-            name, use_safetensors=True, trust_remote_code=False
-        ).float()
-    except (OSError, ValueError) as error:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = getattr(config, "vision_config", None) or config
+        if getattr(config, "mask_ratio", 0):  # a masked autoencoder hides patches at random
+            config.mask_ratio = 0.0
+        options = {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
+        model = _whole(*transformers.AutoModel.from_pretrained(name, config=config, **options))
+    except _UNUSABLE as error:
         raise ValueError(f"Cannot load the backbone {name!r}: {error}") from error
     if model.main_input_name != "pixel_values":
         raise ValueError(f"The backbone {name!r} is not an image model.")
@@ -47,28 +95,76 @@ def fetch_backbone(name: str) -> Backbone:
         stated = transformers.ImageProcessingMixin.get_image_processor_dict(name)[0]
     except OSError:
         stated = {}
-    mean, deviation = (list(stated.get(key) or usual) for key, usual in _IMAGENET.items())
-    return Backbone(name, model.config.to_json_string(), mean, deviation, weights_of(model))
+    return Backbone(
+        name,
+        model.config.to_json_string(),
+        *_normalisation(stated),
+        _checkpoint(model),
+        bool(stated.get("do_flip_channel_order") or stated.get("do_flip_channels")),
+        _stated_size(stated, config),
+    )
+
+
+def _normalisation(stated: dict[str, Any]) -> tuple[list[float], list[float]]:
+    """Return the mean and deviation to apply to pixels that run from 0 to 1."""
+    mean, deviation = np.zeros(3), np.ones(3)
+    if stated.get("do_normalize", "image_mean" in stated or not stated):
+        mean, deviation = (
+            np.broadcast_to(usual if stated.get(key) is None else stated[key], 3).astype(float)
+            for key, usual in _IMAGENET.items()
+        )
+    white = (
+        255 * (stated.get("rescale_factor") or 1 / 255) if stated.get("do_rescale", True) else 255
+    )
+    mean = mean + bool(stated.get("rescale_offset"))
+    return (mean / white).tolist(), (deviation / white).tolist()
+
+
+def _stated_size(stated: dict[str, Any], config: Any) -> int | None:
+    crop = stated.get("crop_size") if stated.get("do_center_crop", True) else None
+    size = crop or stated.get("size") or getattr(config, "image_size", None)
+    if isinstance(size, dict):
+        size = size.get("height") or size.get("shortest_edge")
+    return int(np.max(size)) if size else None
 
 
 class BackboneFeatures(nn.Module):
-    """From pixels between 0 and 1 to one vector an image."""
+    """From pixels between 0 and 1 to one vector per image."""
 
     mean: Tensor
     deviation: Tensor
 
     def __init__(self, backbone: Backbone, size: int) -> None:
         super().__init__()
-        transformers = _transformers()
-        config = transformers.AutoConfig.for_model(**json.loads(backbone.config))
-        self.model, self.size = transformers.AutoModel.from_config(config).float(), size
-        set_weights(self.model, backbone.weights)
+        config = _transformers().AutoConfig.for_model(**json.loads(backbone.config))
+        self.model, self.size, self.flipped = (
+            _built(config, backbone.weights),
+            size,
+            backbone.flipped,
+        )
         self.register_buffer("mean", torch.tensor(backbone.mean)[:, None, None])
         self.register_buffer("deviation", torch.tensor(backbone.deviation)[:, None, None])
 
     def forward(self, images: Tensor) -> Tensor:
         images = nn.functional.interpolate(images, (self.size, self.size), mode="bilinear")
-        hidden: Tensor = self.model((images - self.mean) / self.deviation).last_hidden_state
+        images = ((images.flip(1) if self.flipped else images) - self.mean) / self.deviation
+        if getattr(self.model.config, "num_channels", 3) == 1:
+            images = images.mean(dim=1, keepdim=True)
+        hidden: Tensor = self.model(images).last_hidden_state
         if hidden.ndim == 4:
             return hidden.mean(dim=(2, 3))
         return torch.cat([hidden[:, 0], hidden[:, 1:].mean(dim=1)], dim=1)
+
+
+def check_usable(backbone: Backbone, size: int) -> None:
+    images = torch.linspace(0, 1, 2 * 3 * 64).reshape(2, 3, 8, 8)
+    try:
+        with torch.no_grad():
+            features = BackboneFeatures(backbone, size).eval()
+            first, second = features(images), features(images)
+    except _UNUSABLE as error:
+        raise ValueError(
+            f"The backbone {backbone.name!r} cannot be used on images of {size} pixels: {error}"
+        ) from error
+    if not torch.allclose(first, second, atol=1e-3):
+        raise ValueError(f"The backbone {backbone.name!r} gives another output each time, or NaN.")

@@ -1,6 +1,5 @@
 """Find images in a folder or in a MedMNIST archive."""
 
-import glob
 import re
 import warnings
 from contextlib import suppress
@@ -11,6 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels
 from demur._core.checks import listed
+from demur._core.folders import files_in
 from demur._core.threads import threaded_map
 from demur._tables.formats.numpy_files import npz_names, read_npz
 from demur._tables.limits import check_cells
@@ -24,6 +24,25 @@ _SUFFIX = re.compile(
 )
 
 
+_SPLITS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_SPLITS |= {name: name for name in ("train", "val", "test")}
+
+
+def splits_of(folder: Path) -> dict[str, str]:
+    """Return the sub-folder of each split, if the sub-folders are splits and not classes."""
+    folders = [
+        p for p in folder.iterdir() if p.is_dir() and p.name[0] != "." and p.name != "__MACOSX"
+    ]
+    found = {_SPLITS[p.name.lower()]: p for p in folders if p.name.lower() in _SPLITS}
+    # A train is also a vehicle. A split holds folders, or has only other splits beside it.
+    nested = [any(inner.is_dir() for inner in part.iterdir()) for part in found.values()]
+    if found and (
+        len(found) == len(folders) > 1 or (all(nested) and len(found) > len(folders) / 2)
+    ):
+        return {split: part.name for split, part in found.items()}
+    return {}
+
+
 @dataclass(frozen=True)
 class ImageSet:
     names: list[str]
@@ -31,16 +50,17 @@ class ImageSet:
     labels: Labels | None
 
     @classmethod
-    def open(cls, path: Path, split: str) -> "ImageSet":
-        """`split` picks the part of a MedMNIST archive: "train", "val" or "test"."""
+    def open(cls, path: Path, split: str, every_split: bool = False) -> "ImageSet":
+        """`split` is "train", "val" or "test". It picks a part of an archive or, unless
+        `every_split` is set, of a folder that has such parts."""
         if path.is_dir():
-            return cls._from_folder(path)
+            return cls._from_folder(path, None if every_split else split)
         if path.suffix.lower() != ".npz":
             raise ValueError(f"{path} is neither a folder of images nor a MedMNIST .npz file.")
         key, label_key, found = f"{split}_images", f"{split}_labels", npz_names(path)
         if key not in found:
             raise ValueError(f"{path} has no {key}, as MedMNIST files do. It has {found}.")
-        arrays = read_npz(path, {key, label_key} & set(found))
+        arrays = read_npz(path, {key, label_key} & set(found), least_bytes=1)
         images, labels = arrays[key], arrays.get(label_key)
         images = images[..., 0] if images.shape[3:] == (1,) else images
         if images.dtype != np.uint8 or images.ndim < 3 or images.shape[3:] not in ((), (3,)):
@@ -51,10 +71,14 @@ class ImageSet:
         return cls(names, list(images), None if labels is None else labels.ravel().astype(str))
 
     @classmethod
-    def _from_folder(cls, folder: Path) -> "ImageSet":
-        # Unlike Path.rglob, this follows linked folders and leaves out hidden files.
-        found = sorted(map(Path, glob.glob("**", root_dir=folder, recursive=True)))
-        visible = [f for f in found if "__MACOSX" not in f.parts and not (folder / f).is_dir()]
+    def _from_folder(cls, folder: Path, split: str | None) -> "ImageSet":
+        found = sorted(path.relative_to(folder) for path in files_in(folder))
+        visible = [file for file in found if "__MACOSX" not in file.parts]
+        depth = 1 if (splits := splits_of(folder)) else 0
+        if splits and split:
+            if split not in splits:
+                raise ValueError(f"{folder} has the parts {listed(splits)}, but no {split}.")
+            visible = [file for file in visible if file.parts[0] == splits[split]]
         images = [file for file in visible if _SUFFIX.fullmatch(file.suffix)]
         if not images:
             raise ValueError(f"There is no image in {folder}.")
@@ -63,7 +87,7 @@ class ImageSet:
         return cls(
             [file.as_posix() for file in images],
             [folder / file for file in images],
-            np.array([file.parts[0] if len(file.parts) > 1 else "" for file in images]),
+            np.array([file.parts[depth] if len(file.parts) > depth + 1 else "" for file in images]),
         )
 
     def usual_side(self) -> int:

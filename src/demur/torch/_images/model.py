@@ -1,6 +1,6 @@
 """An image model's folder: one file a member, one a backbone, and the certified gate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,11 @@ from demur._core.arrays import Floats, Ints
 from demur._core.checks import as_array
 from demur._reference.estimator import ModelReference
 from demur._store.model_file import load, save
-from demur.torch._images.backbones import fetch_backbone, set_weights, weights_of
+from demur.torch._images.backbones import check_usable, fetch_backbone, set_weights, weights_of
 from demur.torch._images.image_set import ImageSet
 from demur.torch._images.networks import Architecture
-from demur.torch._images.recipe import Backbone, Member, Recipe
+from demur.torch._images.novelty import NormalImages, oddities
+from demur.torch._images.recipe import Backbone, Member, Recipe, size_for
 from demur.torch._images.training import train_member
 
 GATE_FILE = "gate.demur"
@@ -28,6 +29,8 @@ class ImageModel:
     recipe: Recipe
     n_members: int
     reference: ModelReference
+    normal: NormalImages | None = None
+    has_main: bool = False  # the members are the references of a model that is not here
 
 
 def open_image_model(folder: Path) -> ImageModel:
@@ -45,15 +48,37 @@ def _load(path: Path, kind: type) -> Any:
     return found
 
 
+def _backbone_path(folder: Path, turn: int) -> Path:
+    return folder / f"backbone-{turn + 1}.demur"
+
+
+def backbones_for(folder: Path, names: Sequence[str], size: int | None) -> list[Backbone]:
+    """Return the backbones that the folder keeps, or else fetch them; and try them out."""
+    backbones = []
+    for turn, name in enumerate(names):
+        path = _backbone_path(folder, turn)
+        kept = _load(path, Backbone) if path.exists() else None
+        backbones.append(kept if kept and kept.name == name else fetch_backbone(name))
+    for backbone in backbones:
+        check_usable(backbone, size_for(backbone, backbones, size))
+    return backbones
+
+
 class Members:
     """The members of one recipe, kept in a folder as they are finished."""
 
-    def __init__(self, folder: Path, recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, folder: Path, recipe: Recipe, device: torch.device, backbones: Sequence[Backbone] = ()
+    ) -> None:
+        """`backbones` are written to the folder. Without them, they are read from it."""
         self.folder, self.recipe = folder, recipe
         self.networks: list[nn.Module] = []
         if (first := self._path(0)).exists():
             self._member(first)  # refuses another run's folder before its backbones are replaced
-        backbones = [self._backbone(turn, name) for turn, name in enumerate(recipe.backbones)]
+        for turn, backbone in enumerate(backbones):
+            save(backbone, _backbone_path(folder, turn))
+        turns = range(len(recipe.backbones))
+        backbones = backbones or [_load(_backbone_path(folder, turn), Backbone) for turn in turns]
         self._architecture = Architecture(recipe, backbones, device)
 
     def load_finished(self, most: int) -> None:
@@ -82,13 +107,15 @@ class Members:
     def logits(self, pixels: Ints) -> Floats:
         return as_array(self._architecture.logits(self.networks, pixels))
 
-    def read(self, images: ImageSet, on_step: Callable[[int], None]) -> tuple[Floats, list[str]]:
+    def read(
+        self, images: ImageSet, on_step: Callable[[int], None], normal: NormalImages | None = None
+    ) -> tuple[Floats, list[str]]:
         """Return the logits and each image's problem, holding few images at a time."""
         logits, problems = [], []
         for start in range(0, len(images.names), _CHUNK_IMAGES):
             pixels, found = images.read(self.recipe.side, slice(start, start + _CHUNK_IMAGES))
             logits.append(self.logits(pixels))
-            problems += found
+            problems += [a or b for a, b in zip(found, oddities(pixels, normal), strict=True)]
             on_step(len(problems))
         return np.concatenate(logits, axis=1), problems
 
@@ -104,10 +131,3 @@ class Members:
                 "Choose another folder, or delete that one."
             )
         return member
-
-    def _backbone(self, turn: int, name: str) -> Backbone:
-        path = self.folder / f"backbone-{turn + 1}.demur"
-        if path.exists() and (kept := _load(path, Backbone)).name == name:
-            return kept  # type: ignore[no-any-return]
-        save(backbone := fetch_backbone(name), path)
-        return backbone

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from demur._core.arrays import Ints
 from demur.torch._images.backbones import BackboneFeatures
 from demur.torch._images.pixels import WHITE
-from demur.torch._images.recipe import Backbone, Recipe
+from demur.torch._images.recipe import Backbone, Recipe, size_for
 
 _INFERENCE_PIXELS = 800_000
 
@@ -89,4 +89,6 @@ class Architecture:
         return torch.stack(outputs)
 
     def _features(self, backbone: Backbone) -> nn.Module:
-        return BackboneFeatures(backbone, self.recipe.size).to(self.device)
+        return BackboneFeatures(backbone, size_for(backbone, self.backbones, self.recipe.size)).to(
+            self.device
+        )

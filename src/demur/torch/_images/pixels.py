@@ -1,47 +1,113 @@
 """From one image file to pixels of a fixed size."""
 
 import io
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from demur._core.arrays import Ints
+from demur._core.arrays import Floats, Ints
 
 WHITE = 65535
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
 _THUMBNAIL = 96
+_BITS, _PHOTOMETRIC = 258, 262  # TIFF tags
+_TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-def _opened(path: Path) -> Image.Image:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
-            return ImageOps.exif_transpose(image) or image.copy()
+        # From a file object, since Pillow scrambles a rotated TIFF that it maps into memory.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+            yield image
     except UnidentifiedImageError as error:
         raise ValueError("not an image in a format that can be read") from error
-    except (Image.DecompressionBombError, OSError, SyntaxError) as error:
-        raise ValueError(str(error)) from error
+    except Exception as error:  # Pillow passes on whatever its decoders raise
+        raise ValueError(str(error) or type(error).__name__) from error
+
+
+def _upright(image: Any) -> Image.Image:
+    image.load()  # a TIFF turns itself as it loads
+    # Not ImageOps.exif_transpose, which writes the tags back and fails on a mistyped one.
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    upright: Image.Image = image.copy() if turn is None else image.transpose(turn)
+    return upright
 
 
 def shorter_side(path: Path) -> int:
-    return min(_opened(path).size)
+    with _opened(path) as image:
+        return int(min(image.size))
 
 
-def read_pixels(source: Path | Ints, side: int) -> Ints:
-    """Return (3, side, side) 16-bit pixels, upright and on white. ValueError gives the cause."""
-    image = _opened(source) if isinstance(source, Path) else Image.fromarray(source)
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args if isinstance(tile.args, str) else (tile.args or [""])[0])
+
+
+def _planes_of_file(path: Path) -> list[Floats]:
+    with _opened(path) as image:
+        raw = _raw_mode(image.tile[0]) if image.tile else ""
+        tags = getattr(image, "tag_v2", {})
+        deep = (";16" in raw and image.format != "BMP") or max(tags.get(_BITS, [8])) > 8
+        deep |= (
+            image.format == "PPM"
+            and image.tile[0].codec_name != "raw"
+            and image.tile[0].args[-1] > 255
+        )
+        white_is_zero = tags.get(_PHOTOMETRIC) == 0
+        upright = _upright(image)
+    if upright.mode.startswith(("I", "F")) or not deep:
+        planes = _planes(upright)
+        inverted = white_is_zero and upright.mode.startswith(("I", "F"))
+        return [WHITE - plane for plane in planes] if inverted else planes
+    if not re.fullmatch(r"RGB[AX]?;16[BLN]", raw):
+        raise ValueError("its kind of 16-bit colour cannot be read in full")
+    # Pillow keeps the high bytes of 16-bit colour. Told the other byte order, it keeps the low ones.
+    other = raw[:-1] + (
+        "L" if raw[-1] == "B" or (raw[-1] == "N" and sys.byteorder == "big") else "B"
+    )
+    with _opened(path) as image:
+        image.tile = [
+            type(t)(*t[:3], other if isinstance(t.args, str) else (other, *t.args[1:]))
+            for t in image.tile
+        ]
+        values = 256 * np.asarray(upright, np.float32) + np.asarray(_upright(image))
+    opacity = values[..., 3:] / WHITE if upright.mode == "RGBA" else 1
+    return list((values[..., :3] * opacity + WHITE * (1 - opacity)).transpose(2, 0, 1).copy())
+
+
+def _planes(image: Image.Image) -> list[Floats]:
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion of these modes clips at 255.
         values = np.asarray(image, dtype=np.float32) * (WHITE if image.mode == "F" else 1)
         if not ((values >= 0) & (values <= WHITE)).all():
             raise ValueError("its values fit neither 16 bits nor, as floats, the range 0 to 1")
-        planes = [values]
-    else:
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        bands = [image] if image.mode == "L" else image.convert("RGB").split()
-        planes = [np.asarray(band, dtype=np.float32) * 257 for band in bands]
+        return [values]
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    bands = [image] if image.mode == "L" else image.convert("RGB").split()
+    return [np.asarray(band, dtype=np.float32) * 257 for band in bands]
+
+
+def read_pixels(source: Path | Ints, side: int) -> Ints:
+    """Return (3, side, side) 16-bit pixels, upright and on white. ValueError gives the cause."""
+    planes = (
+        _planes_of_file(source) if isinstance(source, Path) else _planes(Image.fromarray(source))
+    )
     size, bilinear = (side, side), Image.Resampling.BILINEAR
     resized = np.array([Image.fromarray(plane).resize(size, bilinear) for plane in planes])
     return np.broadcast_to(resized.round().astype(np.uint16), (3, side, side))

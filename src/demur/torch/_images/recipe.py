@@ -1,8 +1,11 @@
 """What a training run was asked to do, and what one finished member holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from demur._core.arrays import Floats
+
+_BACKBONE_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,19 @@ class Backbone:
     mean: list[float]
     deviation: list[float]
     weights: dict[str, Floats]
+    flipped: bool = False  # it takes blue, green, red
+    size: int | None = None  # that its own settings state
+
+
+def usual_size(backbones: Sequence[Backbone]) -> int:
+    return max(backbone.size or _BACKBONE_SIZE for backbone in backbones)
+
+
+def size_for(backbone: Backbone, backbones: Sequence[Backbone], asked: int | None) -> int:
+    """Each backbone sees images at its own size, unless another was asked for."""
+    if asked is None or asked == usual_size(backbones):
+        return backbone.size or _BACKBONE_SIZE
+    return asked
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels
 from demur._core.checks import listed
-from demur._core.splits import hold_out_groups, independent_groups
-from demur.torch._images.image_set import ImageSet
-from demur.torch._images.recipe import Recipe
+from demur._core.splits import hold_out_groups
+from demur.torch._images.image_set import ImageSet, splits_of
+from demur.torch._images.listings import patients_of
+from demur.torch._images.recipe import Backbone, Recipe, usual_size
 from demur.torch._images.training import usual_epochs
+from demur.torch._images.twins import twin_groups
 
 _HELD_OUT_SHARE = 0.3
 _MOST_HELD_OUT = 5000
 _SMALL_CNN_SIZES = (16, 64)
-_BACKBONE_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,17 @@ class Study:
     y: Ints
     held_pixels: Ints
     held_labels: Labels
-    held_groups: Ints  # copies of an image count once
+    held_groups: Ints  # near-copies, and a patient's images, count once
+    held_names: Labels
+    names: list[str]
 
 
 def prepare_study(
     data: Path,
     held_out: Path | None = None,
     *,
-    backbones: Sequence[str] = (),
+    backbones: Sequence[Backbone] = (),
+    patients: Path | None = None,
     frozen: bool = False,
     size: int | None = None,
     epochs: int | None = None,
@@ -43,20 +47,23 @@ def prepare_study(
 ) -> Study:
     images = ImageSet.open(data, "train")
     usual = images.usual_side()
-    size = size or (_BACKBONE_SIZE if backbones else int(np.clip(usual, *_SMALL_CNN_SIZES)))
+    size = size or (usual_size(backbones) if backbones else int(np.clip(usual, *_SMALL_CNN_SIZES)))
     side = min(size, max(usual, _SMALL_CNN_SIZES[0])) if backbones else size
     parts = [_labelled(data, images, side)]
-    if held_out or not data.is_dir():
+    if held_out or not data.is_dir() or "val" in splits_of(data):
         other = held_out or data
         parts.append(_labelled(other, ImageSet.open(other, "val"), side))
-    pixels, labels = (np.concatenate(own) for own in zip(*parts, strict=True))
-    groups = independent_groups([pixels.reshape(len(pixels), -1)], None)
+    pixels, labels, names = (np.concatenate(part) for part in zip(*parts, strict=True))
+    if held_out and held_out.is_dir():  # its names may be the same as those of the training images
+        names = np.r_[parts[0][2], [f"{held_out.resolve().name}/{name}" for name in parts[1][2]]]
+    groups = twin_groups(pixels, patients and patients_of(patients, names.tolist()))
     if len(parts) > 1:
         training = np.arange(len(labels)) < len(parts[0][1])
         held = ~np.isin(groups, groups[training])
         if copies := int((~held & ~training).sum()):
             warnings.warn(
-                f"Left out {copies} held-out images that are copies of training images.",
+                f"Left out {copies} held-out images that are copies or near-copies of training "
+                "images, or of the same patients.",
                 stacklevel=1,
             )
     else:
@@ -76,12 +83,28 @@ def prepare_study(
     frozen = frozen and bool(backbones)
     epochs = epochs or usual_epochs(len(y), bool(backbones) and not frozen)
     recipe = Recipe(
-        classes.tolist(), side, size, list(backbones), frozen, epochs, seed, digest.hexdigest()
+        classes.tolist(),
+        side,
+        size,
+        [backbone.name for backbone in backbones],
+        frozen,
+        epochs,
+        seed,
+        digest.hexdigest(),
     )
-    return Study(recipe, x, y, pixels[held], labels[held], groups[held])
+    return Study(
+        recipe,
+        x,
+        y,
+        pixels[held],
+        labels[held],
+        groups[held],
+        names[held],
+        [*names[held]] if held_out else names.tolist(),
+    )
 
 
-def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels]:
+def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels, Labels]:
     if images.labels is None:
         raise ValueError(f"{path} has images but no labels for them.")
     if (loose := images.labels == "").any():
@@ -95,4 +118,4 @@ def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels]:
     readable = np.array(problems) == ""
     if not readable.any():
         raise ValueError(f"No image in {path} can be read.")
-    return pixels[readable], images.labels[readable]
+    return pixels[readable], images.labels[readable], np.array(images.names)[readable]

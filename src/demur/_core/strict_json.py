@@ -1,0 +1,12 @@
+"""Strict JSON has text keys, and no infinity."""
+
+import math
+from typing import Any
+
+
+def strict_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): strict_json(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(part) for part in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,35 @@
+"""The page of `demur evaluate`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from demur._core.arrays import Labels
+from demur._report.rendering import render
+from demur._views.evaluation import Evaluation
+
+_LISTED_ROWS = 20
+
+
+def write_evaluation(path: Path, found: Evaluation, truth: Labels, names: Labels) -> None:
+    result, highest = found.assessment, found.suspicion.max(axis=1)
+    suspects = [
+        {
+            "name": names[row],
+            "view": (result.view_names or [])[found.suspicion[row].argmax()],
+            "odds": highest[row],
+            "truth": truth[row],
+            "label": result.label[row],
+        }
+        for row in np.argsort(-highest)[:_LISTED_ROWS]
+        if highest[row] > 0
+    ]
+    render(
+        "evaluation.html",
+        path,
+        title="What cross-validation measured",
+        found=found.measures,
+        rows=len(result),
+        folds=found.fold.max() + 1,
+        suspects=suspects,
+    )

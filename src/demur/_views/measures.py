@@ -1,0 +1,108 @@
+"""A study's figures, from out-of-fold results."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur import metrics
+from demur._core.arrays import Floats, Ints, Labels
+from demur._gate.assessment import Assessment
+from demur._gate.certificate import rows_needed
+
+_BOUNDS = (0.01, 0.02, 0.05, 0.1, 0.2)
+_RESAMPLES = 300
+
+
+@dataclass(frozen=True)
+class Measures:
+    accuracy: float
+    balanced_accuracy: float
+    auc: float  # the mean over classes, each against the rest
+    intervals: dict[str, tuple[float, float]]  # from resampling whole groups
+    classes: list[Any]
+    confusion: list[list[int]]  # true class by row
+    by_view: list[dict[str, Any]]
+    columns: dict[str, float]  # the rise in log loss when each is shuffled
+    by_group: list[dict[str, Any]]
+    by_bound: list[dict[str, Any]]
+
+
+def measure(
+    result: Assessment,
+    probabilities: Floats,
+    truth: Ints,
+    classes: Labels,
+    units: Ints,
+    groups: Labels | None,
+    alone: Ints,
+    without: Ints,
+    merits: dict[str, float],
+) -> Measures:
+    """Labels are codes here. `alone` and `without` hold them for each view."""
+    correct, units = result.label == truth, np.unique(units, return_inverse=True)[1]
+    ranks = [np.unique(column, return_inverse=True)[1] for column in probabilities.T]
+
+    def figures(weights: Floats) -> list[float]:
+        sizes = np.bincount(truth, weights)
+        seen = np.flatnonzero((sizes > 0) & (sizes < sizes.sum()))
+        if not len(seen):
+            return [np.average(correct, weights=weights), np.nan, np.nan]
+        recall = np.bincount(truth, weights * correct)[seen] / sizes[seen]
+        auc = np.mean([_auc(ranks[k], truth == k, weights) for k in seen])
+        return [np.average(correct, weights=weights), recall.mean(), auc]
+
+    rng, n_units = np.random.default_rng(0), units.max() + 1
+    draws = (rng.multinomial(n_units, np.full(n_units, 1 / n_units)) for _ in range(_RESAMPLES))
+    ends = np.nanquantile([figures(draw[units]) for draw in draws], [0.025, 0.975], axis=0)
+    confusion = np.zeros((len(classes), len(classes)), dtype=int)
+    np.add.at(confusion, (truth, result.label), 1)
+    by_view = [
+        {
+            "view": name,
+            "alone": float((alone[:, view] == truth).mean()),
+            "lost_without": float(correct.mean() - (without[:, view] == truth).mean()),
+        }
+        for view, name in enumerate(result.view_names or [])
+    ]
+    accuracy, balanced_accuracy, auc = map(float, figures(np.ones(len(truth))))
+    names = ("accuracy", "balanced_accuracy", "auc")
+    return Measures(
+        accuracy=accuracy,
+        balanced_accuracy=balanced_accuracy,
+        auc=auc,
+        intervals=dict(zip(names, map(tuple, ends.T.tolist()), strict=True)),
+        classes=classes.tolist(),
+        confusion=confusion.tolist(),
+        by_view=by_view,
+        columns=dict(sorted(((n, m) for n, m in merits.items() if m > 0), key=lambda p: -p[1])),
+        by_group=[] if groups is None else _by_group(groups, correct),
+        by_bound=[_at_bound(result.score, correct, bound) for bound in _BOUNDS],
+    )
+
+
+def _auc(ranks: Ints, positive: Floats, weights: Floats) -> float:
+    positives, negatives = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
+    beaten = np.cumsum(negatives) - negatives / 2
+    return float(positives @ beaten / (positives.sum() * negatives.sum()))
+
+
+def _by_group(groups: Labels, correct: Floats) -> list[dict[str, Any]]:
+    names, codes, sizes = np.unique(groups.astype(str), return_inverse=True, return_counts=True)
+    errors = np.bincount(codes, ~correct)
+    return [
+        {"group": str(names[g]), "rows": int(sizes[g]), "error": float(errors[g] / sizes[g])}
+        for g in np.lexsort((-sizes, -errors / sizes))
+    ]
+
+
+def _at_bound(score: Floats, correct: Floats, bound: float) -> dict[str, Any]:
+    """A certificate needs room below its bound, so labels are counted for half the error."""
+    share, with_room = (
+        metrics.coverage_at_risk(score, correct, risk=r) for r in (bound, bound / 2)
+    )
+    labels = None
+    if with_room * len(score) >= 10:
+        error = min(bound / 2, 1 - float(correct.mean()))
+        labels = round(rows_needed(bound, expected_error=error) / with_room)
+    return {"bound": bound, "share": share, "certifiable_share": with_room, "labels": labels}
