@@ -14,6 +14,7 @@ from PIL import Image
 from scipy import sparse
 
 from demur import EvidenceFilter, Gate, ModelReference, MultiViewClassifier, save
+from demur._gate.assessment import columns_of
 from demur._store.container import FORMAT_VERSION
 from demur.torch import EvidentialHead
 from tests.command import Command, readings
@@ -80,7 +81,7 @@ def results(model, X):
         return {"evidence": model.transform(X)}
     if isinstance(model, MultiViewClassifier):
         X = sparse.csr_array(X)
-    found = {name: np.array(own) for name, own in model.assess(X)._columns().items()}
+    found = {name: np.array(own) for name, own in columns_of(model.assess(X)).items()}
     return found | {"certificate": np.array(list(vars(model.certificate_).values())[:5])}
 
 

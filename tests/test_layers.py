@@ -1,4 +1,4 @@
-"""Imports point one way."""
+"""Imports point one way, and the two jobs never import each other."""
 
 import ast
 from pathlib import Path
@@ -8,35 +8,48 @@ import pytest
 import demur
 
 SOURCE = Path(demur.__file__).parent
-LAYERS = [
-    {"_maths", "_core.extras"},
-    {"_estimators", "metrics", "faults", "_demo"},
-    {"_files", "_report"},
-    {"torch", "_batch.cluster"},
-    {"_cli", "__init__", "__main__"},
-]
-RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
-OWNERS = {
-    "torch": "torch",
-    "transformers": "torch",
-    "PIL": "torch",
-    "distributed": "_batch.cluster",
+CORE = {"_core"}
+SHARED = CORE | {"_gate", "_evidence", "metrics"}
+JOBS = SHARED | {"_views", "_reference"}
+FILES = JOBS | {"_tables", "_store", "faults", "__version__"}
+MAY_IMPORT = {
+    "_core": set(),
+    "_demo": CORE,
+    "_gate": CORE,
+    "_evidence": CORE,
+    "metrics": CORE,
+    "_views": SHARED,
+    "_reference": SHARED,
+    "faults": JOBS,
+    "_tables": JOBS,
+    "_store": CORE,
+    "_batch": FILES,
+    "_report": FILES,
+    "torch": FILES,
+    "_service": FILES | {"_batch"},
 }
-OWNERS |= {"pyarrow": "_files", "typer": "_cli", "rich": "_cli"}
+OWNERS = {"torch": "torch", "transformers": "torch", "PIL": "torch", "distributed": "_batch"}
+OWNERS |= {"pyarrow": "_tables", "typer": "_cli", "rich": "_cli", "fastapi": "_service"}
+OWNERS |= {"narwhals": "_core", "lightgbm": "_views", "safetensors": ("_store", "torch")}
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
-
-
-@pytest.mark.parametrize("part", sorted(RANK))
-def test_part_imports_only_what_lies_below_it(part):
+def imports_of(part):
     for path in list((SOURCE / part).rglob("*.py")) or [SOURCE / f"{part}.py"]:
-        for package, *inner in imports_of(path):
-            assert OWNERS.get(package, part) == part, path
-            if package == "demur":
-                assert RANK.get(inner[0], RANK["_cli"]) <= RANK[part], path
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((path, *alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((path, *node.module.split("."), alias.name) for alias in node.names)
+
+
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_part_imports_only_what_lies_below_it(part):
+    for path, package, *inner in imports_of(part):
+        assert part in OWNERS.get(package, part), path
+        if package == "demur":
+            assert inner[0] in MAY_IMPORT[part] | {part}, path
+
+
+def test_every_part_has_its_place():
+    parts = {path.stem for path in SOURCE.iterdir() if path.suffix in ("", ".py")}
+    assert parts - {"__pycache__", "__init__", "__main__", "_cli"} == set(MAY_IMPORT)

@@ -182,11 +182,11 @@ def _chosen_columns(layout: Layout, columns: Sequence[int | str] | None) -> list
     if columns is None:
         return [np.ones(width, dtype=bool) for width in layout.widths]
     columns = [columns] if isinstance(columns, str) else list(columns)
-    chosen = [
+    chosen: list[Any] = [
         np.array([[c in (at, label) for c in columns] for at, label in enumerate(labels)])
         for labels in layout.labels
     ]
-    for column, found in zip(columns, np.vstack(chosen).any(axis=0), strict=True):
+    for column, found in zip(columns, np.vstack(chosen).sum(axis=0), strict=True):
         if not found:
             raise ValueError(f"No view has the column {column!r}.")
     return [found.any(axis=1) for found in chosen]

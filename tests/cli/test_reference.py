@@ -54,7 +54,7 @@ def test_columns_align_by_name_and_rows_by_id(demur, rng):
     assert demur.column("out.csv", "case") == ids["case"]
     assert "needs the outputs of 3 models" in demur.refused("predict m main.csv -o x.csv")
     third[1:].to_csv(demur.folder / "third.csv", index=False)
-    assert "third.csv lacks 1 of 900 ids, such as '0899'" in demur.refused(f"{line} -o x")
+    assert "third.csv lacks 1 of 900 ids, such as '0899'" in demur.ok(f"{line} -o x")["notes"][0]
 
 
 def test_logits_classes_and_a_fitted_method(demur):

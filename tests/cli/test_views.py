@@ -28,7 +28,7 @@ def test_fit_prints_the_grouping_and_predict_writes_a_row_for_each_row(demur, se
     out = pd.read_parquet(demur.folder / "out.parquet")
     assert list(out) == [
         *["id", "label", "confidence", "score", "accepted", "uncertainty", "flagged_views"],
-        *["pvalue_gyro", "pvalue_audio", "pvalue_heat"],
+        *["pvalue_gyro", "pvalue_audio", "pvalue_heat", "why_referred", "shortlist", "repaired"],
     ]
     assert out["id"].tolist() == [row[0] for row in new[1:]]
     assert (out["label"] == [row[1] for row in new[1:]]).mean() > 0.9
@@ -118,13 +118,12 @@ def test_view_patterns_groups_and_ignored_columns(demur, sensors):
         "d.csv", [[*header, "Patient", "note"]] + [[*r, i // 2, "x"] for i, r in enumerate(rows)]
     )
     line = "fit d.csv --label state --id id --group patient --max-error 0.2 -o m"
-    assert 'row 2, column note: "x" is not a number' in (message := demur.refused(line))
-    assert "--ignore note" in message
+    assert "note" in demur.ok(f"{line}0")["views"]
     summary = demur.ok(f"{line} --ignore note --view a=gyro_* --view a=heat_0 --view b=AUDIO*")
     assert {name: view["width"] for name, view in summary["views"].items()} == {"a": 9, "b": 12}
     assert (summary["rows"], summary["certificate"]["rows"]) == (280, 60)
     assert "'heat_1'" in summary["notes"][0]
-    assert "given to fit" in demur.ok("certify m d.csv --max-error 0.2 -o c")["notes"][0]
+    assert "given to fit" in demur.refused("certify m d.csv --max-error 0.2 -o c")
     demur.write("ungrouped.csv", [header, *rows])
     assert "no group column" in demur.refused("certify m ungrouped.csv --max-error 0.2 -o x")
 

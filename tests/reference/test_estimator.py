@@ -138,7 +138,14 @@ def test_certify_with_text_labels_groups_and_drift():
     result = reference.assess(new)
     assert result.accepted.mean() > 0.7
     assert (result.label != names[truth])[result.accepted].mean() <= 0.02
-    assert list(result.to_frame()) == ["label", "confidence", "score", "accepted"]
+    assert list(result.to_frame()) == [
+        "label",
+        "confidence",
+        "score",
+        "accepted",
+        "why_referred",
+        "shortlist",
+    ]
     assert list(reference.certificate_.by_true_class) == list("wxyz")
     with pytest.warns(DriftWarning, match="confidence"):
         reference.assess([new[0], new[1][::-1], new[2]])

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from demur import ModelReference, MultiViewClassifier, report
+from demur._gate.estimator import assess_quietly
 from tests.samples import model_probabilities, take
 
 
@@ -46,9 +47,10 @@ def test_views_report_gives_the_answer_and_shows_when_a_sensor_broke(certified, 
     model, X, y = certified
     X = [X[0], np.vstack([X[1][:300], 30 * X[1][300:]]), X[2]]
     report(model, X, y, path=tmp_path / "r.html")
-    page, result = show(tmp_path / "r.html"), model._assess(X)
+    page, result = show(tmp_path / "r.html"), assess_quietly(model, X)
     assert sections(page) == [
-        *["answer", "risk-coverage", "reliability", "by-class", "health", "rehearsal", "to-check"]
+        *["verdict", "audit", "answer", "faults", "risk-coverage", "reliability", "by-class"],
+        *["health", "rehearsal", "to-check"],
     ]
     answer = page.inner_text("#answer")
     for said in (

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import demur
 from demur import MultiViewClassifier, faults
+from demur._views.classifier import view_scorer
 from demur.torch import (
     EvidentialHead,
     MultiViewNetwork,
@@ -111,7 +112,9 @@ def test_recipe_as_a_head_survives_noise_that_makes_it_surer(sensors, rule):
     assert torch.equal(state, torch.get_rng_state())
     X, y = sensors.draw(500)
     noisy = faults.inject(X, "noise", views=[1], random_state=0)[0]
-    before, after = (model._model.heads.support(views)[:, 1].max(axis=1) for views in (X, noisy))
+    before, after = (
+        view_scorer(model).model.heads.support(views)[:, 1].max(axis=1) for views in (X, noisy)
+    )
     assert after.mean() > before.mean()
     assert model.score(X, y) > 0.9
     assert model.score(noisy, y) > model.score([X[0], None, X[2]], y) - 0.02

@@ -172,11 +172,13 @@ def test_constant_view_adds_no_evidence(sensors):
     )
 
 
-@pytest.mark.parametrize("screen", ["auto", "uncertainty", None])
+@pytest.mark.parametrize(
+    ("screen", "cells"), [("auto", slice(None)), ("uncertainty", 2), (None, 2)]
+)
 @pytest.mark.parametrize("reading", [np.inf, -np.inf, 1e300, 1e38])
-def test_absurd_reading_is_a_broken_view(sensors, screen, reading):
+def test_absurd_reading_is_a_broken_view(sensors, screen, cells, reading):
     model, (X, _) = fit(*sensors.draw(150), screen=screen), sensors.draw(20)
-    X[0][:, 2] = reading
+    X[0][:, cells] = reading
     result = model.assess(X)
     assert (result.view_reason[:, 0] == "implausible").all()
     np.testing.assert_allclose(result.confidence, model.assess([None, *X[1:]]).confidence)
@@ -225,7 +227,7 @@ def test_wide_sparse_view_is_never_made_dense(rng, monkeypatch):
         ({"X": {"a": np.full((6, 2), np.inf)}}, "view 'a', row 0: a value is infinite"),
         ({"X": np.eye(6), "views": {"a": [9]}}, "view 'a': unknown column"),
         ({"X": pd.DataFrame({"u": range(6)}), "views": {"a": ["w"]}}, "view 'a': .* column 'w'"),
-        ({"X": {"a": pd.DataFrame({"u": range(6), "w": ["x"] * 6})}}, "view 'a', column 'w'"),
+        ({"X": {"a": pd.DataFrame({"u": range(6), "w": [*"12345", "6x"]})}}, "column 'w', row 5"),
     ],
 )
 def test_bad_input_names_the_view_and_the_cause(change, message):

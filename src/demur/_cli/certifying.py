@@ -1,7 +1,7 @@
 """What `demur certify` does, and the certifying step of the other commands."""
 
 import warnings
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ class Goal:
     max_error: float | None
     confidence_level: float
     by_class: bool
-    max_miss: list[str] | None = field(default=None)
+    max_miss: list[str] | None = None
     min_confidence: str = "auto"
     coverage: float = 0.95
     tolerate: int = 0
@@ -40,7 +40,7 @@ class Goal:
         """Return the arguments of `certify`, checked."""
         if not self.max_error and not self.max_miss:
             raise ValueError("There is no bound to certify: give --max-error, --max-miss or both.")
-        misses = {}
+        misses: dict[Any, float] = {}
         for given in sorted(self.max_miss or [], key=lambda text: "=" in text):
             name, _, rate = (part.strip() for part in given.rpartition("="))
             code = matched([name], classes).get(name)
@@ -49,7 +49,10 @@ class Goal:
         floor: float | str = self.min_confidence
         if floor != "auto":
             floor = _number(self.min_confidence, "--min-confidence takes auto or a number")
-        options = asdict(self) | {"max_miss": misses or None, "min_confidence": floor}
+        options: dict[str, Any] = asdict(self) | {
+            "max_miss": misses or None,
+            "min_confidence": floor,
+        }
         try:
             Target.checked(classes, **options)
         except ValueError as error:

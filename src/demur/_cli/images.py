@@ -60,7 +60,7 @@ def train_members(
     with progress() as stage:
         backbones = backbones_for(folder, plan["backbones"], plan["size"])
         stage("Reading images")
-        options = plan | {"backbones": backbones, "patients": given.patients}
+        options: dict[str, Any] = plan | {"backbones": backbones, "patients": given.patients}
         study = prepare_study(given.data, given.held_out, **options)
         goal.options(classes := np.array(study.recipe.classes))
         # Images that triage would turn away are no part of what is certified.

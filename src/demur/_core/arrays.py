@@ -37,7 +37,7 @@ def count_by_row(x: Matrix, test: Callable[[Floats], Mask]) -> Ints:
 
 
 def squared_norms(x: Matrix) -> Floats:
-    if sparse.issparse(x):
+    if not isinstance(x, np.ndarray):
         return np.asarray(x.multiply(x).sum(axis=1)).ravel()
     return np.asarray(np.einsum("ij,ij->i", x, x))
 

@@ -88,7 +88,7 @@ def as_labels(values: Any) -> Labels:
     """Like `as_array`, except that a gap among text stays a gap, and does not become "nan"."""
     values = plain_column(values)
     if np.ma.is_masked(values):
-        return np.where(values.mask, None, values.data)
+        return np.asarray(np.where(values.mask, np.array(None), values.data))
     column = as_array(values)
     if column.dtype.kind in "US" and isinstance(values, list | tuple):
         cells = np.array(values, dtype=object)

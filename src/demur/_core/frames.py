@@ -19,6 +19,8 @@ def is_frame(table: Any) -> bool:
 
 def header_of(table: Any) -> list[Any]:
     """Return a frame's column labels as they are, and none for anything else."""
+    if isinstance(table, np.ndarray):
+        return []
     if is_pandas_frame(table):  # narwhals refuses repeated names, which unused columns may have
         return list(table.columns.tolist())
     return list(nw.from_native(table).columns) if is_frame(table) else []
@@ -95,6 +97,8 @@ def plain_column(values: Any) -> Any:
 
 
 def index_of(part: Any) -> Any:
+    if isinstance(part, np.ndarray):
+        return None
     return part.index if is_pandas_frame(part) or is_pandas_series(part) else None
 
 

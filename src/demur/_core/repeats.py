@@ -1,5 +1,6 @@
 """The one rule for equal rows: a reading that recurs is independent, and a copy is not."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -94,7 +95,7 @@ def _coincide_by_chance(views: Sequence[Matrix], distinct: Ints) -> bool:
         columns = np.unique(sample.indices) if sparse.issparse(sample) else slice(None)
         for column in dense(sample[:, columns][:, :_SAMPLED_COLUMNS]).T:
             counts = np.unique(column, return_counts=True)[1]
-            log_chance += np.log((counts @ (counts - 1) + 1e-3) / (len(rows) * (len(rows) - 1)))
+            log_chance += math.log((counts @ (counts - 1) + 1e-3) / (len(rows) * (len(rows) - 1)))
     # Halved, since columns depend on each other and so coincide together.
     return bool(log_chance / 2 + 2 * np.log(len(distinct)) > np.log(len(distinct)) / 2)
 

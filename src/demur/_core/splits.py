@@ -1,5 +1,7 @@
 """Samples and splits of rows. Splits keep each group on one side."""
 
+import zlib
+
 import numpy as np
 
 from demur._core.arrays import Ints, Mask, members
@@ -34,12 +36,15 @@ def group_folds(groups: Ints, y: Ints, n_folds: int, rng: np.random.Generator) -
     return np.asarray(np.argsort(order)[inverse] % n_folds)
 
 
-def shuffled_by_content(marks: Ints, y: Ints, seed: int = 0) -> Ints:
+def shuffled_by_content(marks: Ints, *others: Ints, seed: int = 0) -> Ints:
     """Return the rows in a random order that does not depend on the order they came in."""
-    return np.asarray(np.random.default_rng(seed).permutation(np.lexsort((y, marks))))
+    ordered = np.lexsort((*others, marks))
+    # Seeded by the rows too, or the same ranks would be drawn from every set of one size.
+    rng = np.random.default_rng([seed, zlib.crc32(marks[ordered].tobytes())])
+    return np.asarray(rng.permutation(ordered))
 
 
 def independent_rows(groups: Ints, marks: Ints, y: Ints, seed: int = 0) -> Ints:
     """Return one random row of each group, whatever the order of rows."""
-    order = shuffled_by_content(marks, y, seed)
+    order = shuffled_by_content(marks, y, groups, seed=seed)
     return np.sort(order[np.unique(groups[order], return_index=True)[1]])

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
-from scipy.special import expit, logit, logsumexp
+from scipy.special import expit, logit
 
 from demur._core.arrays import Floats, Ints
 from demur._core.checks import as_labels, check_fraction, check_outcomes
@@ -133,6 +133,6 @@ def _lowest_rate(events: int, trials: int, delta: float) -> float:
 
     def surplus(rate: float) -> float:
         tilted = _TILTS * events - trials * np.log1p(rate * np.expm1(_TILTS))
-        return float(logsumexp(tilted) + math.log(delta / len(_TILTS)))
+        return float(np.logaddexp.reduce(tilted) + math.log(delta / len(_TILTS)))
 
     return float(brentq(surplus, 0, 1)) if surplus(0) > 0 else 0.0

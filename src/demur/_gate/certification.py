@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -84,15 +84,18 @@ class Certification:
         limits = _loss_limits(decision)
         drift = DriftCheck.fit(scorer, reading, decision, target.strictest_rate)
         gate = cls(target, level_share, unit, truth, rows, limits, lowest, [], drift)
-        gate._calibration = reading, gate._patterns(decision)
-        ruling = gate.judge(scorer, reading, decision)
-        gate.rule(scorer, np.ones(len(scorer.parts), dtype=bool))
-        kept = _rows_to_keep(rows)
-        rules = list(gate._on_demand.values())
-        finished = replace(gate, rules=rules, rows=rows.take(kept), truth=truth[kept])
-        if len(kept) == len(rows):
-            finished._calibration = gate._calibration
-        return finished, ruling
+        return gate, gate.settle(scorer, reading, decision)
+
+    def settle(self, scorer: Scorer, reading: Reading, decision: Decision) -> Ruling:
+        """Certify the patterns that the calibration rows have, and keep rows for later ones."""
+        self._calibration = reading, self._patterns(decision)
+        ruling = self.judge(scorer, reading, decision)
+        self.rule(scorer, np.ones(len(scorer.parts), dtype=bool))
+        self.rules, self._fixed = list(self._on_demand.values()), dict(self._on_demand)
+        kept = _rows_to_keep(rows := self._kept_rows())
+        # A copy, and read again when needed, since the caller may change its arrays.
+        self.rows, self.truth, self._calibration = rows.take(kept), self.truth[kept], None
+        return ruling
 
     def hiding(self, scorer: Scorer, hide: Callable[[Rows], Rows]) -> "Certification":
         """Return the gate for rows that lack some columns."""
@@ -205,7 +208,7 @@ def _loss_limits(decision: Decision) -> Floats:
         np.quantile(lost[present], _NEARLY_ALL, method="lower") if present.any() else 0.0
         for lost, present in zip(decision.lost.T, decision.present.T, strict=True)
     ]
-    return np.asarray(usual) + _LOSS_MARGIN
+    return np.asarray(np.add(usual, _LOSS_MARGIN))
 
 
 def _rows_to_keep(rows: Rows) -> Ints:

@@ -128,6 +128,5 @@ def _surprise(first: Floats, n_first: Floats, second: Floats, n_second: Floats) 
 
 
 def _at_or_below(edges: Floats, values: Floats) -> Ints:
-    ordered = np.sort(values.T, axis=1)
-    pairs = zip(ordered, edges, strict=True)
-    return np.stack([np.searchsorted(column, cuts, side="right") for column, cuts in pairs])
+    pairs = zip(np.ascontiguousarray(values.T), edges, strict=True)
+    return np.stack([np.searchsorted(np.sort(x[x == x]), cuts, side="right") for x, cuts in pairs])

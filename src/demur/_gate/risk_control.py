@@ -13,8 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import bdtr, logsumexp, rel_entr
-from scipy.stats import binom
+from scipy.special import bdtr, bdtrik
 
 from demur._core.arrays import Floats, Ints, Mask
 
@@ -25,13 +24,17 @@ _NEVER = -1e200  # the logarithm of zero, such that 0 times it is 0
 _MOST_ROWS = 10**12
 
 
+def _divergence(rate: float, bound: float) -> float:
+    of_right = (1 - rate) * (math.log1p(-rate) - math.log1p(-bound))
+    return of_right + (rate * math.log(rate / bound) if rate else 0)
+
+
 @lru_cache(maxsize=4096)
 def rival_rates(n_rows: int, max_error: float, delta: float) -> tuple[float, ...]:
     """Return the q_j: for each share of the rows, the highest error rate that it could certify."""
 
     def surplus(rate: float, rows: float) -> float:
-        divergence = rel_entr(rate, max_error) + rel_entr(1 - rate, 1 - max_error)
-        return float(rows * divergence + math.log(delta))
+        return rows * _divergence(rate, max_error) + math.log(delta)
 
     return tuple(
         brentq(surplus, 0, max_error, (rows,)) if surplus(0, rows) > 0 else 0.0
@@ -52,7 +55,7 @@ def error_test(accepted: Ints, wrong: Ints, n_rows: int, max_error: float, delta
     passed = largest >= needed
     # The sum is at most the number of terms times the largest, so few need adding up.
     if len(close := np.flatnonzero(~passed & (largest > needed - math.log(len(terms))))):
-        passed[close] = logsumexp(terms[:, close], axis=0) >= needed
+        passed[close] = np.logaddexp.reduce(terms[:, close]) >= needed
     return np.asarray(passed)
 
 
@@ -73,7 +76,7 @@ def certified_threshold(
     passed = np.ones(len(candidates), dtype=bool)
     for (score, correct), ascending in zip(samples, ordered, strict=True):
         accepted, wrong = (
-            len(rows) - np.searchsorted(rows, candidates)
+            np.asarray(len(rows) - np.searchsorted(rows, candidates))
             for rows in (ascending, np.sort(score[~correct]))
         )
         passed &= error_test(accepted, wrong, len(score), max_error, delta)
@@ -108,9 +111,10 @@ def flawless_rows(rate: float, delta: float) -> int:
 
 def rows_to_certify(max_error: float, delta: float, expected_error: float) -> int:
     """Return the rows with which accepting everything passes at least four times in five."""
-    n_rows = flawless_rows(max_error, delta)
+    # Fewer rows could not pass even against the one rival that suits them best.
+    n_rows = math.ceil(-math.log(delta) / max(_divergence(expected_error, max_error), 1e-15))
     while n_rows < _MOST_ROWS:
-        wrong = binom.ppf([0.8], float(n_rows), expected_error)
+        wrong = np.ceil([bdtrik(0.8, n_rows, expected_error) if expected_error else 0])
         if error_test(np.array([n_rows]), wrong, n_rows, max_error, delta)[0]:
             return n_rows
         n_rows += 1 + n_rows // 50

@@ -30,7 +30,7 @@ class Tally:
         for view, cells in (result.repaired or {}).items():
             if result.repaired and any(cells.strides):
                 names, counts = result.repaired.names[view], cells.sum(axis=0)
-                repaired.update({names[c]: int(counts[c]) for c in np.flatnonzero(counts)})
+                repaired.update({names[c]: int(counts[c]) for c in np.flatnonzero(counts).tolist()})
         return cls(len(result), accepted, missing, flagged, referred, repaired)
 
     def __add__(self, other: "Tally") -> "Tally":

@@ -68,7 +68,7 @@ def told_events(events: Sequence[Event]) -> list[str]:
     together: dict[object, list[Event]] = {}
     for event in events:
         together.setdefault((event.quarantined_from, event.last_row is None), []).append(event)
-    lines = []
+    lines: list[str] = []
     for batch in together.values():
         by_look = [
             [e for e in batch if e.looks == look] for look in dict.fromkeys(e.looks for e in batch)
@@ -173,9 +173,13 @@ class Watch:
     def _extend_runs(self) -> None:
         slots = self._slots(STRIDE + 1)
         rows = self.recent[slots]
-        changed = (rows[1:] != rows[:-1]) & ((rows[1:] == rows[1:]) | (rows[:-1] == rows[:-1]))
+        changed = rows[1:] != rows[:-1]
+        if (empty := rows != rows).any():
+            changed &= ~(empty[1:] & empty[:-1])
         if len(slots) == STRIDE:  # the stream's first row starts every run
             changed = np.vstack([np.ones_like(changed[:1]), changed])
-        since, moved = changed[::-1].argmax(axis=0), changed.any(axis=0)
+        moved, since = changed.any(axis=0), np.zeros(rows.shape[1], dtype=int)
+        resting = np.flatnonzero(~changed[-1])
+        since[resting] = changed[::-1, resting].argmax(axis=0)
         self.run = np.where(moved, since + 1, self.run + STRIDE)
         self.run_start = np.where(moved, self.numbers[slots[-1 - since]], self.run_start)

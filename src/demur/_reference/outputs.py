@@ -215,7 +215,7 @@ def _refuse_two_readings(flat: list[Floats | None], logits: bool) -> None:
     way_out = "Give the shape (1, classes) for one row, or (rows, 1) for a binary model."
     if logits and len(np.asarray(flat[0])) == 2:
         warnings.warn(f"Each pair of logits is taken as two rows. {way_out}", stacklevel=2)
-    elif not logits and all(abs(np.sum(values) - 1) < 1e-3 for values in flat):
+    elif not logits and all(abs(np.asarray(values).sum() - 1) < 1e-3 for values in flat):
         raise ValueError(
             f"Each model's values sum to 1, so they may be one row or several. {way_out}"
         )

@@ -118,7 +118,7 @@ class ReferenceScorer:
     def needs(self, rows: ModelOutputs) -> Mask:
         """Return the rows for which reference models are consulted."""
         wanted = rows.models[self.main].present() & (self.heeded.sum() > 1)
-        return wanted if self.cut == math.inf else wanted & (self.main_scores(rows) < self.cut)
+        return np.asarray(wanted & (self.cut == math.inf or self.main_scores(rows) < self.cut))
 
     def decide(self, reading: OutputReading) -> Decision:
         outputs, method = reading.outputs, method_named(self.method)

@@ -1,6 +1,6 @@
 """For each kind of model, the shape of a row in a request."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
@@ -120,12 +120,14 @@ class OutputRowShape:
         return dict(zip(self._names, np.split(values, len(self._names), axis=1), strict=True))
 
 
-SHAPES = {MultiViewClassifier: ViewRowShape, ModelReference: OutputRowShape}
+SHAPES: dict[type, Callable[[Any], RowShape]] = {
+    MultiViewClassifier: ViewRowShape,
+    ModelReference: OutputRowShape,
+}
 
 
 def shape_of(model: GatedEstimator) -> RowShape:
-    shape: RowShape = SHAPES[type(model)](model)
-    return shape
+    return SHAPES[type(model)](model)
 
 
 def check_columns(row: Row, shape: RowShape, source: Source, id_name: str) -> None:

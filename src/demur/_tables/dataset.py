@@ -183,12 +183,12 @@ class Dataset:
             positions[number] = {name: row for row, name in enumerate(ids)}
         every = list(dict.fromkeys(i for n in blocks if self._numbers[n] for i in positions[n]))
         found = {n: np.array([own.get(name, -1) for name in every]) for n, own in positions.items()}
-        for number, ids in positions.items():
+        for number, known in positions.items():
             others = [n for n in positions if n != number]
-            if not any(ids.keys() & positions[other].keys() for other in others):
+            if not any(known.keys() & positions[other].keys() for other in others):
                 raise ValueError(
                     f"{self.sheets[number].table.place} has none of the other files' ids. Its ids are "
-                    f"like {next(iter(ids))!r}, and theirs like {next(iter(positions[others[0]]))!r}."
+                    f"like {next(iter(known))!r}, and theirs like {next(iter(positions[others[0]]))!r}."
                 )
         for number, rows in found.items():
             self._report_absent(number, every, rows < 0, len(blocks[number]))

@@ -21,16 +21,14 @@ _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", "")
 _BUNDLES = (".mat", ".npz")
 Opener = Callable[[Path, str | None, HeaderHints], list[Table]]
 FORMATS: dict[str, Opener] = {
-    suffix: opener
-    for suffixes, opener in (
-        (_DELIMITED, lambda path, part, hints: [open_delimited(path, hints)]),
-        ((".xlsx", ".xlsm"), lambda path, part, hints: [open_workbook(path, part, hints)]),
-        ((".parquet", ".pq"), lambda path, part, hints: [ParquetTable(path)]),
-        ((".h5ad",), lambda path, part, hints: [open_h5ad(path)]),
-        ((".npy",), lambda path, *_: bundles.stacked_tables(read_npy(path), path, path.stem)),
-    )
-    for suffix in suffixes
+    ".csv": lambda path, part, hints: [open_delimited(path, hints)],
+    ".xlsx": lambda path, part, hints: [open_workbook(path, part, hints)],
+    ".parquet": lambda path, part, hints: [ParquetTable(path)],
+    ".h5ad": lambda path, part, hints: [open_h5ad(path)],
+    ".npy": lambda path, part, hints: bundles.stacked_tables(read_npy(path), path, path.stem),
 }
+FORMATS |= dict.fromkeys(_DELIMITED, FORMATS[".csv"])
+FORMATS |= {".xlsm": FORMATS[".xlsx"], ".pq": FORMATS[".parquet"]}
 
 
 def split_part(given: Path) -> tuple[Path, str | None]:

@@ -43,10 +43,9 @@ def oriented(
 def _ids_in_header(
     table: Table, label_tables: Sequence[Table], source: Source
 ) -> tuple[str | None, set[str]]:
-    header, best = (
-        set(table.columns) - {str(i) for i in range(len(table.columns) + 1)},
-        (None, set[str]()),
-    )
+    # Columns that are only numbered match any count of rows, which tells nothing.
+    header = set(table.columns) - {str(i) for i in range(len(table.columns) + 1)}
+    best: tuple[str | None, set[str]] = None, set()
     for labels in (t for t in label_tables if t.named and len(t.columns) > 1):
         named = labels.find(source.id)
         columns = (
@@ -65,7 +64,9 @@ def _ids_in_header(
 
 
 def _first_column_holds(table: Table, names: set[str]) -> bool:
-    first = next(table.read([], [0])).texts[:, 0] if names else []
+    if not names:
+        return False
+    first = next(table.read([], [0])).texts[:, 0]
     return sum(folded(cell) in names for cell in first) > min(len(first), len(names)) / 2
 
 

@@ -24,6 +24,7 @@ from demur._core.arrays import (
     real_span,
     squared_norms,
 )
+from demur._core.caches import WithoutCaches
 
 MAX_WIDTH = 2000
 _RANK = 48
@@ -34,7 +35,8 @@ _FARTHEST = 1e4
 # A cell is contradicted past this many standard errors, or past what clean cells reached.
 _LEAST_LIMIT, _BEYOND_CLEAN = 5.5, 1.3
 _OUT_OF_RANGE = _EDGE + 4
-_MOST_ROUNDS = 12
+_PAST_RANGE, _DOUBTFUL, _WIDE = _EDGE + 0.3, 2.5, 16
+_MOST_ROUNDS = 8
 _STEPS = 32
 _MOST_EXAMPLES = 2000
 _NEIGHBOURHOOD = 0.1  # examples count until they are about this much further than the nearest
@@ -54,7 +56,7 @@ def _size(x: Matrix) -> Floats:
 
 
 @dataclass(frozen=True)
-class NormalScores:
+class NormalScores(WithoutCaches):
     """Maps each column through its training quantiles, and linearly past its range."""
 
     quantiles: Floats  # (channels, knots)
@@ -99,7 +101,7 @@ class NormalScores:
 
 
 @dataclass(frozen=True)
-class ColumnModel:
+class ColumnModel(WithoutCaches):
     whole: list[bool]  # by view: it is one channel
     view_of: Ints  # by channel
     numeric: Mask  # the others are categories
@@ -132,8 +134,10 @@ class ColumnModel:
         noise = np.maximum(variance - squared_norms(loadings), 0) + _RIDGE
         ones = np.ones(len(centre))
         examples = fitting[:: 1 + len(fitting) // _MOST_EXAMPLES] * _STEPS
-        habits = *_habits(values, y), examples.round().clip(-127, 127).astype(np.int8)
-        model = cls(whole, view_of, numeric, scores, centre, loadings, noise, *[ones] * 3, *habits)
+        resting, coarse = _habits(values, y)
+        described = (whole, view_of, numeric, scores, centre, loadings, noise)
+        stored = examples.round().clip(-127, 127).astype(np.int8)
+        model = cls(*described, ones, ones, ones, resting, coarse, stored)
         errors = model.errors(z, z != z)[1]
         seen = np.maximum((z[held] == z[held]).sum(axis=0), 1)
         scale = np.maximum(np.sqrt((errors[held] ** 2).sum(axis=0) / seen), 1)
@@ -157,8 +161,8 @@ class ColumnModel:
         """Return the map from scores to factors, and each channel's standard error."""
         if (known := self._solved.get(unread.tobytes())) is not None:
             return known
-        weighted = self.loadings * (~unread / self.noise)[:, None]
-        inverse = np.linalg.inv(np.eye(weighted.shape[1]) + self.loadings.T @ weighted)
+        weighted = self.loadings[~unread] / np.sqrt(self.noise[~unread, None])
+        inverse = np.linalg.inv(np.eye(weighted.shape[1]) + weighted.T @ weighted)
         spread = self.loadings @ inverse
         explained = np.einsum("cr,cr->c", spread, self.loadings)
         # A cell that is read pulls its own estimate towards it, which shrinks its residual.
@@ -206,16 +210,27 @@ class ColumnModel:
         half = (~unread @ counts) / 2
         suspect = suspect & ~unread
         bad = suspect & (np.abs(z + self.centre) > np.maximum(self.limits, _OUT_OF_RANGE))
-        rows = np.arange(len(z))
-        for turn in range(_MOST_ROUNDS + 1):
+        rows, wide = np.arange(len(z)), counts.sum(axis=0) >= _WIDE
+        doubted = bad | (suspect & (np.abs(z + self.centre) > _PAST_RANGE))
+
+        def give_up_on_views() -> None:
             # Where most of a view is contradicted, the view is at fault, and left to the screen.
-            hopeless = (bad[rows] @ counts > half[rows])[:, self.view_of]
+            # In a wide view that shows early, as no few cells can make most others look wrong.
+            most = np.where(wide, doubted[rows] @ counts, bad[rows] @ counts) > half[rows]
+            hopeless = most[:, self.view_of]
             unread[rows] |= hopeless
             suspect[rows] &= ~hopeless
             bad[rows] &= ~hopeless
+
+        for turn in range(_MOST_ROUNDS + 1):
+            give_up_on_views()
             rows = rows[suspect[rows].any(axis=1)]
             errors = self.errors(z[rows], unread[rows] | bad[rows])[1]
+            doubted[rows] = bad[rows] | (suspect[rows] & (errors > _DOUBTFUL))
+            give_up_on_views()
             excess = np.where(suspect[rows] & ~bad[rows], errors / self.limits, 0)
+            if not excess.size:
+                break
             # Worst first, since a bad cell makes its neighbours look wrong too. Views are many,
             # and rounds few, so each view's worst goes if it is near the worst of all.
             starts = np.flatnonzero(np.diff(self.view_of, prepend=-1))
@@ -224,6 +239,7 @@ class ColumnModel:
             near = excess >= np.maximum(share * worst, 0.6 * excess.max(axis=1, keepdims=True))
             found = near & (excess > 1) & (turn < _MOST_ROUNDS)
             bad[rows] |= found
+            doubted[rows] |= found
             if not len(rows := rows[found.any(axis=1)]):
                 break
         return bad, unread | bad

@@ -120,7 +120,7 @@ def cross_validate(
         results.append(result := core_of(fitted).assessed_from(reading).result)
         probabilities[np.ix_(out, scorer.classes)] = result.probabilities
         odds = scorer.model.screen.suspicion(reading.evidence)
-        suspicion[np.ix_(out, scorer.used)] = np.maximum(odds, _NO_SUSPICION)
+        suspicion[out[:, None], scorer.used] = np.maximum(odds, _NO_SUSPICION)
         alone[out], without[out] = np.bincount(codes[rest]).argmax(), result.label[:, None]
         for view, only in zip(scorer.used, np.eye(len(scorer.used), dtype=bool), strict=True):
             for found, kept in ((alone, only), (without, ~only)):

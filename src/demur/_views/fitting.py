@@ -60,10 +60,8 @@ def fit_view_model(
         support, had, training.y[scored], prior, training.scored_weights, rule, rng
     )
     fading = np.array([head.fades for head in settings.heads])
-    ground = Groundwork(
-        *(views, seen, y, groups, sample, held),
-        *(training, support, heads.support, scaling, fading, alpha, level),
-    )
+    rows = (views, seen, y, groups, sample, held)
+    ground = Groundwork(*rows, training, support, heads.support, scaling, fading, alpha, level)
     screen, trees = settings.screen.fit(ground, rng), None
     if all(head.allows_trees for head in settings.heads):
         others = scaling.log_probabilities(fuse_support(support, 1.0 * had, rule), had.sum(axis=1))

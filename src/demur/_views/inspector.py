@@ -21,6 +21,7 @@ _STUCK_ROWS, _STUCK_ROWS_IF_COARSE = STRIDE + 10, 6 * STRIDE
 # that are all alike is no more evidence than one row, and gets a single row's limit.
 _ALLOWANCE, _VARIED, _ALIKE = 1.3, 0.8, 0.5
 _RELEASE = 0.7  # of the limit, so that a column near it does not come and go
+_GLANCED_ROWS = 5
 _MOST_ROUNDS = 40
 _WORSE_ROWS = 0.85  # a quantile
 _OUT_OF_RANGE = 7  # normal scores
@@ -78,6 +79,8 @@ class ViewInspector:
             return np.zeros_like(watch.quarantined)
         model, sampled = self.model, watch.last(WINDOW, _STEP)
         still = self._stuck(watch) | self._empty(sampled, watch.quarantined)
+        if not (still.any() or watch.quarantined.any() or self._hint_of_fault(watch)):
+            return np.asarray(still)
         z = model.standard(sampled)
         wrong = self._contradicted(z, still, watch.quarantined)
         # Where most of a view is wrong, the rest of it is not believed either.
@@ -85,6 +88,13 @@ class ViewInspector:
         if not (share > 0.5).all():
             wrong |= (share > 0.5)[model.view_of]
         return np.asarray(still | wrong)
+
+    def _hint_of_fault(self, watch: Watch) -> bool:
+        """A look at a few rows, which spares a healthy stream the full test."""
+        z = self.model.standard(watch.last(STRIDE, STRIDE // _GLANCED_ROWS))
+        odd = self.model.errors(z, z != z)[1] > self.model.usual_error + _ALLOWANCE
+        odd |= np.abs(z) > _OUT_OF_RANGE
+        return bool(odd.sum(axis=0).max() >= _GLANCED_ROWS - 1)
 
     def _stuck(self, watch: Watch) -> Mask:
         stuck = watch.run >= np.where(self.model.coarse, _STUCK_ROWS_IF_COARSE, _STUCK_ROWS)
@@ -133,10 +143,12 @@ class ViewInspector:
         scores, errors = model.errors(z, faulty | (z != z))
         expected, looks = model.readings(scores), []
         shown = (errors > model.usual_error + _ALLOWANCE) | (values != values)
-        stuck_before = [c for c, event in watch.open_events.items() if event.looks.startswith(("dead", "stuck"))]
+        stuck_before = [
+            c for c, event in watch.open_events.items() if event.looks.startswith(("dead", "stuck"))
+        ]
         shown[1:, stuck_before] = (values[1:] == values[:-1])[:, stuck_before]
         stuck, empty = self._stuck(watch), self._empty(values[-WINDOW:], faulty)
-        for channel in np.flatnonzero(faulty):
+        for channel in np.flatnonzero(faulty).tolist():
             column, last = values[:, channel], values[-1, channel]
             if empty[channel]:
                 looks.append("empty")

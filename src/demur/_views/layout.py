@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from demur._core.arrays import Ints, Mask, Matrix
+from demur._core.caches import WithoutCaches
 from demur._core.categories import Categories
 from demur._core.checks import as_array, listed
 from demur._core.frames import (
@@ -43,7 +44,7 @@ class ViewRows:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(WithoutCaches):
     """The views that a model was fitted on, and how to find them again."""
 
     names: list[str]
@@ -66,7 +67,7 @@ class Layout:
             parts = {name: _as_table(part, name) for name, part in parts.items()}
             widths = [part.shape[1] for part in parts.values()]
             columns = [column_names(part) for part in parts.values()]
-            return cls(list(parts), widths, columns)._with_categories(list(parts.values()))
+            return cls(list(parts), widths, columns).with_categories_of(list(parts.values()))
         table = _as_table(X)
         header, width = column_names(table), table.shape[1]
         if views is None:
@@ -78,9 +79,9 @@ class Layout:
         layout = cls(_names(views), [len(at) for at in positions], columns, positions, width)
         if not non_numeric_columns(table):
             return layout
-        return layout._with_categories([take_columns(table, at) for at in positions])
+        return layout.with_categories_of([take_columns(table, at) for at in positions])
 
-    def _with_categories(self, parts: Sequence[Any]) -> "Layout":
+    def with_categories_of(self, parts: Sequence[Any]) -> "Layout":
         widths, columns, categories = list(self.widths), list(self.columns), {}
         positions = self.positions and list(self.positions)
         for view, (name, part) in enumerate(zip(self.names, parts, strict=True)):

@@ -49,7 +49,7 @@ def measure(
         if not len(seen):
             return [np.average(correct, weights=weights), np.nan, np.nan]
         recall = np.bincount(truth, weights * correct)[seen] / sizes[seen]
-        auc = np.mean([_auc(ranks[k], truth == k, weights) for k in seen])
+        auc = sum(_auc(ranks[k], truth == k, weights) for k in seen) / len(seen)
         return [np.average(correct, weights=weights), recall.mean(), auc]
 
     rng, n_units = np.random.default_rng(0), units.max() + 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Floats, Mask, Matrix
+from demur._core.arrays import Floats, Ints, Mask, Matrix
 from demur._core.threads import threaded_map
 from demur._evidence.fusion import uncertainty_of_support
 from demur._views.cleaning import Cleaner
@@ -17,6 +17,7 @@ from demur._views.screens.kinds import Screen
 from demur._views.screens.reading import Reading
 
 MONITORED = 5  # quantities per view that the drift check watches
+_WATCHED_ROWS = 10_000  # of a larger batch, a random sample tells as much
 _CHUNK_ROWS = 1920
 _CHUNK_CELLS = 4_000_000
 _REPAIRED_ROWS = 500  # at a time
@@ -50,12 +51,14 @@ class ViewModel:
         `guessed` is the share of each view's cells that were repaired.
         """
 
+        share = _WATCHED_ROWS / max(views[0].shape[0], 1)
+
         def read_chunk(rows: slice) -> tuple[Reading, Floats]:
             cleaned, seen, absurd = clean_views(self.cleaners, [x[rows] for x in views])
             seen = seen if guessed is None else np.maximum(seen - guessed[rows], 0)
             joint = self.trees.log_probabilities(cleaned) if self.trees else None
             reading = Reading(seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint)
-            watched = self._watched(cleaned, reading.usable) if watch else seen[:, :0]
+            watched = self._watched(cleaned, reading.usable, share) if watch else seen[:, :0]
             return self.screen.read(reading, cleaned, seen), watched
 
         # A sparse view that the model holds sparse is never made dense, so it takes no room.
@@ -132,12 +135,15 @@ class ViewModel:
         parts = threaded_map(fuse_chunk, _chunks(n_rows, n_views * n_classes))
         return Fused(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _watched(self, views: Sequence[Matrix], usable: Mask) -> Floats:
-        watched = np.zeros((*usable.shape, MONITORED))
+    def _watched(self, views: Sequence[Matrix], usable: Mask, share: float) -> Floats:
+        watched = np.full((*usable.shape, MONITORED), np.nan)
+        rows: slice | Ints = slice(None)
+        if share < 1:
+            rows = np.flatnonzero(np.random.default_rng(0).random(len(usable)) < share)
         for view, (cleaner, x) in enumerate(zip(self.cleaners, views, strict=True)):
-            coordinates, from_centre, from_zero = cleaner.subspace.read(x, MONITORED - 2)
+            coordinates, from_centre, from_zero = cleaner.subspace.read(x[rows], MONITORED - 2)
             found = np.column_stack([from_centre, from_zero, coordinates])
-            watched[:, view, : found.shape[1]] = found
+            watched[rows, view, : found.shape[1]] = found
         watched[~usable] = np.nan
         return watched.reshape(len(usable), -1)
 

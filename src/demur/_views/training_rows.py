@@ -97,7 +97,9 @@ def name_row_counters(views: Sequence[Matrix], layout: Layout) -> None:
                 candidates = np.flatnonzero(
                     (np.diff(x[:3], axis=0) > 0).all(axis=0) & (x[0] % 1 == 0)
                 )
-            names += [layout.cell_names[name][c] for c in candidates if _counts_rows(x[:, c])]
+            names += [
+                layout.cell_names[name][c] for c in candidates.tolist() if _counts_rows(x[:, c])
+            ]
     if names:
         warnings.warn(
             f"The column {listed(names)} only counts the rows. It is no feature, and on rows "

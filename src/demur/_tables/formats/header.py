@@ -61,8 +61,9 @@ def find_header(head: Sequence[Row], place: str, hints: HeaderHints) -> tuple[li
     present = hints.present
     if present is None:
         present = is_named(first) or _looks_like_header(first, below)
-        if headerless and not any(map(is_word, first)) and first[0].strip():
-            present = False
+        # A model that was fitted without a header takes only a full row of words for one.
+        if headerless and not is_named(first) and first[0].strip():
+            present = present and _used(first) == width and any(map(is_word, first))
         if not present and (titles := [r for r in head[:start] if not r[1][0].startswith("#")]):
             raise ValueError(
                 f"{place}: row {titles[-1][0]} has {_used(titles[-1][1])} cells, but row {number} "

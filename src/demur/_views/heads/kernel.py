@@ -4,11 +4,14 @@ Its scores estimate p(class | view) - p(class), and fade to zero away from the t
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
 from demur._core.arrays import Floats, Ints, Matrix, dense, squared_norms, stored_values
+from demur._core.caches import WithoutCaches
 from demur._core.splits import balanced_sample
 from demur._views.heads.ridge import exact_ridge, landmark_ridge
 from demur._views.heads.scaling import Scaling, candidate_scalings, half_whitened
@@ -18,15 +21,15 @@ MAX_EXACT_ROWS = 4000
 LANDMARKS = 2000
 _SELECTION_ROWS = 800
 _RIDGES = (0.01, 0.06, 0.3, 2.0)
-# BLAS rounds differently for different shapes. With one shape for every product, a row's
+# BLAS may round differently for different shapes. With one shape for every product, a row's
 # float32 result does not depend on the batch that it came in.
-_BLOCK_ROWS = 96
+_BLOCK_ROWS, _FEW_ROWS = 96, 4
 # In kernel widths. Far beyond the kernel's reach, and small enough to square in float32.
 _FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
-class KernelBasis:
+class KernelBasis(WithoutCaches):
     """Landmarks, stored so that one product with `points` gives squared distances in widths."""
 
     scaling: Scaling
@@ -46,11 +49,31 @@ class KernelBasis:
         return cls(scaling, width, stored.tocsr() if sparse.issparse(x) else stored.copy())
 
     def points(self, x: Matrix) -> Matrix:
-        points = _in_widths(self.scaling.apply(x), self.width)
-        return _extended(points, squared_norms(points), np.ones(x.shape[0]))
+        points = self.scaling.apply(x)
+        if sparse.issparse(points):
+            points = _in_widths(points, self.width)
+            return _extended(points, squared_norms(points), np.ones(x.shape[0]))
+        extended = np.ones((len(points), points.shape[1] + 2), dtype=np.float32)
+        inner = extended[:, :-2]
+        with np.errstate(over="ignore"):
+            np.divide(points, self.width, out=inner, casting="same_kind")
+            extended[:, -2] = squared_norms(inner)
+        if not extended[:, -2].max() < _FARTHEST**2:
+            extended[:, -2] = squared_norms(inner.clip(-_FARTHEST, _FARTHEST, out=inner))
+        return extended
 
     def kernel(self, points: Matrix) -> Floats:
         return _matern(dense(points @ self.landmarks))
+
+    @cached_property
+    def few_rows_round_alike(self) -> bool:
+        """Whether this BLAS gives a small block the very bits that a full one gets."""
+        if sparse.issparse(self.landmarks):
+            return True
+        shape = _BLOCK_ROWS, self.landmarks.shape[0]
+        probe = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+        small = [rows @ self.landmarks for rows in np.split(probe, _BLOCK_ROWS // _FEW_ROWS)]
+        return np.array_equal(np.vstack(small), probe @ self.landmarks)
 
     def gram(self) -> Floats:
         # In float64, since float32 distances between far-out rows can break the factorisation.
@@ -95,11 +118,19 @@ class KernelHead:
     def scores(self, x: Matrix) -> Floats:
         x = x if self.columns is None else dense(x[:, self.columns])
         n_rows, points = x.shape[0], self.basis.points(x)
+        size = (
+            _FEW_ROWS
+            if n_rows <= 4 * _FEW_ROWS and self.basis.few_rows_round_alike
+            else _BLOCK_ROWS
+        )
         scores = np.empty((n_rows, self.coefficients.shape[1]))
-        for start in range(0, n_rows, _BLOCK_ROWS):
-            rows = np.minimum(np.arange(start, start + _BLOCK_ROWS), n_rows - 1)
-            block = self.basis.kernel(points[rows]) @ self.coefficients
-            scores[start : start + _BLOCK_ROWS] = block[: n_rows - start]
+        for start in range(0, n_rows, size):
+            rows: Any = slice(start, start + size)
+            if start + size > n_rows:
+                rows = np.minimum(np.arange(start, start + size), n_rows - 1)
+            kernel = self.basis.kernel(points[rows])
+            block = kernel.reshape(-1, _FEW_ROWS, kernel.shape[1]) @ self.coefficients
+            scores[start : start + size] = block.reshape(size, -1)[: n_rows - start]
         return scores
 
 

@@ -86,7 +86,7 @@ class SharpenedHeads:
 
     @property
     def kept_columns(self) -> list[Ints | None]:
-        return [member and member.columns for member in self.members]
+        return [None if member is None else member.columns for member in self.members]
 
 
 Member = KernelHead | ClassifierHead

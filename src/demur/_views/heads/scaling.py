@@ -26,11 +26,14 @@ class Scaling:
             x = np.copysign(np.sqrt(np.abs(x)), x)
         if self.unit_length:
             x = scaled(x, 1 / np.sqrt(np.maximum(squared_norms(x), 1e-300))[:, None])
-        if self.centre is not None:
+        if self.centre is None:
+            x = x if self.factors is None else scaled(x, self.factors)
+        else:
             x = x - self.centre
-        if self.factors is not None:
-            x = scaled(x, self.factors)
-        return x if self.damped is None else x - (x @ self.damped) @ self.damped.T
+            x *= self.factors
+        if self.damped is not None:
+            x -= (x @ self.damped) @ self.damped.T
+        return x
 
 
 def candidate_scalings(x: Matrix, most: int = 6) -> list[Scaling]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Matrix, dense, log_normalised
+from demur._core.caches import WithoutCaches
 from demur._core.loglinear import fit_log_linear
 from demur._core.splits import group_folds
 from demur._views.heads.selection import class_separation, is_clear_gain
@@ -35,13 +36,10 @@ _SETTINGS = {
 
 
 @dataclass(frozen=True)
-class JointTrees:
+class JointTrees(WithoutCaches):
     text: str  # LightGBM's own model format, which holds no code
     columns: list[Ints]  # by view
     weights: Floats  # of the other heads' log probabilities, and of the trees'
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_booster"}
 
     @cached_property
     def _booster(self) -> Any:

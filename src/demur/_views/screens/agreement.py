@@ -126,7 +126,8 @@ class UsualDiscord:
             suspects = np.where(trusted[rows] & (scores[rows] > _SUSPICIOUS), total[rows], -np.inf)
             # Between the last two views, the fault cannot be pinned on one.
             found = np.isfinite(suspects).any(axis=1) & (trusted[rows].sum(axis=1) > 2)
-            rows = rows[found]
+            if not len(rows := rows[found]):
+                break
             trusted[rows, suspects[found].argmax(axis=1)] = False
             total[rows], scores[rows] = self._summed(discord[rows], trusted[rows])
         return scores

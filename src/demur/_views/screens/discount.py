@@ -96,7 +96,8 @@ class Discount:
         for _ in range(MAX_CULPRITS - 1):
             # With views to spare, set a sure culprit aside and look for another.
             sure = (posterior[:, 1:] > np.log(0.9)) & (weights.sum(axis=1, keepdims=True) > 4)
-            rows = np.flatnonzero(sure.any(axis=1))
+            if not len(rows := np.flatnonzero(sure.any(axis=1))):
+                break
             weights[rows] *= 1 - sure[rows] * np.exp(posterior[rows, 1:])
             ratios[rows], without[rows], _ = self._weigh(
                 support[rows], discord[rows], weights[rows]
@@ -149,7 +150,7 @@ def _hypotheses(ratios: Floats, weights: Floats, odds: float) -> Floats:
     others = np.clip(weights.sum(axis=1, keepdims=True) - weights, 0, 1)
     prior = odds * weights * others / np.maximum(weights.sum(axis=1, keepdims=True), 1)
     with np.errstate(divide="ignore"):
-        return log_normalised(np.pad(ratios + np.log(prior), ((0, 0), (1, 0))))
+        return log_normalised(np.hstack([np.zeros((len(prior), 1)), ratios + np.log(prior)]))
 
 
 def fit_lone_gains(

@@ -37,7 +37,8 @@ class NormalImages:
         normal = cls(centre, directions.T.copy(), scales, np.empty(0))
         statistics = normal._statistics(pixels)
         low, high = np.quantile(statistics, [0.005, 0.995], axis=0)
-        margin = np.maximum(_MARGIN * (high - low), _LEAST_MARGIN)
+        caution = 1 + 200 / len(pixels)  # few images understate the range
+        margin = caution * np.maximum(_MARGIN * (high - low), _LEAST_MARGIN)
         # Being nearer than usual to the training images is no fault.
         return replace(
             normal, ranges=np.array([np.r_[-np.inf, -np.inf, (low - margin)[2:]], high + margin])
@@ -51,7 +52,9 @@ class NormalImages:
         off = np.maximum(squared_norms(points) - squared_norms(inside), 0) / points.shape[1]
         grain = sum(np.abs(np.diff(fine, axis=axis)).mean(axis=(1, 2, 3)) for axis in (2, 3))
         distances = np.sqrt([squared_norms(inside / self.scales) + inside.shape[1], off])
-        return np.log(np.column_stack([*distances, grain, small.mean(axis=(1, 2, 3))]) + 1e-4)
+        return np.asarray(
+            np.log(np.column_stack([*distances, grain, small.mean(axis=(1, 2, 3))]) + 1e-4)
+        )
 
     def is_unlike(self, pixels: Ints) -> Mask:
         statistics = self._statistics(pixels)

@@ -56,7 +56,7 @@ def prepare_study(
     pixels, labels, names = (np.concatenate(part) for part in zip(*parts, strict=True))
     if held_out and held_out.is_dir():  # its names may be the same as those of the training images
         names = np.r_[parts[0][2], [f"{held_out.resolve().name}/{name}" for name in parts[1][2]]]
-    groups = twin_groups(pixels, patients and patients_of(patients, names.tolist()))
+    groups = twin_groups(pixels, patients_of(patients, names.tolist()) if patients else None)
     if len(parts) > 1:
         training = np.arange(len(labels)) < len(parts[0][1])
         held = ~np.isin(groups, groups[training])

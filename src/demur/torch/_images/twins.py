@@ -7,9 +7,10 @@ from scipy.sparse.csgraph import connected_components
 
 from demur._core.arrays import Floats, Ints
 from demur._core.repeats import row_marks
+from demur.torch._images.pixels import WHITE
 
 _SIDE = 32
-_ALIKE, _SAME = 0.88, 0.998  # correlations
+_ALIKE, _SAME = 0.91, 0.998  # correlations
 # Chest films all correlate. Twins are also much closer to each other than to their other
 # neighbours, of which the tenth stands for the rest.
 _NEIGHBOUR, _CLOSER = 10, 0.5
@@ -23,7 +24,7 @@ def shrunk(pixels: Ints, side: int) -> Floats:
         pixels[i : i + _BLOCK // 4].astype(np.float32) for i in range(0, len(pixels), _BLOCK // 4)
     )
     pooled = (torch.nn.functional.adaptive_avg_pool2d(torch.from_numpy(b), side) for b in blocks)
-    return np.concatenate([block.numpy() for block in pooled]) / 65535
+    return np.asarray(np.concatenate([block.numpy() for block in pooled]) / WHITE)
 
 
 def twin_groups(pixels: Ints, patients: Ints | None = None) -> Ints:
