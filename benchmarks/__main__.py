@@ -8,12 +8,14 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import accuracy, images, reference, speed
+from benchmarks import accuracy, deployment, images, reference, service, speed
 
 PARTS = {
     "speed": speed.run,
     "faults": accuracy.under_faults,
-    "certificate": accuracy.calibration_and_gate,
+    "certificate": accuracy.gate_under_faults,
+    "deployment": deployment.run,
+    "service": service.run,
     "reference": reference.run,
     "recipe": accuracy.published_recipe,
     "images": images.members_experiment,
@@ -21,7 +23,7 @@ PARTS = {
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="a folder with views/, outputs/ and images/")
+parser.add_argument("data", type=Path, help="a folder with views/, outputs/, sensors/ and more")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):

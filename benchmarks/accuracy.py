@@ -6,38 +6,38 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.tables import show
-from demur import MultiViewClassifier, faults, metrics
+from demur import MultiViewClassifier, faults
 from demur._core.arrays import Floats, Ints, Mask, dense
 from demur._tables.formats.bundles import view_tables
 from demur._tables.source import Source
 from demur.torch import EvidentialHead
 
 Views = list[Floats]
-SEEDS = range(5)
+SEEDS = range(100, 110)  # nothing was developed on these
 SETS = {
     "HandWritten": "handwritten",
     "Scene15": "scene15_mtv",
     "PIE": "PIE_face_10",
     "100Leaves": "100Leaves",
     "MSRC": "MSRC-v5",
+    "MSRC, six views": "../layouts/MSRCV1_6views",
     "CUB": "CUB",
     "BBCSport": "BBCSport",
 }
-CONDITIONS = ("clean", "conflict", "heavy", "noise", "dead", "gain", "missing", "swap")
+CONDITIONS = ("clean", "conflict", "heavy", "noise", "gain", "missing", "swap")
 # Clean, conflict and heavy: Duan et al., ICML 2025, Tables 2, 3 and 9.
-PUBLISHED = {
-    "HandWritten": {"TMC": (98.51, 92.76), "ECML": (98.72, 94.52), "FUML": (99.20, 98.78, 91.72)},
-    "Scene15": {"TMC": (67.71, 42.27), "ECML": (76.19, 56.97), "FUML": (79.41, 72.71, 68.97)},
-    "PIE": {"TMC": (91.85, 61.65), "ECML": (94.71, 84.00), "FUML": (96.18, 88.01, 88.38)},
-    "100Leaves": {"TMC": (86.81, 70.25), "ECML": (92.53, 74.88), "FUML": (99.78, 94.44)},
+FUML = {
+    "HandWritten": (99.20, 98.78, 91.72),
+    "Scene15": (79.41, 72.71, 68.97),
+    "PIE": (96.18, 88.01, 88.38),
+    "100Leaves": (99.78, 94.44),
+    "MSRC, six views": (99.76, 98.81),
 }
 
 
@@ -88,24 +88,11 @@ def soft_vote(split: Split) -> Callable[[Views], Ints]:
     ).argmax(axis=1)
 
 
-def extra_trees(split: Split) -> Callable[[Views], Ints]:
-    """A missing view is filled with the training means."""
-    table = np.hstack(split.train)
-    trees = ExtraTreesClassifier(300, n_jobs=-1, random_state=split.seed).fit(table, split.y)
-    return lambda views: trees.predict(np.where(np.isnan(x := np.hstack(views)), table.mean(0), x))
-
-
-def told(views: Views, broken: Mask) -> Views:
-    return [np.where(broken[:, [v]], np.nan, x) for v, x in enumerate(views)]
-
-
 def accuracies(split: Split, methods: dict[str, Callable[[Views], Ints]]) -> dict[str, Floats]:
-    """A method whose name ends in "oracle" gets broken views as missing ones."""
     found = defaultdict(list)
-    for views, broken in map(split.under, CONDITIONS):
+    for views, _ in map(split.under, CONDITIONS):
         for name, predict in methods.items():
-            predicted = predict(told(views, broken) if name.endswith("oracle") else views)
-            found[name].append(100 * (predicted == split.truth).mean())
+            found[name].append(100 * (predict(views) == split.truth).mean())
     return {name: np.array(own) for name, own in found.items()}
 
 
@@ -118,56 +105,33 @@ def under_faults(data: Path, work: Path) -> None:
     for name in SETS:
         runs = []
         for split in splits(data, name):
-            auto, plain = (
-                MultiViewClassifier(screen=screen, random_state=split.seed).fit(
-                    split.train, split.y
-                )
-                for screen in ("auto", None)
-            )
-            methods = {"demur": auto.predict, "oracle": auto.predict, "unscreened": plain.predict}
-            rivals = {"soft vote": soft_vote(split), "ExtraTrees": extra_trees(split)}
-            runs.append(accuracies(split, methods | rivals))
-        rows += mean_rows(name, runs)
-        for method, figures in PUBLISHED.get(name, {}).items():
-            rows.append([name, f"{method} (published)", *map("{:.2f}".format, figures)])
+            model = MultiViewClassifier(random_state=split.seed).fit(split.train, split.y)
+            runs.append(accuracies(split, {"demur": model.predict, "soft vote": soft_vote(split)}))
+        ours = np.array([run["demur"] for run in runs])
+        spread = zip(ours.mean(axis=0), ours.std(axis=0, ddof=1), strict=True)
+        rows.append([name, "demur", *(f"{mean:.1f} ± {sd:.1f}" for mean, sd in spread)])
+        rows.append(["", *mean_rows(name, runs)[1][1:]])
+        if name in FUML:
+            rows.append(["", "FUML (published)", *map("{:.2f}".format, FUML[name])])
     show("Accuracy (%)", ["set", "method", *CONDITIONS], rows)
 
 
 def published_recipe(data: Path, work: Path) -> None:
-    for name in PUBLISHED:
+    for name in ("HandWritten", "PIE"):
         runs = []
-        for split in splits(data, name, range(2)):
-            variants = {"paper's filter": {"screen": "uncertainty"}}
-            if name in ("HandWritten", "PIE"):
-                variants |= {"auto": {}}
-            if name == "HandWritten":
-                variants |= {f"auto, {rule}": {"fusion": rule} for rule in ("acbf", "abf")}
+        for split in splits(data, name, SEEDS[:2]):
+            variants = {"paper's filter": {"screen": "uncertainty"}, "auto": {}}
             methods = {}
             for variant, options in variants.items():
                 model = MultiViewClassifier(
                     head=EvidentialHead(), random_state=split.seed, **options
                 )
                 methods[variant] = model.fit(split.train, split.y).predict
-                if variant == "auto":
-                    methods["auto, oracle"] = model.predict
             runs.append(accuracies(split, methods))
         show("The 500-epoch recipe", ["set", "screen", *CONDITIONS], mean_rows(name, runs))
 
 
-def calibration_and_gate(data: Path, work: Path) -> None:
-    rows = []
-    for name in ("HandWritten", "Scene15"):
-        runs = []
-        for split in splits(data, name):
-            ours = MultiViewClassifier(random_state=split.seed).fit(split.train, split.y)
-            theirs = logistic_regression(np.hstack(split.train), split.y)
-            runs.append([])
-            for p in (ours.predict_proba(split.test), theirs.predict_proba(np.hstack(split.test))):
-                correct = p.argmax(axis=1) == split.truth
-                runs[-1] += [metrics.ece(p.max(axis=1), correct), log_loss(split.truth, p)]
-        rows.append([name, *map("{:.3f}".format, np.mean(runs, axis=0))])
-    show("Calibration", ["set", "ECE", "log loss", "ECE, logistic", "log loss, logistic"], rows)
-
+def gate_under_faults(data: Path, work: Path) -> None:
     runs = []
     for split in splits(data, "Scene15", test_size=0.4):
         held, new = np.array_split(

@@ -2,6 +2,7 @@
 
 import gzip
 import time
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from demur import ModelReference, metrics
 from demur._core.arrays import Floats, Ints
 from demur.torch._device import choose_device
 from demur.torch._images.image_set import ImageSet
-from demur.torch._images.model import Members
+from demur.torch._images.model import Members, backbones_for
+from demur.torch._images.recipe import Backbone
 from demur.torch._images.study import Study, prepare_study
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
@@ -37,9 +39,11 @@ def fashion_archive(work: Path) -> Path:
     return path
 
 
-def trained(study: Study, folder: Path, n_members: int) -> Members:
+def trained(
+    study: Study, folder: Path, n_members: int, backbones: Sequence[Backbone] = ()
+) -> Members:
     folder.mkdir(exist_ok=True)
-    members = Members(folder, study.recipe, choose_device(None))
+    members = Members(folder, study.recipe, choose_device(None), backbones)
     members.load_finished(n_members)
     members.train_rest(n_members, study.pixels, study.y, lambda *_: None)
     return members
@@ -65,7 +69,7 @@ def test_outputs(members: Members, archive: Path) -> tuple[Floats, Ints]:
 
 def members_experiment(data: Path, work: Path) -> None:
     rows = []
-    for archive in [fashion_archive(work), *sorted((data / "images").glob("*.npz"))]:
+    for archive in [fashion_archive(work), *sorted((data / "images").glob("*mnist*.npz"))]:
         logits, y = test_outputs(trained(prepare_study(archive), work / archive.stem, 5), archive)
         for size in range(1, 6):
             cells = (measured(logits, y, method, size) for method in ("main", "ensemble", "dmr"))
@@ -75,7 +79,7 @@ def members_experiment(data: Path, work: Path) -> None:
 
 def backbone_experiment(data: Path, work: Path) -> None:
     archive, rows = data / "images" / "breastmnist.npz", []
-    for name, backbones, frozen in [
+    for name, names, frozen in [
         ("small CNN", [], False),
         ("DINOv2, frozen", [DINO], True),
         ("DINOv2, fine-tuned", [DINO], False),
@@ -83,11 +87,12 @@ def backbone_experiment(data: Path, work: Path) -> None:
         ("ResNet-50, fine-tuned", [RESNET], False),
         ("both, frozen", [DINO, RESNET], True),
     ]:
+        backbones = backbones_for(work / name, names, 84)
         study = prepare_study(
             archive, backbones=backbones, frozen=frozen, size=84 if backbones else None
         )
         start = time.perf_counter()
-        members = trained(study, work / f"backbones {name}", 4)
+        members = trained(study, work / f"backbones {name}", 4, backbones)
         seconds = time.perf_counter() - start
         logits, y = test_outputs(members, archive)
         wrong = logits.argmax(axis=2) != y

@@ -6,10 +6,12 @@ import time
 import timeit
 import tracemalloc
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMClassifier
 from mapie.risk_control import BinaryClassificationController
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesClassifier
@@ -18,9 +20,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from benchmarks.tables import show
-from demur import Gate, ModelReference, MultiViewClassifier, metrics, save
+from demur import Gate, ModelReference, Monitor, MultiViewClassifier, load, metrics, save
 from demur._core.arrays import Floats, Ints
 from demur._demo.digits import load_digits
+from demur._gate.estimator import core_of
 from demur._views.heads.kinds import Training
 from demur.torch import EvidentialHead
 
@@ -38,6 +41,20 @@ main()
 
 def seconds(work: Callable[[], object], repeat: int = 3) -> float:
     return min(timeit.repeat(work, number=1, repeat=repeat))
+
+
+def side_by_side(*works: Callable[[], object]) -> list[float]:
+    """Return each one's best time, taking turns so that a busy spell hits all alike."""
+    return np.min([[seconds(work, 1) for work in works] for _ in range(3)], axis=0).tolist()
+
+
+def beside(work: str, ours: float, rival: str, theirs: float) -> list[str]:
+    return [
+        work,
+        f"{1e3 * ours:,.1f} ms",
+        f"{rival}: {1e3 * theirs:,.1f} ms",
+        f"{ours / theirs:.2f}x the time",
+    ]
 
 
 def peak_megabytes(work: Callable[[], object]) -> float:
@@ -92,26 +109,59 @@ def assessing(work: Path) -> Rows:
     svc = make_pipeline(StandardScaler(), SVC()).fit(table, y)
     trees = ExtraTreesClassifier(300, n_jobs=2, random_state=0).fit(table, y)
     views = digits_like(TEST, 100_000)[0]
-    many, one = np.hstack(list(views.values())), {name: x[:1] for name, x in views.items()}
-    ours = 100_000 / seconds(lambda: model.assess(views))
-    for name, rival, repeat in (("RBF SVC", svc, 1), ("ExtraTrees", trees, 3)):
-        theirs = 100_000 / seconds(lambda rival=rival: rival.predict(many), repeat)
-        cells = [
-            f"{ours:,.0f} rows/s",
-            f"{name}: {theirs:,.0f} rows/s",
-            f"{ours / theirs:.2f}x the rate",
-        ]
-        yield ["`assess`, 100,000 rows", *cells]
-    ours, theirs = (
-        seconds(lambda: model.assess(one), 30),
-        seconds(lambda: trees.predict(many[:1]), 30),
+    many = np.hstack(list(views.values()))
+    ours, forest, streamed = side_by_side(
+        lambda: model.assess(views),
+        lambda: trees.predict(many),
+        lambda: Monitor(model).assess(views),
     )
-    cells = [
+    support = 5 * seconds(lambda: svc.predict(many[:20_000]), 1)
+    for name, theirs in (("RBF SVC", support), ("ExtraTrees", forest)):
+        rates = f"{1e5 / ours:,.0f} rows/s", f"{name}: {1e5 / theirs:,.0f} rows/s"
+        yield ["`assess`, 100,000 rows", *rates, f"{theirs / ours:.2f}x the rate"]
+    yield beside("`Monitor.assess`, 100,000 rows", streamed, "`assess`", ours)
+    boosted, monitor = LGBMClassifier(verbosity=-1).fit(table, y).booster_, Monitor(model)
+    stream = ({name: x[row : row + 1] for name, x in views.items()} for row in range(100_000))
+    works = (
+        lambda: model.assess(next(stream)),
+        lambda: trees.predict(many[:1]),
+        lambda: boosted.predict(many[:1]),
+        lambda: monitor.assess(next(stream)),
+    )
+    # The mean of 80 calls, so that the monitor's reviews are in it.
+    batches = (lambda work=work: [work() for _ in range(80)] for work in works)
+    ours, forest, boosting, streamed = (taken / 80 for taken in side_by_side(*batches))
+    theirs = f"ExtraTrees: {1e3 * forest:.0f} ms; LightGBM: {1e3 * boosting:.2f} ms"
+    yield [
+        "`assess`, one row",
         f"{1e3 * ours:.1f} ms",
-        f"ExtraTrees: {1e3 * theirs:.0f} ms",
-        f"{theirs / ours:.1f}x faster",
+        theirs,
+        f"{forest / ours:.1f}x faster than ExtraTrees",
     ]
-    yield ["`assess`, one row", *cells]
+    yield beside("`Monitor.assess`, one row", streamed, "`assess`", ours)
+    yield from missing_data(model, {name: x[:5000] for name, x in views.items()}, work)
+
+
+def missing_data(model: MultiViewClassifier, views: dict[str, Floats], work: Path) -> Rows:
+    rng = np.random.default_rng(0)
+    gappy = {name: np.where(rng.random((len(x), 1)) < 0.3, np.nan, x) for name, x in views.items()}
+    save(model, work / "certified.demur")
+    fresh = iter([load(work / "certified.demur") for _ in range(3)])
+    first, later, whole = side_by_side(
+        lambda: next(fresh).assess(gappy), lambda: model.assess(gappy), lambda: model.assess(views)
+    )
+    yield beside(
+        "5,000 rows with 30% of views missing, 63 new patterns", first, "complete rows", whole
+    )
+    yield beside("the same, with the patterns known", later, "complete rows", whole)
+    core, held = core_of(model), real(TEST)[0]
+    hide = partial(core.scorer.inspector().hidden, channels=np.arange(649) == 100)
+    certifying, plain = side_by_side(
+        lambda: core.gate.hiding(core.scorer, hide), lambda: model.assess(held)
+    )
+    yield beside(
+        "certifying a new quarantine", certifying, "`assess` of the calibration rows", plain
+    )
 
 
 def timed_with_peak(X: object, y: Ints, and_assess: bool = False) -> tuple[float, float]:

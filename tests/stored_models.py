@@ -4,18 +4,35 @@
 version, beside their inputs and results. A fixture that exists is never rewritten.
 """
 
+import json
+import shutil
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 import transformers
 from PIL import Image
 from scipy import sparse
 
-from demur import EvidenceFilter, Gate, ModelReference, MultiViewClassifier, save
+from demur import (
+    Audit,
+    EvidenceFilter,
+    Gate,
+    ModelReference,
+    Monitor,
+    MultiViewClassifier,
+    load,
+    save,
+)
 from demur._gate.assessment import columns_of
+from demur._service.desk import Desk
+from demur._service.state import State
 from demur._store.container import FORMAT_VERSION
+from demur._store.parts import fields_of
+from demur._store.schema import SCHEMA
 from demur.torch import EvidentialHead
 from tests.command import Command, readings
 from tests.samples import Sensors, model_probabilities
@@ -61,6 +78,48 @@ def gate():
     return Gate(max_error=0.1).fit(score, score > 0.4), score[::25]
 
 
+def views_with_trees():
+    rng = np.random.default_rng(0)
+
+    def draw(n_rows):
+        y, sign = rng.integers(2, size=n_rows), rng.choice([-1, 1], n_rows, p=[0.3, 0.7])
+        table = rng.normal(size=(n_rows, 32)) * np.r_[0.1, 0.1, [1] * 30]
+        table[:, :4] += np.c_[sign, sign * (2 * y - 1), 0.8 * y, 0.8 * y]
+        return table, y
+
+    model = MultiViewClassifier({"a": [0, 2], "b": [1], "wide": slice(3, None)}, random_state=0)
+    model.fit(*draw(400)).certify(*draw(100), max_error=0.4, max_miss={1: 0.4}, tolerate=1)
+    X = draw(12)[0]
+    X[0, 5], X[1, 1] = -9999, np.nan
+    return model, X
+
+
+def cascade():
+    outputs, y = model_probabilities(312, n_classes=2)
+    model = ModelReference(method="auto", cutoff=0.4, consult=0.5)
+    model.certify(outputs[:, :300], y[:300], max_error=0.05, groups=np.arange(300) % 290)
+    outputs[1, 300:306] = np.nan
+    return model, outputs[:, 300:]
+
+
+def monitor():
+    source = Sensors(widths=(3, 3), separation=4)
+
+    def draw(n_rows):
+        X, y = source.draw(n_rows)
+        return np.hstack(X), y
+
+    model = MultiViewClassifier({"x": slice(3), "y": slice(3, 6)}, alpha=0.2, random_state=0)
+    watching, X = Monitor(model.fit(*draw(80)).certify(*draw(60), max_error=0.3)), draw(300)[0]
+    X[:100, 0], X[170:, 4] = np.nan, 7
+    watching.assess(X[:250])
+    return watching, X[250:]
+
+
+def audit():
+    return Audit(0.1).update(np.arange(50) % 9 > 0), np.arange(30) % 2 > 0
+
+
 KINDS = {
     "views": views,
     "views-uncertainty": partial(views, screen="uncertainty", fusion="abf"),
@@ -72,16 +131,36 @@ KINDS = {
     "filter": evidence_filter,
     "gate": gate,
 }
+# What later formats can hold too.
+KINDS_SINCE = {
+    2: {
+        "views-trees": views_with_trees,
+        "reference-auto": cascade,
+        "monitor": monitor,
+        "audit": audit,
+    }
+}
+
+
+def kinds_of(version):
+    return KINDS | {
+        k: v for since, new in KINDS_SINCE.items() if since <= version for k, v in new.items()
+    }
 
 
 def results(model, X):
+    if isinstance(model, Audit):
+        return {"audit": np.array([model.update(X).since_, model.errors_, *model.interval_])}
+    if isinstance(model, Monitor):
+        found = {name: np.array(list(own)) for name, own in columns_of(model.assess(X)).items()}
+        return found | {"events": np.array(list(map(str, model.events_)))}
     if isinstance(model, Gate):
         return {"accepted": model.accept(X)}
     if isinstance(model, EvidenceFilter):
         return {"evidence": model.transform(X)}
     if isinstance(model, MultiViewClassifier):
         X = sparse.csr_array(X)
-    found = {name: np.array(own) for name, own in columns_of(model.assess(X)).items()}
+    found = {name: np.array(list(own)) for name, own in columns_of(model.assess(X)).items()}
     return found | {"certificate": np.array(list(vars(model.certificate_).values())[:5])}
 
 
@@ -108,13 +187,49 @@ def write_backbones(folder):
         transformers.AutoModel.from_config(config).save_pretrained(folder / name)
 
 
+def stored_names():
+    return {kind: sorted(fields_of(kind)) for kind in sorted(SCHEMA)}
+
+
+def write_states(folder, scratch):
+    """A model with a category, and the state of `predict --stream` and of `serve` for it."""
+    folder.mkdir()
+    header, *rows = readings(*Sensors(widths=(2, 2, 2), separation=4).draw(420))
+    header, rows = (
+        [*header, "heat_mode"],
+        [[*r, "on" if i % 3 else "off"] for i, r in enumerate(rows)],
+    )
+    stream = [[*row[:2], "450", *row[3:]] for row in rows[150:]]
+    for name, part in (("train", rows[:150]), ("first", stream[:230])):
+        Command(scratch).write(f"{name}.csv", [header, *part])
+    Command(folder).write("new.csv", [header, *stream[230:]])
+    line = "fit train.csv --label state --id id --max-error 0.3 --alpha 0.2 -o"
+    Command(scratch).ok(line, model := folder / "model.demur")
+    Command(scratch).ok("predict -o out.csv --state", folder / "stream.demur", model, "first.csv")
+    shutil.copy(folder / "stream.demur", scratch / "copy")
+    Command(folder).ok("predict model.demur new.csv -o expected.csv --state", scratch / "copy")
+    with closing(State(folder / "serve.sqlite", load(model))) as state:
+        desk, sent = Desk(load(model), state, None), requests_of(scratch / "first.csv")
+        for part in (sent[:210], sent[210:]):
+            desk.assess({"rows": part})
+        desk.record({"labels": [{"id": row["id"], "label": "10"} for row in sent[:60]]})
+
+
+def requests_of(path):
+    return pd.read_csv(path, dtype={"id": str}).drop(columns="state").to_dict("records")
+
+
 def write_missing_fixtures(scratch):
     (folder := FIXTURES / f"format-{FORMAT_VERSION}").mkdir(parents=True, exist_ok=True)
-    for name, build in KINDS.items():
+    for name, build in kinds_of(FORMAT_VERSION).items():
         if not (path := folder / f"{name}.demur").exists():
             model, X = build()
             save(model, path)
             np.savez_compressed(path.with_suffix(".npz"), X=X, **results(model, X))
+    if not (schema := folder / "schema.json").exists():
+        schema.write_text(json.dumps(stored_names(), indent=0))
+    if not (state := folder / "state").exists():
+        write_states(state, scratch)
     if not (command := folder / "command").exists():
         command.mkdir()
         rows = readings(*Sensors(widths=(2, 2, 2), separation=4).draw(130))

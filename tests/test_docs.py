@@ -33,6 +33,10 @@ def test_demo_shows_a_real_difference(demo):
         assert {view for view, share in fault["flagged"].items() if share > 0.5} == {
             *fault["broken"]
         }
+    assert summary["quarantined"] == {"profile": list(range(0, 216, 6))}
+    after = {name: found["after"] for name, found in summary["stream"].items()}
+    assert after["demur"]["risk"] < 0.02 < after["logistic regression"]["risk"]
+    assert after["demur"]["accepted"] > 0.9 * after["demur"]["rows"]
     assert summary["reference"]["dmr"]["accepted"] > summary["reference"]["main"]["accepted"]
     assert (command.folder / "report.html").stat().st_size < 500_000
 
@@ -53,7 +57,7 @@ def test_examples_run(demo, page, monkeypatch):
             exec(code, names)
         else:
             for line in code.splitlines():
-                assert Path(command.ok(line.removeprefix("demur "))["output"]).exists()
+                assert Path(command.ok(line.removeprefix("demur ")).get("output", ".")).exists()
 
 
 def flags(command):

@@ -1,6 +1,7 @@
 import os
 import pickle
 
+import dask
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
@@ -87,3 +88,19 @@ def test_bad_partition_is_named_and_nothing_is_written(demur, plant, parts, clus
     assert 'part.9.parquet, row 1, column heat_0: "hot"' in demur.refused(*line, parts)
     demur.write("rows.csv", plant[1])
     assert "one Parquet file or folder" in demur.refused(*line, "rows.csv")
+
+
+def test_another_version_or_no_worker_is_named(demur, plant, parts, cluster, monkeypatch):
+    line = "predict -o out.csv --scheduler"
+    monkeypatch.setattr("demur._batch.cluster.__version__", "9.9")
+    assert "and this is 9.9" in demur.refused(line, cluster.scheduler_address, plant[0], parts)
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with (
+        LocalCluster(n_workers=0, **options) as empty,
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+    ):
+        assert "has no workers" in demur.refused(line, empty.scheduler_address, plant[0], parts)

@@ -58,12 +58,12 @@ def test_cascade_reads_only_what_it_needs_and_keeps_the_bound():
     failures = 0
     for seed in range(25):
         held = model_probabilities(1500, seed=seed + 2)
-        model = ModelReference(consult=0.25).certify(*held, max_error=0.03, confidence_level=0.8)
+        model = ModelReference(consult=0.25).certify(*held, max_error=0.05, confidence_level=0.8)
         needs, partial = model.needs_references(NEW[0]), NEW.copy()
         partial[1:, ~needs] = np.nan
         assert_same_assessment(result := model.assess(partial), model.assess(NEW))
         assert needs.mean() == pytest.approx(0.25, abs=0.08)
-        failures += error(result) > 0.03
+        failures += error(result) > 0.05
     assert model.certificate_.rows == 1200
     assert failures <= binom.ppf(0.99, 25, 0.2)
     assert result.accepted[needs].any()

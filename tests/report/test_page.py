@@ -111,3 +111,24 @@ def test_report_command_uses_the_remembered_columns(demur, plant, show):
     demur.write("new.csv", [[row[0], *row[2:]] for row in plant[1]])
     demur.ok("report -o r.html", plant[0], "new.csv")
     assert "by-class" not in sections(show(demur.folder / "r.html"))
+
+
+def test_evaluation_page_keeps_text_as_text(demur, plant, show):
+    header, *rows = plant[1]
+    demur.write(
+        "d.csv", [[*header, "site"], *([*r, f"<img src={i % 5}>"] for i, r in enumerate(rows))]
+    )
+    demur.ok("evaluate d.csv --label state --id id --group site -o r.html")
+    page = show(demur.folder / "r.html")
+    assert sections(page) == [
+        "answer",
+        "confusion",
+        "views",
+        "columns",
+        "groups",
+        "bounds",
+        "suspects",
+    ]
+    assert "<img src=3>" in page.inner_text("#groups")
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380

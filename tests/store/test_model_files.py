@@ -1,4 +1,6 @@
 import json
+import shutil
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -8,31 +10,40 @@ from safetensors.numpy import save_file
 from sklearn.base import clone
 from sklearn.naive_bayes import GaussianNB
 
-from demur import MultiViewClassifier, load, save
+from demur import Monitor, MultiViewClassifier, load, save
+from demur._service.desk import Desk
+from demur._service.state import State
 from demur._store import container
 from demur._store.codec import Codec
-from tests.stored_models import FIXTURES, KINDS, results
+from demur._store.schema import SCHEMA
+from tests.samples import Sensors, take
+from tests.stored_models import FIXTURES, kinds_of, requests_of, results, stored_names
 
 VERSIONS = [FIXTURES / f"format-{n}" for n in range(1, container.FORMAT_VERSION + 1)]
+LATEST = kinds_of(container.FORMAT_VERSION)
+STORED = [(folder, kind) for n, folder in enumerate(VERSIONS, 1) for kind in kinds_of(n)]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", LATEST)
 def test_loaded_model_gives_the_same_results_and_certificate(tmp_path, kind):
-    model, X = KINDS[kind]()
+    model, X = LATEST[kind]()
     save(model, tmp_path / "m")
     loaded = load(str(tmp_path / "m"))
     np.testing.assert_equal(results(loaded, X), results(model, X))
     assert getattr(loaded, "certificate_", None) == getattr(model, "certificate_", None)
-    assert repr(clone(loaded)).count("(") == repr(model).count("(")
+    if hasattr(model, "get_params"):
+        assert repr(clone(loaded)).count("(") == repr(model).count("(")
     with safe_open(tmp_path / "m", "numpy") as file:
         assert list(file.metadata()) == ["demur"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_files_of_every_format_version_still_open(folder, kind):
-    stored = dict(np.load(folder / f"{kind}.npz"))
-    found = results(load(folder / f"{kind}.demur"), stored.pop("X"))
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize(("folder", "kind"), STORED, ids=lambda part: getattr(part, "name", part))
+def test_files_of_every_format_version_still_open(folder, kind, saved_again, tmp_path):
+    stored, path = dict(np.load(folder / f"{kind}.npz")), folder / f"{kind}.demur"
+    if saved_again:
+        save(load(path), path := tmp_path / "m")
+    found = results(load(path), stored.pop("X"))
     for name, expected in stored.items():
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(found[name], expected, atol=2e-3, err_msg=name)
@@ -55,6 +66,67 @@ def test_the_command_lines_models_still_open(demur, folder, kind, line, model, d
         pd.read_csv(p) for p in (demur.folder / "out.csv", folder / kind / "expected.csv")
     )
     pd.testing.assert_frame_equal(found[list(expected)], expected, atol=2e-3)
+
+
+def test_the_schema_does_not_change_unless_the_version_does():
+    assert stored_names() == json.loads((VERSIONS[-1] / "schema.json").read_text())
+
+
+def test_fixtures_hold_every_kind_of_part():
+    files = [path for path in VERSIONS[-1].rglob("*") if path.suffix in (".demur", ".sqlite")]
+    content = b"".join(path.read_bytes() for path in files)
+    lacking = {kind for kind in SCHEMA if f'{{\\"{kind}\\": {{'.encode() not in content}
+    assert lacking == {"Reading", "ViewReading"}  # which only upgrades from format 1 make
+
+
+def test_a_format_1_model_can_be_certified_again_and_says_what_it_lacks():
+    model, source = load(VERSIONS[0] / "views-uncertainty.demur"), Sensors((2, 3, 2), separation=4)
+    with pytest.raises(ValueError, match="fit again"):
+        Monitor(model)
+    source.draw(200)
+    (X, y), names = source.draw(200), np.array(list("abc"))
+    with pytest.warns(UserWarning, match="no shortlist: certify again"):
+        assert model.assess(take(X, slice(3))).shortlist is None
+    assert model.certify(X, names[y], max_error=0.1).assess(X).shortlist.any(axis=1).all()
+    with pytest.raises(ValueError, match="certify again"):
+        load(VERSIONS[0] / "reference-dmr.demur").assess([None, np.eye(4), np.eye(4)])
+
+
+@pytest.mark.parametrize("folder", VERSIONS[1:], ids=lambda folder: folder.name)
+def test_state_files_still_open(demur, folder):
+    shutil.copytree(folder / "state", demur.folder, dirs_exist_ok=True)
+    demur.ok("predict model.demur new.csv -o out.csv --state stream.demur")
+    found, expected = (pd.read_csv(demur.folder / name) for name in ("out.csv", "expected.csv"))
+    pd.testing.assert_frame_equal(found[list(expected)], expected, atol=2e-3)
+    model = load(demur.folder / "model.demur")
+    with closing(State(demur.folder / "serve.sqlite", model)) as state:
+        desk = Desk(model, state, None)
+        status, served = desk.status(), desk.assess({"rows": requests_of(demur.folder / "new.csv")})
+    assert (status["rows"], status["labels"], status["audit"]["broken"]) == (230, 60, True)
+    assert status["quarantined"] == {"gyro": ["gyro_0"]}
+    np.testing.assert_allclose(
+        [row["score"] for row in served["decisions"]], expected["score"], atol=2e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({}, "has or lacks the field 'levels'"),
+        ({"levels": [], "more": 1}, "has or lacks the field 'more'"),
+        ({"levels": [3]}, "the levels of its Categories is a list"),
+    ],
+)
+def test_loading_checks_the_fields(tmp_path, fields, message):
+    container.write_container(tmp_path / "m", {"Categories": fields}, {})
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path / "m")
+
+
+def test_deeply_nested_json_is_no_model(tmp_path):
+    save_file({}, tmp_path / "m", {"demur": "[" * 100_000})
+    with pytest.raises(ValueError, match="is damaged"):
+        load(tmp_path / "m")
 
 
 def test_arrays_keep_their_values_whatever_their_strides(tmp_path):

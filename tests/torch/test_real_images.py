@@ -52,7 +52,7 @@ def test_own_model_keeps_its_labels_and_odd_images_are_referred(demur, rng):
     assert "must not have been trained" in summary["notes"][-1]
     assert "certified with --main-outputs" in demur.refused("images triage model new -o x.csv")
     line = "images triage model new --main-outputs main.csv -o out.csv"
-    assert "no row for the image 'across/0.png'" in demur.refused(line)
+    assert "new/across/0.png'." in demur.refused(line)
     first, *rest = write_outputs("new")
     demur.write("main.csv", [["file", "down", "across"], [first[0], 0.8, 0.2], *rest])
     demur.ok(line)

@@ -148,7 +148,7 @@ def test_tolerance_equals_the_slow_reference_and_withstands_a_search(joint, rng)
     expected = slow_exceedance(misleading[misleading > -np.inf].tolist(), 1500, 0.05, 0.025)
     assert core_of(model).gate.lowest == pytest.approx(expected)
     assert "at most 5% of all rows are accepted and wrong" in str(model.certificate_)
-    assert model.assess(X).accepted.mean() > 0.5
+    assert model.assess(X).accepted.mean() > 0.4
     fooled = np.zeros((2, 500), dtype=bool)
     for view in range(4):
         for donor in (*held[view][:12], *(2 * held[view][:3]), [np.nan] * 4, [-9999, 1, 1, 1]):

@@ -66,7 +66,7 @@ def test_trees_earn_their_place_fade_with_a_view_and_are_stored(rng, tmp_path):
     train, (X, y) = interacting(1500, rng), interacting(1000, rng)
     auto, kernel = fit(*train), fit(*train, head="kernel")
     assert auto.score(X, y) > kernel.score(X, y) + 0.02
-    for views in ([None, *X[1:]], [X[0], X[1], 50 * X[2], X[3]]):
+    for views in ([None, *X[1:]], [X[0], X[1], X[2] + 1000, X[3]]):
         np.testing.assert_allclose(
             auto.predict_proba(views), kernel.predict_proba(views), atol=1e-6
         )
@@ -77,7 +77,7 @@ def test_trees_earn_their_place_fade_with_a_view_and_are_stored(rng, tmp_path):
 
 def test_evaluate_answers_a_studys_questions(rng):
     X, y = Sensors(widths=(8, 12, 6), separation=2.5).draw(300)
-    X[1][:8] = X[1][[np.flatnonzero(y != k)[-1] for k in y[:8]]]
+    X[1][:8] = X[1][[np.flatnonzero(y != k)[-5 * n - 1] for n, k in enumerate(y[:8])]]
     views = {"a": X[0], "b": X[1], "c": X[2], "idle": rng.normal(size=(300, 2))}
     found = evaluate(MultiViewClassifier(random_state=0), views, np.array(list("xyz"))[y])
     result, measures = found.assessment, found.measures

@@ -140,8 +140,8 @@ def triage_images(
     nothing, outputs = np.empty(0), list(logits[:, readable])
     result = Assessment(nothing.astype(str), nothing, nothing, nothing, nothing.astype(bool))
     if readable.any() and given.main_outputs:
-        classes, wanted = model.recipe.classes, names[readable].tolist()
-        outputs.insert(0, main_logits(given.main_outputs, classes, wanted, images.names))
+        classes, wanted = model.recipe.classes, images.paths[readable].tolist()
+        outputs.insert(0, main_logits(given.main_outputs, classes, wanted, images.paths.tolist()))
     if readable.any():
         result = assess_quietly(model.reference, outputs)
     found = {"why_referred": nothing.astype(str)} | columns_of(result)

@@ -125,22 +125,23 @@ class ViewInspector:
             return np.asarray(np.sort(model.errors(z, gaps | unread)[1], axis=0) / limits)
 
         # Far outside the training range needs no other column's word.
-        far = np.sort(np.nan_to_num(np.abs(z)), axis=0) > np.maximum(model.limits, _OUT_OF_RANGE)
+        far = np.abs(z) > np.maximum(model.limits, _OUT_OF_RANGE)
+        far_off = far[len(z) // 2 :].all(axis=0) | (far.mean(axis=0) >= _MOST_ROWS)
         # Columns are set aside worst first, by their worse rows. A fault that has only just begun
         # is then not yet quarantined, but nor does it make sound columns look wrong.
-        aside = (quarantined | far[worse]) & ~still
+        aside = (quarantined | (far.mean(axis=0) >= 1 - _WORSE_ROWS)) & ~still
         for _ in range(_MOST_ROUNDS):
             found = excess(still | aside)
             if np.where(still | aside, 0, found[rank]).max() <= 1:
                 break
             others = np.where(still | aside, 0, found[worse])
             aside |= others >= min(others.max(), max(2, 0.8 * others.max()))
-        return np.asarray(aside & (far[rank] | (found[rank] > 1)))
+        return np.asarray(aside & (far_off | (found[rank] > 1)))
 
     def describe(self, watch: Watch, faulty: Mask) -> tuple[list[str], Mask]:
         model, values = self.model, watch.last()
         z = model.standard(values)
-        scores, errors = model.errors(z, faulty | (z != z))
+        scores, errors = model.errors(z, faulty | ~(np.abs(z) < _OUT_OF_RANGE))
         expected, looks = model.readings(scores), []
         shown = (errors > model.usual_error + _ALLOWANCE) | (values != values)
         stuck_before = [

@@ -103,6 +103,7 @@ def _at_bound(score: Floats, correct: Floats, bound: float) -> dict[str, Any]:
     )
     labels = None
     if with_room * len(score) >= 10:
-        error = min(bound / 2, 1 - float(correct.mean()))
+        coverage, risk, _ = metrics.risk_coverage_curve(score, correct)
+        error = float(risk[coverage == with_room][0])
         labels = round(rows_needed(bound, expected_error=error) / with_room)
     return {"bound": bound, "share": share, "certifiable_share": with_room, "labels": labels}

@@ -1,5 +1,6 @@
 """Find images in a folder or in a MedMNIST archive."""
 
+import os
 import re
 import warnings
 from contextlib import suppress
@@ -89,6 +90,12 @@ class ImageSet:
             [folder / file for file in images],
             np.array([file.parts[depth] if len(file.parts) > depth + 1 else "" for file in images]),
         )
+
+    @property
+    def paths(self) -> Labels:
+        """Each image's absolute path or, in an archive, its name."""
+        pairs = zip(self.sources, self.names, strict=True)
+        return np.array([os.path.abspath(s) if isinstance(s, Path) else name for s, name in pairs])
 
     def usual_side(self) -> int:
         sides = []

@@ -25,10 +25,12 @@ def _opened(path: Path, known: Sequence[str]) -> tuple[Table, int]:
 
 
 def _rows_of(names: Sequence[str], listed_names: Labels, every: Sequence[str], place: str) -> Ints:
-    """Return each image's row. A table may give more of its path than the name has, or less."""
+    """Return each image's row. A table may give any end of its path that tells it apart."""
 
     def parts(name: str) -> list[str]:
-        return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")][::-1]
+        return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")][
+            ::-1
+        ]
 
     by_file, namesakes = defaultdict(list), defaultdict(list)
     for row, name in enumerate(as_written(listed_names)):
@@ -38,8 +40,8 @@ def _rows_of(names: Sequence[str], listed_names: Labels, every: Sequence[str], p
     rows = []
     for name in names:
         ours = parts(name)
-        fits = [(r, p) for r, p in by_file[ours[0],] if p[: len(ours)] == ours[: len(p)]]
-        fits = [(row, path) for row, path in fits if path == ours] or fits
+        fits = [(r, p) for r, p in by_file[ours[0],] if p == ours[: len(p)]]
+        fits = [(row, path) for row, path in fits if len(path) == max(len(p) for _, p in fits)]
         if not fits:
             raise ValueError(f"{place} has no row for the image {name!r}.")
         shorter = fits[0][1] if len(fits[0][1]) < len(ours) else None

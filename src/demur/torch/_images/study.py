@@ -54,8 +54,6 @@ def prepare_study(
         other = held_out or data
         parts.append(_labelled(other, ImageSet.open(other, "val"), side))
     pixels, labels, names = (np.concatenate(part) for part in zip(*parts, strict=True))
-    if held_out and held_out.is_dir():  # its names may be the same as those of the training images
-        names = np.r_[parts[0][2], [f"{held_out.resolve().name}/{name}" for name in parts[1][2]]]
     groups = twin_groups(pixels, patients_of(patients, names.tolist()) if patients else None)
     if len(parts) > 1:
         training = np.arange(len(labels)) < len(parts[0][1])
@@ -118,4 +116,4 @@ def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels, La
     readable = np.array(problems) == ""
     if not readable.any():
         raise ValueError(f"No image in {path} can be read.")
-    return pixels[readable], images.labels[readable], np.array(images.names)[readable]
+    return pixels[readable], images.labels[readable], images.paths[readable]
