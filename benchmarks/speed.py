@@ -157,7 +157,8 @@ def missing_data(model: MultiViewClassifier, views: dict[str, Floats], work: Pat
     core, held = core_of(model), real(TEST)[0]
     hide = partial(core.scorer.inspector().hidden, channels=np.arange(649) == 100)
     certifying, plain = side_by_side(
-        lambda: core.gate.hiding(core.scorer, hide), lambda: model.assess(held)
+        lambda: core.gate.hiding(core.scorer, hide).rule(core.scorer, np.ones(6, dtype=bool)),
+        lambda: model.assess(held),
     )
     yield beside(
         "certifying a new quarantine", certifying, "`assess` of the calibration rows", plain

@@ -1,6 +1,7 @@
 """Array types, and the few operations that must read dense and sparse views alike."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
 
 # Relative differences that a chain of floating-point operations can leave behind.
 _ROUNDING_32, _ROUNDING_64 = 3e-7, 1e-12
+_SHORT_AXIS, _MANY_CELLS = 16, 4000
 
 
 def dense(x: Matrix) -> Floats:
@@ -92,10 +94,17 @@ def with_rows(values: Floats, rows: Ints, others: Floats) -> Floats:
     return values
 
 
+def largest(x: Floats) -> Floats:
+    """Reduce the last axis. NumPy's own way is slow where that axis is short and rows are many."""
+    if x.shape[-1] > _SHORT_AXIS or x.size < _MANY_CELLS:
+        return np.asarray(x.max(axis=-1))
+    return np.asarray(reduce(np.maximum, np.moveaxis(x, -1, 0)))
+
+
 def log_sum_exp(x: Floats) -> Floats:
     """Reduce the last axis, which needs one finite entry. SciPy's version is far slower."""
-    top = x.max(axis=-1)
-    return np.asarray(top + np.log(np.exp(x - top[..., None]).sum(axis=-1)))
+    top = largest(x)
+    return np.asarray(top + np.log(np.einsum("...k->...", np.exp(x - top[..., None]))))
 
 
 def log_normalised(logits: Floats) -> Floats:

@@ -73,6 +73,13 @@ class Certification:
         cls, scorer: Scorer, target: Target, level_share: float, unit: str, rows: Rows, truth: Ints
     ) -> tuple["Certification", Ruling]:
         """Return the gate, and how it rules on its own calibration rows."""
+        gate, reading, decision = cls._without_rules(scorer, target, level_share, unit, rows, truth)
+        return gate, gate._settle(scorer, reading, decision)
+
+    @classmethod
+    def _without_rules(
+        cls, scorer: Scorer, target: Target, level_share: float, unit: str, rows: Rows, truth: Ints
+    ) -> tuple["Certification", Reading, Decision]:
         reading = scorer.read(rows, watch=True)
         decision, lowest = scorer.decide(reading), -math.inf
         if target.tolerate and target.max_error:
@@ -84,11 +91,11 @@ class Certification:
         limits = _loss_limits(decision)
         drift = DriftCheck.fit(scorer, reading, decision, target.strictest_rate)
         gate = cls(target, level_share, unit, truth, rows, limits, lowest, [], drift)
-        return gate, gate.settle(scorer, reading, decision)
+        gate._calibration = reading, gate._patterns(decision)
+        return gate, reading, decision
 
-    def settle(self, scorer: Scorer, reading: Reading, decision: Decision) -> Ruling:
+    def _settle(self, scorer: Scorer, reading: Reading, decision: Decision) -> Ruling:
         """Certify the patterns that the calibration rows have, and keep rows for later ones."""
-        self._calibration = reading, self._patterns(decision)
         ruling = self.judge(scorer, reading, decision)
         self.rule(scorer, np.ones(len(scorer.parts), dtype=bool))
         self.rules, self._fixed = list(self._on_demand.values()), dict(self._on_demand)
@@ -98,9 +105,9 @@ class Certification:
         return ruling
 
     def hiding(self, scorer: Scorer, hide: Callable[[Rows], Rows]) -> "Certification":
-        """Return the gate for rows that lack some columns."""
-        hidden = hide(self._kept_rows())
-        return self.fit(scorer, self.target, self.level_share, self.unit, hidden, self.truth)[0]
+        """Return the gate for rows that lack some columns. It certifies patterns on demand."""
+        terms = self.target, self.level_share, self.unit
+        return self._without_rules(scorer, *terms, hide(self._kept_rows()), self.truth)[0]
 
     def rule(self, scorer: Scorer, pattern: Mask) -> Rule:
         key = pattern.tobytes()

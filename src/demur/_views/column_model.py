@@ -92,12 +92,11 @@ class NormalScores(WithoutCaches):
             beyond = ((values - inside) / self.unit).clip(-_FARTHEST, _FARTHEST)
         return np.asarray(np.interp(self._place(inside).T, *self._curve).T + beyond)
 
-    def values(self, scores: Floats) -> Floats:
-        """Return readings for normal scores, within the training range."""
-        offsets = 8 * np.arange(len(self.unit))
-        knots = (_KNOTS + offsets[:, None]).ravel()
-        places = scores.clip(-_EDGE, _EDGE) + offsets
-        return np.asarray(np.interp(places.T, knots, self.quantiles.ravel()).T)
+    def values(self, scores: Floats, channels: Ints) -> Floats:
+        """Return readings for these channels' normal scores, within the training range."""
+        knots = (_KNOTS + 8 * np.arange(len(self.unit))[:, None]).ravel()
+        places = scores.clip(-_EDGE, _EDGE) + 8 * channels
+        return np.asarray(np.interp(places, knots, self.quantiles.ravel()))
 
 
 @dataclass(frozen=True)
@@ -150,8 +149,8 @@ class ColumnModel(WithoutCaches):
     def standard(self, values: Floats) -> Floats:
         return np.where(self.numeric, self.scores.of(values) - self.centre, np.nan)
 
-    def readings(self, z: Floats) -> Floats:
-        return self.scores.values(z + self.centre)
+    def readings(self, z: Floats, channels: Ints) -> Floats:
+        return self.scores.values(z + self.centre[channels], channels)
 
     @cached_property
     def _solved(self) -> dict[bytes, tuple[Floats, Floats]]:
@@ -192,13 +191,16 @@ class ColumnModel(WithoutCaches):
     def guesses(self, z: Floats, unread: Mask) -> Floats:
         """Return scores for the unread cells: the nearest training rows', adjusted linearly."""
         (examples, squares), read = self._examples, np.where(unread, 0, z).clip(-4, 4)
-        distances = squared_norms(read)[:, None] - 2 * read @ examples.T
+        distances = (-2 * read) @ examples.T
+        distances += squared_norms(read)[:, None]
         if (unread == unread[0]).all():
             distances += squares @ ~unread[0]
         else:
             distances += ~unread @ squares.T
         nearest = distances.min(axis=1, keepdims=True)
-        weights = np.exp(-((distances - nearest) / (_NEIGHBOURHOOD * nearest + 1e-3)).clip(0, 50))
+        distances -= nearest
+        distances /= -(_NEIGHBOURHOOD * nearest + 1e-3)
+        weights = np.exp(distances.clip(-50, 0, out=distances), out=distances)
         typical = weights @ examples / weights.sum(axis=1, keepdims=True)
         return np.asarray(typical + self.errors(read - typical, unread)[0])
 

@@ -142,7 +142,7 @@ class ViewInspector:
         model, values = self.model, watch.last()
         z = model.standard(values)
         scores, errors = model.errors(z, faulty | ~(np.abs(z) < _OUT_OF_RANGE))
-        expected, looks = model.readings(scores), []
+        expected, looks = model.readings(scores, np.arange(len(faulty))), []
         shown = (errors > model.usual_error + _ALLOWANCE) | (values != values)
         stuck_before = [
             c for c, event in watch.open_events.items() if event.looks.startswith(("dead", "stuck"))

@@ -94,8 +94,8 @@ class ViewModel:
             bad, unread = columns.contradicted(z, absent, suspect)
             filled = bad | (wanted & ~absent)
             if len(at := np.flatnonzero(filled.any(axis=1))):
-                guesses = columns.readings(columns.guesses(z[at], unread[at]))
-                values[at] = np.where(filled[at], guesses, values[at])
+                guesses = columns.guesses(z[at], unread[at])[filled[at]]
+                values[filled] = columns.readings(guesses, filled.nonzero()[1])
             return values, bad, filled
 
         chunks = [slice(i, i + _REPAIRED_ROWS) for i in range(0, len(present), _REPAIRED_ROWS)]

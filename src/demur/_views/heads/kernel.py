@@ -24,6 +24,7 @@ _RIDGES = (0.01, 0.06, 0.3, 2.0)
 # BLAS may round differently for different shapes. With one shape for every product, a row's
 # float32 result does not depend on the batch that it came in.
 _BLOCK_ROWS, _FEW_ROWS = 96, 4
+_CACHED_ROWS = 48  # whose distances stay in a 1 MB cache through all passes
 # In kernel widths. Far beyond the kernel's reach, and small enough to square in float32.
 _FARTHEST = 1e6
 
@@ -99,21 +100,25 @@ def _in_widths(points: Matrix, width: float) -> Matrix:
     return points.astype(np.float32)
 
 
-def _matern(squared: Floats) -> Floats:
-    """Return (1 + d) exp(-d), overwriting the squared distances."""
-    # The cap keeps exp clear of subnormal numbers, which are many times slower.
-    exponent = np.sqrt(squared.clip(0, 1600, out=squared), out=squared)
-    exponent *= -1
-    factor = 1 - exponent
-    factor *= np.exp(exponent, out=exponent)
-    return np.asarray(factor)
+def _matern(squared: Floats, scratch: Floats | None = None) -> Floats:
+    """Return (1 + d) / exp(d), overwriting the squared distances."""
+    # The cap keeps the result clear of subnormal numbers, which are many times slower.
+    distance = np.sqrt(squared.clip(0, 1600, out=squared), out=squared)
+    growth = np.exp(distance, out=scratch)
+    distance += 1
+    return np.asarray(np.divide(distance, growth, out=distance))
 
 
 @dataclass(frozen=True)
-class KernelHead:
+class KernelHead(WithoutCaches):
     basis: KernelBasis
     coefficients: Floats
     columns: Ints | None = None  # that it reads, if not all
+
+    @cached_property
+    def _by_class(self) -> Floats:
+        """The coefficients, in the order that BLAS reads fastest."""
+        return np.asfortranarray(self.coefficients)
 
     def scores(self, x: Matrix) -> Floats:
         x = x if self.columns is None else dense(x[:, self.columns])
@@ -123,15 +128,19 @@ class KernelHead:
             if n_rows <= 4 * _FEW_ROWS and self.basis.few_rows_round_alike
             else _BLOCK_ROWS
         )
-        scores = np.empty((n_rows, self.coefficients.shape[1]))
+        n_landmarks, n_classes = self.coefficients.shape
+        scores = np.empty((-(-n_rows // size) * size, n_classes), dtype=np.float32)
+        scratch = np.empty((min(size, _CACHED_ROWS), n_landmarks), dtype=np.float32)
         for start in range(0, n_rows, size):
             rows: Any = slice(start, start + size)
             if start + size > n_rows:
                 rows = np.minimum(np.arange(start, start + size), n_rows - 1)
-            kernel = self.basis.kernel(points[rows])
-            block = kernel.reshape(-1, _FEW_ROWS, kernel.shape[1]) @ self.coefficients
-            scores[start : start + size] = block.reshape(size, -1)[: n_rows - start]
-        return scores
+            squared = dense(points[rows] @ self.basis.landmarks)
+            for first in range(0, size, len(scratch)):
+                kernel = _matern(squared[first : first + len(scratch)], scratch)
+                block = kernel.reshape(-1, _FEW_ROWS, n_landmarks) @ self._by_class
+                scores[start + first :][: len(scratch)] = block.reshape(-1, n_classes)
+        return scores[:n_rows].astype(float)
 
 
 def kernel_ridge(basis: KernelBasis, targets: Floats, ridge: float) -> KernelHead:

@@ -23,7 +23,8 @@ class Scaling:
         if self.root and sparse.issparse(x):
             x = abs(x).sqrt().multiply(x.sign())
         elif self.root:
-            x = np.copysign(np.sqrt(np.abs(x)), x)
+            size = np.abs(x)
+            x = np.copysign(np.sqrt(size, out=size), x, out=size)
         if self.unit_length:
             x = scaled(x, 1 / np.sqrt(np.maximum(squared_norms(x), 1e-300))[:, None])
         if self.centre is None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask, log_normalised
+from demur._core.arrays import Floats, Ints, Mask, largest, log_normalised
 from demur._core.loglinear import fit_log_linear
 
 # Regression scores are too noisy near probability zero to take their logarithm as it is.
@@ -66,4 +66,4 @@ def support_of(scores: Floats, sharpness: Floats, prior: Floats) -> Floats:
     """Return support of shape (rows, views, classes), zero for each view's weakest class."""
     linear, logarithmic = _terms(scores, prior)
     logits = linear * sharpness[:, :1] + logarithmic * sharpness[:, 1:]
-    return np.asarray(logits - logits.min(axis=-1, keepdims=True))
+    return np.asarray(logits + largest(-logits)[..., None])

@@ -6,7 +6,7 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix
+from demur._core.arrays import Floats, Ints, Mask, Matrix, largest
 from demur._evidence.conformal import ViewCalibration
 from demur._evidence.fusion import fuse_support, to_evidence, to_support, uncertainty_of_support
 from demur._views.heads.kinds import Training
@@ -168,7 +168,7 @@ def _with_features(
 ) -> tuple[Reading, list[Floats]]:
     coordinates, distances = features.read(views, seen)
     discord = features.partners.discord(coordinates)
-    farthest, severity = distances.max(axis=-1), severity_of(distances)
+    farthest, severity = largest(distances), severity_of(distances)
     return replace(reading, farthest=farthest, severity=severity, discord=discord), coordinates
 
 

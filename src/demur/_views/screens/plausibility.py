@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from demur._core.arrays import Floats, Ints, Matrix, squared_norms
+from demur._core.arrays import Floats, Ints, Matrix, largest, squared_norms
 from demur._views.subspace import Subspace
 
 # The statistics are logarithms of squared distances, so this is a change of about 2%.
@@ -41,7 +41,7 @@ class ViewGeometry:
         """
         coordinates, from_centre, from_zero = self.subspace.read(x)
         white = coordinates @ self.whitening
-        nearest = (squared_norms(self.class_means) - 2 * white @ self.class_means.T).min(axis=1)
+        nearest = -largest(white @ (2 * self.class_means.T) - squared_norms(self.class_means))
         to_class = np.maximum(nearest + squared_norms(white), 0) / white.shape[1]
         inside = squared_norms(coordinates)
         off = np.maximum(from_centre - inside, 0) / seen_share
@@ -86,5 +86,5 @@ class NormalRange:
 def severity_of(distances: Floats) -> Floats:
     """Return how far a view is from anything that its head could be trusted on."""
     # Faint noise shows hugely off the subspace of a smooth view, yet hardly disturbs its head.
-    harmful = np.delete(distances, _OFF_SUBSPACE, axis=-1).max(axis=-1)
+    harmful = largest(np.delete(distances, _OFF_SUBSPACE, axis=-1))
     return np.asarray(np.maximum(harmful, np.log1p(distances[..., _OFF_SUBSPACE])))
