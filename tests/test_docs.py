@@ -1,19 +1,35 @@
 """The demo and the manual's examples run, and the reference is complete."""
 
 import re
+from functools import cache
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import typer
 
 import demur.torch
 from demur._cli.app import app
 from tests.command import Command
+from tests.samples import Sensors
 from tests.stored_models import write_stripes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def write_cohort(folder):
+    """Made-up files, under cBioPortal's names and in its layout."""
+    assays, codes = Sensors(widths=(4, 3), separation=3).draw(120)
+    ids = [f"S-{row}" for row in range(len(codes))]
+    for name, x in zip(("expression_median", "rppa"), assays, strict=True):
+        table = pd.DataFrame(x, ids).add_prefix(name[0].upper()).T.rename_axis("Hugo_Symbol")
+        table.to_csv(folder / f"data_{name}.txt", sep="\t")
+    clinic = pd.DataFrame({"SAMPLE_ID": ids, "SUBTYPE": np.array(["Basal", "Her2", "LumA"])[codes]})
+    text = "#Sample Identifier\tSubtype\n" + clinic.to_csv(sep="\t", index=False)
+    (folder / "data_clinical_samples.txt").write_text(text)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +38,14 @@ def demo(tmp_path_factory):
     summary = command.ok("demo -o", command.folder)
     write_stripes(command.folder / "scans", 20)
     write_stripes(command.folder / "incoming", 2, seed=1)
+    write_cohort(command.folder)
     return command, summary
+
+
+@pytest.fixture(scope="module")
+def run_once(demo):
+    """Several pages start with the same command."""
+    return cache(demo[0].ok)
 
 
 def test_demo_shows_a_real_difference(demo):
@@ -49,7 +72,7 @@ def test_demo_leaves_other_peoples_files_alone(tmp_path):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_examples_run(demo, page, monkeypatch):
+def test_examples_run(demo, run_once, page, monkeypatch):
     command, names = demo[0], {}
     monkeypatch.chdir(command.folder)
     for language, code in EXAMPLE.findall(page.read_text("utf-8")):
@@ -57,7 +80,25 @@ def test_examples_run(demo, page, monkeypatch):
             exec(code, names)
         else:
             for line in code.splitlines():
-                assert Path(command.ok(line.removeprefix("demur ")).get("output", ".")).exists()
+                assert Path(run_once(line.removeprefix("demur ")).get("output", ".")).exists()
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in slugs, (page.name, target, anchor)
+
+
+def test_table_of_rows_needed_is_the_products():
+    text = (ROOT / "docs" / "guarantees.md").read_text("utf-8")
+    for bound in (0.1, 0.05, 0.02, 0.01):
+        rows = [demur.rows_needed(bound, expected_error=bound * part) for part in (0, 0.25, 0.5)]
+        assert "| {:.0%} | {:,} | {:,} | {:,} |".format(bound, *rows) in text
 
 
 def flags(command):
