@@ -44,7 +44,8 @@ def inject(
     Parameters
     ----------
     X : list or dict of views
-        Or, with `columns`, one table. The copy has the same form. Broken views come back dense, in float64.
+        Or, with `columns`, one table. The copy has the same form. Broken views come back
+        dense, in float64.
     kind : str
         "noise" adds Gaussian noise of `strength` column ranges (default 1), and "offset" adds
         that many ranges (1). "spikes" moves 5% of cells, at least one a row, by that many (10).

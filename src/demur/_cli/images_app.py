@@ -14,9 +14,9 @@ MainOutputs = Annotated[
     Path | None,
     Option(
         metavar="FILE",
-        help="Your own model's probabilities: a column of file names, and one per class. Its labels "
-        "are kept, and the members are its references. It must not have been trained on the images "
-        "that certify it.",
+        help="Your own model's probabilities: a column of file names, and one per class. Its "
+        "labels are kept, and the members are its references. It must not have been trained on the "
+        "images that certify it.",
     ),
 ]
 

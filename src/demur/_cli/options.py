@@ -22,7 +22,7 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Data = Annotated[
     list[Path],
     Argument(
-        help="One table, or one file per view or model: CSV, TSV, xlsx, Parquet, h5ad, mat, npy, npz."
+        help="One table, or a file per view or model: text, xlsx, Parquet, h5ad, mat, npy, npz."
     ),
 ]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]

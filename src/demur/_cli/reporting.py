@@ -46,8 +46,9 @@ def report_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, stre
         say_verdict(summary, found.verdict, found.basis)
     if found.overall:
         among = "rows" if found.result.accepted is None else "accepted rows"
-        text = f"{found.overall['errors']:,} of {found.overall['accepted']:,} labelled {among} are wrong."
-        summary.say(text, errors=found.overall["errors"], accuracy=found.overall["accuracy"])
+        errors = found.overall["errors"]
+        text = f"{errors:,} of {found.overall['accepted']:,} labelled {among} are wrong."
+        summary.say(text, errors=errors, accuracy=found.overall["accuracy"])
     say_tally(summary, model, Tally.of(found.result), found.result.drift)
     if monitor:
         say_events(summary, monitor, 0)

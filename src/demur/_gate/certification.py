@@ -74,7 +74,7 @@ class Certification:
     ) -> tuple["Certification", Ruling]:
         """Return the gate, and how it rules on its own calibration rows."""
         gate, reading, decision = cls._without_rules(scorer, target, level_share, unit, rows, truth)
-        return gate, gate._settle(scorer, reading, decision)
+        return gate, gate.settle(scorer, reading, decision)
 
     @classmethod
     def _without_rules(
@@ -94,7 +94,7 @@ class Certification:
         gate._calibration = reading, gate._patterns(decision)
         return gate, reading, decision
 
-    def _settle(self, scorer: Scorer, reading: Reading, decision: Decision) -> Ruling:
+    def settle(self, scorer: Scorer, reading: Reading, decision: Decision) -> Ruling:
         """Certify the patterns that the calibration rows have, and keep rows for later ones."""
         ruling = self.judge(scorer, reading, decision)
         self.rule(scorer, np.ones(len(scorer.parts), dtype=bool))

@@ -19,7 +19,7 @@ from demur._views.layout import ViewRows
 REHEARSED = ("missing", "noise", "dead", "swap")
 # Each view is broken in its own copy of the rows. Fewer rows for more views keep the time linear.
 _REHEARSAL_ROWS, _REHEARSAL_COPIES, _FEWEST_REHEARSED = 1000, 3000, 50
-_REHEARSAL_CELLS = 20_000_000
+_QUICK_CELLS, _MOST_CELLS = 800_000, 20_000_000  # of all copies: for time, and for memory
 _COMPARED_ROWS = 20_000
 _FITTING_SHARE = 0.3
 _RESAMPLES = 200
@@ -51,8 +51,9 @@ class Outcomes:
 
 def rehearsal(core: Core, given: ViewRows, truth: Labels) -> dict[str, Any]:
     n_views, width = len(given.matrices), sum(view.shape[1] for view in given.matrices)
-    most = int(np.clip(_REHEARSAL_COPIES // n_views, _FEWEST_REHEARSED, _REHEARSAL_ROWS))
-    most = max(min(most, _REHEARSAL_CELLS // (width * n_views)), 2)
+    copied_rows = min(_REHEARSAL_COPIES, _QUICK_CELLS // width)
+    most = int(np.clip(copied_rows // n_views, _FEWEST_REHEARSED, _REHEARSAL_ROWS))
+    most = max(min(most, _MOST_CELLS // (width * n_views)), 2)
     rows = np.sort(np.random.default_rng(0).permutation(len(truth))[:most])
     given, truth = given.take(rows), truth[rows]
     donors_by = truth if len(np.unique(truth)) > 1 else None

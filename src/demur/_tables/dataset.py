@@ -134,7 +134,8 @@ class Dataset:
             if "id" not in sheet.roles and (differ or (has_header and not self._ids_are_indexes)):
                 name = keyed[0].table.columns[keyed[0].roles["id"]]
                 raise ValueError(
-                    f"{sheet.table.place} has no id column {name!r} to be joined on. {TRANSPOSE_HINT}."
+                    f"{sheet.table.place} has no id column {name!r} to be joined on. "
+                    f"{TRANSPOSE_HINT}."
                 )
         return differ
 
@@ -186,9 +187,10 @@ class Dataset:
         for number, known in positions.items():
             others = [n for n in positions if n != number]
             if not any(known.keys() & positions[other].keys() for other in others):
+                ours, theirs = next(iter(known)), next(iter(positions[others[0]]))
                 raise ValueError(
-                    f"{self.sheets[number].table.place} has none of the other files' ids. Its ids are "
-                    f"like {next(iter(known))!r}, and theirs like {next(iter(positions[others[0]]))!r}."
+                    f"{self.sheets[number].table.place} has none of the other files' ids. Its ids "
+                    f"are like {ours!r}, and theirs like {theirs!r}."
                 )
         for number, rows in found.items():
             self._report_absent(number, every, rows < 0, len(blocks[number]))

@@ -69,8 +69,8 @@ def classes_named_like_gaps(rows: Rows, na_is_class: bool | None) -> list[str]:
         ):
             found.append(word)
             warnings.warn(
-                f"The label {word!r} is taken as a class, since its rows stand apart from all others. "
-                "If it means that the label is missing, pass --na-is-missing.",
+                f"The label {word!r} is taken as a class, since its rows stand apart from all "
+                "others. If it means that the label is missing, pass --na-is-missing.",
                 stacklevel=1,
             )
     return found

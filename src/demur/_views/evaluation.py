@@ -149,18 +149,18 @@ def _folds(
     unit, n_units = "groups" if grouped else "rows", len(np.unique(units))
     counts = np.bincount(np.unique(np.c_[codes, units], axis=0)[:, 0])
     if n_units < 3 or (counts > 1).sum() < 2:
+        rarest = listed(classes[counts == counts.min()].tolist())
         raise ValueError(
             f"Cross-validation takes three {unit} or more, and two classes that have two each. "
-            f"There are {n_units}, and the class {listed(classes[counts == counts.min()].tolist())} "
-            f"has {counts.min()}."
+            f"There are {n_units}, and the class {rarest} has {counts.min()}."
         )
     if n_folds > (most := min(n_units, np.bincount(codes).max())):
         warnings.warn(f"There are too few {unit} for {n_folds} folds: using {most}.", stacklevel=4)
         n_folds = most
     if (few := counts < n_folds).any():
         warnings.warn(
-            f"The class {listed(classes[few].tolist())} has fewer {unit} than the {n_folds} folds, so "
-            "some folds lack it. Its figures, and the balanced accuracy, say little.",
+            f"The class {listed(classes[few].tolist())} has fewer {unit} than the {n_folds} "
+            "folds, so some folds lack it. Its figures, and the balanced accuracy, say little.",
             stacklevel=4,
         )
     splitter = StratifiedKFold if n_units == len(units) else StratifiedGroupKFold

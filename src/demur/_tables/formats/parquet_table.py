@@ -56,8 +56,8 @@ class ParquetTable(Table):
         indexes, categorical = list[str](), set[str]()
         if (path / "_delta_log").exists():
             raise ValueError(
-                f"{path} is a Delta Lake table, whose files also hold deleted rows. Export it first, "
-                "as with DeltaTable(path).to_pandas().to_parquet(...)."
+                f"{path} is a Delta Lake table, whose files also hold deleted rows. Export it "
+                "first, as with DeltaTable(path).to_pandas().to_parquet(...)."
             )
         for part in files_in(path, hidden="._") if path.is_dir() else [path]:
             folders = part.relative_to(path).parts[:-1]

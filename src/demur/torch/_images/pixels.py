@@ -75,7 +75,7 @@ def _planes_of_file(path: Path) -> list[Floats]:
         return [WHITE - plane for plane in planes] if inverted else planes
     if not re.fullmatch(r"RGB[AX]?;16[BLN]", raw):
         raise ValueError("its kind of 16-bit colour cannot be read in full")
-    # Pillow keeps the high bytes of 16-bit colour. Told the other byte order, it keeps the low ones.
+    # Pillow keeps the high bytes of 16-bit colour. Told the other byte order, it keeps the low.
     other = raw[:-1] + (
         "L" if raw[-1] == "B" or (raw[-1] == "N" and sys.byteorder == "big") else "B"
     )
