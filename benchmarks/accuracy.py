@@ -117,18 +117,16 @@ def under_faults(data: Path, work: Path) -> None:
 
 
 def published_recipe(data: Path, work: Path) -> None:
-    for name in ("HandWritten", "PIE"):
-        runs = []
-        for split in splits(data, name, SEEDS[:2]):
-            variants = {"paper's filter": {"screen": "uncertainty"}, "auto": {}}
-            methods = {}
-            for variant, options in variants.items():
-                model = MultiViewClassifier(
-                    head=EvidentialHead(), random_state=split.seed, **options
-                )
-                methods[variant] = model.fit(split.train, split.y).predict
-            runs.append(accuracies(split, methods))
-        show("The 500-epoch recipe", ["set", "screen", *CONDITIONS], mean_rows(name, runs))
+    runs = []
+    for split in splits(data, "HandWritten", SEEDS[:2]):
+        methods = {}
+        for name, screen in (("paper's filter", "uncertainty"), ("auto", "auto")):
+            model = MultiViewClassifier(
+                head=EvidentialHead(), screen=screen, random_state=split.seed
+            )
+            methods[name] = model.fit(split.train, split.y).predict
+        runs.append(accuracies(split, methods))
+    show("The 500-epoch recipe", ["set", "screen", *CONDITIONS], mean_rows("HandWritten", runs))
 
 
 def gate_under_faults(data: Path, work: Path) -> None:

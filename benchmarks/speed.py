@@ -120,7 +120,7 @@ def assessing(work: Path) -> Rows:
         rates = f"{1e5 / ours:,.0f} rows/s", f"{name}: {1e5 / theirs:,.0f} rows/s"
         yield ["`assess`, 100,000 rows", *rates, f"{theirs / ours:.2f}x the rate"]
     yield beside("`Monitor.assess`, 100,000 rows", streamed, "`assess`", ours)
-    boosted, monitor = LGBMClassifier(verbosity=-1).fit(table, y).booster_, Monitor(model)
+    boosted, monitor = LGBMClassifier(verbosity=-1, n_jobs=1).fit(table, y).booster_, Monitor(model)
     stream = ({name: x[row : row + 1] for name, x in views.items()} for row in range(100_000))
     works = (
         lambda: model.assess(next(stream)),

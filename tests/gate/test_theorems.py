@@ -134,6 +134,22 @@ def test_classes_and_guarantees_share_the_level(seed):
         assert found.certificate_.threshold[k] == slow_threshold(*rows, 0.05, 0.3 / 3 / 3, lowest)
 
 
+@pytest.mark.parametrize("max_miss", [{0: 0.3}, {0: 0.06, 2: 0.04}])
+def test_the_orders_tried_beside_a_miss_bound_share_the_level(max_miss, monkeypatch):
+    spent = []
+
+    def recorded(samples, max_error, delta, *limits):
+        spent.append(delta)
+        return certified_threshold(samples, max_error, delta, *limits)
+
+    monkeypatch.setattr("demur._gate.guarantees.certified_threshold", recorded)
+    outputs, y = model_probabilities(900, n_classes=3)
+    ModelReference(method="main").certify(outputs, y, max_error=0.05, max_miss=max_miss)
+    # Which class gets the leads depends on the rows, so each bounded class pays for its own.
+    plain, *leads = spent
+    assert plain + len(max_miss) * sum(leads) == pytest.approx(0.05 / (1 + len(max_miss)))
+
+
 def test_a_discounted_row_counts_only_when_it_is_wrong():
     truth = np.r_[np.zeros(200, dtype=int), np.ones(4, dtype=int)]
     discounted, terms = np.arange(204) >= 20, Terms(np.arange(2), 0.05, 0.95)
