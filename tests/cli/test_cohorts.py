@@ -55,6 +55,14 @@ def test_features_in_rows_with_annotations_comments_and_na_labels(here, flags):
     assert (pd.read_csv("out.csv")["label"] == Y.to_numpy()).mean() > 0.9
 
 
+def test_a_sample_is_not_taken_for_the_features_names(here):
+    LEFT.T.assign(gene=list(LEFT)).to_csv("rna.csv", index=False)
+    Y.to_csv("clinic.csv")
+    assert "first column is the sample 'S-0'" in here.refused(
+        "fit rna.csv --labels clinic.csv -o m"
+    )
+
+
 def test_na_is_a_class_where_its_rows_stand_apart_or_as_told(here):
     LEFT.assign(label=Y.replace("her2", "NA")).to_csv("d.csv")
     assert "NA" in here.ok("fit d.csv --id id -o m")["classes"]

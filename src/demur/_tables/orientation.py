@@ -73,6 +73,11 @@ def _first_column_holds(table: Table, names: set[str]) -> bool:
 def _turned(table: Table, ids: set[str], source: Source) -> tuple[Table, list[str]]:
     if not table.named:
         raise ValueError(f"{table.place} needs a header of sample ids, to be read turned.")
+    if table.columns[0] in ids:
+        raise ValueError(
+            f"{table.place} has its samples in columns, and its first column is the sample "
+            f"{table.columns[0]!r}. Put a column of the features' names first."
+        )
     check_size(table, len(table.columns))
     ignored = {column for pattern in source.ignore for column in table.matching(pattern)}
     others = [i for i, name in enumerate(table.columns) if name not in ids]
