@@ -48,7 +48,7 @@ def inject(
         dense, in float64.
     kind : str
         "noise" adds Gaussian noise of `strength` column ranges (default 1), and "offset" adds
-        that many ranges (1). "spikes" moves 5% of cells, at least one a row, by that many (10).
+        that many ranges (1). "spikes" moves 5% of cells, at least one per row, by that many (10).
         "gain" multiplies by `strength` (3). "dead" gives zeros, and "missing" NaN. "stuck"
         repeats the first broken row. "swap" takes the view from another row. "drift" adds an
         offset that grows to `strength` ranges (1) by the last row. "units" multiplies by

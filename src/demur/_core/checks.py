@@ -64,7 +64,7 @@ def check_outcomes(score: ArrayLike, correct: ArrayLike) -> tuple[Floats, Mask]:
 
 
 def check_column(name: str, values: ArrayLike, n_rows: int) -> Labels:
-    """Return one value a row, none of them missing."""
+    """Return one value per row, none of them missing."""
     column = as_labels(values)
     if column.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"{name} needs one value for each of {n_rows} rows, not {column.shape}.")

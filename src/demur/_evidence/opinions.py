@@ -59,7 +59,7 @@ def fuse(evidence: Evidence, rule: str = "bcf") -> Floats:
     Parameters
     ----------
     evidence : sequence of (rows, classes) arrays
-        One array a view. A row that is all NaN is a missing view.
+        One array per view. A row that is all NaN is a missing view.
     rule : {"bcf", "acbf", "abf"}
         Belief constraint (Dempster's rule), aleatory cumulative or averaging fusion.
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class MultiViewNetwork(nn.Module):
-    """Turn one encoder a view into (views, rows, classes) evidence.
+    """Turn one encoder per view into (views, rows, classes) evidence.
 
     Each encoder maps its view to (rows, classes) real numbers; softplus makes them evidence. A
     row that is all NaN is kept from its encoder, and comes out as a missing view.

@@ -115,7 +115,7 @@ def column_table(value: Any, place: str, name: str) -> ArrayTable:
     if values.ndim == 2 and min(values.shape) > 1:
         values = values if len(values) >= values.shape[1] else values.T
         if not (np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all()):
-            raise ValueError(f"{place} has the shape {values.shape}, but needs one label a row.")
+            raise ValueError(f"{place} has the shape {values.shape}, but needs one label per row.")
         values = values.argmax(axis=1)
     return ArrayTable(place, name, values.reshape(-1, 1), name)
 
