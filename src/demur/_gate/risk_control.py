@@ -70,16 +70,16 @@ def certified_threshold(
 
     It is at least `lowest`. It is at least `floor` too, unless only lower ones pass.
     """
-    ordered = [np.sort(score) for score, _ in samples]
-    start = max(lowest, floor)
-    candidates = np.r_[ordered[0][np.searchsorted(ordered[0], lowest) :], start]
+    ordered = [(np.sort(score), np.sort(score[~correct])) for score, correct in samples]
+    scores, start = ordered[0][0], max(lowest, floor)
+    # Right rows only help the test, so above `start` a threshold stops just short of a wrong one.
+    stops = np.searchsorted(scores, np.concatenate([w[w >= start] for _, w in ordered]), "right")
+    below = scores[np.searchsorted(scores, lowest) : np.searchsorted(scores, start)]
+    candidates = np.r_[below, start, scores[stops[stops < len(scores)]]]
     passed = np.ones(len(candidates), dtype=bool)
-    for (score, correct), ascending in zip(samples, ordered, strict=True):
-        accepted, wrong = (
-            np.asarray(len(rows) - np.searchsorted(rows, candidates))
-            for rows in (ascending, np.sort(score[~correct]))
-        )
-        passed &= error_test(accepted, wrong, len(score), max_error, delta)
+    for every, wrong in ordered:
+        counts = [np.asarray(len(s) - np.searchsorted(s, candidates)) for s in (every, wrong)]
+        passed &= error_test(counts[0], counts[1], len(every), max_error, delta)
     passing = candidates[passed]
     if (passing >= start).any():
         return float(passing[passing >= start].min())
