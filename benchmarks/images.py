@@ -1,4 +1,4 @@
-"""The DMR paper's experiment with 1 to 5 CNNs, and how independent each kind of member is."""
+"""The DMR paper's experiment with 3 and 5 CNNs, and how independent each kind of member is."""
 
 import gzip
 import time
@@ -71,7 +71,7 @@ def members_experiment(data: Path, work: Path) -> None:
     rows = []
     for archive in [fashion_archive(work), *sorted((data / "images").glob("*mnist*.npz"))]:
         logits, y = test_outputs(trained(prepare_study(archive), work / archive.stem, 5), archive)
-        for size in range(1, 6):
+        for size in (3, 5):
             cells = (measured(logits, y, method, size) for method in ("main", "ensemble", "dmr"))
             rows.append([archive.stem, size, *(" / ".join(f"{v:.1f}" for v in c) for c in cells)])
     show("Accuracy / AURC x 1000 / AUROC", ["set", "M", "main model", "ensemble", "DMR"], rows)
