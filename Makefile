@@ -19,7 +19,8 @@ lint: .venv/ready
 	.venv-demo/bin/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
+# Most of torch and transformers is never imported, and compiling it all takes minutes.
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile --editable ".[dev]"
 	touch $@
