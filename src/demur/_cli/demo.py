@@ -1,5 +1,6 @@
 """What `demur demo` does. Every figure that it prints is computed on the spot."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,12 @@ from demur._cli.console import Summary, progress
 from demur._cli.demo_story import tell_story
 from demur._core.arrays import Floats, Ints
 from demur._demo.digits import CREDIT, load_digits
-from demur._gate.estimator import assess_quietly
+from demur._gate.core import Core
+from demur._gate.estimator import assess_quietly, read_for
 from demur._report.studies import Outcomes
 from demur._tables.results import write_results
+from demur._views.classifier import view_scorer
+from demur._views.screens.kinds import AutoScreen, NoScreen
 
 Views = dict[str, Floats]
 _VIEWS_ERROR = _REFERENCE_ERROR = 0.02
@@ -63,6 +67,15 @@ def _logistic_regression(x: Floats, y: Ints) -> Pipeline:
     return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(x, y)
 
 
+def _unscreened(model: MultiViewClassifier) -> Core:
+    """Return what screen=None would give, without training the same heads again."""
+    scorer = view_scorer(model)
+    screen = scorer.model.screen
+    assert isinstance(screen, AutoScreen)
+    bare = NoScreen(screen.discount.rule, screen.discount.scaling)
+    return Core(replace(scorer, model=replace(scorer.model, screen=bare)))
+
+
 def _ids(rows: Ints) -> list[str]:
     return [f"d{row:04}" for row in rows]
 
@@ -82,7 +95,7 @@ def _show_views(
     training, fresh = _take(views, train), _take(views, new)
     model = MultiViewClassifier(random_state=0).fit(training, y[train])
     model.certify(_take(views, held), y[held], max_error=_VIEWS_ERROR)
-    plain = MultiViewClassifier(screen=None, random_state=0).fit(training, y[train])
+    plain = _unscreened(model)
     usual = _logistic_regression(np.hstack(list(training.values())), y[train])
     worn = tell_story(summary, model, usual, views, y, (train, held, new))
     found, rows = {}, []
@@ -97,7 +110,7 @@ def _show_views(
         caught = [view for view, share in shares.items() if share > 0.5]
         accuracy = {
             "logistic_regression": usual.score(np.hstack(list(X.values())), y[new]),
-            "unscreened": plain.score(X, y[new]),
+            "unscreened": float((plain.assess(read_for(model, X)[1]).label == y[new]).mean()),
             "screened": float((result.label == y[new]).mean()),
         }
         found[name] = {"broken": broken, "flagged": shares} | accuracy

@@ -32,7 +32,7 @@ def tell_story(
     monitor = Monitor(model)
     outcomes = {"demur": Outcomes.of(follow(monitor, worn).result, y[new])}
     # The rivals get the same rows, and a gate of their own with the same bound.
-    trees = ExtraTreesClassifier(300, random_state=0).fit(table[train], y[train])
+    trees = ExtraTreesClassifier(300, n_jobs=-1, random_state=0).fit(table[train], y[train])
     for name, rival in (("logistic regression", linear), ("extra trees", trees)):
         known, later = (
             rival.predict_proba(x) for x in (table[held], np.hstack(list(worn.values())))
