@@ -108,9 +108,10 @@ def _show_views(
             zip(views, np.asarray(result.view_flagged).mean(axis=0).tolist(), strict=True)
         )
         caught = [view for view, share in shares.items() if share > 0.5]
+        unscreened = model.classes_[plain.decide(read_for(model, X)[1]).predicted]
         accuracy = {
             "logistic_regression": usual.score(np.hstack(list(X.values())), y[new]),
-            "unscreened": float((plain.assess(read_for(model, X)[1]).label == y[new]).mean()),
+            "unscreened": float((unscreened == y[new]).mean()),
             "screened": float((result.label == y[new]).mean()),
         }
         found[name] = {"broken": broken, "flagged": shares} | accuracy

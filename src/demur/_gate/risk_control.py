@@ -77,9 +77,9 @@ def certified_threshold(
     below = scores[np.searchsorted(scores, lowest) : np.searchsorted(scores, start)]
     candidates = np.r_[below, start, scores[stops[stops < len(scores)]]]
     passed = np.ones(len(candidates), dtype=bool)
-    for every, wrong in ordered:
-        counts = [np.asarray(len(s) - np.searchsorted(s, candidates)) for s in (every, wrong)]
-        passed &= error_test(counts[0], counts[1], len(every), max_error, delta)
+    for sample in ordered:
+        accepted, wrong = (np.asarray(len(s) - np.searchsorted(s, candidates)) for s in sample)
+        passed &= error_test(accepted, wrong, len(sample[0]), max_error, delta)
     passing = candidates[passed]
     if (passing >= start).any():
         return float(passing[passing >= start].min())
