@@ -31,7 +31,7 @@ _SETTINGS = {
     "max_bin": 63,
     "deterministic": True,
     "force_col_wise": True,
-    "num_threads": 1,  # its threads spin, and on a busy machine take a hundred times as long
+    "num_threads": 1,  # its threads spin, and on a busy machine take many times as long
     "verbosity": -1,
 }
 
