@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from demur import ModelReference, MultiViewClassifier, report
+from demur import ModelReference, Monitor, MultiViewClassifier, report
 from demur._gate.estimator import assess_quietly
 from tests.samples import model_probabilities, take
 
@@ -69,6 +69,18 @@ def test_views_report_gives_the_answer_and_shows_when_a_sensor_broke(certified, 
     assert page.locator("#to-check td").first.inner_text() == str(first + 1)
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_report_names_repaired_cells_and_what_a_monitor_quarantines(certified, tmp_path, show):
+    model, X, y = certified
+    X = [view.copy() for view in X]
+    X[1][300:, 2] = -9999
+    monitor = Monitor(model)
+    report(monitor, X, y, path=tmp_path / "r.html")
+    said = show(tmp_path / "r.html").inner_text("#faults")
+    assert "view1[2]: stuck at -9999, from about row 301 on. Quarantined from row 361." in said
+    assert "filled in: view1[2] (60)" in said
+    assert not monitor.events_
 
 
 def test_models_report_compares_every_method(tmp_path, show):
