@@ -1,6 +1,7 @@
 """Seeded data for the tests."""
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 
 
@@ -52,3 +53,9 @@ def assert_same_assessment(first, second, atol=0.0):
             np.testing.assert_allclose(
                 getattr(first, name), getattr(second, name), rtol=0, atol=atol, err_msg=name
             )
+
+
+def assert_same_decisions(first, second):
+    """Tables of decisions may differ by float32's rounding, which depends on BLAS and the batch."""
+    first, second = (frame.reset_index(drop=True) for frame in (first, second))
+    pd.testing.assert_frame_equal(first, second, rtol=0, atol=1e-3)

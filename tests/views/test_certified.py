@@ -5,12 +5,11 @@ import pickle
 import warnings
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.stats import binom
 
 from demur import DriftWarning, MultiViewClassifier, faults
-from tests.samples import Sensors, assert_same_assessment, take
+from tests.samples import Sensors, assert_same_assessment, assert_same_decisions, take
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning", "ignore:Cannot certify")
 
@@ -134,7 +133,7 @@ def test_drift_warns_without_changing_any_row(certified):
     few = model.assess(take(drifted, slice(3)))
     assert result.drift
     assert not few.drift
-    pd.testing.assert_frame_equal(few.to_frame(), result.to_frame().head(3), atol=1e-8)
+    assert_same_decisions(few.to_frame(), result.to_frame().head(3))
 
 
 def test_drift_check_seldom_warns_by_chance(hard):

@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from demur import MultiViewClassifier, faults
 from demur._views.heads import kernel
-from tests.samples import Sensors, assert_same_assessment, take
+from tests.samples import Sensors, assert_same_assessment, assert_same_decisions, take
 
 SLICES = {"a": slice(0, 8), "b": slice(8, 20), "c": slice(20, 26)}
 HEADER = [f"{name}_{i}" for name, own in SLICES.items() for i in range(own.stop - own.start)]
@@ -132,8 +132,7 @@ def test_row_does_not_depend_on_its_batch_or_position(certified, rng):
     X[2][::5, 1] = np.nan
     whole = model.assess(X).to_frame()
     for rows in (rng.permutation(200), [7], [0], [4, 4, 199]):
-        part = model.assess(take(X, rows)).to_frame()
-        pd.testing.assert_frame_equal(part, whole.iloc[rows].reset_index(drop=True), atol=1e-8)
+        assert_same_decisions(model.assess(take(X, rows)).to_frame(), whole.iloc[rows])
 
 
 def test_missing_view_adds_no_evidence_and_no_view_gives_the_prior():

@@ -10,7 +10,7 @@ from demur import MultiViewClassifier, faults
 from demur._gate.estimator import core_of
 from demur._views.classifier import view_scorer
 from tests.gate.test_theorems import slow_exceedance, slow_threshold
-from tests.samples import Sensors, take
+from tests.samples import Sensors, assert_same_decisions, take
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning", "ignore:Cannot certify")
 
@@ -29,7 +29,7 @@ def test_a_gross_cell_is_named_filled_in_and_charged_for(certified, reading):
     assert result.score.mean() < clean.score.mean()
     assert sum(cells.any(axis=1).mean() for cells in clean.repaired.values()) < 0.01
     few = model.assess(take(X, [7, 3])).to_frame()
-    pd.testing.assert_frame_equal(few, result.to_frame().iloc[[7, 3]].reset_index(drop=True))
+    assert_same_decisions(few, result.to_frame().iloc[[7, 3]])
 
 
 def test_a_cell_within_its_range_that_the_others_contradict(certified):

@@ -158,5 +158,5 @@ def clean_views(
 
 
 def _chunks(n_rows: int, width: int) -> list[slice]:
-    size = int(np.clip(_CHUNK_CELLS // max(width, 1) // 96 * 96, 96, _CHUNK_ROWS))
+    size = int(np.clip(_CHUNK_CELLS // max(width, 1), 96, _CHUNK_ROWS))
     return [slice(start, start + size) for start in range(0, max(n_rows, 1), size)]

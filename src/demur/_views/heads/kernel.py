@@ -4,14 +4,11 @@ Its scores estimate p(class | view) - p(class), and fade to zero away from the t
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
 from demur._core.arrays import Floats, Ints, Matrix, dense, squared_norms, stored_values
-from demur._core.caches import WithoutCaches
 from demur._core.splits import balanced_sample
 from demur._views.heads.ridge import exact_ridge, landmark_ridge
 from demur._views.heads.scaling import Scaling, candidate_scalings, half_whitened
@@ -21,16 +18,13 @@ MAX_EXACT_ROWS = 4000
 LANDMARKS = 2000
 _SELECTION_ROWS = 800
 _RIDGES = (0.01, 0.06, 0.3, 2.0)
-# BLAS may round differently for different shapes. With one shape for every product, a row's
-# float32 result does not depend on the batch that it came in.
-_BLOCK_ROWS, _FEW_ROWS = 96, 4
-_CACHED_ROWS = 48  # whose distances stay in a 1 MB cache through all passes
+_BLOCK_ROWS = 64  # whose distances stay in the processor's cache through all passes
 # In kernel widths. Far beyond the kernel's reach, and small enough to square in float32.
 _FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
-class KernelBasis(WithoutCaches):
+class KernelBasis:
     """Landmarks, stored so that one product with `points` gives squared distances in widths."""
 
     scaling: Scaling
@@ -66,16 +60,6 @@ class KernelBasis(WithoutCaches):
     def kernel(self, points: Matrix) -> Floats:
         return _matern(dense(points @ self.landmarks))
 
-    @cached_property
-    def few_rows_round_alike(self) -> bool:
-        """Whether this BLAS gives a small block the very bits that a full one gets."""
-        if sparse.issparse(self.landmarks):
-            return True
-        shape = _BLOCK_ROWS, self.landmarks.shape[0]
-        probe = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
-        small = [rows @ self.landmarks for rows in np.split(probe, _BLOCK_ROWS // _FEW_ROWS)]
-        return np.array_equal(np.vstack(small), probe @ self.landmarks)
-
     def gram(self) -> Floats:
         # In float64, since float32 distances between far-out rows can break the factorisation.
         points = self.landmarks[:-2].T.astype(float) / 2
@@ -100,47 +84,28 @@ def _in_widths(points: Matrix, width: float) -> Matrix:
     return points.astype(np.float32)
 
 
-def _matern(squared: Floats, scratch: Floats | None = None) -> Floats:
+def _matern(squared: Floats) -> Floats:
     """Return (1 + d) / exp(d), overwriting the squared distances."""
     # The cap keeps the result clear of subnormal numbers, which are many times slower.
     distance = np.sqrt(squared.clip(0, 1600, out=squared), out=squared)
-    growth = np.exp(distance, out=scratch)
+    growth = np.exp(distance)
     distance += 1
     return np.asarray(np.divide(distance, growth, out=distance))
 
 
 @dataclass(frozen=True)
-class KernelHead(WithoutCaches):
+class KernelHead:
     basis: KernelBasis
     coefficients: Floats
     columns: Ints | None = None  # that it reads, if not all
 
-    @cached_property
-    def _by_class(self) -> Floats:
-        """The coefficients, in the order that BLAS reads fastest."""
-        return np.asfortranarray(self.coefficients)
-
     def scores(self, x: Matrix) -> Floats:
         x = x if self.columns is None else dense(x[:, self.columns])
-        n_rows, points = x.shape[0], self.basis.points(x)
-        size = (
-            _FEW_ROWS
-            if n_rows <= 4 * _FEW_ROWS and self.basis.few_rows_round_alike
-            else _BLOCK_ROWS
-        )
-        n_landmarks, n_classes = self.coefficients.shape
-        scores = np.empty((-(-n_rows // size) * size, n_classes), dtype=np.float32)
-        scratch = np.empty((min(size, _CACHED_ROWS), n_landmarks), dtype=np.float32)
-        for start in range(0, n_rows, size):
-            rows: Any = slice(start, start + size)
-            if start + size > n_rows:
-                rows = np.minimum(np.arange(start, start + size), n_rows - 1)
-            squared = dense(points[rows] @ self.basis.landmarks)
-            for first in range(0, size, len(scratch)):
-                kernel = _matern(squared[first : first + len(scratch)], scratch)
-                block = kernel.reshape(-1, _FEW_ROWS, n_landmarks) @ self._by_class
-                scores[start + first :][: len(scratch)] = block.reshape(-1, n_classes)
-        return scores[:n_rows].astype(float)
+        points, scores = self.basis.points(x), np.empty((x.shape[0], self.coefficients.shape[1]))
+        for start in range(0, len(scores), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            scores[rows] = self.basis.kernel(points[rows]) @ self.coefficients
+        return scores
 
 
 def kernel_ridge(basis: KernelBasis, targets: Floats, ridge: float) -> KernelHead:
