@@ -23,7 +23,8 @@ from benchmarks.tables import show
 from demur import Gate, ModelReference, Monitor, MultiViewClassifier, load, metrics, save
 from demur._core.arrays import Floats, Ints
 from demur._demo.digits import load_digits
-from demur._gate.estimator import core_of
+from demur._gate.estimator import predictor_of
+from demur._gate.inspector import Hidden
 from demur._views.heads.kinds import Training
 from demur.torch import EvidentialHead
 
@@ -154,10 +155,15 @@ def missing_data(model: MultiViewClassifier, views: dict[str, Floats], work: Pat
         "5,000 rows with 30% of views missing, 63 new patterns", first, "complete rows", whole
     )
     yield beside("the same, with the patterns known", later, "complete rows", whole)
-    core, held = core_of(model), real(TEST)[0]
-    hide = partial(core.scorer.inspector().hidden, channels=np.arange(649) == 100)
+    predictor, held = predictor_of(model), real(TEST)[0]
+    hide = partial(
+        predictor.scorer.inspector().without,
+        hidden=Hidden(np.arange(649) == 100, np.zeros(649, dtype=int)),
+    )
     certifying, plain = side_by_side(
-        lambda: core.gate.hiding(core.scorer, hide).rule(core.scorer, np.ones(6, dtype=bool)),
+        lambda: predictor.gate.hiding(predictor.scorer, hide).rule(
+            predictor.scorer, np.ones(6, dtype=bool)
+        ),
         lambda: model.assess(held),
     )
     yield beside(

@@ -9,26 +9,29 @@ import demur
 
 SOURCE = Path(demur.__file__).parent
 CORE = {"_core"}
-SHARED = CORE | {"_gate", "_evidence", "metrics"}
+INPUTS = CORE | {"_tables", "_inputs"}
+SHARED = INPUTS | {"_gate", "_evidence", "metrics"}
 JOBS = SHARED | {"_views", "_reference"}
-FILES = JOBS | {"_tables", "_store", "faults", "__version__"}
+FILES = JOBS | {"_store", "_stream", "faults", "__version__"}
 MAY_IMPORT = {
     "_core": set(),
     "_demo": CORE,
-    "_gate": CORE,
+    "_tables": CORE,
+    "_inputs": INPUTS,
+    "_gate": INPUTS,
     "_evidence": CORE,
     "metrics": CORE,
-    "_views": SHARED,
+    "faults": CORE | {"_views"},
+    "_views": SHARED | {"faults"},
     "_reference": SHARED,
-    "faults": JOBS,
-    "_tables": JOBS,
     "_store": CORE,
-    "_batch": FILES,
+    "_stream": INPUTS | {"_gate", "_store"},
     "_report": FILES,
+    "_workflows": FILES | {"_report"},
     "torch": FILES,
-    "_service": FILES | {"_batch"},
+    "_service": FILES | {"_workflows"},
 }
-OWNERS = {"torch": "torch", "transformers": "torch", "PIL": "torch", "distributed": "_batch"}
+OWNERS = {"torch": "torch", "transformers": "torch", "PIL": "torch", "distributed": "_workflows"}
 OWNERS |= {"pyarrow": "_tables", "typer": "_cli", "rich": "_cli", "fastapi": "_service"}
 OWNERS |= {"narwhals": "_core", "lightgbm": "_views", "safetensors": ("_store", "torch")}
 

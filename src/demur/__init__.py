@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from demur._evidence.evidence_filter import EvidenceFilter
     from demur._evidence.opinions import Opinion, fuse
     from demur._gate.assessment import Assessment, DriftWarning
-    from demur._gate.audit import Audit
     from demur._gate.certificate import Certificate, rows_needed
     from demur._gate.gate import Gate
-    from demur._gate.monitor import Monitor
     from demur._reference.estimator import ModelReference
     from demur._report.page import report
     from demur._store.model_file import load, save
+    from demur._stream.audit import Audit
+    from demur._stream.monitor import Monitor
     from demur._views.classifier import MultiViewClassifier
     from demur._views.evaluation import evaluate
 
@@ -42,8 +42,8 @@ __all__ = [
 
 # Names load on first use, so that `demur --help` does not wait for scikit-learn.
 _HOMES = {
-    "Audit": "_gate.audit",
-    "Monitor": "_gate.monitor",
+    "Audit": "_stream.audit",
+    "Monitor": "_stream.monitor",
     "evaluate": "_views.evaluation",
     "Assessment": "_gate.assessment",
     "Certificate": "_gate.certificate",

@@ -8,7 +8,7 @@ import pytest
 
 from demur._cli import predicting
 from tests.command import NAMES, readings
-from tests.samples import Sensors, model_probabilities
+from tests.samples import Sensors, assert_same_decisions, model_probabilities
 
 SOURCE = Sensors(widths=(3, 4, 2))
 HEADER, *ROWS = readings(*SOURCE.draw(1500))
@@ -57,7 +57,7 @@ def test_stream_names_the_fault_and_its_state_carries_on(demur, plant):
     whole, *parts = (
         pd.read_csv(demur.folder / f"{n}.csv") for n in ("whole", "first-out", "second-out")
     )
-    pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), whole, atol=1e-7)
+    assert_same_decisions(pd.concat(parts), whole)
     demur.ok("report -o r.html --stream", plant[0], "all.csv")
     assert "stuck at 450" in (demur.folder / "r.html").read_text()
     assert "rows before it" in demur.refused(

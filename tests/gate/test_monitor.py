@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from demur import ModelReference, Monitor, MultiViewClassifier, faults, load, save
-from tests.samples import Sensors, model_probabilities, take
+from tests.samples import Sensors, assert_same_decisions, model_probabilities, take
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning")
 
@@ -52,7 +52,7 @@ def test_results_depend_on_neither_batches_nor_a_restart(certified, tmp_path, rn
         parts.append(monitor.assess(take(X, rows)).to_frame())
         save(monitor, tmp_path / "state")
         monitor = load(tmp_path / "state")
-    pd.testing.assert_frame_equal(pd.concat(parts, ignore_index=True), expected, atol=1e-7)
+    assert_same_decisions(pd.concat(parts), expected)
     assert monitor.events_ == whole.events_ != []
 
 

@@ -9,10 +9,12 @@ import pytest
 from scipy.stats import binom
 
 from demur import Gate, ModelReference
-from demur._gate.certification import _shortlist_cut
-from demur._gate.guarantees import ErrorBound, Sample, Terms
+from demur._gate.guarantees.base import Conditions, Sample
+from demur._gate.guarantees.error_bound import ErrorBound
 from demur._gate.risk_control import certified_threshold, exceedance_threshold
-from demur._gate.target import Target
+from demur._gate.rules import shortlist_cut, thresholds_for
+from demur._gate.spec import GateSpec
+from demur._reference.methods import ROUNDING
 from tests.samples import model_probabilities
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Cannot certify")
@@ -82,7 +84,7 @@ def test_chance_of_a_false_certificate_by_enumeration(mass, risk):
         sample, total = [(1.0 * (cells % 3), cells < 3)], total + probability
         # Any threshold that passes may be chosen, so the worst choice must be safe too.
         for column, level in enumerate((delta, 0.75)):
-            passing = (certified_threshold(sample, bound, level, t) == t for t in range(3))
+            passing = (certified_threshold([(*sample[0], level)], bound, t) == t for t in range(3))
             chance[column] += probability * any(np.logical_and(list(passing), is_false))
     assert total == pytest.approx(1)
     assert 0.01 < chance[0] <= delta < chance[1]
@@ -103,12 +105,12 @@ def test_error_and_misses_hold_together_by_enumeration():
     """Cells are (score, predicted, truth). Both true rates are just too high at some thresholds."""
     cells = np.array([(1, 0, 0), (1, 0, 1), (0, 0, 1), (0, 1, 1), (0, 1, 0)])
     mass, classes = np.array([0.33, 0.1, 0.08, 0.39, 0.1]), np.arange(2)
-    target = Target.checked(classes, 0.275, 0.4, max_miss={1: 0.31}, min_confidence=0)
-    terms, chance, accepting = Terms(classes, target.delta, 0.4), 0, 0
+    spec = GateSpec(0.275, 0.4, max_miss={1: 0.31}, min_confidence=0).checked(classes)
+    conditions, chance, accepting = Conditions(classes, spec.delta, 0.4), 0, 0
     for drawn, probability in outcomes(mass, 13):
         score, predicted, truth = cells[drawn].T
         sample = Sample(1.0 * score, predicted, truth, score >= 0, score < 0)
-        accepted = cells[:, 0] >= target.thresholds([sample], terms, -np.inf)[0][cells[:, 1]]
+        accepted = cells[:, 0] >= thresholds_for(spec, [sample], conditions)[0][cells[:, 1]]
         wrong = accepted & (cells[:, 1] != cells[:, 2])
         missed = mass[wrong & (cells[:, 2] == 1)].sum() / mass[cells[:, 2] == 1].sum()
         chance += probability * (mass[wrong].sum() > 0.275 * mass[accepted].sum() or missed > 0.31)
@@ -121,7 +123,8 @@ def test_error_and_misses_hold_together_by_enumeration():
 def test_classes_and_guarantees_share_the_level(seed):
     outputs, y = model_probabilities(900, n_classes=3, seed=seed)
     result = ModelReference().assess(outputs)
-    score, label, wrong = result.score, result.label, result.label != y
+    label, wrong = result.label, result.label != y
+    score = result.score + np.where(wrong, ROUNDING, -ROUNDING)
     options = {"max_miss": {0: 0.06, 2: 0.04}, "by_class": True, "min_confidence": 0}
     found = ModelReference().certify(outputs, y, max_error=0.05, confidence_level=0.7, **options)
     limits = {
@@ -138,11 +141,11 @@ def test_classes_and_guarantees_share_the_level(seed):
 def test_the_orders_tried_beside_a_miss_bound_share_the_level(max_miss, monkeypatch):
     spent = []
 
-    def recorded(samples, max_error, delta, *limits):
-        spent.append(delta)
-        return certified_threshold(samples, max_error, delta, *limits)
+    def recorded(samples, *limits):
+        spent.append(samples[0][2])
+        return certified_threshold(samples, *limits)
 
-    monkeypatch.setattr("demur._gate.guarantees.certified_threshold", recorded)
+    monkeypatch.setattr("demur._gate.guarantees.error_bound.certified_threshold", recorded)
     outputs, y = model_probabilities(900, n_classes=3)
     ModelReference(method="main").certify(outputs, y, max_error=0.05, max_miss=max_miss)
     # Which class gets the leads depends on the rows, so each bounded class pays for its own.
@@ -152,17 +155,17 @@ def test_the_orders_tried_beside_a_miss_bound_share_the_level(max_miss, monkeypa
 
 def test_a_discounted_row_counts_only_when_it_is_wrong():
     truth = np.r_[np.zeros(200, dtype=int), np.ones(4, dtype=int)]
-    discounted, terms = np.arange(204) >= 20, Terms(np.arange(2), 0.05, 0.95)
+    discounted, conditions = np.arange(204) >= 20, Conditions(np.arange(2), 0.05, 0.95)
     limits, everyone = np.full(2, -np.inf), np.ones(204, dtype=bool)
     for marked, expected in ((~everyone, -np.inf), (discounted, np.inf)):
         sample = Sample(np.ones(204), 0 * truth, truth, everyone, marked)
-        assert ErrorBound(0.1).thresholds([sample], terms, limits, -np.inf)[0][0] == expected
+        assert ErrorBound(0.1).thresholds([sample], conditions, limits)[0][0] == expected
 
 
 @pytest.mark.parametrize(("n_rows", "coverage"), [(18, 0.95), (19, 0.95), (9, 0.8), (30, 0.9)])
 def test_shortlist_coverage_over_every_choice_of_the_new_row(n_rows, coverage):
     values = -np.arange(n_rows + 1.0)
     held = [
-        values[new] >= _shortlist_cut(np.delete(values, new), coverage) for new in range(n_rows + 1)
+        values[new] >= shortlist_cut(np.delete(values, new), coverage) for new in range(n_rows + 1)
     ]
     assert coverage - 1e-9 <= np.mean(held) < coverage + 1 / (n_rows + 1)

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binom
 
 from demur import ModelReference, load, save
-from demur._gate.estimator import core_of
+from demur._gate.estimator import predictor_of
 from tests.gate.test_theorems import slow_threshold
 from tests.reference.test_estimator import METHODS
 from tests.samples import assert_same_assessment, model_probabilities
@@ -33,8 +33,8 @@ def test_auto_drops_references_that_harm_and_dmr_warns_of_them():
 
 
 def test_autos_candidates_share_the_level():
-    scorer = core_of(ModelReference(method="auto").fit(OUTPUTS, Y)).scorer
-    assert sum(scorer.candidates(None, Y).shares) == pytest.approx(1)
+    scorer = predictor_of(ModelReference(method="auto").fit(OUTPUTS, Y)).scorer
+    assert sum(scorer.candidates(scorer.schema.extract(OUTPUTS), Y).shares) == pytest.approx(1)
     held = [OUTPUTS[2, :600], OUTPUTS[1, 600:1200]]
     model = ModelReference(method="auto").certify(held, Y[:600], max_error=0.02, min_confidence=0)
     alone = ModelReference().assess(held[:1])

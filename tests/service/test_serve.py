@@ -19,7 +19,7 @@ from demur._service.api import token_for
 from demur._service.desk import Desk, RefusalError
 from demur._service.state import State
 from tests.command import readings
-from tests.samples import Sensors, model_probabilities
+from tests.samples import Sensors, assert_same_decisions, model_probabilities
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning")
 HEADER, *TEXT = readings(*Sensors(widths=(3, 4, 2)).draw(600))
@@ -82,7 +82,7 @@ def test_answers_quarantine_and_audit_survive_kill_9(start, plant):
     assert server.ok("/labels", {"labels": labels})["recorded"] == 0
     answers += server.ok("/assess", {"rows": rows[290:]})["decisions"]
     expected = Monitor(load(plant[0])).assess(pd.DataFrame(rows)).to_frame()
-    pd.testing.assert_frame_equal(pd.DataFrame(answers).drop(columns="id"), expected, atol=1e-7)
+    assert_same_decisions(pd.DataFrame(answers).drop(columns="id"), expected)
     assert server.ok("/status")["rows"] == 600
     assert 'demur_quarantined{view="audio"} 1.0' in server.ok("/metrics")
 

@@ -15,11 +15,10 @@ from demur._service.desk import Desk
 from demur._service.state import State
 from demur._store import container
 from demur._store.codec import Codec
-from demur._store.schema import SCHEMA
 from tests.samples import Sensors, take
 from tests.stored_models import FIXTURES, kinds_of, requests_of, results, stored_names
 
-VERSIONS = [FIXTURES / f"format-{n}" for n in range(1, container.FORMAT_VERSION + 1)]
+VERSIONS = sorted(FIXTURES.glob("format-*"))  # a version gets its fixtures when it is released
 LATEST = kinds_of(container.FORMAT_VERSION)
 STORED = [(folder, kind) for n, folder in enumerate(VERSIONS, 1) for kind in kinds_of(n)]
 
@@ -44,6 +43,8 @@ def test_files_of_every_format_version_still_open(folder, kind, saved_again, tmp
     if saved_again:
         save(load(path), path := tmp_path / "m")
     found = results(load(path), stored.pop("X"))
+    if (folder.name, kind) == ("format-2", "reference-auto"):  # a cascade, so it is tested anew
+        assert (found["certificate"] <= stored.pop("certificate")).all()
     for name, expected in stored.items():
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(found[name], expected, atol=2e-3, err_msg=name)
@@ -68,14 +69,29 @@ def test_the_command_lines_models_still_open(demur, folder, kind, line, model, d
     pd.testing.assert_frame_equal(found[list(expected)], expected, atol=2e-3)
 
 
+@pytest.mark.parametrize("kind", ["cascade", "two-misses", "shared-columns"])
+def test_a_stored_false_certificate_is_tested_anew(kind, recwarn):
+    stored = np.load(path := VERSIONS[1] / "false" / f"{kind}.npz")
+    model, y = load(path.with_suffix(".demur")), stored["y"]
+    result = model.assess(stored["X"])
+    np.testing.assert_array_equal(result.label, stored["label"])
+    np.testing.assert_allclose(result.score, stored["score"], atol=2e-3)
+    before, now = ((result.label != y)[rows] for rows in (stored["accepted"], result.accepted))
+    assert before.mean() > model.certificate_.bound
+    assert now.sum() <= model.certificate_.bound * len(now)
+    assert result.accepted.any() or "certify again" in str(recwarn[0].message)
+
+
 def test_the_schema_does_not_change_unless_the_version_does():
-    assert stored_names() == json.loads((VERSIONS[-1] / "schema.json").read_text())
+    is_released = stored_names() == json.loads((VERSIONS[-1] / "schema.json").read_text())
+    assert len(VERSIONS) + (not is_released) == container.FORMAT_VERSION
 
 
 def test_fixtures_hold_every_kind_of_part():
     files = [path for path in VERSIONS[-1].rglob("*") if path.suffix in (".demur", ".sqlite")]
     content = b"".join(path.read_bytes() for path in files)
-    lacking = {kind for kind in SCHEMA if f'{{\\"{kind}\\": {{'.encode() not in content}
+    kinds = json.loads((VERSIONS[-1] / "schema.json").read_text())
+    lacking = {kind for kind in kinds if f'{{\\"{kind}\\": {{'.encode() not in content}
     assert lacking == {"Reading", "ViewReading"}  # which only upgrades from format 1 make
 
 

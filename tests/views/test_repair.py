@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from demur import MultiViewClassifier, faults
-from demur._gate.estimator import core_of
+from demur._gate.estimator import predictor_of
 from demur._views.classifier import view_scorer
 from tests.gate.test_theorems import slow_exceedance, slow_threshold
 from tests.samples import Sensors, assert_same_decisions, take
@@ -58,11 +58,12 @@ def test_a_patterns_threshold_is_that_of_calibration_rows_without_the_view():
     model, (X, y) = MultiViewClassifier(random_state=0).fit(*source.draw(400)), source.draw(700)
     X[2][:40, 1] = -9999
     hidden = model.assess([None, *X[1:]])
-    core = core_of(model.certify(X, y, max_error=0.1, min_confidence=0))
+    predictor = predictor_of(model.certify(X, y, max_error=0.1, min_confidence=0))
     correct, whole = hidden.label == y, (hidden.view_weight[:, 1:] >= 0.5 * 5 / 6).all(axis=1)
     counted = (hidden.why_referred == "no certificate") & (whole | ~correct)
-    expected = slow_threshold(hidden.score[counted].tolist(), correct[counted].tolist(), 0.1, 0.05)
-    found = core.gate.rule(core.scorer, np.array([False, True, True])).thresholds[0]
+    score = hidden.score + np.where(correct, -0.01, 0.01)  # rounded the way that harms
+    expected = slow_threshold(score[counted].tolist(), correct[counted].tolist(), 0.1, 0.05)
+    found = predictor.gate.rule(predictor.scorer, np.array([False, True, True])).thresholds[0]
     assert found == pytest.approx(expected, abs=1e-6)
     assert found > model.certificate_.threshold
 
@@ -146,7 +147,7 @@ def test_tolerance_equals_the_slow_reference_and_withstands_a_search(joint, rng)
     misleading = np.max([np.where(run.label != labels, run.score, -np.inf) for run in runs], axis=0)
     model.certify(held, labels, max_error=0.05, tolerate=1)
     expected = slow_exceedance(misleading[misleading > -np.inf].tolist(), 1500, 0.05, 0.025)
-    assert core_of(model).gate.lowest == pytest.approx(expected)
+    assert predictor_of(model).gate.rules[0].limits == pytest.approx(expected + 0.01)
     assert "at most 5% of all rows are accepted and wrong" in str(model.certificate_)
     assert model.assess(X).accepted.mean() > 0.4
     fooled = np.zeros((2, 500), dtype=bool)

@@ -4,17 +4,15 @@ import io
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
 from demur import __version__
 from demur._cli import options as o
-from demur._cli.console import command, tell
+from demur._cli.arguments import gate_spec, given_inputs
+from demur._cli.console import command, progress, tell
 from demur._cli.images_app import images
-
-if TYPE_CHECKING:
-    from demur._tables.inputs import Inputs
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(images, name="images")
@@ -42,13 +40,6 @@ def _root(
     ] = False,
 ) -> None:
     """Tells you which of a classifier's predictions to trust."""
-
-
-def _inputs(data: list[Path], labels: Path | None, header: bool | None, **columns: Any) -> "Inputs":
-    from demur._tables.inputs import Inputs
-    from demur._tables.source import Source
-
-    return Inputs(data, labels, Source(**{k: v for k, v in columns.items() if v}), header)
 
 
 @app.command(epilog="Example: demur demo -o playground")
@@ -99,27 +90,30 @@ def fit(
     ] = 0.3,
     alpha: o.Alpha = 0.05,
     head: o.Head = "auto",
+    believe: o.Believe = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
     """Train a classifier on several views; with --max-error, certify it too."""
     with command(as_json) as summary:
-        from demur._cli.certifying import Goal
-        from demur._cli.fitting import fit_views
-        from demur._cli.study import read_study, unfitted
+        from demur._cli.fitting import say_certificate, say_columns, say_training
         from demur._core.atomic import check_output
+        from demur._workflows.fitting import fit_views
+        from demur._workflows.study import read_study, unfitted
 
         roles = {"id": id_column, "label": label, "group": group}
-        inputs = _inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
-        goal = Goal(
+        inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
+        spec = gate_spec(
             max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
         )
         check_output(output, inputs.files)
-        model, study = (
-            unfitted(head, alpha, seed),
-            read_study(summary, inputs, view or [], na_is_class),
-        )
-        fit_views(summary, study, model, output, goal, held_out, seed)
+        model = unfitted(head, alpha, seed, believe)
+        study = read_study(inputs, view or [], na_is_class)
+        say_columns(summary, "view", study.dataset)
+        with progress() as stage:
+            n_rows = fit_views(study, model, output, spec, held_out, seed, stage)
+        say_training(summary, model, n_rows)
+        say_certificate(summary, model, output)
 
 
 @app.command(
@@ -144,25 +138,26 @@ def evaluate(
     ] = None,
     alpha: o.Alpha = 0.05,
     head: o.Head = "auto",
+    believe: o.Believe = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
     """Measure by cross-validation how well the views classify, and write one HTML page."""
     with command(as_json) as summary:
+        from demur._cli.fitting import say_columns
         from demur._cli.reporting import evaluate_views
-        from demur._cli.study import read_study, unfitted
         from demur._core.atomic import check_outputs
         from demur._tables.results import check_results_path
+        from demur._workflows.study import read_study, unfitted
 
         roles = {"id": id_column, "label": label, "group": group}
-        inputs = _inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
+        inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         check_outputs([output, rows], inputs.files)
         if rows:
             check_results_path(rows)
-        model, study = (
-            unfitted(head, alpha, seed),
-            read_study(summary, inputs, view or [], na_is_class),
-        )
+        model = unfitted(head, alpha, seed, believe)
+        study = read_study(inputs, view or [], na_is_class)
+        say_columns(summary, "view", study.dataset)
         evaluate_views(summary, study, model, folds, output, rows)
 
 
@@ -220,17 +215,23 @@ def reference(
     """Certify a deployed model's predictions by consulting reference models."""
     with command(as_json) as summary:
         from demur import ModelReference
-        from demur._cli.certifying import Goal
-        from demur._cli.referencing import fit_reference
+        from demur._cli.fitting import say_certificate, say_columns
+        from demur._workflows.referencing import fit_reference
 
-        inputs = _inputs(
+        inputs = given_inputs(
             outputs, labels, header, id=id_column, label=label, group=group, ignore=ignore
         )
         names = classes and [name.strip() for name in classes.split(",")]
         model = ModelReference(main=main_model or 0, method=method, logits=logits, classes=names)
         model.set_params(cutoff=cutoff, consult=consult)
-        goal = Goal(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
-        fit_reference(summary, inputs, model, output, goal, seed)
+        spec = gate_spec(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
+        with progress() as stage:
+            stage("Certifying")
+            dataset = fit_reference(inputs, model, output, spec, seed)
+        say_columns(summary, "model", dataset)
+        first = model.main or next(iter(dataset.picks))
+        summary.say(f"The main model is {first}.", main=first, classes=model.classes)
+        say_certificate(summary, model, output)
 
 
 @app.command(epilog="Example: demur certify model.demur recent.csv --max-error 0.01 -o new.demur")
@@ -257,14 +258,18 @@ def certify(
 ) -> None:
     """Set a model's gate from labelled rows that it was not trained on."""
     with command(as_json) as summary:
-        from demur._cli.certifying import Goal, certify_again
+        from demur._cli.fitting import say_certificate
+        from demur._workflows.certifying import certify_files
 
         roles = {"id": id_column, "label": label, "group": group}
-        inputs = _inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
-        goal = Goal(
+        inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
+        spec = gate_spec(
             max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
         )
-        certify_again(summary, model, inputs, output, goal, seed)
+        with progress() as stage:
+            stage("Certifying")
+            certified = certify_files(model, inputs, output, spec, seed)
+        say_certificate(summary, certified, output)
 
 
 @app.command(
@@ -307,7 +312,7 @@ def predict(
         from demur._cli.predicting import Run, predict_rows, write_rows_to_consult
 
         roles = {"id": id_column, "label": label}
-        inputs = _inputs(data, None, header, ignore=ignore, transposed=transpose, **roles)
+        inputs = given_inputs(data, None, header, ignore=ignore, transposed=transpose, **roles)
         run = Run(scheduler, stream, state, audit, probabilities, seed)
         if not needs_references:
             predict_rows(summary, model, inputs, output, run)
@@ -338,7 +343,7 @@ def report(
         from demur._cli.reporting import report_rows
 
         roles = {"id": id_column, "label": label}
-        inputs = _inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
+        inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         report_rows(summary, model, inputs, output, stream)
 
 
@@ -356,7 +361,7 @@ def audit(
     with command(as_json) as summary:
         from demur._cli.reporting import audit_decisions
 
-        inputs = _inputs([], labels, header, id=id_column, label=label)
+        inputs = given_inputs([], labels, header, id=id_column, label=label)
         is_refuted = audit_decisions(summary, model, decisions, inputs)
     if is_refuted:
         raise Exit(3)
@@ -376,9 +381,9 @@ def serve(
 ) -> None:
     """Serve decisions over HTTP, with quarantine and an audit that survive a restart."""
     with command(as_json=False):
-        from demur._batch.for_model import load_fitted
         from demur._core.atomic import check_output
         from demur._service.api import serve
+        from demur._workflows.for_model import load_fitted
 
         check_output(state := state or model.with_name(f"{model.name}.sqlite"), [model])
         serve(load_fitted(model), host, port, state, audit, tell)

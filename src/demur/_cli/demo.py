@@ -13,9 +13,9 @@ from demur._cli.console import Summary, progress
 from demur._cli.demo_story import tell_story
 from demur._core.arrays import Floats, Ints
 from demur._demo.digits import CREDIT, load_digits
-from demur._gate.core import Core
 from demur._gate.estimator import assess_quietly, read_for
-from demur._report.studies import Outcomes
+from demur._gate.predictor import Predictor
+from demur._gate.tally import Outcomes
 from demur._tables.results import write_results
 from demur._views.classifier import view_scorer
 from demur._views.screens.kinds import AutoScreen, NoScreen
@@ -67,13 +67,13 @@ def _logistic_regression(x: Floats, y: Ints) -> Pipeline:
     return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(x, y)
 
 
-def _unscreened(model: MultiViewClassifier) -> Core:
+def _unscreened(model: MultiViewClassifier) -> Predictor:
     """Return what screen=None would give, without training the same heads again."""
     scorer = view_scorer(model)
     screen = scorer.model.screen
     assert isinstance(screen, AutoScreen)
     bare = NoScreen(screen.discount.rule, screen.discount.scaling)
-    return Core(replace(scorer, model=replace(scorer.model, screen=bare)))
+    return Predictor(replace(scorer, model=replace(scorer.model, screen=bare)))
 
 
 def _ids(rows: Ints) -> list[str]:

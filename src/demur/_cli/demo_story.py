@@ -7,10 +7,10 @@ from sklearn.pipeline import Pipeline
 from demur import Gate, Monitor, MultiViewClassifier, faults
 from demur._cli.console import Summary
 from demur._core.arrays import Floats, Ints, log_odds
-from demur._gate.monitor import follow
-from demur._gate.watch import told_events
+from demur._gate.tally import Outcomes
 from demur._reference.confidence import safe_log
-from demur._report.studies import Outcomes
+from demur._stream.monitor import follow
+from demur._stream.quarantine import told_events
 
 Views = dict[str, Floats]
 _VIEW, _COLUMNS, _START = "profile", range(0, 216, 6), 200

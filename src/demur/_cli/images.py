@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from demur._cli.certifying import Goal, say_certificate
 from demur._cli.console import Summary, progress, tell
-from demur._cli.telling import say_tally, say_verdict
+from demur._cli.fitting import say_certificate
+from demur._cli.summaries import say_tally, say_verdict
 from demur._core.arrays import Labels, Mask
 from demur._core.atomic import check_outputs
 from demur._gate.assessment import Assessment, columns_of
 from demur._gate.estimator import assess_quietly
+from demur._gate.spec import GateSpec
 from demur._gate.tally import Tally
 from demur._reference.estimator import ModelReference
 from demur._report.page import Truth, image_report
 from demur._store.model_file import save
 from demur._tables.results import check_results_path, write_results
+from demur._workflows.certifying import certify_quietly, for_classes
 from demur.torch._device import choose_device
 from demur.torch._images.image_set import ImageSet
 from demur.torch._images.listings import main_logits
@@ -49,7 +51,7 @@ def train_members(
     given: Given,
     folder: Path,
     n_members: int,
-    goal: Goal,
+    spec: GateSpec,
     device: str | None,
     plan: dict[str, Any],
 ) -> None:
@@ -62,7 +64,7 @@ def train_members(
         stage("Reading images")
         options: dict[str, Any] = plan | {"backbones": backbones, "patients": given.patients}
         study = prepare_study(given.data, given.held_out, **options)
-        goal.options(classes := np.array(study.recipe.classes))
+        spec = for_classes(spec, classes := np.array(study.recipe.classes))
         # Images that triage would turn away are no part of what is certified.
         normal = NormalImages.fit(study.pixels)
         usual = np.flatnonzero(np.array(oddities(study.held_pixels, normal)) == "")
@@ -90,8 +92,8 @@ def train_members(
         study.held_groups[usual],
     )
     repeated = len(np.unique(groups)) < len(groups)
-    goal.certify(
-        reference, [*outputs, *logits], labels, groups if repeated else None, classes, plan["seed"]
+    certify_quietly(
+        reference, [*outputs, *logits], labels, groups if repeated else None, spec, plan["seed"]
     )
     save(ImageModel(study.recipe, n_members, reference, normal, bool(outputs)), folder / GATE_FILE)
     accuracy = (classes[logits.argmax(axis=2)] == labels).mean(axis=1)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from demur._cli import options as o
+from demur._cli.arguments import gate_spec
 from demur._cli.console import command
 from demur._core.extras import require
 
@@ -83,13 +84,12 @@ def train(
     """Train independently seeded classifiers, and certify the first by consulting the rest."""
     with command(as_json) as summary:
         require("torch", "images")
-        from demur._cli.certifying import Goal
         from demur._cli.images import Given, train_members
 
         plan = {"backbones": backbone or [], "frozen": freeze, "size": size, "epochs": epochs}
-        goal = Goal(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
+        spec = gate_spec(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
         given = Given(data, certify_on, groups, main_outputs)
-        train_members(summary, given, output, members, goal, device, plan | {"seed": seed})
+        train_members(summary, given, output, members, spec, device, plan | {"seed": seed})
 
 
 @images.command(epilog="Example: demur images triage scan-model incoming/ -o triage.csv")

@@ -122,6 +122,14 @@ Alpha = Annotated[float, Option(callback=fraction, help="How often a sound view 
 Head = Annotated[
     str, Option(help="auto may also select columns and add boosted trees; kernel never does.")
 ]
+Believe = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN",
+        help="A column or view that is never repaired or quarantined. Repeatable.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
 Stream = Annotated[
     bool, Option("--stream", help="The rows are in the order they came: quarantine lasting faults.")
 ]

@@ -6,20 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from demur._batch.for_model import load_fitted, open_for, rows_counted_from
-from demur._batch.kinds import kind_of
-from demur._batch.scoring import Scored, audit_marks, scored_batches, streamed_batches
 from demur._cli.console import Summary, progress
-from demur._cli.telling import say_events, say_tally
+from demur._cli.summaries import say_events, say_tally
 from demur._core.atomic import check_outputs
-from demur._gate.estimator import GatedEstimator, core_of, read_for
-from demur._gate.monitor import Monitor, RunningDrift, rows_seen
+from demur._gate.estimator import GatedEstimator, predictor_of, read_for
 from demur._gate.tally import Tally
 from demur._reference.estimator import ModelReference, reference_scorer
 from demur._store.model_file import are_same, load, save
+from demur._stream.monitor import Monitor, RunningDrift, rows_seen
 from demur._tables.dataset import Dataset
 from demur._tables.inputs import Inputs
 from demur._tables.results import Columns, check_results_path, write_results
+from demur._workflows.for_model import as_input, load_fitted, open_for, rows_counted_from
+from demur._workflows.scoring import Scored, audit_marks, scored_batches, streamed_batches
 
 
 @dataclass(frozen=True)
@@ -41,20 +40,20 @@ def predict_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, run
     check_results_path(output)
     check_outputs([output, run.state], [path, *inputs.files])
     model = load_fitted(path)
-    core, drift = core_of(model), RunningDrift()
-    if run.audit and core.gate is None:
+    predictor, drift = predictor_of(model), RunningDrift()
+    if run.audit and predictor.gate is None:
         raise ValueError("--audit marks accepted rows, and this model is not certified.")
     monitor = _monitor(model, run.state) if run.stream or run.state else None
     before = rows_seen(monitor) if monitor else 0
     dataset, source = open_for(model, inputs, ["id"])
     if monitor:
-        batches = streamed_batches(monitor, drift, dataset.batches(), run.probabilities)
+        batches = streamed_batches(monitor, source, drift, dataset.batches(), run.probabilities)
     elif run.scheduler:
-        from demur._batch.cluster import scored_on_cluster
+        from demur._workflows.cluster import scored_on_cluster
 
-        batches = scored_on_cluster(model, dataset, run.scheduler, run.probabilities)
+        batches = scored_on_cluster(model, source, dataset, run.scheduler, run.probabilities)
     else:
-        batches = scored_batches(model, dataset.batches(), run.probabilities)
+        batches = scored_batches(model, source, dataset.batches(), run.probabilities)
     total: Tally | None = None
     n_marked = 0
 
@@ -64,7 +63,7 @@ def predict_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, run
             first = before + 1 + (total.rows if total else 0)
             total = total + scored.tally if total else scored.tally
             if not monitor:
-                drift.add(core, scored.drift)
+                drift.add(predictor, scored.drift)
             stage("Predicting", detail=f"({total.rows:,} rows)")
             columns = scored.columns
             if run.audit:
@@ -114,7 +113,7 @@ def write_rows_to_consult(summary: Summary, path: Path, inputs: Inputs, output: 
     check_results_path(output)
     check_outputs([output], [path, *inputs.files])
     model = load_fitted(path)
-    if not isinstance(model, ModelReference) or core_of(model).gate is None:
+    if not isinstance(model, ModelReference) or predictor_of(model).gate is None:
         raise ValueError("--needs-references takes a model that `demur reference` certified.")
     dataset, source = open_for(model, inputs, ["id"], main_alone=True)
     done = asked = 0
@@ -123,8 +122,8 @@ def write_rows_to_consult(summary: Summary, path: Path, inputs: Inputs, output: 
         nonlocal done, asked
         for rows in dataset.batches():
             with rows_counted_from(done + 1):
-                core, outputs = read_for(model, kind_of(model).as_input(model, rows.parts))
-                needs = np.flatnonzero(reference_scorer(core).needs(outputs))  # type: ignore[arg-type]
+                predictor, outputs = read_for(model, as_input(model, rows, source))
+                needs = np.flatnonzero(reference_scorer(predictor).needs(outputs))  # type: ignore[arg-type]
             if "id" in rows.texts:
                 ids = dataset.as_stored("id", rows.texts["id"])[needs]
                 yield {source.id or "id": ids.astype(str) if ids.dtype == object else ids}

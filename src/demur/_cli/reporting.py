@@ -5,33 +5,30 @@ from pathlib import Path
 
 import numpy as np
 
-from demur._batch.auditing import audited, labels_for, read_decisions
-from demur._batch.for_model import load_fitted, open_for, rows_counted_from
-from demur._batch.kinds import kind_of
 from demur._cli.console import Summary, progress
-from demur._cli.study import Study
-from demur._cli.telling import say_events, say_tally, say_verdict
+from demur._cli.summaries import say_events, say_tally, say_verdict
 from demur._core.atomic import check_output
 from demur._gate.assessment import columns_of
-from demur._gate.estimator import core_of
-from demur._gate.monitor import Monitor
+from demur._gate.estimator import predictor_of
 from demur._gate.tally import Tally
 from demur._report.evaluation_page import write_evaluation
 from demur._report.page import Truth, write_report
+from demur._stream.monitor import Monitor
 from demur._tables.inputs import Inputs
 from demur._tables.labels import as_classes, has_label
 from demur._tables.results import write_results
 from demur._views.classifier import MultiViewClassifier
 from demur._views.evaluation import cross_validate
+from demur._workflows.auditing import audited, labels_for, read_decisions
+from demur._workflows.for_model import as_input, load_fitted, open_for, rows_counted_from
+from demur._workflows.study import Study
 
 
 def report_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, stream: bool) -> None:
     check_output(output, [path, *inputs.files])
     model = load_fitted(path)
-    dataset, monitor = (
-        open_for(model, inputs, ["id", "label"])[0],
-        Monitor(model) if stream else None,
-    )
+    dataset, source = open_for(model, inputs, ["id", "label"])
+    monitor = Monitor(model) if stream else None
     with progress() as stage, rows_counted_from(1):
         stage("Writing the report")
         rows, truth, classes = dataset.whole(), None, model.classes_
@@ -40,7 +37,7 @@ def report_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, stre
             and (known := has_label(rows.texts["label"], classes.tolist())).any()
         ):
             truth = Truth(np.flatnonzero(known), as_classes(rows.texts["label"][known], classes))
-        X = kind_of(model).as_input(model, rows.parts)
+        X = as_input(model, rows, source)
         found = write_report(model, monitor, X, truth, output, rows.texts.get("id"))
     if found.verdict:
         say_verdict(summary, found.verdict, found.basis)
@@ -57,10 +54,10 @@ def report_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, stre
 
 def audit_decisions(summary: Summary, path: Path, decisions: Path, inputs: Inputs) -> bool:
     """Return whether the bound is refuted."""
-    core = core_of(load_fitted(path))
-    if core.certificate is None:
+    predictor = predictor_of(load_fitted(path))
+    if predictor.certificate is None:
         raise ValueError(f"{path} is not certified, so there is no bound to audit.")
-    asked, inputs = inputs.source, inputs.for_model(core.source)
+    asked, inputs = inputs.source, inputs.for_model(predictor.source)
     if (
         inputs.labels
         and inputs.labels.resolve() == decisions.resolve()
@@ -71,7 +68,7 @@ def audit_decisions(summary: Summary, path: Path, decisions: Path, inputs: Input
     if asked.id and not decided.has_ids:
         raise ValueError(f"{decisions} has no id column {asked.id!r}.")
     labels = labels_for(decided, inputs, asked.label)
-    verdict, basis = audited(core.certificate, core.scorer.classes, decided, labels)
+    verdict, basis = audited(predictor.certificate, predictor.scorer.classes, decided, labels)
     say_verdict(summary, verdict, basis)
     summary.facts |= summary.facts.pop("audit")
     return verdict.broken

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 
@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import binom
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
+from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense
+from demur._core.categories import as_text
 
 _FEW_READINGS = 10  # with fewer distinct rows, the data are plainly discrete
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 5
@@ -101,22 +102,57 @@ def _coincide_by_chance(views: Sequence[Matrix], distinct: Ints) -> bool:
 
 
 @dataclass(frozen=True)
+class FittedGroups:
+    """Knows the groups that something was fitted on, without holding their names."""
+
+    marks: Ints
+    only_count: bool
+
+    @classmethod
+    def of(cls, groups: Labels) -> "FittedGroups":
+        return cls(np.unique(text_marks(map(as_text, set(groups.tolist())))), _only_count(groups))
+
+    def among(self, groups: Labels) -> Mask:
+        return np.isin(text_marks(map(as_text, groups.tolist())), self.marks)
+
+    def may_be_numbered_anew(self, groups: Labels) -> bool:
+        return self.only_count and _only_count(groups)
+
+
+def _only_count(groups: Labels) -> bool:
+    """Whether they are 0, 1, 2, ... or 1, 2, 3, ..., as codes that were made for one call are."""
+    if groups.dtype.kind not in "iu":
+        return False
+    return bool(groups.min() in (0, 1) and (np.diff(np.unique(groups)) == 1).all())
+
+
+def text_marks(texts: Iterable[str]) -> Ints:
+    """Return a 64-bit digest of each text."""
+    digests = (blake2b(text.encode(errors="replace"), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), dtype="<i8")
+
+
+@dataclass(frozen=True)
 class FittedRows:
     """Knows the rows that something was fitted on when they come again."""
 
     marks: Ints | Floats
     twin_rate: float  # the chance that a new row equals one of them
     total: int | None = None  # of all marks, which knows the very same table however coarse
+    groups: FittedGroups | None = None
 
     @classmethod
-    def of(cls, repeats: Repeats) -> "FittedRows":
+    def of(cls, repeats: Repeats, groups: Labels | None = None) -> "FittedRows":
         marks = repeats.marks[~repeats.common]
         distinct, counts = np.unique(marks, return_counts=True)
         # Good and Turing's estimate, with room for its error.
         rate = 1.5 * (counts[counts > 1].sum() + 1) / len(repeats.marks)
         rate = min(rate, 1 if repeats.coarse else _MOST_CHANCE_TWINS)
         varied = len(distinct) >= _FEW_READINGS
-        return cls(distinct, float(rate), int(repeats.marks.sum()) if varied else None)
+        total = int(repeats.marks.sum()) if varied else None
+        return cls(
+            distinct, float(rate), total, None if groups is None else FittedGroups.of(groups)
+        )
 
     def found_among(self, marks: Ints) -> int:
         """Return how many of these rows were fitted on; 0 if chance explains the equal ones."""

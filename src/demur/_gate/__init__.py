@@ -1,1 +1,1 @@
-"""The decision to accept or refer, its guarantees, and the checks on it in production."""
+"""The decision to accept or refer, and its guarantees. Nothing here changes after certify."""

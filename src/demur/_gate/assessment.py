@@ -55,8 +55,8 @@ class Assessment:
         What the gate ranks by. Unlike the confidence, it does not saturate.
     accepted : (rows,) bool array, or None before `certify`
     why_referred : (rows,) array of str
-        "" if accepted, and else "unsure", "no certificate", "conflict", "no data" or
-        "implausible".
+        "" if accepted, and else "unsure", "no certificate", "conflict", "no data",
+        "implausible", "extreme reading" or "needs references".
     classes, probabilities : (classes,) and (rows, classes) arrays
     shortlist : (rows, classes) bool array, or None before `certify`
         The likeliest classes. It holds the true one for `coverage` of all rows, on average.
@@ -110,34 +110,35 @@ class Assessment:
         """Return the columns that `demur predict` writes, under the index that X had."""
         import pandas
 
-        return pandas.DataFrame(self.__demur_columns__(), index=self._index)
+        return pandas.DataFrame(columns_of(self), index=self._index)
 
-    def __demur_columns__(self) -> dict[str, Any]:
-        columns: dict[str, Any] = {
-            "label": self.label,
-            "confidence": self.confidence,
-            "score": self.score,
-        }
-        if self.accepted is not None:
-            columns["accepted"] = self.accepted
-        names, flagged, pvalues = self.view_names, self.view_flagged, self.view_pvalues
-        if names is not None and flagged is not None and pvalues is not None:
-            columns["uncertainty"] = self.uncertainty
-            columns["flagged_views"] = _named(flagged, names)
-            columns |= {f"pvalue_{name}": pvalues[:, view] for view, name in enumerate(names)}
-        if self.accepted is not None and self.why_referred is not None:
-            columns["why_referred"] = self.why_referred
-        if self._shortlist and self.shortlist is not None and self.classes is not None:
-            columns["shortlist"] = _named(self.shortlist, list(map(str, self.classes.tolist())))
-        if self.repaired is not None:
-            by_view = [_named(cells, self.repaired.names[v]) for v, cells in self.repaired.items()]
-            columns["repaired"] = [";".join(filter(None, r)) for r in zip(*by_view, strict=True)]
-        return columns
+
+def _columns(result: Assessment) -> dict[str, Any]:
+    columns: dict[str, Any] = {
+        "label": result.label,
+        "confidence": result.confidence,
+        "score": result.score,
+    }
+    if result.accepted is not None:
+        columns["accepted"] = result.accepted
+    names, flagged, pvalues = result.view_names, result.view_flagged, result.view_pvalues
+    if names is not None and flagged is not None and pvalues is not None:
+        columns["uncertainty"] = result.uncertainty
+        columns["flagged_views"] = _named(flagged, names)
+        columns |= {f"pvalue_{name}": pvalues[:, view] for view, name in enumerate(names)}
+    if result.accepted is not None and result.why_referred is not None:
+        columns["why_referred"] = result.why_referred
+    if result._shortlist and result.shortlist is not None and result.classes is not None:
+        columns["shortlist"] = _named(result.shortlist, list(map(str, result.classes.tolist())))
+    if result.repaired is not None:
+        by_view = [_named(cells, result.repaired.names[v]) for v, cells in result.repaired.items()]
+        columns["repaired"] = [";".join(filter(None, r)) for r in zip(*by_view, strict=True)]
+    return columns
 
 
 def columns_of(result: Assessment, probabilities: bool = False) -> dict[str, Any]:
     """Return the columns of a decisions file."""
-    columns = result.__demur_columns__()
+    columns = _columns(result)
     if probabilities and result.classes is not None and result.probabilities is not None:
         pairs = zip(result.classes.tolist(), result.probabilities.T, strict=True)
         columns |= {f"probability_{label}": column for label, column in pairs}

@@ -1,11 +1,15 @@
 """What a gate promises, and the counts behind it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 from typing import Any
 
+from demur._core.arrays import Floats
 from demur._core.checks import check_fraction
-from demur._gate.guarantees import Guarantee, guarantees, percent
+from demur._gate.guarantees import GUARANTEES
+from demur._gate.guarantees.base import percent
 from demur._gate.risk_control import rows_to_certify
+from demur._gate.spec import GateSpec
 
 _PATTERNS_SHOWN = 8
 
@@ -44,7 +48,7 @@ class Certificate:
         `max_error`, which may be None, and `confidence_level`.
     threshold : float or dict
         The lowest accepted score of a complete row, infinite if none is accepted. With `by_class`
-        or `max_miss`, one per predicted class.
+        or `max_miss`, one per predicted class. In a cascade, it is for rows that need no reference.
     by_true_class : dict
         (accepted, errors) for each true class. These are counts, not guarantees.
     advice : str
@@ -60,6 +64,8 @@ class Certificate:
         each pattern that they have.
     note : str
         For `ModelReference`: which references `method="auto"` kept, and what each adds.
+    id : str
+        Names this certificate. Decisions carry it.
     """
 
     rows: int
@@ -79,6 +85,7 @@ class Certificate:
     unit: str = "rows"
     patterns: list[dict[str, Any]] = field(default_factory=list)
     note: str = ""
+    id: str = field(default="", compare=False, repr=False)
 
     def __str__(self) -> str:
         lines = [
@@ -96,20 +103,20 @@ class Certificate:
         return "\n".join(filter(None, lines))
 
 
-def guarantees_of(certificate: Certificate) -> list[Guarantee]:
-    return guarantees(
-        certificate.bound, certificate.by_class, certificate.max_miss, certificate.tolerate
-    )
+def identified(certificate: Certificate, scores: Floats) -> Certificate:
+    """Name a certificate. Some of its model's `scores` tell it from one with the same counts."""
+    digest = blake2b(repr(certificate).encode() + scores.tobytes(), digest_size=6)
+    return replace(certificate, id=f"c{digest.hexdigest()}")  # no spreadsheet takes it for a number
+
+
+def spec_of(certificate: Certificate) -> GateSpec:
+    asked = certificate.bound, certificate.level, certificate.by_class, certificate.max_miss
+    return GateSpec(*asked, tolerate=certificate.tolerate)
 
 
 def promise(certificate: Certificate) -> str:
-    words = [guarantee.words for guarantee in guarantees_of(certificate)]
-    rates = set(certificate.max_miss.values())
-    if len(rates) == 1 and len(certificate.max_miss) == len(certificate.by_true_class):
-        words[-len(certificate.max_miss) :] = [
-            f"at most {percent(rates.pop())} of the rows of each class are accepted under another "
-            "label"
-        ]
+    spec, n_classes = spec_of(certificate), len(certificate.by_true_class)
+    words = [text for kind in GUARANTEES for text in kind.words_for(kind.asked_by(spec), n_classes)]
     return f"With {percent(certificate.level)} confidence, {'; and '.join(words)}."
 
 
@@ -140,7 +147,7 @@ def particulars(certificate: Certificate) -> list[str]:
 def assumptions(certificate: Certificate) -> str:
     unit = certificate.unit
     each = " It is for one random row of a new group." if unit == "groups" else ""
-    beyond = "a second corrupt view" if certificate.tolerate else "corruption"
+    beyond = spec_of(certificate).guarantees[0].uncovered
     return (
         f"This assumes that new {unit} and the calibration {unit} are independent draws from one "
         f"distribution, and that nothing was fitted on the calibration {unit}.{each} It does not "

@@ -1,4 +1,4 @@
-"""The base of both estimators, and how the rest of demur gets at what they hold."""
+"""The base of both estimators. The rest of demur reaches them through these functions alone."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,57 +8,62 @@ from sklearn.exceptions import NotFittedError
 
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
-from demur._gate.core import Core
-from demur._gate.scorer import Rows
+from demur._gate.certifying import certified
+from demur._gate.predictor import Predictor
+from demur._gate.spec import GateSpec
+from demur._inputs.batch import Batch, Cells
+from demur._tables.source import Source
 
 
 class GatedEstimator(BaseEstimator):  # type: ignore[misc]
-    """Like scikit-learn's own hooks, the `__demur_*__` names are no part of the public API."""
+    _predictor: Predictor
 
-    __demur_core__: Core
+    def _read(self, X: Any) -> tuple[Predictor, Cells]:
+        """Return what decides X, and X as checked cells."""
+        predictor = predictor_of(self)
+        return predictor, predictor.scorer.schema.extract(X)
 
-    def __demur_read__(self, X: Any) -> tuple[Core, Rows]:
-        """Return what decides X, and X as checked rows."""
-        raise NotImplementedError
+    def _read_to_certify(self, X: Any, y: Any) -> tuple[Predictor, Cells]:
+        return self._read(X)
 
-    def __demur_certify__(
-        self, X: Any, y: Any, groups: Any, options: dict[str, Any], seed: int = 0
-    ) -> None:
-        core, rows = self.__demur_read__(X)
-        self.__demur_core__ = core.certified(rows, y, groups, options, seed)
+    def _keep_certified(self, predictor: Predictor) -> None:
+        self._predictor = predictor
 
     @property
     def certificate_(self) -> Certificate:
-        if not is_fitted(self) or self.__demur_core__.certificate is None:
+        if not is_fitted(self) or self._predictor.certificate is None:
             raise AttributeError("There is no certificate_ before certify.")
-        return self.__demur_core__.certificate
+        return self._predictor.certificate
 
 
 def is_fitted(model: object) -> bool:
-    return isinstance(model, GatedEstimator) and hasattr(model, "__demur_core__")
+    return isinstance(model, GatedEstimator) and hasattr(model, "_predictor")
 
 
-def core_of(model: GatedEstimator) -> Core:
+def predictor_of(model: GatedEstimator) -> Predictor:
     if not is_fitted(model):
         raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
-    return model.__demur_core__
+    return model._predictor
 
 
-def read_for(model: GatedEstimator, X: Any) -> tuple[Core, Rows]:
-    return model.__demur_read__(X)
+def read_for(model: GatedEstimator, X: Any) -> tuple[Predictor, Cells]:
+    return model._read(X)
 
 
 def assess_quietly(model: GatedEstimator, X: Any) -> Assessment:
-    core, rows = read_for(model, X)
-    return core.assess(rows)
+    predictor, cells = read_for(model, X)
+    return predictor.assess(cells)
 
 
-def certify_seeded(
-    model: GatedEstimator, X: Any, y: Any, groups: Any, options: dict[str, Any], seed: int
+def certify_to(
+    model: GatedEstimator, X: Any, y: Any, groups: Any, spec: GateSpec, seed: int = 0
 ) -> None:
-    """Certify, with `seed` for the choice of one row per group."""
-    model.__demur_certify__(X, y, groups, options, seed)
+    """`seed` is for the choice of one row per group."""
+    predictor, cells = model._read_to_certify(X, y)
+    spec, truth = spec.checked(predictor.scorer.classes), predictor.truth(cells, y)
+    batch = Batch.of(cells, {"groups": groups})
+    model._keep_certified(certified(predictor, batch, truth, spec, seed))
 
 
-def remember_source(model: GatedEstimator, source: object) -> None:
-    model.__demur_core__ = replace(core_of(model), source=source)
+def remember_source(model: GatedEstimator, source: Source | None) -> None:
+    model._predictor = replace(predictor_of(model), source=source)

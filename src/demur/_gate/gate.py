@@ -1,7 +1,7 @@
 """Accept or refer by any score, with a bound on the error among accepted rows."""
 
 import warnings
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,11 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from demur._core.arrays import Mask
-from demur._core.checks import check_fraction, check_outcomes, check_scores, encode_groups
+from demur._core.checks import as_array, check_fraction, check_outcomes, check_scores, encode_groups
 from demur._core.frames import common_index, paired
 from demur._core.splits import independent_rows
-from demur._gate.certificate import Certificate
-from demur._gate.guarantees import ErrorBound, Sample, Terms
+from demur._gate.certificate import Certificate, identified
+from demur._gate.guarantees.base import Conditions, Sample
+from demur._gate.guarantees.error_bound import ErrorBound
 from demur._gate.risk_control import passes
 
 
@@ -59,15 +60,17 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         if (codes := encode_groups(groups, len(values))) is not None:
             rows = independent_rows(codes, values, hits)
             values, hits = values[rows], hits[rows]
-        terms = Terms(np.zeros(1), 1 - level, level, "rows" if groups is None else "groups")
+        conditions = Conditions(
+            np.zeros(1), 1 - level, level, "rows" if groups is None else "groups"
+        )
         nowhere = np.zeros(len(values), dtype=bool)
         sample = Sample(values, nowhere.view(np.int8), ~hits, ~nowhere, nowhere)
-        thresholds, advice = bound.thresholds([sample], terms, values.min(keepdims=True), -np.inf)
+        thresholds, advice = bound.thresholds([sample], conditions, values.min(keepdims=True))
         if advice:
             warnings.warn(advice, stacklevel=2)
-        self.threshold_ = float(thresholds[0])
+        self.threshold_ = _rounded_down(float(thresholds[0]), as_array(score).dtype)
         accepted = passes(values, self.threshold_)
-        self.certificate_ = Certificate(
+        certificate = Certificate(
             rows=len(values),
             accepted=int(np.count_nonzero(accepted)),
             errors=int(np.count_nonzero(accepted & ~hits)),
@@ -76,10 +79,22 @@ class Gate(BaseEstimator):  # type: ignore[misc]
             threshold=self.threshold_,
             by_true_class={},
             advice=advice,
-            unit=terms.unit,
+            unit=conditions.unit,
         )
+        self.certificate_ = identified(certificate, thresholds)
         return self
 
     def accept(self, score: ArrayLike) -> Mask:
         check_is_fitted(self)
-        return passes(check_scores(score), self.threshold_)
+        threshold, dtype = self.threshold_, as_array(score).dtype
+        if dtype.kind == "f" and abs(threshold) <= np.finfo(dtype).max:
+            threshold = float(dtype.type(threshold))  # rounded as the scores that tie with it were
+        return passes(check_scores(score), threshold)
+
+
+def _rounded_down(threshold: float, dtype: np.dtype[Any]) -> float:
+    """Return the lowest float64 that scores of a shorter type would have rounded to it."""
+    if dtype not in (np.float16, np.float32) or not np.isfinite(threshold):
+        return threshold
+    below = float(np.nextafter(dtype.type(threshold), dtype.type(-np.inf)))
+    return float(np.nextafter((threshold + below) / 2, np.inf))

@@ -60,24 +60,23 @@ def error_test(accepted: Ints, wrong: Ints, n_rows: int, max_error: float, delta
 
 
 def certified_threshold(
-    samples: Sequence[tuple[Floats, Mask]],
+    samples: Sequence[tuple[Floats, Mask, float]],
     max_error: float,
-    delta: float,
     lowest: float = -math.inf,
     floor: float = -math.inf,
 ) -> float:
-    """Return the lowest threshold that passes on every (score, correct) sample, or infinity.
+    """Return the lowest threshold that passes on every (score, correct, delta) sample, or infinity.
 
     It is at least `lowest`. It is at least `floor` too, unless only lower ones pass.
     """
-    ordered = [(np.sort(score), np.sort(score[~correct])) for score, correct in samples]
+    ordered = [(np.sort(score), np.sort(score[~correct])) for score, correct, _ in samples]
     scores, start = ordered[0][0], max(lowest, floor)
     # Right rows only help the test, so above `start` a threshold stops just short of a wrong one.
     stops = np.searchsorted(scores, np.concatenate([w[w >= start] for _, w in ordered]), "right")
     below = scores[np.searchsorted(scores, lowest) : np.searchsorted(scores, start)]
     candidates = np.r_[below, start, scores[stops[stops < len(scores)]]]
     passed = np.ones(len(candidates), dtype=bool)
-    for sample in ordered:
+    for sample, (*_, delta) in zip(ordered, samples, strict=True):
         accepted, wrong = (np.asarray(len(s) - np.searchsorted(s, candidates)) for s in sample)
         passed &= error_test(accepted, wrong, len(sample[0]), max_error, delta)
     passing = candidates[passed]

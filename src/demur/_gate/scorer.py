@@ -1,16 +1,26 @@
-"""What the shared gate needs from a kind of model.
+"""The one protocol that a kind of model offers the rest of demur.
 
 A model has *parts*, its views or reference models, and a row's *pattern* says which it has.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, with_rows
-from demur._gate.watch import Inspector
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Labels, Mask, with_rows
+from demur._gate.inspector import Inspector
+from demur._inputs.schema import Schema
+
+if TYPE_CHECKING:
+    from demur._gate.assessment import Assessment
+    from demur._gate.predictor import Predictor
+    from demur._gate.tally import Tally
+
+NO_LABEL = -1
 
 
 class Referral(IntEnum):
@@ -22,20 +32,14 @@ class Referral(IntEnum):
     CONFLICT = 3
     NO_DATA = 4
     IMPLAUSIBLE = 5
+    EXTREME_READING = 6
+    NEEDS_REFERENCES = 7
+    REFUTED = 8
+    CLOSED = 9
+    LABELS_OVERDUE = 10
 
 
-class Rows(Protocol):
-    """Checked input."""
-
-    @property
-    def index(self) -> Any: ...
-
-    @property
-    def matrices(self) -> Sequence[Matrix]: ...
-
-    def __len__(self) -> int: ...
-
-    def take(self, rows: Ints | slice) -> Self: ...
+REASONS = np.array(["", *(r.name.lower().replace("_", " ") for r in Referral if r)], dtype=object)
 
 
 class Reading(Protocol):
@@ -59,24 +63,32 @@ class Decision:
     obstacle: Ints  # a Referral that no threshold can lift
     present: Mask  # (rows, parts)
     surviving: Mask  # present, and not discounted
-    lost: Floats  # the share of each part's cells that were guessed
+    gaps: Floats  # the share of each part's cells that came empty
+    lost: Floats  # the share that came empty or were repaired
     weights: Floats
+    as_read: Ints  # the label if overruled readings were believed, or NO_LABEL
     log_probabilities: Callable[[], Floats]  # on demand, since they can be large
-    repaired: Any = None  # for each part, the rows and columns of its repaired cells
+    repaired: list[tuple[Ints, Ints]] | None = None  # by part, its repaired rows and columns
+    spared: Mask | None = None  # in a cascade, the rows that call for no other part
 
-    def with_rows(self, rows: Ints, other: "Decision") -> "Decision":
-        """Return a copy in which the given rows are decided as `other` has them."""
+    @property
+    def referral(self) -> Ints:
+        overruled = (self.as_read != NO_LABEL) & (self.as_read != self.predicted)
+        return np.where(self.obstacle, self.obstacle, overruled * Referral.EXTREME_READING)
+
+    def with_rows(self, rows: Ints, other: "Decision", theirs: Ints | slice) -> "Decision":
+        """Return a copy in which `rows` are decided as `other` has its rows `theirs`."""
         changed: dict[str, Any] = {
-            name: with_rows(getattr(self, name), rows, getattr(other, name))
-            for name in (field.name for field in fields(self))
-            if name not in ("log_probabilities", "repaired")
+            field.name: with_rows(ours, rows, getattr(other, field.name)[theirs])
+            for field in fields(self)
+            if isinstance(ours := getattr(self, field.name), np.ndarray)
         }
-        merged = partial(_merged, self.log_probabilities, rows, other.log_probabilities)
-        return Decision(**changed, log_probabilities=merged, repaired=self.repaired)
+        merged = partial(_merged, self, rows, other, theirs)
+        return replace(self, **changed, log_probabilities=merged)
 
 
-def _merged(first: Callable[[], Floats], rows: Ints, second: Callable[[], Floats]) -> Floats:
-    return with_rows(first(), rows, second())
+def _merged(first: Decision, rows: Ints, second: Decision, theirs: Ints | slice) -> Floats:
+    return with_rows(first.log_probabilities(), rows, second.log_probabilities()[theirs])
 
 
 @dataclass(frozen=True)
@@ -96,14 +108,25 @@ class Scorer(Protocol):
     def parts(self) -> list[str]: ...
 
     @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def rounding(self) -> float:
+        """How far a row's score may move with its batch, its dtype or the processor."""
+
+    @property
+    def shared_columns(self) -> list[Any]:
+        """The columns that more than one part reads."""
+
+    @property
     def watched_names(self) -> list[str]: ...
 
-    def marks(self, rows: Any) -> Ints:
+    def marks(self, cells: Any) -> Ints:
         """Return a number for each row, the same for equal rows."""
 
-    def candidates(self, rows: Any, truth: Ints) -> Candidates: ...
+    def candidates(self, cells: Any, truth: Ints) -> Candidates: ...
 
-    def read(self, rows: Any, *, watch: bool = False) -> Reading: ...
+    def read(self, cells: Any, *, watch: bool = False) -> Reading: ...
 
     def decide(self, reading: Any) -> Decision: ...
 
@@ -116,3 +139,11 @@ class Scorer(Protocol):
         """Return the fields of an Assessment that only this kind of model has."""
 
     def inspector(self) -> Inspector: ...
+
+    def health(self, tally: "Tally") -> Sequence[Any]:
+        """Return a verdict on each part, if the model screens them."""
+
+    def sections(
+        self, predictor: "Predictor", result: "Assessment", cells: Any, truth: Ints
+    ) -> dict[str, Any]:
+        """Return the sections of a report that only this kind has. `cells` have a known class."""

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Ints
+from demur._core.arrays import Ints, Labels, Mask
 from demur._gate.assessment import Assessment
 
 
@@ -42,3 +43,27 @@ class Tally:
             self.referred + other.referred,
             self.repaired + other.repaired,
         )
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    correct: Mask
+    accepted: Mask  # all, before certify
+
+    @classmethod
+    def of(cls, result: Assessment, truth: Labels, rows: Any = slice(None)) -> "Outcomes":
+        correct = result.label[rows] == truth
+        return cls(
+            correct, np.ones_like(correct) if result.accepted is None else result.accepted[rows]
+        )
+
+    def summary(self, rows: Any = slice(None)) -> dict[str, Any]:
+        correct, accepted = self.correct[rows], self.accepted[rows]
+        errors = int((accepted & ~correct).sum())
+        return {
+            "rows": len(correct),
+            "accuracy": float(correct.mean()) if len(correct) else None,
+            "accepted": int(accepted.sum()),
+            "errors": errors,
+            "risk": errors / int(accepted.sum()) if accepted.any() else None,
+        }

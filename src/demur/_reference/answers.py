@@ -80,12 +80,24 @@ class Answers:
             return cls(cells[:, 0], cells[:, 1])
         return cls(cells) if cells.ndim == 1 and _are_answers(cells, classes) else None
 
+    def like_calibration(self, name: str, graded: bool | None) -> "Answers":
+        """`graded` says whether calibration rows had more than bare answers, if that is known."""
+        logs = None if self.log_probability is None else self._checked_logs(name)
+        if graded is None:
+            graded = logs is not None and not np.isnan(logs).all()
+        if graded and logs is None:
+            raise ValueError(
+                f"model {name} was certified with log probabilities, and an answer without one "
+                "would count as certain. Give it, or certify on answers alone."
+            )
+        return Answers(self.cells, logs if graded else None)
+
     def probabilities(self, name: str, classes: Labels) -> Floats:
         """Spread what the answer leaves over the other classes. An abstention is all NaN."""
         codes, n_classes = AnswerKey(classes.tolist()).codes(self.cells), len(classes)
         rest = np.zeros(len(codes))
         if self.log_probability is not None:
-            logs = self._checked_logs(name)
+            logs = self.log_probability
             # The answer stays the likeliest class, also where no log probability came with it.
             rest = np.fmin(-np.expm1(np.minimum(logs, 0)), 0.99 * (n_classes - 1) / n_classes)
         chosen = codes[:, None] == np.arange(n_classes)

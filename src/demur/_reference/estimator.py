@@ -19,8 +19,15 @@ from demur._core.checks import (
 )
 from demur._core.repeats import FittedRows, Repeats
 from demur._gate.assessment import Assessment, warn_of_drift
-from demur._gate.core import Core
-from demur._gate.estimator import GatedEstimator, assess_quietly, core_of, is_fitted
+from demur._gate.estimator import (
+    GatedEstimator,
+    assess_quietly,
+    certify_to,
+    is_fitted,
+    predictor_of,
+)
+from demur._gate.predictor import Predictor
+from demur._gate.spec import GateSpec
 from demur._reference.methods import AUTO, METHODS, method_named
 from demur._reference.outputs import ModelOutputs, classes_of, named_outputs, read_outputs
 from demur._reference.scorer import ReferenceScorer
@@ -121,14 +128,14 @@ class ModelReference(GatedEstimator):
         y : (rows,) labels
         """
         scorer, rows = self._fresh(outputs, y)
-        core, method = Core(scorer), method_named(self.method)
-        truth = core.truth(rows, y)
+        predictor, method = Predictor(scorer), method_named(self.method)
+        truth = predictor.truth(rows, y)
         if method.needs_fit:
             panel, complete = scorer.complete_panel(rows)
             repeats = Repeats.among(scorer.marks(rows), rows.matrices, truth)
             fitted = method.fit(panel, truth[complete])
-            core = Core(replace(scorer, fitted=fitted), FittedRows.of(repeats))
-        self.__demur_core__, self.classes_ = core, scorer.classes
+            predictor = Predictor(replace(scorer, fitted=fitted), FittedRows.of(repeats))
+        self._predictor, self.classes_ = predictor, scorer.classes
         return self
 
     def certify(
@@ -156,15 +163,8 @@ class ModelReference(GatedEstimator):
         max_error, confidence_level, groups, by_class, max_miss, min_confidence, coverage
             As for `MultiViewClassifier.certify`.
         """
-        options = {
-            "max_error": max_error,
-            "confidence_level": confidence_level,
-            "by_class": by_class,
-            "max_miss": max_miss,
-            "min_confidence": min_confidence,
-            "coverage": coverage,
-        }
-        self.__demur_certify__(outputs, y, groups, options)
+        spec = GateSpec(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
+        certify_to(self, outputs, y, groups, spec)
         return self
 
     def assess(self, outputs: Any) -> Assessment:
@@ -188,17 +188,17 @@ class ModelReference(GatedEstimator):
         main_output : (rows, classes) array
             The main model's output alone.
         """
-        if not is_fitted(self) or self._core().gate is None:
+        if not is_fitted(self) or self._current().gate is None:
             raise NotFittedError("Which rows need the references is set by certify: call it first.")
-        scorer = reference_scorer(self._core())
+        scorer = reference_scorer(self._current())
         alone = [main_output if m == scorer.main else None for m in range(scorer.n_models)]
-        return scorer.needs(self.__demur_read__(alone)[1])
+        return scorer.needs(self._read(alone)[1])
 
     def diagnose(self, outputs: Any, y: ArrayLike) -> Diagnosis:
         """Compare DMR with the deep ensemble on labelled rows, whatever `method` is."""
         scorer, rows = self._fresh(outputs, y)
         panel, complete = scorer.complete_panel(rows)
-        truth = Core(scorer).truth(rows, y)[complete]
+        truth = Predictor(scorer).truth(rows, y)[complete]
         (ours, our_confidence, _), (theirs, their_confidence, _) = (
             METHODS[method].score(panel, scorer.fitted) for method in ("dmr", "ensemble")
         )
@@ -214,30 +214,24 @@ class ModelReference(GatedEstimator):
             gap_ensemble=float(np.abs((theirs == truth) - their_confidence).mean()),
         )
 
-    def __demur_read__(self, X: Any) -> tuple[Core, ModelOutputs]:
+    def _read(self, X: Any) -> tuple[Predictor, ModelOutputs]:
         if not is_fitted(self) and not self._needs_fit():
             scorer, rows = self._fresh(X, None)
-            return Core(scorer), rows
-        core = self._core()
-        scorer = reference_scorer(core)
-        parts = named_outputs(X, scorer.keys)[0]
-        if len(parts) != scorer.n_models:
-            raise ValueError(
-                f"There are {len(parts)} models, but there were {scorer.n_models} before. Pass "
-                "None for one that is absent."
-            )
-        return core, read_outputs(parts, scorer.classes, bool(self.logits), scorer.main)
+            return Predictor(scorer), rows
+        predictor = self._current()
+        return predictor, reference_scorer(predictor).schema.extract(X)
 
-    def __demur_certify__(
-        self, X: Any, y: Any, groups: Any, options: dict[str, Any], seed: int = 0
-    ) -> None:
+    def _read_to_certify(self, X: Any, y: Any) -> tuple[Predictor, ModelOutputs]:
         if self._needs_fit():
-            core, rows = self.__demur_read__(X)
-        else:
-            scorer, rows = self._fresh(X, y)
-            core = Core(scorer, source=core_of(self).source if self._same_files(scorer) else None)
-        self.__demur_core__ = with_worth_noted(core.certified(rows, y, groups, options, seed))
-        self.classes_ = core.scorer.classes
+            predictor = self._current()
+            return predictor, replace(reference_scorer(predictor), graded=None).schema.extract(X)
+        scorer, rows = self._fresh(X, y)
+        return Predictor(
+            scorer, source=predictor_of(self).source if self._same_files(scorer) else None
+        ), rows
+
+    def _keep_certified(self, predictor: Predictor) -> None:
+        self._predictor, self.classes_ = with_worth_noted(predictor), predictor.scorer.classes
 
     def _settings(self) -> list[Any]:
         classes = None if self.classes is None else as_array(self.classes).tolist()
@@ -248,17 +242,17 @@ class ModelReference(GatedEstimator):
         return method_named(self.method).needs_fit
 
     def _same_files(self, scorer: ReferenceScorer) -> bool:
-        before = reference_scorer(core_of(self)) if is_fitted(self) else None
+        before = reference_scorer(predictor_of(self)) if is_fitted(self) else None
         return before is not None and np.array_equal(before.classes, scorer.classes)
 
-    def _core(self) -> Core:
+    def _current(self) -> Predictor:
         if not is_fitted(self):
             raise NotFittedError(
                 f"method={self.method!r} needs fit, on other rows than those given to certify."
             )
-        if reference_scorer(core_of(self)).settings != self._settings():
+        if reference_scorer(predictor_of(self)).settings != self._settings():
             raise NotFittedError("The parameters have changed: call fit or certify again.")
-        return core_of(self)
+        return predictor_of(self)
 
     def _fresh(self, outputs: Any, y: ArrayLike | None) -> tuple[ReferenceScorer, ModelOutputs]:
         """Read outputs by the parameters alone, keeping only names that they do not give."""
@@ -270,7 +264,7 @@ class ModelReference(GatedEstimator):
         labels = None if y is None else check_column("y", y, len(as_labels(y)))
         classes = self._classes(parts, labels)
         if keys is None and is_fitted(self):
-            before = reference_scorer(core_of(self))
+            before = reference_scorer(predictor_of(self))
             keys = before.keys if before.n_models == len(parts) else None
         main = self._main(keys or [], len(parts))
         if self.cutoff is not None and len(classes) != 2:
@@ -305,6 +299,6 @@ class ModelReference(GatedEstimator):
         )
 
 
-def reference_scorer(core: Core) -> ReferenceScorer:
-    assert isinstance(core.scorer, ReferenceScorer)
-    return core.scorer
+def reference_scorer(predictor: Predictor) -> ReferenceScorer:
+    assert isinstance(predictor.scorer, ReferenceScorer)
+    return predictor.scorer

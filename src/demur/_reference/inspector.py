@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Labels, Mask
-from demur._gate.watch import STRIDE, WINDOW, Watch
+from demur._gate.inspector import STRIDE, WINDOW, Hidden, Recent
 from demur._reference.outputs import ModelOutputs
 
 _STUCK_ROWS = STRIDE + 10
@@ -42,28 +42,27 @@ class ReferenceInspector:
                 values[block, :, model] = np.column_stack(found)
         return values.reshape(len(rows), -1), counts
 
-    def hidden(self, rows: ModelOutputs, channels: Mask) -> ModelOutputs:
+    def without(self, rows: ModelOutputs, hidden: Hidden) -> ModelOutputs:
         nothing = np.broadcast_to(np.nan, (len(rows), 1))
         models = [
             replace(model, values=nothing, order=None) if gone else model
-            for model, gone in zip(rows.models, channels, strict=True)
+            for model, gone in zip(rows.models, hidden.channels, strict=True)
         ]
         return replace(rows, models=models)
 
-    def faulty(self, watch: Watch) -> Mask:
-        run = watch.run[: len(self.names)]
-        mark, label, sureness = np.split(watch.last(WINDOW), 3, axis=1)
+    def faulty(self, recent: Recent) -> Hidden:
+        run = recent.run[: len(self.names)]
+        mark, label, sureness = np.split(recent.values[-WINDOW:], 3, axis=1)
         # A sure model gives one output for as long as one class lasts. That is no fault.
         disagrees = (label != label[:, [self.main]])[-_STUCK_ROWS:].mean(axis=0) > _DISAGREEING
         main_varies = len(np.unique(mark[:, self.main])) > len(mark) / 2
-        odd = disagrees | watch.quarantined | ((sureness[-1] < _SATURATED) & main_varies)
+        odd = disagrees | recent.quarantined | ((sureness[-1] < _SATURATED) & main_varies)
         absent = np.isnan(mark[-1])
-        return np.asarray(
-            self.watched & np.where(absent, run >= STRIDE, odd & (run >= _STUCK_ROWS))
-        )
+        faulty = self.watched & np.where(absent, run >= STRIDE, odd & (run >= _STUCK_ROWS))
+        return Hidden(faulty, np.zeros(len(faulty), dtype=int))
 
-    def describe(self, watch: Watch, faulty: Mask) -> tuple[list[str], Mask]:
-        mark = watch.last()[:, : len(self.names)][:, faulty]
+    def describe(self, recent: Recent, faulty: Mask) -> tuple[list[str], Mask]:
+        mark = recent.values[:, : len(self.names)][:, faulty]
         shown = np.isnan(mark)
         shown[1:] |= mark[1:] == mark[:-1]
         return ["absent" if np.isnan(last) else "stuck at one output" for last in mark[-1]], shown

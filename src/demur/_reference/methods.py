@@ -12,7 +12,8 @@ from demur._core.arrays import Floats, Ints, log_normalised
 from demur._reference import confidence
 from demur._reference.outputs import Block, ModelOutputs
 
-Scored = tuple[Ints, Floats, Floats]  # each row's label, confidence and score
+ROUNDING = 1e-5  # of a score, between outputs in float32 and in float64
+Scores = tuple[Ints, Floats, Floats]  # each row's label, confidence and score
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Method:
     meaning = "The main model's own confidence"
     needs_fit = False
     reads_references = False
+    reads_only_the_label = False  # its probability, and not how the rest is spread
 
     def fit(self, panel: Panel, y: Ints) -> Floats:
         return np.empty(0)
@@ -52,7 +54,7 @@ class Method:
         """Return the distribution that it scores by, as logarithms up to a constant."""
         return panel.main_logs
 
-    def score(self, panel: Panel, fitted: Floats) -> Scored:
+    def score(self, panel: Panel, fitted: Floats) -> Scores:
         return panel.label, *confidence.odds_of(self.log_weights(panel, fitted), panel.label)
 
     def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
@@ -63,14 +65,18 @@ class Method:
         return log_normalised(self.log_weights(panel, fitted))
 
 
-class Dmr(Method):
+class Main(Method):
+    reads_only_the_label = True
+
+
+class Dmr(Main):
     meaning = "All models' mean belief in the main model's label"
     reads_references = True
 
     def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
         return confidence.mean_of(panel.logs)
 
-    def score(self, panel: Panel, fitted: Floats) -> Scored:
+    def score(self, panel: Panel, fitted: Floats) -> Scores:
         models = [panel.outputs.models[model] for model in panel.models]
         if any(model.logits for model in models):
             return super().score(panel, fitted)
@@ -81,19 +87,20 @@ class Dmr(Method):
 
 class Ensemble(Dmr):
     meaning = "The models' vote, which may change the label"
+    reads_only_the_label = False
 
-    def score(self, panel: Panel, fitted: Floats) -> Scored:
+    def score(self, panel: Panel, fitted: Floats) -> Scores:
         mean = self.log_weights(panel, fitted)
-        label = mean.argmax(axis=1)
+        label = (mean >= mean.max(axis=1, keepdims=True) - ROUNDING).argmax(axis=1)
         if panel.cutoff is not None:
-            label = (mean[:, 1] >= np.log(panel.cutoff)).astype(int)
+            label = (mean[:, 1] >= np.log(panel.cutoff) - ROUNDING).astype(int)
         return label, *confidence.odds_of(mean, label)
 
 
 class Entropy(Method):
     meaning = "How spread out the main model's output is"
 
-    def score(self, panel: Panel, fitted: Floats) -> Scored:
+    def score(self, panel: Panel, fitted: Floats) -> Scores:
         return panel.label, *confidence.negative_entropy(panel.main_logs, panel.label)
 
     def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
@@ -103,7 +110,7 @@ class Entropy(Method):
 class Margin(Method):
     meaning = "The main model's lead over its second choice"
 
-    def score(self, panel: Panel, fitted: Floats) -> Scored:
+    def score(self, panel: Panel, fitted: Floats) -> Scores:
         return panel.label, *confidence.margin(panel.main_logs, panel.label)
 
     def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
@@ -143,7 +150,7 @@ class PNorm(Method):
         slope = max(curve.coef_[0, 0], 1e-6) / spread
         return np.array([order, slope, curve.intercept_[0] - slope * centre])
 
-    def score(self, panel: Panel, fitted: Floats) -> Scored:
+    def score(self, panel: Panel, fitted: Floats) -> Scores:
         order, slope, intercept = fitted
         score = self._score(panel, order)
         return panel.label, expit(slope * score + intercept), score
@@ -168,7 +175,7 @@ class Pool(Method):
 METHODS: dict[str, Method] = {
     "dmr": Dmr(),
     "ensemble": Ensemble(),
-    "main": Method(),
+    "main": Main(),
     "entropy": Entropy(),
     "margin": Margin(),
     "temperature": Temperature(),

@@ -36,7 +36,7 @@ class ModelOutput:
             self._refuse(rows, ~np.isnan(self.values[rows]).all(axis=1), _PARTLY_NAN)
         return np.asarray(~absent)
 
-    def _block(self, rows: Block) -> Floats:
+    def block(self, rows: Block) -> Floats:
         block = self.values[rows] if self.order is None else self.values[rows][:, self.order]
         block = block if block.dtype in (np.float32, np.float64) else block.astype(float)
         if block.shape[1] > 1:
@@ -63,7 +63,7 @@ class ModelOutput:
             self._refuse(rows, off, _not_probability(f"sums to {sums[off.argmax()]:.4g}, not 1"))
 
     def log_probabilities(self, rows: Block) -> Floats:
-        block = self._block(rows).astype(float)
+        block = self.block(rows).astype(float)
         if not self.logits:
             sums = block.sum(axis=1)
             self._check_probabilities(rows, block, sums)
@@ -73,18 +73,20 @@ class ModelOutput:
         return log_normalised(np.maximum(block, _LOWEST_LOGIT))
 
     def label(self, rows: Block, cutoff: float | None) -> Ints:
-        block = self._block(rows)
+        block = self.block(rows)
         if cutoff is None:
             return np.asarray(block.argmax(axis=1))
         if self.logits:
             return np.asarray(block[:, 1] - block[:, 0] >= np.log(cutoff / (1 - cutoff)), dtype=int)
-        return np.asarray(block[:, 1] >= cutoff, dtype=int)  # as it is deployed, unnormalised
+        # As it is deployed: unnormalised, and with the cutoff rounded as the outputs were.
+        rounded = self.values.dtype.type(cutoff) if self.values.dtype.kind == "f" else cutoff
+        return np.asarray(block[:, 1] >= rounded, dtype=int)
 
     def split_mass(self, rows: Block, chosen: Ints) -> Floats:
         """Return the probability of the chosen class and of the rest."""
         if self.logits:
             return chosen_and_rest(np.exp(self.log_probabilities(rows)), chosen)
-        block = self._block(rows)
+        block = self.block(rows)
         with np.errstate(invalid="ignore"):
             masses = np.maximum(chosen_and_rest(block, chosen), 0)
         sums = masses.sum(axis=1)
@@ -113,6 +115,16 @@ class ModelOutputs:
 
     def present(self) -> Mask:
         return np.column_stack([model.present() for model in self.models])
+
+    def graded(self) -> Mask:
+        """Return which models give more than a bare answer, which is certain of one class."""
+        blocks = self.blocks(np.arange(len(self)))
+        return np.array(
+            [
+                any((np.abs(x[rows] - 0.5) < 0.5).any() or model.logits for rows in blocks)
+                for model, x in zip(self.models, self.matrices, strict=True)
+            ]
+        )
 
     def blocks(self, rows: Ints) -> list[Block]:
         """Cut sorted row numbers into blocks, as slices where they run on, to copy nothing."""
@@ -174,11 +186,16 @@ def _named_classes(header: list[Any], known: Labels | None) -> Labels:
 
 
 def read_outputs(
-    parts: Mapping[str, Any], classes: Labels, logits: bool, main: int, labelled: bool = False
+    parts: Mapping[str, Any],
+    classes: Labels,
+    logits: bool,
+    main: int,
+    labelled: bool = False,
+    graded: Mask | None = None,
 ) -> ModelOutputs:
     leading = [part[0] if isinstance(part, tuple) and part else part for part in parts.values()]
     index, models, flat = common_index([leading[main], *leading]), {}, []
-    for name, part in parts.items():
+    for at, (name, part) in enumerate(parts.items()):
         if isinstance(part, tuple) and part and index_of(part[0]) is not None:
             part = tuple(paired(p, index, f"model {name}", may_lack_rows=True) for p in part)
         if (part := paired(part, index, f"model {name}", may_lack_rows=True)) is None:
@@ -186,6 +203,7 @@ def read_outputs(
         if answers := Answers.of(part, classes):
             if labelled:
                 answers.check_some_class(name, classes)
+            answers = answers.like_calibration(name, None if graded is None else bool(graded[at]))
             models[name] = ModelOutput(name, answers.probabilities(name, classes), None, False)
             continue
         values = _as_output(name, part)

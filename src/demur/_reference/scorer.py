@@ -3,18 +3,23 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, alike_rows
+from demur._core.caches import WithoutCaches
 from demur._core.splits import shuffled_by_content
 from demur._core.threads import threaded_map
-from demur._gate.scorer import Candidates, Decision, Referral
+from demur._gate.assessment import Assessment
+from demur._gate.predictor import Predictor
+from demur._gate.scorer import NO_LABEL, Candidates, Decision, Referral
+from demur._gate.tally import Tally
 from demur._reference.inspector import ReferenceInspector
-from demur._reference.methods import AUTO, METHODS, Method, Panel, method_named
+from demur._reference.methods import AUTO, METHODS, ROUNDING, Method, Panel, method_named
 from demur._reference.outputs import ModelOutputs
+from demur._reference.schema import OutputSchema
 
 # Rows spent on the cascade's cut, which may not depend on the rows that are tested.
 _CUT_SHARE, _MOST_CUT_ROWS = 0.2, 2000
@@ -39,7 +44,7 @@ class OutputReading:
 
 
 @dataclass(frozen=True)
-class ReferenceScorer:
+class ReferenceScorer(WithoutCaches):
     settings: list[Any]  # the estimator's parameters, for which all this holds
     classes: Labels
     method: str
@@ -51,6 +56,17 @@ class ReferenceScorer:
     consult: float | None = None
     cut: float = math.inf  # a main score below it calls for the references
     consulted: Mask | None = None  # the models that "auto" kept
+    graded: Mask | None = None  # the models that gave more than bare answers, once certified
+    rounding: ClassVar[float] = ROUNDING
+    shared_columns: ClassVar[list[Any]] = []
+
+    @property
+    def logits(self) -> bool:
+        return bool(self.settings[2])
+
+    @cached_property
+    def schema(self) -> OutputSchema:
+        return OutputSchema(self)
 
     @property
     def parts(self) -> list[str]:
@@ -83,6 +99,7 @@ class ReferenceScorer:
 
     def candidates(self, rows: ModelOutputs, truth: Ints) -> Candidates:
         scorer, kept = replace(self, consulted=None, cut=math.inf), None
+        scorer = replace(scorer, graded=rows.graded())
         if self.consult is not None:
             order = shuffled_by_content(self.main_scores(rows), truth)
             spent, kept = np.split(order, [min(math.ceil(_CUT_SHARE * len(rows)), _MOST_CUT_ROWS)])
@@ -90,7 +107,8 @@ class ReferenceScorer:
                 raise ValueError("consult takes more than one labelled row.")
             scores = self.main_scores(rows.take(np.sort(spent)))
             scores = np.sort(np.r_[scores[scores > -np.inf], np.inf])
-            scorer = replace(scorer, cut=float(scores[int(self.consult * len(scores))]))
+            # Clear of that score, so that rounding cannot part the rows that tie with it.
+            scorer = replace(scorer, cut=float(scores[int(self.consult * len(scores))]) - ROUNDING)
         references = [model for model in range(self.n_models) if model != self.main]
         if self.method != AUTO or not references:
             return Candidates([scorer], [1.0], kept)
@@ -106,7 +124,7 @@ class ReferenceScorer:
 
     def inspector(self) -> ReferenceInspector:
         watched = self.heeded & ~self.with_main()
-        return ReferenceInspector(self.parts, self.classes, self.main, watched, self.needs)
+        return ReferenceInspector(self.parts, self.classes, self.main, watched, self._consulting)
 
     def read(self, rows: ModelOutputs, *, watch: bool = False) -> OutputReading:
         return OutputReading(rows, rows.present())
@@ -120,25 +138,43 @@ class ReferenceScorer:
         wanted = rows.models[self.main].present() & (self.heeded.sum() > 1)
         return np.asarray(wanted & (self.cut == math.inf or self.main_scores(rows) < self.cut))
 
+    def waiting(self, present: Mask, needs: Mask) -> Mask:
+        """Return a cascade's rows that need references and have none."""
+        has_some = (present & self.heeded & ~self.with_main()).any(axis=1)
+        return np.asarray(needs & ~has_some & (self.cut < math.inf))
+
+    def _consulting(self, rows: ModelOutputs) -> Mask:
+        return np.asarray((needs := self.needs(rows)) & ~self.waiting(rows.present(), needs))
+
     def decide(self, reading: OutputReading) -> Decision:
         outputs, method = reading.outputs, method_named(self.method)
         has_main = reading.present[:, self.main]
-        wanted = np.where(self.needs(outputs)[:, None], self.heeded, self.with_main())
+        needs = self.needs(outputs)
+        wanted = np.where(needs[:, None], self.heeded, self.with_main())
         # Outputs that a method of the main model alone passes over are still checked.
         reads = reading.present & (wanted if method.reads_references else True) & has_main[:, None]
         predicted, confidence, score = self._scored(method, outputs, reads)
-        present = reading.present | ~wanted
+        present, spared = reading.present | ~wanted, None
+        obstacle = np.where(has_main, Referral.NONE, Referral.NO_DATA)
+        if self.cut < math.inf and self.heeded.sum() > 1:
+            # Its references may yet come, and a row that gets two tries is not what was tested.
+            obstacle[self.waiting(reading.present, needs)] = Referral.NEEDS_REFERENCES
+            spared = has_main & ~needs
+        nothing = np.broadcast_to(0.0, present.shape)
         return Decision(
             predicted=predicted,
             score=score,
             confidence=confidence,
             uncertainty=1 - confidence,
-            obstacle=np.where(has_main, Referral.NONE, Referral.NO_DATA),
+            obstacle=obstacle,
             present=present & has_main[:, None],
             surviving=present,
-            lost=np.broadcast_to(0.0, present.shape),
+            gaps=nothing,
+            lost=nothing,
             weights=reads,
+            as_read=np.full(len(score), NO_LABEL),
             log_probabilities=partial(self.log_probabilities, outputs, reads),
+            spared=spared,
         )
 
     def without_each(self, reading: OutputReading) -> list[Decision]:
@@ -146,6 +182,17 @@ class ReferenceScorer:
 
     def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]:
         return {}
+
+    def health(self, tally: Tally) -> list[Any]:
+        return []
+
+    def sections(
+        self, predictor: Predictor, result: Assessment, cells: ModelOutputs, truth: Ints
+    ) -> dict[str, Any]:
+        from demur._reference.studies import other_cuts, rival_methods
+
+        rivals = rival_methods(self, cells, truth) if len(truth) else {}
+        return other_cuts(self, predictor.gate) | rivals
 
     def log_probabilities(self, outputs: ModelOutputs, reads: Mask) -> Floats:
         method, n_classes = method_named(self.method), len(self.classes)

@@ -6,32 +6,30 @@ from dataclasses import replace
 import numpy as np
 
 from demur._core.arrays import Mask
-from demur._gate.certification import Certification
-from demur._gate.core import Core
+from demur._gate.certified_gate import CertifiedGate
+from demur._gate.predictor import Predictor
 from demur._reference.methods import AUTO
 from demur._reference.scorer import ReferenceScorer
 
 _CLEARLY_WORSE = 0.1  # in the share of rows accepted
 
 
-def share_accepted(core: Core, scorer: ReferenceScorer) -> float:
+def share_accepted(gate: CertifiedGate, scorer: ReferenceScorer) -> float:
     """Return the share of calibration rows that another scorer would be certified to accept."""
-    gate = core.gate
-    assert gate is not None
-    assert gate.rows is not None
-    ruling = Certification.fit(scorer, gate.target, 1.0, gate.unit, gate.rows, gate.truth)[1]
+    ruling = CertifiedGate.fit(scorer, gate.spec, 1.0, gate.unit, gate.kept_cells(), gate.truth)[1]
     return float(ruling.accepted.mean())
 
 
-def with_worth_noted(core: Core) -> Core:
+def with_worth_noted(predictor: Predictor) -> Predictor:
     """Say what "auto" kept and what each reference adds. Warn if they harm plain DMR."""
-    scorer, certificate = core.scorer, core.certificate
+    scorer, certificate = predictor.scorer, predictor.certificate
     assert isinstance(scorer, ReferenceScorer)
     assert certificate is not None
     references = np.flatnonzero(~scorer.with_main()).tolist()
 
     def share(consulted: Mask) -> float:
-        return share_accepted(core, replace(scorer, consulted=consulted))
+        assert predictor.gate is not None
+        return share_accepted(predictor.gate, replace(scorer, consulted=consulted))
 
     if scorer.method == "dmr" and references:
         alone, together = share(scorer.with_main()), share(scorer.heeded)
@@ -40,7 +38,7 @@ def with_worth_noted(core: Core) -> Core:
                 f"The reference models make this gate worse: it accepts {together:.0%} of the "
                 f"calibration rows with them, and {alone:.0%} with the main model alone. "
                 'method="auto" (--method auto) keeps only what helps.',
-                stacklevel=4,
+                stacklevel=5,
             )
     notes = []
     if scorer.method == AUTO and references:
@@ -54,6 +52,6 @@ def with_worth_noted(core: Core) -> Core:
     if scorer.consult is not None:
         notes.append(
             f"References are consulted for about the least sure {scorer.consult:.0%} of rows. The "
-            "bound is for the whole procedure."
+            "bound is for the whole procedure, however many of those rows get no answer."
         )
-    return replace(core, certificate=replace(certificate, note="\n".join(notes)))
+    return replace(predictor, certificate=replace(certificate, note="\n".join(notes)))

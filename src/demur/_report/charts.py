@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from demur import metrics
-from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.arrays import Floats, Ints, Mask
 from demur._core.ranking import reliability_bins
-from demur._gate.audit import Audit
 from demur._gate.certificate import Certificate
-from demur._report.studies import Outcomes
+from demur._gate.tally import Outcomes
+from demur._stream.audit import Audit
 
 _CURVE_POINTS = 300
 _STRIP_BINS = 80
@@ -70,18 +70,3 @@ def reliability(confidence: Floats, correct: Mask) -> dict[str, Any]:
     rows, stated, observed = reliability_bins(confidence, correct, _RELIABILITY_BINS)
     dots = zip(stated, observed, rows, 3 + 9 * np.sqrt(rows / rows.max()), strict=True)
     return {"dots": list(dots), "ece": metrics.ece(confidence, correct, n_bins=_RELIABILITY_BINS)}
-
-
-def health_strip(reasons: Labels) -> list[dict[str, Any]]:
-    """Return the flagged and missing share of each stretch of one view's rows."""
-    edges = np.linspace(0, len(reasons), int(np.clip(len(reasons) // 8, 1, _STRIP_BINS)) + 1)
-    stretches = zip(edges[:-1].astype(int), edges[1:].astype(int), strict=True)
-    return [
-        {
-            "first": start + 1,
-            "last": end,
-            "missing": (missing := (reasons[start:end] == "missing").mean()),
-            "flagged": (reasons[start:end] != "").mean() - missing,
-        }
-        for start, end in stretches
-    ]

@@ -18,14 +18,12 @@ from demur._core.frames import paired
 from demur._gate.assessment import Assessment, columns_of
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, read_for
-from demur._gate.monitor import Monitor, follow
-from demur._gate.tally import Tally
-from demur._gate.verdict import RANDOM_SAMPLE, Verdict, sampled_alike
-from demur._gate.watch import told_events
+from demur._gate.tally import Outcomes, Tally
 from demur._report import charts
-from demur._report.kinds import kind_of
 from demur._report.rendering import render
-from demur._report.studies import Outcomes
+from demur._stream.monitor import Monitor, follow
+from demur._stream.quarantine import told_events
+from demur._stream.verdict import RANDOM_SAMPLE, Verdict, sampled_alike
 
 _TITLE = "Which predictions to trust"
 _LISTED_ROWS = 20
@@ -68,11 +66,12 @@ def report(
         deepcopy(model, {id(model.model): model.model}) if isinstance(model, Monitor) else None
     )
     estimator: Any = monitor.model if monitor else model
-    kind_of(estimator)
-    core, rows = read_for(estimator, X)
+    if not isinstance(estimator, GatedEstimator):
+        raise TypeError("report takes a MultiViewClassifier, a ModelReference or a Monitor.")
+    predictor, rows = read_for(estimator, X)
     truth = None
     if y is not None:
-        truth = Truth(np.arange(len(rows)), core.scorer.classes[core.truth(rows, y)])
+        truth = Truth(np.arange(len(rows)), predictor.scorer.classes[predictor.truth(rows, y)])
     if ids is not None:
         ids = check_column("ids", paired(ids, rows.index, "ids"), len(rows))
     elif rows.index is not None and not np.array_equal(rows.index, np.arange(len(rows))):
@@ -89,23 +88,25 @@ def write_report(
     ids: Any,
     title: str = _TITLE,
 ) -> Found:
-    (core, rows), kind = read_for(model, X), kind_of(model)
-    result = follow(monitor, X).result if monitor else core.assess(rows)
+    predictor, rows = read_for(model, X)
+    result = follow(monitor, X).result if monitor else predictor.assess(rows)
     names = np.arange(1, len(result) + 1) if ids is None else ids
-    extras = kind.sections(model, core, result)
-    if truth and len(truth.rows) >= _ROWS_TO_STUDY:
-        codes = encode_labels(truth.labels, core.scorer.classes, len(truth.rows))
-        extras |= kind.studies(core, rows.take(truth.rows), codes)
+    studied = (
+        truth if truth and len(truth.rows) >= _ROWS_TO_STUDY else Truth(np.arange(0), np.arange(0))
+    )
+    codes = encode_labels(studied.labels, predictor.scorer.classes, len(studied.rows))
+    extras = predictor.scorer.sections(predictor, result, rows.take(studied.rows), codes)
+    extras["alpha"] = model.get_params().get("alpha")
     if monitor:
         extras["events"] = told_events(monitor.events_)
-    if trained_on := core.fitted_among(rows):
+    if trained_on := predictor.fitted_among(rows):
         extras["trained_on"] = note = (
             f"{trained_on:,} of these rows are training rows. The model has seen them, so every "
             "figure here flatters it, and the bound says nothing about them."
         )
         warnings.warn(note, stacklevel=3)
     extras["first"] = _rows_to_check(result, names, truth, _LISTED_ROWS)
-    return _write(path, title, core.certificate, result, names, truth, extras)
+    return _write(path, title, predictor.certificate, result, names, truth, extras)
 
 
 def image_report(

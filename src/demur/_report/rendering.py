@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from demur._core.atomic import replacing
 from demur._gate.certificate import assumptions, particulars, promise
-from demur._gate.guarantees import percent
+from demur._gate.guarantees.base import percent
 
 
 def _share(value: float | None) -> str:

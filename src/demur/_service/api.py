@@ -18,9 +18,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from demur import __version__
 from demur._core.strict_json import strict_json
 from demur._gate.estimator import GatedEstimator
-from demur._gate.monitor import Monitor
 from demur._service.desk import MAX_ROWS, Desk, RefusalError
 from demur._service.state import State
+from demur._stream.monitor import Monitor
 
 TOKEN_VARIABLE = "DEMUR_TOKEN"
 MAX_BODY = 16_000_000  # bytes
@@ -67,7 +67,7 @@ class _Metrics:
         yield GaugeMetricFamily("demur_drift", "Quantities that drift.", len(desk.drift()))
         held = GaugeMetricFamily("demur_quarantined", "Columns in quarantine.", labels=["view"])
         for view, columns in (
-            dict.fromkeys(desk.core.scorer.parts, ()) | desk.monitor.quarantined_
+            dict.fromkeys(desk.predictor.scorer.parts, ()) | desk.monitor.quarantined_
         ).items():
             held.add_metric([view], len(columns))
         yield held
@@ -103,7 +103,7 @@ def create_app(desk: Desk, token: str | None) -> FastAPI:
     )
     name, ids = desk.id_name, {desk.id_name: {"type": ["string", "integer"]}}
     row = _takes("rows", ids | desk.shape.properties, [name, *desk.shape.required])
-    label = {"label": {"enum": desk.core.scorer.classes.tolist()}}
+    label = {"label": {"enum": desk.predictor.scorer.classes.tolist()}}
 
     @app.post("/assess", openapi_extra=row)
     async def assess(request: Request) -> Response:

@@ -6,28 +6,30 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
-from demur._batch.scoring import audit_marks
 from demur._core.arrays import Floats
-from demur._core.categories import as_text
+from demur._core.categories import as_text, folded
 from demur._core.checks import RowError, listed
 from demur._core.strict_json import strict_json
 from demur._gate.assessment import columns_of
 from demur._gate.certificate import promise
-from demur._gate.core import Assessed, Core
-from demur._gate.estimator import GatedEstimator, core_of
-from demur._gate.monitor import Followed, Monitor, follow, resumed, watch_of
-from demur._gate.verdict import RANDOM_SAMPLE, Verdict
-from demur._service.rows import Row, check_columns, shape_of
+from demur._gate.estimator import GatedEstimator, predictor_of
+from demur._gate.predictor import Assessed, Predictor
+from demur._inputs.schema import Schema
 from demur._service.state import State
 from demur._store.model_file import from_bytes, to_bytes
+from demur._stream.monitor import Followed, Monitor, follow, resumed, watch_of
+from demur._stream.verdict import RANDOM_SAMPLE, Verdict
 from demur._tables.labels import matched
 from demur._tables.source import Source
+from demur._workflows.scoring import audit_marks
 
+Row = dict[str, Any]
 MAX_ROWS, MAX_ID = 10_000, 1000
 _JOURNAL_ROWS = 200
 _DRIFT_ROWS = 1000
@@ -41,20 +43,27 @@ class RefusalError(Exception):
 
 class Desk:
     def __init__(self, model: GatedEstimator, state: State, audit: float | None) -> None:
-        self.model, self.core, self.state, self.audit = model, core_of(model), state, audit
-        self.source: Source = self.core.source or Source()
-        self.id_name, self.shape = self.source.id or "id", shape_of(model)
+        self.model, self.predictor, self.state, self.audit = (
+            model,
+            predictor_of(model),
+            state,
+            audit,
+        )
+        self.source: Source = self.predictor.source or Source()
+        self.id_name, self.shape = self.source.id or "id", self.predictor.scorer.schema
         self._restore()
 
     def _restore(self) -> None:
-        state, certificate = self.state, self.core.certificate
+        state, certificate = self.state, self.predictor.certificate
         self.monitor: Monitor = resumed(self.model, state.kept("watch"))
         self.counts = Counter[str](state.kept("counts") or {})
-        self._recent: deque[tuple[Core, Floats, Any]] = deque()
+        self._recent: deque[tuple[Predictor, Floats, Any]] = deque()
         self._journalled = 0
         for (blob,) in state.run("SELECT rows FROM journal ORDER BY number"):
             self._follow(from_bytes(blob, state.path))
-        self.verdict = certificate and Verdict.start(certificate, self.core.scorer.classes, False)
+        self.verdict = certificate and Verdict.start(
+            certificate, self.predictor.scorer.classes, False
+        )
         if self.verdict and (findings := state.kept("findings")):
             self.verdict.findings = findings
         self.labelled: int = state.kept("labelled") or 0
@@ -109,7 +118,7 @@ class Desk:
     def _values(self, row: Row, name: str) -> Floats:
         try:
             check_columns(row, self.shape, self.source, "id")
-            return self.shape.values(row)
+            return self.shape.from_json(row)
         except ValueError as error:
             raise RefusalError(422, f"Row {name!r}: {error}") from error
 
@@ -153,23 +162,23 @@ class Desk:
         return dict(zip(names, answers, strict=True))
 
     def _follow(self, values: Floats) -> Followed:
-        followed = follow(self.monitor, self.shape.as_input(values))
+        followed = follow(self.monitor, self.shape.from_table(values))
         self._journalled += len(values)
         self.counts.update(why or "accepted" for why in np.asarray(followed.result.why_referred))
-        for core, assessed in followed.stretches:
-            self._remember(core, assessed)
+        for predictor, assessed in followed.stretches:
+            self._remember(predictor, assessed)
         return followed
 
-    def _remember(self, core: Core, assessed: Assessed) -> None:
-        if self._recent and self._recent[-1][0] is not core:
+    def _remember(self, predictor: Predictor, assessed: Assessed) -> None:
+        if self._recent and self._recent[-1][0] is not predictor:
             self._recent.clear()
         rows = zip(assessed.watched[-_DRIFT_ROWS:], assessed.predicted[-_DRIFT_ROWS:], strict=True)
-        self._recent.extend((core, watched, predicted) for watched, predicted in rows)
+        self._recent.extend((predictor, watched, predicted) for watched, predicted in rows)
         while len(self._recent) > _DRIFT_ROWS:
             self._recent.popleft()
 
     def record(self, body: Any) -> dict[str, Any]:
-        classes, fresh, repeated = self.core.scorer.classes, dict[str, Any](), 0
+        classes, fresh, repeated = self.predictor.scorer.classes, dict[str, Any](), 0
         for number, entry in enumerate(_items(body, "labels")):
             name, given = (
                 self._id(entry, number),
@@ -228,7 +237,7 @@ class Desk:
         return gate.drift.drifted(gate.drift.count(np.array(watched), np.array(predicted)))
 
     def status(self) -> dict[str, Any]:
-        certificate = self.core.certificate
+        certificate = self.predictor.certificate
         return {
             "certificate": certificate and asdict(certificate) | {"promise": promise(certificate)},
             "quarantined": self.monitor.quarantined_,
@@ -252,3 +261,13 @@ def _items(body: Any, key: str) -> list[Row]:
 
 def _is_text(name: str) -> bool:
     return name.encode(errors="replace").decode() == name  # JSON allows half a character
+
+
+def check_columns(row: Row, schema: Schema, source: Source, id_name: str) -> None:
+    """The columns that the model's files had beside their features may come too."""
+    spare = [folded(name) for name in (id_name, *source.roles, *source.ignore)]
+    for name in row.keys() - schema.properties.keys():
+        if not any(folded(name) == known or fnmatchcase(folded(name), known) for known in spare):
+            raise ValueError(f"the column {name[:80]!r} is unknown.")
+    if lacking := [name for name in schema.required if name not in row]:
+        raise ValueError(f"the column {listed(lacking)} is lacking. Send null if it is empty.")

@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 from demur._core.arrays import Floats
 from demur._core.atomic import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "demur"
 
 

@@ -9,7 +9,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from demur._store.schema import SCHEMA
+from demur._store.schema import ONCE_BUILT, SCHEMA
 
 _KINDS = {f"demur.{home}": kind for kind, (home, _) in SCHEMA.items()}
 
@@ -33,8 +33,8 @@ def fields_of(kind: str) -> dict[str, Field]:
 
 
 @cache
-def class_of(kind: str) -> Any:
-    module, _, name = SCHEMA[kind][0].rpartition(".")
+def _imported(home: str) -> Any:
+    module, _, name = home.rpartition(".")
     return getattr(import_module(f"demur.{module}"), name)
 
 
@@ -64,7 +64,7 @@ def build(part: Part) -> Any:
     """Check a part against the schema, and return its object."""
     if part.kind not in SCHEMA:
         raise ValueError(f"there is no part called {part.kind}")
-    declared, cls = fields_of(part.kind), class_of(part.kind)
+    declared, cls = fields_of(part.kind), _imported(SCHEMA[part.kind][0])
     required = {name for name, field in declared.items() if not field.optional}
     if strays := (part.fields.keys() - declared.keys()) | (required - part.fields.keys()):
         raise ValueError(f"its {part.kind} has or lacks the field {min(strays)!r}")
@@ -76,7 +76,7 @@ def build(part: Part) -> Any:
     parameters = _parameters(cls)
     built = cls(**{name: value for name, value in values.items() if name in parameters})
     vars(built).update({name: value for name, value in values.items() if name not in parameters})
-    return built
+    return _imported(ONCE_BUILT[part.kind])(built) if part.kind in ONCE_BUILT else built
 
 
 @cache

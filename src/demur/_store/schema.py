@@ -9,12 +9,12 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # Estimators
     "MultiViewClassifier": (
         "_views.classifier.MultiViewClassifier",
-        "views head fusion screen alpha screen_confidence_level random_state core=__demur_core__? "
-        "classes_? view_names_? n_features_in_? feature_names_in_?",
+        "views head fusion screen alpha screen_confidence_level random_state believe "
+        "core=_predictor? classes_? view_names_? n_features_in_? feature_names_in_?",
     ),
     "ModelReference": (
         "_reference.estimator.ModelReference",
-        "main method logits classes cutoff consult core=__demur_core__? classes_?",
+        "main method logits classes cutoff consult core=_predictor? classes_?",
     ),
     "Gate": ("_gate.gate.Gate", "max_error confidence_level threshold_? certificate_?"),
     "EvidenceFilter": (
@@ -28,36 +28,41 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "conflict_weight device",
     ),
     # The gate
-    "Core": ("_gate.core.Core", "scorer fitted_rows gate certificate source"),
-    "FittedRows": ("_core.repeats.FittedRows", "marks twin_rate total"),
+    "Core": ("_gate.predictor.Predictor", "scorer fitted_rows gate certificate source"),
+    "FittedRows": ("_core.repeats.FittedRows", "marks twin_rate total groups"),
+    "FittedGroups": ("_core.repeats.FittedGroups", "marks only_count"),
     "Certification": (
-        "_gate.certification.Certification",
-        "target level_share unit truth rows loss_limits lowest rules drift reading has_shortlist",
+        "_gate.certified_gate.CertifiedGate",
+        "target=spec level_share unit truth rows=cells loss_limits=gap_limits rules drift reading "
+        "has_shortlist outdated",
     ),
     "Target": (
-        "_gate.target.Target",
+        "_gate.spec.GateSpec",
         "max_error level by_class max_miss min_confidence coverage tolerate",
     ),
     "Rule": (
-        "_gate.certification.Rule",
-        "pattern thresholds shortlist_cut floor floor_confidence advice",
+        "_gate.rules.Rule",
+        "pattern thresholds limits shortlist_cut floor floor_confidence advice spared",
     ),
     "Certificate": (
         "_gate.certificate.Certificate",
         "rows accepted errors bound level threshold by_true_class advice by_class max_miss "
-        "min_confidence floor_share coverage tolerate unit patterns note",
+        "min_confidence floor_share coverage tolerate unit patterns note id",
     ),
     "DriftCheck": ("_gate.drift.DriftCheck", "names edges below rows least_gap"),
     # State in production
-    "Monitor": ("_gate.monitor.Monitor", "model watch=__demur_watch__"),
+    "Monitor": ("_stream.monitor.Monitor", "model watch=__demur_watch__"),
     "Watch": (
-        "_gate.watch.Watch",
-        "recent numbers run run_start quarantined rows_seen rows_counted events open_events",
+        "_stream.quarantine.Quarantine",
+        "recent numbers run run_start quarantined sides rows_seen rows_counted events open_events",
     ),
-    "Event": ("_gate.watch.Event", "view column looks first_row last_row quarantined_from"),
-    "Audit": ("_gate.audit.Audit", "max_error confidence_level state=_state?"),
-    "AuditState": ("_gate.audit.AuditState", "labels errors log_wealth excess excess_since alarm"),
-    "Finding": ("_gate.verdict.Finding", "words audit since"),
+    "Event": ("_stream.quarantine.Event", "view column looks first_row last_row quarantined_from"),
+    "Audit": ("_stream.audit.Audit", "max_error confidence_level state=_state?"),
+    "AuditState": (
+        "_stream.audit.AuditState",
+        "labels errors log_wealth excess excess_since alarm",
+    ),
+    "Finding": ("_stream.verdict.Finding", "words audit since"),
     # Views
     "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes"),
     "Layout": ("_views.layout.Layout", "names widths columns positions table_width categories"),
@@ -65,10 +70,13 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "ViewRows": ("_views.layout.ViewRows", "matrices"),
     "ViewReading": ("_views.scorer.ViewReading", "evidence watched"),
     "Reading": (
-        "_views.screens.reading.Reading",
+        "_views.screens.evidence.Evidence",
         "present absurd support farthest severity discord",
     ),
-    "ViewModel": ("_views.model.ViewModel", "cleaners heads screen trees columns usual_seen"),
+    "ViewModel": (
+        "_views.model.ViewModel",
+        "cleaners heads screen trees columns usual_seen believed",
+    ),
     "Cleaner": ("_views.cleaning.Cleaner", "keep_sparse limit subspace levels"),
     "Subspace": ("_views.subspace.Subspace", "factors centre directions variances noise"),
     "ColumnModel": (
@@ -116,7 +124,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # Model reference
     "ReferenceScorer": (
         "_reference.scorer.ReferenceScorer",
-        "settings classes method main n_models keys fitted cutoff consult cut consulted",
+        "settings classes method main n_models keys fitted cutoff consult cut consulted graded",
     ),
     "ModelOutputs": ("_reference.outputs.ModelOutputs", "models"),
     "ModelOutput": ("_reference.outputs.ModelOutput", "name values order logits"),
@@ -138,3 +146,6 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "Member": ("torch._images.recipe.Member", "recipe weights"),
 }
+
+# Functions that a part goes through once it is built.
+ONCE_BUILT = {"Core": "_gate.certifying.up_to_date"}

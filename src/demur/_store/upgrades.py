@@ -1,5 +1,6 @@
 """From each format's content to that of the next. Nothing here may use today's classes."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -127,4 +128,62 @@ def _gate(old: dict[str, Any], n_parts: int, drift: Part, truth: Any, reading: P
     return Part("Certification", gate)
 
 
-UPGRADES: dict[int, Callable[[Part], Part]] = {1: from_1}
+_ADDED_IN_3: dict[str, dict[str, Any]] = {
+    "Certificate": {"id": ""},
+    "Certification": {"outdated": False},
+    "FittedRows": {"groups": None},
+    "MultiViewClassifier": {"believe": None},
+    "ReferenceScorer": {"graded": None},
+    "ViewModel": {"believed": None},
+}
+
+
+def from_2(part: Part) -> Part:
+    new = part.fields | _ADDED_IN_3.get(part.kind, {})
+    match part.kind:
+        case "Rule":
+            new |= {"limits": np.full(len(new["thresholds"]), -math.inf), "spared": None}
+        case "Watch":
+            new["sides"] = np.zeros(len(new["quarantined"]), dtype=int)
+        case "Certification":
+            del new["lowest"]
+        case "Core":
+            _find_shared_columns(new["scorer"].fields, new["source"])
+            if new["gate"]:
+                _doubt_gate(new["scorer"].fields, new["gate"].fields, new["certificate"].fields)
+    return Part(part.kind, new)
+
+
+def _find_shared_columns(scorer: dict[str, Any], source: Part | None) -> None:
+    """Views that the command line took from one file share the columns whose names they share."""
+    if "layout" not in scorer or source is None or source.fields["file_per_view"]:
+        return
+    layout = scorer["layout"].fields
+    names = [name for own in layout["columns"] for name in own or []]
+    place = {name: at for at, name in enumerate(dict.fromkeys(names))}
+    if layout["positions"] is None and all(layout["columns"]) and len(place) < len(names):
+        layout["positions"] = [np.array([place[name] for name in own]) for own in layout["columns"]]
+        layout["table_width"] = len(place)
+
+
+def _doubt_gate(scorer: dict[str, Any], gate: dict[str, Any], certificate: dict[str, Any]) -> None:
+    """Name the certificate, and have it tested anew if it is of a kind that could be false."""
+    counts = [certificate[name] for name in ("rows", "accepted", "errors", "bound", "level")]
+    told = (
+        repr([*counts, certificate["threshold"]]).encode() + gate["drift"].fields["edges"].tobytes()
+    )
+    certificate["id"] = f"c{hashlib.blake2b(told, digest_size=6).hexdigest()}"
+    if gate["rows"] is None:
+        return
+    asked, is_cascade = gate["target"].fields, scorer.get("cut", math.inf) < math.inf
+    gate["outdated"] = "layout" in scorer or is_cascade or bool(asked["max_miss"])
+    for rule in gate["rules"] if asked["min_confidence"] != "auto" else []:
+        rule.fields["limits"][:] = rule.fields["floor"]
+    if is_cascade:
+        scorer["cut"] -= 1e-5  # clear of the score that it was set on
+    if "graded" in scorer:
+        outputs = (model.fields["values"] for model in gate["rows"].fields["models"])
+        scorer["graded"] = np.array([not np.isin(x[x == x], (0, 1)).all() for x in outputs])
+
+
+UPGRADES: dict[int, Callable[[Part], Part]] = {1: from_1, 2: from_2}

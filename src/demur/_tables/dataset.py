@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from demur._core.arrays import Ints, Labels, Matrix, dense, stacked_rows
+from demur._core.repeats import text_marks
 from demur._tables.limits import MAX_CELL, check_cells, check_size
 from demur._tables.roles import TRANSPOSE_HINT, Sheet
 from demur._tables.table import Block, batch_rows
@@ -20,6 +21,11 @@ class Pick:
 
     sheet: int
     columns: list[int]
+
+
+def column_names(sheets: Sequence[Sheet], pick: Pick) -> list[str] | None:
+    table = sheets[pick.sheet].table
+    return [table.columns[column] for column in pick.columns] if table.named else None
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ class Dataset:
         for blocks in self._joined() if self._needs_join() else self._side_by_side():
             rows = self._rows(blocks)
             if "id" in rows.texts and not self._ids_are_indexes:
-                self.id_hashes.append(_hashes(rows.texts["id"]))
+                self.id_hashes.append(text_marks(rows.texts["id"]))
             yield rows
 
     @property
@@ -100,7 +106,8 @@ class Dataset:
             sheet = next(sheet for sheet in self.sheets if "id" in sheet.roles)
             blocks = sheet.table.read([], [sheet.roles["id"]])
             found = [
-                (b.texts[:, 0], b.rows, np.isin(_hashes(b.texts[:, 0]), suspects)) for b in blocks
+                (b.texts[:, 0], b.rows, np.isin(text_marks(b.texts[:, 0]), suspects))
+                for b in blocks
             ]
             ids = np.concatenate([own[keep] for own, _, keep in found])
             refuse_repeats(sheet, ids, np.concatenate([rows[keep] for _, rows, keep in found]))
@@ -254,16 +261,10 @@ def _placed(block: Block, rows: Ints) -> Block:
     return Block(numbers, np.where(absent, "", texts), block.rows[rows])
 
 
-def _hashes(ids: Labels) -> Ints:
-    """Eight bytes a row stand in for the ids, so that a long file takes little memory."""
-    digests = (hashlib.blake2b(name.encode(), digest_size=8).digest() for name in ids)
-    return np.frombuffer(b"".join(digests), dtype=np.int64)
-
-
 def _id_digest(sheet: Sheet) -> bytes:
     digest = hashlib.blake2b()
     for block in sheet.table.read([], [sheet.roles["id"]]):
-        digest.update(_hashes(block.texts[:, 0]).data)
+        digest.update(text_marks(block.texts[:, 0]).data)
     return digest.digest()
 
 

@@ -20,12 +20,14 @@ from demur._evidence.conformal import rows_to_flag
 from demur._evidence.evidence_filter import warn_if_too_few
 from demur._evidence.fusion import RULES
 from demur._gate.assessment import Assessment, warn_of_drift
-from demur._gate.core import Core
-from demur._gate.estimator import GatedEstimator, assess_quietly, core_of
+from demur._gate.estimator import GatedEstimator, assess_quietly, certify_to, predictor_of
+from demur._gate.predictor import Predictor
+from demur._gate.spec import GateSpec
+from demur._inputs.batch import Batch
 from demur._views.cleaning import is_constant
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
 from demur._views.heads.kinds import head_of_each_view
-from demur._views.layout import Layout, ViewRows
+from demur._views.layout import Layout
 from demur._views.scorer import ViewScorer
 from demur._views.screens.kinds import SCREENS
 from demur._views.training_rows import name_row_counters, without_gross_cells
@@ -55,6 +57,9 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
     screen_confidence_level : float, optional
         Bound the false alarm rate with this probability, not just on average.
     random_state : int or RandomState, optional
+    believe : list, optional
+        Columns or views that are never repaired or quarantined, such as a flow that a real fault
+        can take to zero. A reading past the training range counts as the end of that range.
 
     Attributes
     ----------
@@ -83,6 +88,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         alpha: float = 0.05,
         screen_confidence_level: float | None = None,
         random_state: int | np.random.RandomState | None = None,
+        believe: Sequence[Any] | None = None,
     ) -> None:
         self.views = views
         self.head = head
@@ -91,6 +97,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         self.alpha = alpha
         self.screen_confidence_level = screen_confidence_level
         self.random_state = random_state
+        self.believe = believe
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -116,7 +123,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         layout = Layout.infer(X, self.views)
         rows, heads = layout.extract(X), head_of_each_view(self.head, layout.names)
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
-        views = without_gross_cells(rows.matrices, layout, codes)
+        believed = layout.named_cells(self.believe)
+        views = without_gross_cells(rows.matrices, layout, codes, believed)
         name_row_counters(views, layout)
         # A constant view is left out altogether, so that it changes nothing.
         used = [position for position, view in enumerate(views) if not is_constant(view)] or [0]
@@ -124,7 +132,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         repeats = Repeats.among(row_marks(as_given), as_given, codes)
         if groups is None:
             repeats.warn_of_copies()
-        units = repeats.units(encode_groups(paired(groups, rows.index, "groups"), len(codes)))
+        groups = Batch.of(rows, {"groups": groups}).roles.get("groups")
+        units = repeats.units(encode_groups(groups, len(codes)))
         if len(np.unique(units)) < 2:
             raise ValueError("All rows are in one group, which leaves none to hold out.")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
@@ -132,13 +141,13 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         settings = Settings(heads, self.fusion, SCREENS[self.screen], alpha, level, levels)
         with single_threaded_blas():
             model = fit_view_model([views[v] for v in used], codes, units, settings, rng)
-        scorer = ViewScorer(layout, used, model, classes)
+        scorer = ViewScorer(layout, used, model.believing([believed[v] for v in used]), classes)
         if model.screen.clean:
             total = math.ceil(rows_to_flag(alpha, level) / LARGEST_CALIBRATION_SHARE)
             advice = f" Fit on at least {total} independent rows that have the view."
             warn_if_too_few(model.screen.clean, scorer.parts, alpha, level, advice)
 
-        self.__demur_core__ = Core(scorer, FittedRows.of(repeats))
+        self._predictor = Predictor(scorer, FittedRows.of(repeats, groups))
         self.classes_, self.view_names_ = classes, list(layout.names)
         self.n_features_in_ = layout.table_width or sum(layout.widths)
         self.__dict__.pop("feature_names_in_", None)
@@ -148,17 +157,17 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
 
     def predict_proba(self, X: Any) -> Floats:
         """Return calibrated class probabilities; the class prior for a row with no view."""
-        core, rows = self.__demur_read__(X)
-        return np.asarray(np.exp(core.decide(rows).log_probabilities()))
+        predictor, rows = self._read(X)
+        return np.asarray(np.exp(predictor.decide(rows).log_probabilities()))
 
     def predict(self, X: Any) -> Labels:
         """Return a label for every row. To learn which to trust, use `assess`."""
-        core, rows = self.__demur_read__(X)
-        return np.asarray(self.classes_[core.decide(rows).predicted])
+        predictor, rows = self._read(X)
+        return np.asarray(self.classes_[predictor.decide(rows).predicted])
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of rows that `predict` gets right."""
-        rows = self.__demur_read__(X)[1]
+        rows = self._read(X)[1]
         truth = check_column("y", paired(y, rows.index, "y"), len(rows))
         weights = paired(sample_weight, rows.index, "sample_weight")
         return float(accuracy_score(truth, self.predict(rows), sample_weight=weights))
@@ -206,16 +215,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             With 1, whatever any one view of each row holds, at most `max_error` of all rows are
             accepted and wrong.
         """
-        options = {
-            "max_error": max_error,
-            "confidence_level": confidence_level,
-            "by_class": by_class,
-            "max_miss": max_miss,
-            "min_confidence": min_confidence,
-            "coverage": coverage,
-            "tolerate": tolerate,
-        }
-        self.__demur_certify__(X, y, groups, options)
+        asked = max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
+        certify_to(self, X, y, groups, GateSpec(*asked))
         return self
 
     def assess(self, X: Any) -> Assessment:
@@ -230,12 +231,9 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         """
         return warn_of_drift(assess_quietly(self, X))
 
-    def __demur_read__(self, X: Any) -> tuple[Core, ViewRows]:
-        return core_of(self), view_scorer(self).layout.extract(X)
-
 
 def view_scorer(model: GatedEstimator) -> ViewScorer:
-    scorer = core_of(model).scorer
+    scorer = predictor_of(model).scorer
     assert isinstance(scorer, ViewScorer)
     return scorer
 

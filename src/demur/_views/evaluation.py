@@ -15,7 +15,7 @@ from demur._core.arrays import Floats, Ints, Labels, dense, stacked_rows
 from demur._core.checks import check_column, listed
 from demur._core.frames import paired
 from demur._gate.assessment import Assessment, Repaired, joined
-from demur._gate.estimator import core_of
+from demur._gate.estimator import predictor_of
 from demur._views.classifier import (
     MultiViewClassifier,
     encode_training_labels,
@@ -117,7 +117,7 @@ def cross_validate(
             notes.setdefault("".join(filter(str.isalpha, text))[:30], text)
         scorer, test = view_scorer(fitted), rows.take(out)
         reading = scorer.read(test)
-        results.append(result := core_of(fitted).assessed_from(reading).result)
+        results.append(result := predictor_of(fitted).assessed_from(reading).result)
         probabilities[np.ix_(out, scorer.classes)] = result.probabilities
         odds = scorer.model.screen.suspicion(reading.evidence)
         suspicion[out[:, None], scorer.used] = np.maximum(odds, _NO_SUSPICION)

@@ -1,15 +1,19 @@
 """What a batch says about each view."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.stats import betabinom
 
-from demur._core.arrays import Floats
+from demur._core.arrays import Floats, Labels
 from demur._gate.tally import Tally
-from demur._views.scorer import ViewScorer
+
+if TYPE_CHECKING:
+    from demur._views.scorer import ViewScorer
 
 FALSE_VERDICT_RATE = 0.01
+_STRIP_BINS = 80
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class ViewHealth:
     verdict: str  # healthy, suspect, broken, missing or not screened
 
 
-def view_health(scorer: ViewScorer, tally: Tally) -> list[ViewHealth]:
+def view_health(scorer: "ViewScorer", tally: Tally) -> list[ViewHealth]:
     health = []
     for view, name in enumerate(scorer.layout.names):
         present, flagged = tally.rows - int(tally.missing[view]), int(tally.flagged[view])
@@ -38,7 +42,7 @@ def view_health(scorer: ViewScorer, tally: Tally) -> list[ViewHealth]:
     return health
 
 
-def _clean_scores(scorer: ViewScorer, view: int) -> tuple[Floats, float] | None:
+def _clean_scores(scorer: "ViewScorer", view: int) -> tuple[Floats, float] | None:
     clean = scorer.model.screen.clean
     if clean is None or view not in scorer.used:
         return None
@@ -55,3 +59,18 @@ def _chance(flagged: int, rows: int, clean: Floats, threshold: float) -> float:
     return float(
         betabinom.sf(int(flagged * scale) - 1, int(rows * scale), len(clean) + 1 - rank, rank)
     )
+
+
+def health_strip(reasons: Labels) -> list[dict[str, Any]]:
+    """Return the flagged and missing share of each stretch of one view's rows."""
+    edges = np.linspace(0, len(reasons), int(np.clip(len(reasons) // 8, 1, _STRIP_BINS)) + 1)
+    stretches = zip(edges[:-1].astype(int), edges[1:].astype(int), strict=True)
+    return [
+        {
+            "first": start + 1,
+            "last": end,
+            "missing": (missing := (reasons[start:end] == "missing").mean()),
+            "flagged": (reasons[start:end] != "").mean() - missing,
+        }
+        for start, end in stretches
+    ]

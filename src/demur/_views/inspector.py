@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
-from demur._gate.watch import STRIDE, WINDOW, Watch
+from demur._gate.inspector import STRIDE, WINDOW, Hidden, Recent
 from demur._views.column_model import ColumnModel, channel_values
 from demur._views.layout import Layout, ViewRows
 
@@ -25,6 +25,8 @@ _GLANCED_ROWS = 5
 _MOST_ROUNDS = 40
 _WORSE_ROWS = 0.85  # a quantile
 _OUT_OF_RANGE = 7  # normal scores
+# A quarantined column may be showing a real extreme if so many rows of a stride lie in one tail.
+_TAIL, _TAIL_ROWS = 2.5, 4
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class ViewInspector:
     layout: Layout
     used: list[int]
     model: ColumnModel
+    believed: Mask | None
 
     @cached_property
     def channels(self) -> list[tuple[str, Any]]:
@@ -64,41 +67,60 @@ class ViewInspector:
         views, shape = [rows.matrices[v] for v in self.used], (len(rows), len(self.model.view_of))
         return _Values(views, self.model.whole, shape), np.ones(len(rows), dtype=bool)
 
-    def hidden(self, rows: ViewRows, channels: Mask) -> ViewRows:
+    def without(self, rows: ViewRows, hidden: Hidden) -> ViewRows:
         views = list(rows.matrices)
         for position, view in enumerate(self.used):
-            columns = channels[self.model.view_of == position]
+            columns = hidden.channels[self.model.view_of == position]
             if columns.all() and sparse.issparse(views[view]) | self.model.whole[position]:
                 views[view] = np.broadcast_to(np.nan, views[view].shape)
             elif columns.any():
                 views[view] = np.where(columns, np.nan, dense(views[view]))
-        return replace(rows, matrices=views, quarantined=channels)
+        return replace(rows, matrices=views, quarantined=hidden)
 
-    def faulty(self, watch: Watch) -> Mask:
-        if watch.rows_counted < WINDOW:
-            return np.zeros_like(watch.quarantined)
-        model, sampled = self.model, watch.last(WINDOW, _STEP)
-        still = self._stuck(watch) | self._empty(sampled, watch.quarantined)
-        if not (still.any() or watch.quarantined.any() or self._hint_of_fault(watch)):
+    def faulty(self, recent: Recent) -> Hidden:
+        faulty = self._with_twins(self._faulty(recent))
+        if self.believed is not None:
+            faulty &= ~self.believed
+        sides = np.zeros(len(faulty), dtype=int)
+        if faulty.any():
+            z = self.model.scores.of(recent.values[-STRIDE:])
+            low, high = (z < -_TAIL).sum(axis=0), (z > _TAIL).sum(axis=0)
+            sided = faulty & self.model.numeric & (np.maximum(low, high) >= _TAIL_ROWS)
+            sides = sided * np.where(low > high, -1, 1)
+        return Hidden(faulty, sides)
+
+    def _with_twins(self, faulty: Mask) -> Mask:
+        """A column that several views read is hidden from them all."""
+        if not (faulty.any() and (shared := self.layout.shared_columns(self.used))):
+            return faulty
+        read = [set(shared).intersection(self.columns_in(c)) for c in range(len(faulty))]
+        broken = set[Any]().union(*(read[channel] for channel in np.flatnonzero(faulty)))
+        return np.asarray(faulty | [bool(columns & broken) for columns in read])
+
+    def _faulty(self, recent: Recent) -> Mask:
+        model, sampled = self.model, recent.values[_STEP - 1 - WINDOW :: _STEP]
+        still = self._stuck(recent) | self._empty(sampled, recent.quarantined)
+        if not (still.any() or recent.quarantined.any() or self._hint_of_fault(recent)):
             return np.asarray(still)
         z = model.standard(sampled)
-        wrong = self._contradicted(z, still, watch.quarantined)
+        wrong = self._contradicted(z, still, recent.quarantined)
         # Where most of a view is wrong, the rest of it is not believed either.
         share = np.bincount(model.view_of, wrong) / np.bincount(model.view_of)
         if not (share > 0.5).all():
             wrong |= (share > 0.5)[model.view_of]
         return np.asarray(still | wrong)
 
-    def _hint_of_fault(self, watch: Watch) -> bool:
+    def _hint_of_fault(self, recent: Recent) -> bool:
         """A look at a few rows, which spares a healthy stream the full test."""
-        z = self.model.standard(watch.last(STRIDE, STRIDE // _GLANCED_ROWS))
+        step = STRIDE // _GLANCED_ROWS
+        z = self.model.standard(recent.values[step - 1 - STRIDE :: step])
         odd = self.model.errors(z, z != z)[1] > self.model.usual_error + _ALLOWANCE
         odd |= np.abs(z) > _OUT_OF_RANGE
         return bool(odd.sum(axis=0).max() >= _GLANCED_ROWS - 1)
 
-    def _stuck(self, watch: Watch) -> Mask:
-        stuck = watch.run >= np.where(self.model.coarse, _STUCK_ROWS_IF_COARSE, _STUCK_ROWS)
-        value = watch.last(1)[0]
+    def _stuck(self, recent: Recent) -> Mask:
+        stuck = recent.run >= np.where(self.model.coarse, _STUCK_ROWS_IF_COARSE, _STUCK_ROWS)
+        value = recent.values[-1]
         if stuck.any():
             stuck &= (value == value) & ~(self.model.resting == value[:, None]).any(axis=1)
         return np.asarray(stuck)
@@ -138,23 +160,21 @@ class ViewInspector:
             aside |= others >= min(others.max(), max(2, 0.8 * others.max()))
         return np.asarray(aside & (far_off | (found[rank] > 1)))
 
-    def describe(self, watch: Watch, faulty: Mask) -> tuple[list[str], Mask]:
-        model, values = self.model, watch.last()
+    def describe(self, recent: Recent, faulty: Mask) -> tuple[list[str], Mask]:
+        model, values = self.model, recent.values
         z = model.standard(values)
         scores, errors = model.errors(z, faulty | ~(np.abs(z) < _OUT_OF_RANGE))
         expected, looks = model.readings(scores, np.arange(len(faulty))), []
         shown = (errors > model.usual_error + _ALLOWANCE) | (values != values)
-        stuck_before = [
-            c for c, event in watch.open_events.items() if event.looks.startswith(("dead", "stuck"))
-        ]
+        stuck_before = [c for c, look in recent.looks.items() if look.startswith(("dead", "stuck"))]
         shown[1:, stuck_before] = (values[1:] == values[:-1])[:, stuck_before]
-        stuck, empty = self._stuck(watch), self._empty(values[-WINDOW:], faulty)
+        stuck, empty = self._stuck(recent), self._empty(values[-WINDOW:], faulty)
         for channel in np.flatnonzero(faulty).tolist():
             column, last = values[:, channel], values[-1, channel]
             if empty[channel]:
                 looks.append("empty")
                 shown[:, channel] = column != column
-            elif stuck[channel] or watch.run[channel] >= STRIDE:
+            elif stuck[channel] or recent.run[channel] >= STRIDE:
                 looks.append("dead, at 0" if last == 0 else f"stuck at {self._word(channel, last)}")
             else:
                 looks.append(_look(column[-STRIDE:], expected[-STRIDE:, channel]))

@@ -24,6 +24,7 @@ from demur._core.frames import (
     paired_parts,
     take_columns,
 )
+from demur._gate.inspector import Hidden
 from demur._views.matrices import as_matrix, find_categories
 
 
@@ -34,7 +35,7 @@ class ViewRows:
     matrices: list[Matrix]
     index: Any = None
     layout: "Layout | None" = None
-    quarantined: Mask | None = None  # channels that were emptied, to be filled in from the others
+    quarantined: Hidden | None = None  # channels that were emptied, to be filled in from the others
 
     def __len__(self) -> int:
         return int(self.matrices[0].shape[0])
@@ -116,6 +117,34 @@ class Layout(WithoutCaches):
             view: names if names and unique else [f"{view}[{label}]" for label in labels]
             for view, names, labels in zip(self.names, self.columns, self.labels, strict=True)
         }
+
+    def shared_columns(self, views: Sequence[int]) -> list[Any]:
+        """Return the columns of one table that several of these views read."""
+        if self.positions is None:
+            return []
+        readers = Counter(at for view in views for at in set(self.positions[view].tolist()))
+        pairs = (zip(self.positions[v].tolist(), self.labels[v], strict=True) for v in views)
+        return list(dict.fromkeys(label for own in pairs for at, label in own if readers[at] > 1))
+
+    def named_cells(self, names: Any) -> list[Mask]:
+        """Return, by view, the columns that `believe` names by themselves or by their view."""
+        wanted = [] if names is None else [names] if np.isscalar(names) else list(names)
+        masks = [np.zeros(width, dtype=bool) for width in self.widths]
+        for name in wanted:
+            known = name in self.names
+            for view, mask in enumerate(masks):
+                places = self.positions[view].tolist() if self.positions else []
+                spellings = self.cell_names[self.names[view]], self.columns[view] or [], places
+                at = [own.index(name) for own in spellings if name in own]
+                mask[slice(None) if name == self.names[view] else at] = True
+                known |= bool(at)
+            if not known:
+                every = [column for own in self.cell_names.values() for column in own]
+                raise ValueError(
+                    f"believe names {name!r}, which is no view and none of the columns "
+                    f"{listed(every)}."
+                )
+        return masks
 
     def extract(self, X: Any) -> ViewRows:
         """Return the views of X. One that is given as None comes back as NaN."""

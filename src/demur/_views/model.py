@@ -1,20 +1,20 @@
 """A fitted multi-view model: clean, read, repair, decide. It knows no layout and no labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix
+from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
 from demur._core.threads import threaded_map
 from demur._evidence.fusion import uncertainty_of_support
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import ColumnModel, channel_values
 from demur._views.heads.kinds import Heads
 from demur._views.heads.trees import JointTrees
+from demur._views.screens.evidence import Evidence
 from demur._views.screens.kinds import Screen
-from demur._views.screens.reading import Reading
 
 MONITORED = 5  # quantities per view that the drift check watches
 _WATCHED_ROWS = 10_000  # of a larger batch, a random sample tells as much
@@ -42,10 +42,36 @@ class ViewModel:
     trees: JointTrees | None = None
     columns: ColumnModel | None = None
     usual_seen: Floats | None = None  # the share of cells that training rows had, by view
+    believed: Mask | None = None  # the channels that are never repaired or quarantined
+
+    def believing(self, columns: Sequence[Mask]) -> "ViewModel":
+        assert self.columns is not None
+        pairs = zip(columns, self.columns.whole, strict=True)
+        channels = np.concatenate(
+            [own.any(keepdims=True) if whole else own for own, whole in pairs]
+        )
+        return replace(self, believed=channels if channels.any() else None)
+
+    def within_range(
+        self, views: Sequence[Matrix], channels: Mask | bool, sides: Ints | int = 0
+    ) -> list[Matrix]:
+        """Return the views with some channels held within the training range, or at its end."""
+        columns = self.columns
+        assert columns is not None
+        low, high = columns.scores.quantiles[:, [0, -1]].T
+        free, ends = ~(columns.numeric & channels), np.where(np.less(sides, 0), low, high)
+        low, high = np.where(free, -np.inf, low), np.where(free, np.inf, high)
+        sided, held = np.broadcast_to(sides, free.shape) != 0, list(views)
+        for view, x in enumerate(views):
+            if not (columns.whole[view] or free[own := columns.view_of == view].all()):
+                # Infinity is no reading at all, however extreme a case may be.
+                x = np.where(np.isinf(x := dense(x)), np.nan, x).clip(low[own], high[own])
+                held[view] = np.where(sided[own], ends[own], x)
+        return held
 
     def read(
         self, views: Sequence[Matrix], *, watch: bool = False, guessed: Floats | None = None
-    ) -> tuple[Reading, Floats]:
+    ) -> tuple[Evidence, Floats]:
         """Return the reading and, if asked, the quantities that the drift check watches.
 
         `guessed` is the share of each view's cells that were repaired.
@@ -53,11 +79,13 @@ class ViewModel:
 
         share = _WATCHED_ROWS / max(views[0].shape[0], 1)
 
-        def read_chunk(rows: slice) -> tuple[Reading, Floats]:
+        def read_chunk(rows: slice) -> tuple[Evidence, Floats]:
             cleaned, seen, absurd = clean_views(self.cleaners, [x[rows] for x in views])
             seen = seen if guessed is None else np.maximum(seen - guessed[rows], 0)
             joint = self.trees.log_probabilities(cleaned) if self.trees else None
-            reading = Reading(seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint)
+            reading = Evidence(
+                seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint
+            )
             watched = self._watched(cleaned, reading.usable, share) if watch else seen[:, :0]
             return self.screen.read(reading, cleaned, seen), watched
 
@@ -66,9 +94,9 @@ class ViewModel:
             x.shape[1] for x, c in zip(views, self.cleaners, strict=True) if not c.keep_sparse
         )
         parts = threaded_map(read_chunk, _chunks(views[0].shape[0], width))
-        return Reading.joined([r for r, _ in parts]), np.concatenate([w for _, w in parts])
+        return Evidence.joined([r for r, _ in parts]), np.concatenate([w for _, w in parts])
 
-    def suspects(self, reading: Reading) -> Mask:
+    def suspects(self, reading: Evidence) -> Mask:
         """Return the (rows, views) in which to look for broken cells."""
         if self.columns is None or reading.farthest is None:
             return np.zeros_like(reading.present)
@@ -91,6 +119,7 @@ class ViewModel:
             values = channel_values([x[rows] for x in views], columns.whole)
             absent, suspect = ~present[rows][:, columns.view_of], suspects[rows][:, columns.view_of]
             z = columns.standard(values)
+            suspect = suspect if self.believed is None else suspect & ~self.believed
             bad, unread = columns.contradicted(z, absent, suspect)
             filled = bad | (wanted & ~absent)
             if len(at := np.flatnonzero(filled.any(axis=1))):
@@ -112,13 +141,13 @@ class ViewModel:
         guessed = [filled[:, columns.view_of == view].mean(axis=1) for view in range(len(views))]
         return mended, cells, np.column_stack(guessed)
 
-    def credit(self, reading: Reading) -> Floats:
+    def credit(self, reading: Evidence) -> Floats:
         """Return the factor on each view's support for the cells that were guessed."""
         if self.usual_seen is None or reading.seen is None:
             return np.ones(reading.present.shape)
         return np.asarray(np.minimum(reading.seen / self.usual_seen, 1))
 
-    def fuse(self, reading: Reading) -> Fused:
+    def fuse(self, reading: Evidence) -> Fused:
         def fuse_chunk(rows: slice) -> tuple[Floats, ...]:
             part = reading.take(rows)
             credit = self.credit(part)

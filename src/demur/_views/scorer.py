@@ -1,22 +1,29 @@
 """The multi-view model as the gate sees it."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import logit
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, log_odds
+from demur._core.caches import WithoutCaches
 from demur._core.repeats import row_marks
-from demur._gate.assessment import Repaired
-from demur._gate.scorer import Candidates, Decision, Referral
+from demur._gate.assessment import Assessment, Repaired
+from demur._gate.inspector import Hidden
+from demur._gate.predictor import Predictor
+from demur._gate.scorer import NO_LABEL, Candidates, Decision, Referral
+from demur._gate.tally import Tally
 from demur._views.cleaning import seen_share
+from demur._views.health import ViewHealth, health_strip, view_health
 from demur._views.inspector import ViewInspector
 from demur._views.layout import Layout, ViewRows
 from demur._views.model import MONITORED, ViewModel
+from demur._views.rehearsal import rehearsal
+from demur._views.schema import ViewSchema
 from demur._views.screens.discount import SURVIVING_WEIGHT
-from demur._views.screens.reading import Reading
+from demur._views.screens.evidence import Evidence
 
 _SOUND, _IMPLAUSIBLE, _DISAGREES, _MISSING = range(4)
 _REASONS = np.array(["", "implausible", "disagrees", "missing"], dtype=object)
@@ -26,11 +33,11 @@ _REASONS = np.array(["", "implausible", "disagrees", "missing"], dtype=object)
 class ViewReading:
     """The evidence of rows as they came, and the way back to their cells, for repair."""
 
-    evidence: Reading
+    evidence: Evidence
     watched: Floats
     views: list[Matrix] | None = None
     positions: Ints | None = None  # of the rows in `views`
-    quarantined: Mask | None = None
+    quarantined: Hidden | None = None
     filled_from: Mask | None = None  # the views from which quarantined columns were filled in
 
     def take(self, rows: Ints) -> "ViewReading":
@@ -48,11 +55,21 @@ class ViewReading:
 
 
 @dataclass(frozen=True)
-class ViewScorer:
+class ViewScorer(WithoutCaches):
     layout: Layout
     used: list[int]  # the views that are not constant
     model: ViewModel
     classes: Labels
+    # The kernel works in float32. On four data sets, scores moved by up to half of this.
+    rounding: ClassVar[float] = 0.01
+
+    @cached_property
+    def schema(self) -> ViewSchema:
+        return ViewSchema(self.layout)
+
+    @property
+    def shared_columns(self) -> list[Any]:
+        return self.layout.shared_columns(self.used)
 
     @property
     def parts(self) -> list[str]:
@@ -77,20 +94,40 @@ class ViewScorer:
                 "This model is of format 1, and knows too little of its columns to watch them: "
                 "fit again."
             )
-        return ViewInspector(self.layout, self.used, self.model.columns)
+        return ViewInspector(self.layout, self.used, self.model.columns, self.model.believed)
 
     def read(self, rows: ViewRows, *, watch: bool = False) -> ViewReading:
-        views = [rows.matrices[view] for view in self.used]
+        views = self._believed([rows.matrices[view] for view in self.used])
         if rows.quarantined is None:
             return ViewReading(*self.model.read(views, watch=watch), rows.matrices)
-        present = np.column_stack([seen_share(x) > 0 for x in views])
-        views, _, guessed = self.model.repair(views, present, present & False, rows.quarantined)
+        present, hidden = np.column_stack([seen_share(x) > 0 for x in views]), rows.quarantined
+        views, _, guessed = self.model.repair(views, present, present & False, hidden.channels)
         evidence, watched = self.model.read(views, watch=watch, guessed=guessed)
-        return ViewReading(evidence, watched, rows.matrices, None, rows.quarantined, present)
+        return ViewReading(evidence, watched, rows.matrices, None, hidden, present)
+
+    def _believed(self, views: list[Matrix]) -> list[Matrix]:
+        believed = self.model.believed
+        return views if believed is None else self.model.within_range(views, believed)
 
     def decide(self, reading: ViewReading) -> Decision:
         evidence, repaired = self._repaired(reading)
-        return replace(self._decision(evidence), repaired=repaired)
+        decision = replace(self._decision(evidence), repaired=repaired)
+        gaps = decision.lost if reading.evidence.seen is None else 1 - reading.evidence.seen
+        return replace(decision, gaps=gaps, as_read=self._as_read(reading, decision))
+
+    def _as_read(self, reading: ViewReading, decision: Decision) -> Ints:
+        """Return the labels if what was overruled were the most extreme case seen in training."""
+        labels, evidence = np.full(len(decision.score), NO_LABEL), reading.evidence
+        sides = 0 if reading.quarantined is None else reading.quarantined.sides
+        overruled = np.asarray((self.model.suspects(evidence) & ~decision.surviving).any(axis=1))
+        for rows, _ in decision.repaired or []:
+            overruled[rows] = True
+        if reading.views is None or not len(rows := np.flatnonzero(overruled | np.any(sides))):
+            return labels
+        believed = self.model.read(self.model.within_range(self._cells(reading, rows), True, sides))
+        other = self._decision(believed[0].keeping(decision.present[rows]))
+        labels[rows] = np.where(other.surviving.any(axis=1), other.predicted, NO_LABEL)
+        return labels
 
     def without_each(self, reading: ViewReading) -> list[Decision]:
         # With no repair and no filling of quarantined columns, which read across views.
@@ -103,9 +140,9 @@ class ViewScorer:
     def _cells(self, reading: ViewReading, rows: Ints) -> list[Matrix]:
         assert reading.views is not None
         at = rows if reading.positions is None else reading.positions[rows]
-        return [reading.views[view][at] for view in self.used]
+        return self._believed([reading.views[view][at] for view in self.used])
 
-    def _repaired(self, reading: ViewReading) -> tuple[Reading, Any]:
+    def _repaired(self, reading: ViewReading) -> tuple[Evidence, Any]:
         evidence, suspects = reading.evidence, self.model.suspects(reading.evidence)
         # What was filled in from a view that is now hidden must be filled in again without it.
         stale = np.zeros(len(suspects), dtype=bool)
@@ -113,8 +150,9 @@ class ViewScorer:
             stale = (reading.filled_from != evidence.present).any(axis=1)
         if reading.views is None or not len(rows := np.flatnonzero(suspects.any(axis=1) | stale)):
             return evidence, None
+        hidden = reading.quarantined.channels if reading.quarantined else None
         mended, cells, guessed = self.model.repair(
-            self._cells(reading, rows), evidence.present[rows], suspects[rows], reading.quarantined
+            self._cells(reading, rows), evidence.present[rows], suspects[rows], hidden
         )
         found = [mask.nonzero() for mask in cells]
         changed = np.union1d(np.flatnonzero(stale[rows]), np.concatenate([r for r, _ in found]))
@@ -125,7 +163,7 @@ class ViewScorer:
         repaired = [(rows[row], column) for row, column in found]
         return evidence.with_rows(rows[changed], again), repaired
 
-    def _decision(self, evidence: Reading) -> Decision:
+    def _decision(self, evidence: Evidence) -> Decision:
         fused = self.model.fuse(evidence)
         log_probabilities, surviving = fused.log_probabilities, fused.weights >= SURVIVING_WEIGHT
         predicted = np.exp(log_probabilities).argmax(axis=1)
@@ -135,19 +173,33 @@ class ViewScorer:
             obstacle[none_left] = Referral.CONFLICT
             obstacle[none_left & doubted.all(axis=1)] = Referral.IMPLAUSIBLE
             obstacle[~evidence.present.any(axis=1)] = Referral.NO_DATA
+        lost = np.zeros(surviving.shape) if evidence.seen is None else 1 - evidence.seen
         return Decision(
             predicted=predicted,
-            # Rounded, so that equal rows tie whatever batch they were computed in.
-            score=np.round(log_odds(log_probabilities, predicted), 9),
+            score=log_odds(log_probabilities, predicted),
             confidence=np.exp(log_probabilities.max(axis=1)),
             uncertainty=fused.uncertainty,
             obstacle=obstacle,
             present=evidence.present,
             surviving=surviving,
-            lost=np.zeros(surviving.shape) if evidence.seen is None else 1 - evidence.seen,
+            gaps=lost,
+            lost=lost,
+            as_read=np.full(len(predicted), NO_LABEL),
             weights=fused.weights * self.model.credit(evidence),
             log_probabilities=partial(np.asarray, log_probabilities),
         )
+
+    def health(self, tally: Tally) -> list[ViewHealth]:
+        return view_health(self, tally)
+
+    def sections(
+        self, predictor: Predictor, result: Assessment, cells: ViewRows, truth: Ints
+    ) -> dict[str, Any]:
+        strips = map(health_strip, np.asarray(result.view_reason).T)
+        health = {"health": list(zip(self.health(Tally.of(result)), strips, strict=True))}
+        if not len(truth):
+            return health
+        return health | {"rehearsal": rehearsal(predictor, cells, self.classes[truth])}
 
     def details(self, reading: ViewReading, decision: Decision) -> dict[str, Any]:
         evidence, used, layout = reading.evidence, self.used, self.layout

@@ -18,11 +18,14 @@ _FEWEST_VALUES = 20  # that a column takes, for its range to say anything
 _SAMPLED_ROWS = 2000
 
 
-def without_gross_cells(views: Sequence[Matrix], layout: Layout, y: Ints) -> list[Matrix]:
+def without_gross_cells(
+    views: Sequence[Matrix], layout: Layout, y: Ints, believed: Sequence[Mask]
+) -> list[Matrix]:
     """Return the views with sentinels and dropouts made empty, and name those."""
     cleaned, places, total = [], [], 0
-    for name, x in zip(layout.names, views, strict=True):
+    for name, x, kept in zip(layout.names, views, believed, strict=True):
         found = {} if sparse.issparse(x) else _gross_cells(x, y)
+        found = {column: rows for column, rows in found.items() if not kept[column]}
         x = x.copy() if found else x
         for column, rows in found.items():
             value, total = x[rows[0], column], total + len(rows)
@@ -52,7 +55,7 @@ def check_no_huge_cells(rows: ViewRows, y: Ints) -> None:
     """Refuse what `fit` would, while the rows still have their own numbers."""
     assert rows.layout is not None
     with warnings.catch_warnings(action="ignore"):
-        without_gross_cells(rows.matrices, rows.layout, y)
+        without_gross_cells(rows.matrices, rows.layout, y, rows.layout.named_cells(None))
 
 
 def _gross_cells(x: Floats, y: Ints) -> dict[int, Ints]:

@@ -62,7 +62,7 @@ class EvidentialHead(BaseEstimator):  # type: ignore[misc]
         self.conflict_weight = conflict_weight
         self.device = device
 
-    def __demur_fit_heads__(
+    def fit_heads(
         self, training: Training, rng: np.random.Generator
     ) -> tuple[EvidentialHeads, Floats]:
         check_choice("loss", self.loss, KINDS)

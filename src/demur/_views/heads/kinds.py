@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from scipy import sparse
@@ -47,6 +47,12 @@ class Heads(Protocol):
     @property
     def kept_columns(self) -> list[Ints | None]:
         """By view, the columns that its head reads, if not all."""
+
+
+@runtime_checkable
+class JointHead(Protocol):
+    def fit_heads(self, training: Training, rng: np.random.Generator) -> tuple[Heads, Floats]:
+        """Train all views together. Return the heads, and held-out support for the scored rows."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +119,8 @@ HEADS = {
 def _kind_of(head: Any, view: str) -> HeadKind:
     if isinstance(head, str) and head in HEADS:
         return HEADS[head]
-    if hasattr(head, "__demur_fit_heads__"):
-        return HeadKind(fit_all=head.__demur_fit_heads__)
+    if isinstance(head, JointHead):
+        return HeadKind(fit_all=head.fit_heads)
     if hasattr(head, "predict_proba"):
         return HeadKind(partial(_fit_classifier_head, head))
     raise ValueError(

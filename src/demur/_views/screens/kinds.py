@@ -18,9 +18,9 @@ from demur._views.screens.discount import (
     fit_lone_gains,
     plausible_weight,
 )
+from demur._views.screens.evidence import Evidence
 from demur._views.screens.features import FeatureScreen
 from demur._views.screens.plausibility import severity_of
-from demur._views.screens.reading import Reading
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class Groundwork:
     def take(self, rows: Ints) -> list[Matrix]:
         return [x[rows] for x in self.views]
 
-    def held_reading(self, support: Floats) -> Reading:
+    def held_reading(self, support: Floats) -> Evidence:
         present = self.seen[self.held] > 0
-        return Reading(present, np.zeros_like(present), support)
+        return Evidence(present, np.zeros_like(present), support)
 
 
 class Screen(Protocol):
@@ -68,17 +68,17 @@ class Screen(Protocol):
     def clean(self) -> ViewCalibration | None:
         """Each view's scores on clean rows."""
 
-    def read(self, reading: Reading, views: Sequence[Matrix], seen: Floats) -> Reading: ...
+    def read(self, reading: Evidence, views: Sequence[Matrix], seen: Floats) -> Evidence: ...
 
-    def test(self, reading: Reading) -> Findings: ...
+    def test(self, reading: Evidence) -> Findings: ...
 
-    def decide(self, reading: Reading, credit: Floats) -> Discounted:
+    def decide(self, reading: Evidence, credit: Floats) -> Discounted:
         """`credit` is a further factor on each view's support."""
 
-    def implausible(self, reading: Reading) -> Mask:
+    def implausible(self, reading: Evidence) -> Mask:
         """Return the views that are dropped for what they are by themselves."""
 
-    def suspicion(self, reading: Reading) -> Floats:
+    def suspicion(self, reading: Evidence) -> Floats:
         """Return the log odds that each view is another row's reading."""
 
 
@@ -103,24 +103,24 @@ class NoScreen:
     def clean(self) -> None:
         return None
 
-    def read(self, reading: Reading, views: Sequence[Matrix], seen: Floats) -> Reading:
+    def read(self, reading: Evidence, views: Sequence[Matrix], seen: Floats) -> Evidence:
         return reading
 
-    def test(self, reading: Reading) -> Findings:
+    def test(self, reading: Evidence) -> Findings:
         nothing = np.zeros(reading.present.shape, dtype=bool)
         return Findings(np.full(nothing.shape, np.nan), nothing, nothing)
 
-    def decide(self, reading: Reading, credit: Floats) -> Discounted:
+    def decide(self, reading: Evidence, credit: Floats) -> Discounted:
         return _fused(self.rule, self.scaling, reading.support * credit[..., None], reading.usable)
 
-    def implausible(self, reading: Reading) -> Mask:
+    def implausible(self, reading: Evidence) -> Mask:
         return reading.absurd
 
-    def suspicion(self, reading: Reading) -> Floats:
+    def suspicion(self, reading: Evidence) -> Floats:
         return np.full(reading.present.shape, -np.inf)
 
 
-def _uncertainty(reading: Reading) -> Floats:
+def _uncertainty(reading: Evidence) -> Floats:
     # In float32, so that equal readings tie whatever batch they were computed in.
     uncertainty = uncertainty_of_support(reading.support).astype(np.float32)
     return np.where(reading.usable, uncertainty.astype(float), np.nan)
@@ -142,37 +142,37 @@ class UncertaintyScreen:
         clean = ViewCalibration.fit(scores, ground.alpha, ground.confidence_level)
         return cls(ground.training.rule, ground.scaling, ground.alpha, clean)
 
-    def read(self, reading: Reading, views: Sequence[Matrix], seen: Floats) -> Reading:
+    def read(self, reading: Evidence, views: Sequence[Matrix], seen: Floats) -> Evidence:
         return reading
 
-    def test(self, reading: Reading) -> Findings:
+    def test(self, reading: Evidence) -> Findings:
         uncertainty = _uncertainty(reading)
         flagged = self.clean.flagged(uncertainty)
         return Findings(self.clean.pvalues(uncertainty), flagged, np.zeros_like(flagged))
 
-    def decide(self, reading: Reading, credit: Floats) -> Discounted:
+    def decide(self, reading: Evidence, credit: Floats) -> Discounted:
         factors = np.where(self.implausible(reading), self.alpha, 1)
         support = to_support(to_evidence(reading.support * credit[..., None]) * factors[..., None])
         decided = _fused(self.rule, self.scaling, support, reading.usable)
         return replace(decided, weights=decided.weights * factors)
 
-    def implausible(self, reading: Reading) -> Mask:
+    def implausible(self, reading: Evidence) -> Mask:
         return self.clean.flagged(_uncertainty(reading))
 
-    def suspicion(self, reading: Reading) -> Floats:
+    def suspicion(self, reading: Evidence) -> Floats:
         return np.full(reading.present.shape, -np.inf)
 
 
 def _with_features(
-    reading: Reading, features: FeatureScreen, views: Sequence[Matrix], seen: Floats
-) -> tuple[Reading, list[Floats]]:
+    reading: Evidence, features: FeatureScreen, views: Sequence[Matrix], seen: Floats
+) -> tuple[Evidence, list[Floats]]:
     coordinates, distances = features.read(views, seen)
     discord = features.partners.discord(coordinates)
     farthest, severity = largest(distances), severity_of(distances)
     return replace(reading, farthest=farthest, severity=severity, discord=discord), coordinates
 
 
-def _oddness(reading: Reading, features: FeatureScreen) -> tuple[Floats, Floats]:
+def _oddness(reading: Evidence, features: FeatureScreen) -> tuple[Floats, Floats]:
     """Return each usable view's one score, and the part of it that is implausibility."""
     assert reading.farthest is not None
     assert reading.discord is not None
@@ -213,26 +213,26 @@ class AutoScreen:
         )
         return cls(features, discount, clean)
 
-    def read(self, reading: Reading, views: Sequence[Matrix], seen: Floats) -> Reading:
+    def read(self, reading: Evidence, views: Sequence[Matrix], seen: Floats) -> Evidence:
         return _with_features(reading, self.features, views, seen)[0]
 
-    def test(self, reading: Reading) -> Findings:
+    def test(self, reading: Evidence) -> Findings:
         scores, alone = _oddness(reading, self.features)
         disagrees = ~self.clean.flagged(alone)
         return Findings(self.clean.pvalues(scores), self.clean.flagged(scores), disagrees)
 
-    def decide(self, reading: Reading, credit: Floats) -> Discounted:
+    def decide(self, reading: Evidence, credit: Floats) -> Discounted:
         assert reading.discord is not None
         assert reading.severity is not None
         support = reading.support * credit[..., None]
         return self.discount.apply(support, reading.discord, reading.severity, reading.usable)
 
-    def implausible(self, reading: Reading) -> Mask:
+    def implausible(self, reading: Evidence) -> Mask:
         assert reading.severity is not None
         weights = plausible_weight(reading.severity, self.discount.fading)
         return np.asarray(reading.absurd | (weights < SURVIVING_WEIGHT))
 
-    def suspicion(self, reading: Reading) -> Floats:
+    def suspicion(self, reading: Evidence) -> Floats:
         assert reading.discord is not None
         usable = reading.usable & ~self.implausible(reading)
         return self.discount.swap_odds(reading.support, reading.discord, usable.astype(float))

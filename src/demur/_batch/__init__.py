@@ -1,1 +1,0 @@
-"""Apply a model to files, here or on a cluster."""

@@ -1,0 +1,193 @@
+"""The certified gate. `judge` alone says what is accepted, for certify and assess alike."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Mask, alike_rows
+from demur._core.caches import WithoutCaches
+from demur._gate.drift import DriftCheck
+from demur._gate.risk_control import passes
+from demur._gate.rules import PatternRows, Rule, RuleMaker
+from demur._gate.scorer import Decision, Reading, Referral, Scorer
+from demur._gate.scoring import Scored, gap_limits, patterns_of, score_rows
+from demur._gate.spec import GateSpec
+from demur._inputs.batch import Cells
+
+_REMEMBERED_PATTERNS = 4096
+_KEPT_CELLS, _FEWEST_KEPT_ROWS = 8_000_000, 1000
+
+
+@dataclass(frozen=True)
+class Ruling:
+    scored: Scored
+    referral: Ints
+    shortlist: Callable[[], Mask]
+
+    @property
+    def accepted(self) -> Mask:
+        return np.asarray(self.referral == Referral.NONE)
+
+    @cached_property
+    def decision(self) -> Decision:
+        """An accepted row is as it was tested. A referred one also reads its damaged parts."""
+        guess, certified = self.scored.guess, self.scored.certified
+        if not len(rows := np.flatnonzero(self.scored.damaged & self.accepted)):
+            return guess
+        return guess.with_rows(rows, certified, rows)
+
+
+@dataclass(frozen=True)
+class CertifiedGate(WithoutCaches):
+    spec: GateSpec
+    level_share: float  # less than 1 where the scorer was one of several candidates
+    unit: str
+    truth: Ints
+    cells: Cells | None  # of the calibration rows, to certify further patterns on
+    gap_limits: Floats
+    rules: list[Rule]  # of the patterns that calibration rows have
+    drift: DriftCheck
+    reading: Reading | None = None  # of the same rows. Models of format 1 hold nothing else
+    has_shortlist: bool = True
+    outdated: bool = False  # tested by an earlier version, in a way that could fail
+
+    @classmethod
+    def fit(
+        cls,
+        scorer: Scorer,
+        spec: GateSpec,
+        level_share: float,
+        unit: str,
+        cells: Cells,
+        truth: Ints,
+    ) -> tuple["CertifiedGate", Ruling]:
+        """Return the gate, and how it rules on its own calibration rows."""
+        gate, reading, guess = cls._without_rules(scorer, spec, level_share, unit, cells, truth)
+        ruling = gate.judge(scorer, reading, guess)
+        gate.rule(scorer, np.ones(len(scorer.parts), dtype=bool))
+        # A copy, and read again when needed, since the caller may change its arrays.
+        kept, rules = _rows_to_keep(cells), gate.made_rules
+        kept_rows: dict[str, Any] = {"cells": cells.take(kept), "truth": truth[kept]}
+        return replace(gate, rules=rules, reading=None, **kept_rows), ruling
+
+    @classmethod
+    def _without_rules(
+        cls,
+        scorer: Scorer,
+        spec: GateSpec,
+        level_share: float,
+        unit: str,
+        cells: Cells,
+        truth: Ints,
+    ) -> tuple["CertifiedGate", Reading, Decision]:
+        guess = scorer.decide(reading := scorer.read(cells, watch=True))
+        drift = DriftCheck.fit(scorer, reading, guess, spec.strictest_rate)
+        gate = cls(spec, level_share, unit, truth, cells, gap_limits(guess), [], drift, reading)
+        gate._calibration.append((reading, guess))
+        return gate, reading, guess
+
+    def hiding(self, scorer: Scorer, hide: Callable[[Cells], Cells]) -> "CertifiedGate":
+        """Return the gate for rows that lack some columns. It certifies patterns on demand."""
+        asked = self.spec, self.level_share, self.unit
+        return self._without_rules(scorer, *asked, hide(self.kept_cells()), self.truth)[0]
+
+    def kept_cells(self) -> Cells:
+        if self.cells is None:
+            raise ValueError(
+                "This model's certificate holds no calibration rows, and it takes them to decide "
+                "without a column or a reference model: certify again."
+            )
+        return self.cells
+
+    def judge(
+        self, scorer: Scorer, reading: Reading, guess: Decision, limits_only: bool = False
+    ) -> Ruling:
+        """Accept or refer each row. With `limits_only`, the caller bounds the error itself."""
+        scored = score_rows(scorer, self.spec, self.gap_limits, reading, guess)
+        referral, predicted = scored.obstacle.copy(), scored.certified.predicted
+        for parts, concerned in (
+            (scored.patterns, True),
+            (scored.certified.surviving, scored.discounted),
+        ):
+            among = (referral == Referral.NONE) & concerned
+            for rule, rows in self._rules(scorer, parts, among, guess.spared):
+                thresholds = (rule.limits if limits_only else rule.thresholds)[predicted[rows]]
+                why = np.where(thresholds < math.inf, Referral.UNSURE, Referral.NO_CERTIFICATE)
+                referral[rows] = np.where(
+                    passes(scored.score[rows], thresholds), Referral.NONE, why
+                )
+        cuts, listed = np.full(len(referral), -np.inf), np.asarray(scored.patterns.any(axis=1))
+        for rule, rows in self._rules(
+            scorer, scored.patterns, listed & self.has_shortlist, guess.spared
+        ):
+            cuts[rows] = rule.shortlist_cut
+        labels = np.where(referral == Referral.NONE, predicted, guess.predicted)
+        shortlist = partial(_shortlist, scored.certified.log_probabilities, cuts, labels)
+        return Ruling(scored, referral, shortlist)
+
+    def _rules(
+        self, scorer: Scorer, parts: Mask, among: Mask, spared: Mask | None
+    ) -> Iterator[tuple[Rule, Ints]]:
+        open_rows = np.flatnonzero(among)
+        keys = parts if spared is None else np.c_[parts, spared]
+        for rows in (open_rows[alike] for alike in alike_rows(keys[open_rows])):
+            rule = self.rule(scorer, parts[rows[0]])
+            yield (rule.spared or rule) if spared is not None and spared[rows[0]] else rule, rows
+
+    def rule(self, scorer: Scorer, pattern: Mask) -> Rule:
+        key = pattern.tobytes()
+        if rule := self._fixed.get(key) or self._on_demand.get(key):
+            return rule
+        if self.rules and len(self._on_demand) >= _REMEMBERED_PATTERNS:
+            self._on_demand.clear()
+        rows_with = partial(self.rows_with, scorer)
+        maker = RuleMaker(scorer, self.spec, self.level_share, self.unit, rows_with)
+        rule = self._on_demand[key] = maker.rule(pattern.copy())
+        return rule
+
+    def rows_with(self, scorer: Scorer, pattern: Mask) -> PatternRows:
+        if not self._calibration:
+            reading = self.reading or scorer.read(self.kept_cells())
+            self._calibration.append((reading, scorer.decide(reading)))
+        reading, guess = self._calibration[0]
+        patterns = patterns_of(guess, self.gap_limits)
+        rows = np.flatnonzero(patterns[:, pattern].all(axis=1))
+        if not patterns.all() or not pattern.all():
+            guess = scorer.decide(reading := reading.take(rows).keeping(pattern))
+        scored = score_rows(scorer, self.spec, self.gap_limits, reading, guess)
+        really_so = (patterns[rows] == pattern).all(axis=1)
+        is_all = len(rows) == patterns.any(axis=1).sum()
+        return PatternRows(pattern, scored, self.truth[rows], really_so, bool(is_all))
+
+    @property
+    def made_rules(self) -> list[Rule]:
+        return list(self._on_demand.values())
+
+    @cached_property
+    def _fixed(self) -> dict[bytes, Rule]:
+        return {rule.pattern.tobytes(): rule for rule in self.rules}
+
+    @cached_property
+    def _on_demand(self) -> dict[bytes, Rule]:
+        return {}
+
+    @cached_property
+    def _calibration(self) -> list[tuple[Reading, Decision]]:
+        return []
+
+
+def _rows_to_keep(cells: Cells) -> Ints:
+    """Return all rows or, if they are large, a random part to certify later patterns on."""
+    size = max(sum(matrix.size for matrix in cells.matrices), 1)
+    most = max(_KEPT_CELLS * len(cells) // size, _FEWEST_KEPT_ROWS)
+    return np.sort(np.random.default_rng(0).permutation(len(cells))[:most])
+
+
+def _shortlist(log_probabilities: Callable[[], Floats], cuts: Floats, predicted: Ints) -> Mask:
+    listed = log_probabilities() >= cuts[:, None]
+    listed[np.arange(len(predicted)), predicted] = True
+    return np.asarray(listed)

@@ -1,0 +1,116 @@
+"""`max_error` and `by_class`: few of the accepted rows are wrong."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from scipy.special import bdtri
+
+from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._gate.guarantees.base import Conditions, Guarantee, Sample, Trial, percent
+from demur._gate.risk_control import certified_threshold, flawless_rows, passes, rows_to_certify
+
+if TYPE_CHECKING:
+    from demur._gate.spec import GateSpec
+
+# Leads in score that the error test may give to a class that no miss bound holds back.
+_LEADS = (1.0, 2.0, 4.0)
+
+
+@dataclass(frozen=True)
+class ErrorBound(Guarantee):
+    by_class: bool = False
+    beside_tolerance: bool = False
+    favoured: tuple[Any, ...] = ()  # classes whose limit may be lower than that of the others
+    counts_referred: ClassVar[bool] = False
+
+    @classmethod
+    def asked_by(cls, spec: "GateSpec") -> list[Self]:
+        if spec.max_error is None:
+            return []
+        return [cls(spec.max_error, spec.by_class, bool(spec.tolerate), tuple(spec.max_miss))]
+
+    @property
+    def words(self) -> str:
+        scope = "within each predicted class" if self.by_class else "overall"
+        if self.beside_tolerance:
+            return f"while no view is corrupt, {percent(self.rate)} bounds the gate's error {scope}"
+        return f"at most {percent(self.rate)} of accepted rows are wrong, {scope}"
+
+    def thresholds(
+        self, samples: Sequence[Sample], conditions: Conditions, limits: Floats
+    ) -> tuple[Floats, str]:
+        if self.by_class:
+            return self._for_each_class(samples, conditions, limits)
+        # Limits come from these same rows, so the test may not be run on what they let through.
+        # It is run on a few orders of rows that are fixed in advance, and which share the level.
+        delta = conditions.delta / 2 if self.favoured else conditions.delta
+        orders = [(np.zeros(len(limits)), delta)]
+        if codes := [conditions.classes.tolist().index(label) for label in self.favoured]:
+            freest = np.arange(len(limits)) == min(codes, key=lambda code: limits[code])
+            orders += [(lead * freest, delta / len(_LEADS) / len(codes)) for lead in _LEADS]
+        best, *others = (self._along(samples, *order, limits, conditions.floor) for order in orders)
+        if others:
+            score, predicted = samples[0].score, samples[0].predicted
+            best = max([best, *others], key=lambda own: passes(score, own[predicted]).sum())
+        if np.isposinf(best).all():
+            return best, self._advice(*samples[-1].counted(), samples[-1].share * delta, conditions)
+        return best, ""
+
+    def _along(
+        self, samples: Sequence[Sample], lead: Floats, delta: float, limits: Floats, floor: float
+    ) -> Floats:
+        led = lead.any()
+        tests = [
+            (*sample.counted(lead=lead[sample.predicted] if led else 0.0), sample.share * delta)
+            for sample in samples
+        ]
+        lowest = float((limits + lead).max())
+        threshold = certified_threshold(tests, self.rate, lowest, floor + lead.max())
+        return np.asarray(np.maximum(threshold - lead, limits))
+
+    def _for_each_class(
+        self, samples: Sequence[Sample], conditions: Conditions, limits: Floats
+    ) -> tuple[Floats, str]:
+        # Classes share the level, so that their bounds hold together, and thus overall too.
+        delta, thresholds, advice = conditions.delta / len(limits), np.empty(len(limits)), []
+        for code, label in enumerate(conditions.classes.tolist()):
+            tests = [(*own.counted(own.predicted == code), own.share * delta) for own in samples]
+            thresholds[code] = certified_threshold(tests, self.rate, limits[code], conditions.floor)
+            if thresholds[code] == math.inf:
+                text = self._advice(*tests[-1], conditions, "it is always referred")
+                advice.append(f"Predicted class {label}: {text}")
+        return thresholds, "\n".join(advice)
+
+    def _advice(
+        self, score: Floats, correct: Mask, delta: float, conditions: Conditions, scope: str = ""
+    ) -> str:
+        n_rows, least, unit = len(score), flawless_rows(self.rate, delta), conditions.unit
+        failure = conditions.failure(f"{percent(self.rate)} error", n_rows, scope=scope)
+        if n_rows < least:
+            return f"{failure}: it takes at least {least} {unit} with no error."
+        cuts = np.quantile(score, np.linspace(0, 0.9, 10), method="lower")
+        taken = [score >= cut for cut in cuts]
+        counts = [(int((rows & ~correct).sum()), int(rows.sum())) for rows in taken]
+        errors, size = min(counts, key=lambda c: bdtri(c[0], c[1], delta) if c[0] < c[1] else 1)
+        at_best = f"{failure}: at best, the top {size} {unit} hold {errors} errors."
+        if errors >= self.rate * size:
+            return f"{at_best} It takes a higher max_error or a better model."
+        needed = rows_to_certify(self.rate, delta, errors / size) * n_rows // size
+        return (
+            f"{at_best} It takes about {max(needed, 2 * n_rows)} {unit}, a higher max_error, or "
+            "fewer other demands."
+        )
+
+    def trials(self, label: Ints, truth: Ints, accepted: Mask, classes: Labels) -> list[Trial]:
+        scopes = {"accepted rows": accepted}
+        if self.by_class:
+            names = enumerate(classes.tolist())
+            scopes = {f"the rows accepted as {name}": accepted & (label == k) for k, name in names}
+        wrong = label != truth
+        return [
+            Trial(f"at most {percent(self.rate)} of {scope} are wrong", rows, wrong, rows)
+            for scope, rows in scopes.items()
+        ]

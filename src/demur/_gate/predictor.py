@@ -1,0 +1,87 @@
+"""All that a fitted estimator holds, and the one path from rows to an Assessment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints
+from demur._core.checks import encode_labels
+from demur._core.frames import paired
+from demur._core.repeats import FittedRows
+from demur._gate.assessment import Assessment
+from demur._gate.certificate import Certificate
+from demur._gate.certified_gate import CertifiedGate
+from demur._gate.drift import FEWEST_ROWS, watched_values
+from demur._gate.scorer import REASONS, Decision, Reading, Referral, Scorer
+from demur._inputs.batch import Cells
+from demur._tables.source import Source
+
+
+@dataclass(frozen=True)
+class Assessed:
+    """An Assessment, and what a stream needs to know of the same rows."""
+
+    result: Assessment
+    watched: Floats
+    predicted: Ints
+    referral: Ints
+
+
+@dataclass(frozen=True)
+class Predictor:
+    scorer: Scorer
+    fitted_rows: FittedRows | None = None
+    gate: CertifiedGate | None = None
+    certificate: Certificate | None = None
+    source: Source | None = None  # how its files were laid out, if it came from the command line
+
+    def truth(self, cells: Cells, y: Any) -> Ints:
+        return encode_labels(paired(y, cells.index, "y"), self.scorer.classes, len(cells))
+
+    def fitted_among(self, cells: Cells) -> int:
+        return self.fitted_rows.found_among(self.scorer.marks(cells)) if self.fitted_rows else 0
+
+    def decide(self, cells: Cells) -> Decision:
+        """Return the labels and probabilities of `assess`, without the work of the gate."""
+        guess = self.scorer.decide(reading := self.scorer.read(cells))
+        if self.gate and (guess.present & (guess.lost > self.gate.gap_limits)).any():
+            return self.gate.judge(self.scorer, reading, guess).decision
+        return guess
+
+    def assess(self, cells: Cells) -> Assessment:
+        return self.assessed(cells, watch=len(cells) >= FEWEST_ROWS).result
+
+    def assessed(self, cells: Cells, *, watch: bool = True, limits_only: bool = False) -> Assessed:
+        watch = watch and self.gate is not None
+        reading = self.scorer.read(cells, watch=watch)
+        return self.assessed_from(reading, cells.index, watch, limits_only)
+
+    def assessed_from(
+        self, reading: Reading, index: Any = None, watch: bool = False, limits_only: bool = False
+    ) -> Assessed:
+        scorer, gate = self.scorer, self.gate
+        guess = decision = scorer.decide(reading)
+        watched, drift, ruling = np.empty((len(decision.score), 0)), [], None
+        if gate:
+            ruling = gate.judge(scorer, reading, guess, limits_only)
+            decision = ruling.decision
+        if gate and watch and len(watched := watched_values(reading, guess)) >= FEWEST_ROWS:
+            drift = gate.drift.drifted(gate.drift.count(watched, decision.predicted))
+        referral = ruling.referral if ruling else decision.referral
+        otherwise = Referral.NONE if gate else Referral.NO_CERTIFICATE
+        result = Assessment(
+            label=scorer.classes[decision.predicted],
+            confidence=decision.confidence,
+            uncertainty=decision.uncertainty,
+            score=decision.score,
+            accepted=ruling.accepted if ruling else None,
+            drift=drift,
+            classes=scorer.classes,
+            why_referred=REASONS[np.where(referral, referral, otherwise)],
+            _log_probabilities=decision.log_probabilities,
+            _shortlist=ruling.shortlist if ruling and gate and gate.has_shortlist else None,
+            _index=index,
+            **scorer.details(reading, decision),
+        )
+        return Assessed(result, watched, decision.predicted, referral)

@@ -1,0 +1,162 @@
+"""A rule is the thresholds for one pattern. It is set by hiding the same parts in calibration."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import bdtrc
+
+from demur._core.arrays import Floats, Ints, Mask
+from demur._gate.guarantees.base import Conditions, Sample
+from demur._gate.risk_control import passes
+from demur._gate.scorer import Referral, Scorer
+from demur._gate.scoring import Scored
+from demur._gate.spec import GateSpec
+
+_FLOOR_SHARE = 0.02
+# Doubting a sound certificate costs accepted rows but never the bound, so the bar is low.
+_DOUBT = 0.1
+# Of a cascade's confidence level: for each of its two stages alone, and for both together.
+_STAGE_SHARE, _JOINT_SHARE = 0.25, 0.5
+
+
+@dataclass(frozen=True)
+class Rule:
+    pattern: Mask
+    thresholds: Floats  # by predicted class
+    limits: Floats  # the part of them that the bounds on all rows and a floor by hand ask for
+    shortlist_cut: float = -math.inf  # the lowest log probability on a shortlist
+    floor: float = -math.inf
+    floor_confidence: float = 0.0
+    advice: str = ""
+    spared: "Rule | None" = None  # in a cascade, for the rows that consult no reference
+
+
+@dataclass(frozen=True)
+class PatternRows:
+    """The calibration rows that have a pattern's parts, scored with all others hidden."""
+
+    pattern: Mask
+    scored: Scored
+    truth: Ints
+    really_so: Mask  # nothing had to be hidden
+    is_all: bool  # no calibration row that can be decided was left out
+
+    @property
+    def having(self) -> Mask:
+        """In a cascade, a row that consults no reference lacks none."""
+        return np.asarray((self.scored.patterns == self.pattern).all(axis=1))
+
+
+def thresholds_for(
+    spec: GateSpec, samples: Sequence[Sample], conditions: Conditions
+) -> tuple[Floats, Floats, str]:
+    """Return the thresholds that keep every guarantee on every sample, their limits, and advice."""
+    firm_floor = spec.max_error is None or spec.min_confidence != "auto"
+    limits = np.full(len(conditions.classes), conditions.floor if firm_floor else -math.inf)
+    advice = []
+    # These hold at any higher threshold, so they go first.
+    for guarantee in (g for g in spec.guarantees if g.counts_referred):
+        limits, text = guarantee.thresholds(samples, conditions, limits)
+        advice += [text] if text else []
+    thresholds = limits
+    for guarantee in (g for g in spec.guarantees if not g.counts_referred and not advice):
+        thresholds, text = guarantee.thresholds(samples, conditions, thresholds)
+        advice += [text] if text else []
+    return thresholds, limits, "\n".join(advice)
+
+
+@dataclass(frozen=True)
+class RuleMaker:
+    scorer: Scorer
+    spec: GateSpec
+    level_share: float
+    unit: str
+    rows_with: Callable[[Mask], PatternRows]
+
+    def rule(self, pattern: Mask) -> Rule:
+        if refusal := self.spec.refusal(self.scorer):
+            never = np.full(len(self.scorer.classes), math.inf)
+            return Rule(pattern, never, never, advice=f"Every row is referred: {refusal}")
+        rows = self.rows_with(pattern)
+        if (spared := rows.scored.guess.spared) is None:
+            return self._passing(rows, (rows.having, 1.0))
+        # Which rows consult depends on their content, and how many of those get an answer may
+        # change. So the spared rows must keep the bound by themselves.
+        consulting = self._passing(rows, (rows.having & ~spared, _STAGE_SHARE))
+        if not pattern.all():
+            return consulting
+        alone = self._passing(rows, (spared, _STAGE_SHARE))
+        choices = [(consulting, alone)]
+        if rows.is_all:
+            joint = self._passing(rows, (rows.having, _JOINT_SHARE), (spared, _STAGE_SHARE))
+            first, second = (replace(joint, shortlist_cut=own.shortlist_cut) for own in choices[0])
+            choices.insert(0, (first, second))
+
+        def accepted(choice: tuple[Rule, Rule]) -> int:
+            thresholds = np.array([rule.thresholds for rule in choice])
+            own = thresholds[1 * spared, rows.scored.certified.predicted]
+            return int(passes(rows.scored.score, own).sum())
+
+        consulting, alone = max(choices, key=accepted)
+        return replace(consulting, spared=alone)
+
+    def _passing(self, rows: PatternRows, *tested: tuple[Mask, float]) -> Rule:
+        """Return the rule that passes on each set of rows, at its share of the level."""
+        scored, rounding, among = rows.scored, self.scorer.rounding, tested[0][0]
+        floor, floor_confidence = self._floor(scored, among & (scored.obstacle == Referral.NONE))
+        conditions = Conditions(
+            self.scorer.classes,
+            self.level_share * self.spec.delta,
+            self.spec.level,
+            self.unit,
+            "every row is referred" if rows.is_all else "rows with nothing missing are referred",
+            floor,
+            lambda: self._with_one_more_part(rows.pattern),
+        )
+        samples = [scored.sample(rows.truth, rounding, *test) for test in tested]
+        thresholds, limits, advice = thresholds_for(self.spec, samples, conditions)
+        if 0 < (real := among & rows.really_so).sum() < among.sum():
+            sample = scored.sample(rows.truth, rounding, real, tested[0][1])
+            if self._is_doubted(sample, thresholds):
+                thresholds, limits, advice = thresholds_for(
+                    self.spec, [*samples, sample], conditions
+                )
+                among = real
+        of_truth = scored.certified.log_probabilities()[np.arange(len(among)), rows.truth]
+        cut = shortlist_cut(of_truth[among], self.spec.coverage) - rounding
+        return Rule(rows.pattern, thresholds, limits, cut, floor, floor_confidence, advice)
+
+    def _with_one_more_part(self, pattern: Mask) -> list[Sample]:
+        wider = map(self.rows_with, (pattern | np.eye(len(pattern), dtype=bool))[~pattern])
+        return [own.scored.sample(own.truth, self.scorer.rounding, own.having) for own in wider]
+
+    def _floor(self, scored: Scored, eligible: Mask) -> tuple[float, float]:
+        """Return the floor as a score and as a confidence."""
+        spec, scorer = self.spec, self.scorer
+        if not isinstance(by_hand := spec.min_confidence, str):
+            return (scorer.score_at(by_hand) if by_hand else -math.inf), by_hand
+        sure = 1 - (spec.max_error or spec.strictest_rate)
+        if len(score := scored.score[eligible]):
+            row = np.argsort(score)[int(_FLOOR_SHARE * len(score))]
+            if score[row] < scorer.score_at(sure):
+                return float(score[row] - scorer.rounding), float(scored.confidence[eligible][row])
+        return scorer.score_at(sure), sure
+
+    def _is_doubted(self, sample: Sample, thresholds: Floats) -> bool:
+        """Whether these rows go against a promise more often than chance readily explains."""
+        accepted = sample.eligible & passes(sample.score, thresholds[sample.predicted])
+        outcome = sample.predicted, sample.truth, accepted, self.scorer.classes
+        trials = [(g.rate, trial) for g in self.spec.guarantees for trial in g.trials(*outcome)]
+        return any(
+            (failed := (trial.rows & trial.failed).sum())
+            and bdtrc(failed - 1, trial.rows.sum(), rate) <= _DOUBT / len(trials)
+            for rate, trial in trials
+        )
+
+
+def shortlist_cut(of_truth: Floats, coverage: float) -> float:
+    """Return the split conformal cut on the true class's log probability."""
+    rank = math.floor((len(of_truth) + 1) * (1 - coverage) + 1e-9)
+    return float(np.sort(of_truth)[rank - 1]) if rank else -math.inf

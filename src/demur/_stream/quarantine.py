@@ -1,0 +1,178 @@
+"""The memory of a stream: recent rows, what is in quarantine, and what happened."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Mask
+from demur._gate.inspector import STRIDE, WINDOW, Hidden, Inspector, Recent
+
+_KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
+_KEPT_EVENTS = 1000
+_LOOKS_TOLD = 4
+
+
+@dataclass(frozen=True)
+class Event:
+    """A column's stay in quarantine. Rows are counted from 1, from the start of the stream.
+
+    Attributes
+    ----------
+    view, column
+        `column` is None where a view or a reference model is watched as a whole.
+    looks : str
+        Such as "stuck at 450" or "about 100 times too large".
+    first_row, last_row : int
+        Where the fault seems to begin and end. `last_row` is None while it lasts.
+    quarantined_from : int
+        The first row decided without it. The certificate does not cover the rows in between.
+    """
+
+    view: str
+    column: str | int | None
+    looks: str
+    first_row: int
+    last_row: int | None
+    quarantined_from: int
+
+    def __str__(self) -> str:
+        return _told([self])
+
+
+def _place(event: Event) -> str:
+    if isinstance(event.column, str):
+        return f"{event.column} (view {event.view})"
+    return event.view if event.column is None else f"{event.view}[{event.column}]"
+
+
+def _told(alike: Sequence[Event]) -> str:
+    event = alike[0]
+    places = [_place(e) for e in alike[:3]]
+    more = f" and {len(alike) - 3} more columns" if len(alike) > 3 else ""
+    first = min(e.first_row for e in alike)
+    end = "on" if event.last_row is None else f"to {max(e.last_row or 0 for e in alike):,}"
+    return (
+        f"{', '.join(places)}{more}: {event.looks}, from about row {first:,} {end}. Quarantined "
+        f"from row {event.quarantined_from:,}."
+    )
+
+
+def told_events(events: Sequence[Event]) -> list[str]:
+    """Return a sentence for each event. Many columns that failed together share one."""
+    together: dict[object, list[Event]] = {}
+    for event in events:
+        together.setdefault((event.quarantined_from, event.last_row is None), []).append(event)
+    lines: list[str] = []
+    for batch in together.values():
+        by_look = [
+            [e for e in batch if e.looks == look] for look in dict.fromkeys(e.looks for e in batch)
+        ]
+        by_look.sort(key=len, reverse=True)
+        lines += map(_told, by_look[:_LOOKS_TOLD])
+        if others := [e for alike in by_look[_LOOKS_TOLD:] for e in alike]:
+            lines.append(_told([replace(e, looks="faulty in other ways") for e in others]))
+    return lines
+
+
+@dataclass
+class Quarantine:
+    recent: Floats  # the last rows that counted, in a ring
+    numbers: Ints  # their rows in the stream
+    run: Ints  # for how many rows each reading has not changed
+    run_start: Ints
+    quarantined: Mask
+    sides: Ints
+    rows_seen: int = 0
+    rows_counted: int = 0
+    events: list[Event] = field(default_factory=list)  # that have ended
+    open_events: dict[int, Event] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, n_values: int, n_channels: int) -> "Quarantine":
+        recent, numbers = np.full((_KEPT_ROWS, n_values), np.nan), np.zeros(_KEPT_ROWS, dtype=int)
+        run, start = np.zeros((2, n_values), dtype=int)
+        return cls(
+            recent,
+            numbers,
+            run,
+            start,
+            np.zeros(n_channels, dtype=bool),
+            np.zeros(n_channels, dtype=int),
+        )
+
+    def draft(self, n_rows: int) -> "Quarantine":
+        """Return a copy to take in rows, which may yet be refused."""
+        if self.rows_counted % STRIDE + n_rows < STRIDE:
+            return replace(self)  # it only writes to slots that are written again before a review
+        return deepcopy(self)
+
+    @property
+    def hidden(self) -> Hidden:
+        return Hidden(self.quarantined, self.sides)
+
+    def _slots(self, n_rows: int) -> Ints:
+        return np.arange(max(self.rows_counted - n_rows, 0), self.rows_counted) % _KEPT_ROWS
+
+    def follow(
+        self, inspector: Inspector, values: Floats, counts: Mask
+    ) -> list[tuple[int, Hidden]]:
+        """Take in rows. Return the positions from which each quarantine applies to them."""
+        changes, counted, done = [(0, self.hidden)], np.flatnonzero(counts), 0
+        while done < len(counted):
+            rows = counted[done : done + STRIDE - self.rows_counted % STRIDE]
+            first = self.rows_counted % _KEPT_ROWS
+            self.recent[first : first + len(rows)] = values[rows]
+            self.numbers[first : first + len(rows)] = self.rows_seen + 1 + rows
+            self.rows_counted, done = self.rows_counted + len(rows), done + len(rows)
+            if self.rows_counted % STRIDE == 0 and self._review(inspector):
+                changes.append((int(rows[-1]) + 1, self.hidden))
+        self.rows_seen += len(values)
+        return changes
+
+    def _review(self, inspector: Inspector) -> bool:
+        self._extend_runs()
+        if self.rows_counted < WINDOW:
+            return False
+        lasting = {channel: event.looks for channel, event in self.open_events.items()}
+        recent = Recent(self.recent[self._slots(_KEPT_ROWS)], self.run, self.quarantined, lasting)
+        hidden = inspector.faulty(recent)
+        if hidden.key == self.hidden.key:
+            return False
+        faulty, self.sides = hidden.channels, hidden.sides
+        numbers, concerned = self.numbers[self._slots(_KEPT_ROWS)], faulty | self.quarantined
+        looks, shown = inspector.describe(recent, concerned)
+        for channel, look, showing in zip(
+            np.flatnonzero(concerned).tolist(), looks, shown.T, strict=True
+        ):
+            # The change that best explains which rows show the fault.
+            balance = np.r_[0, np.cumsum(np.where(showing, 1, -1))]
+            if not self.quarantined[channel]:
+                first = int(numbers[min(balance.argmin(), len(numbers) - 1)])
+                if self.run[channel] >= STRIDE:
+                    first = int(self.run_start[channel])
+                view, column = inspector.channels[channel]
+                event = Event(view, column, look, first, None, int(numbers[-1]) + 1)
+                self.open_events[channel] = event
+            elif not faulty[channel]:
+                event = self.open_events.pop(channel)
+                last = int(numbers[min(balance.argmax(), len(numbers) - 1)]) - 1
+                self.events.append(replace(event, last_row=max(last, event.first_row)))
+        del self.events[:-_KEPT_EVENTS]
+        self.quarantined = faulty
+        return True
+
+    def _extend_runs(self) -> None:
+        slots = self._slots(STRIDE + 1)
+        rows = self.recent[slots]
+        changed = rows[1:] != rows[:-1]
+        if (empty := rows != rows).any():
+            changed &= ~(empty[1:] & empty[:-1])
+        if len(slots) == STRIDE:  # the stream's first row starts every run
+            changed = np.vstack([np.ones_like(changed[:1]), changed])
+        moved, since = changed.any(axis=0), np.zeros(rows.shape[1], dtype=int)
+        resting = np.flatnonzero(~changed[-1])
+        since[resting] = changed[::-1, resting].argmax(axis=0)
+        self.run = np.where(moved, since + 1, self.run + STRIDE)
+        self.run_start = np.where(moved, self.numbers[slots[-1 - since]], self.run_start)

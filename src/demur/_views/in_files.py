@@ -1,0 +1,152 @@
+"""Which columns of which files make each view: chosen at fit, and found again later."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from demur._core.categories import Categories, folded
+from demur._core.checks import listed
+from demur._tables.dataset import Pick
+from demur._tables.limits import MAX_VIEWS
+from demur._tables.naming import files_by_name, named_columns, names_of_files, with_data
+from demur._tables.roles import Sheet
+from demur._tables.source import Source
+from demur._views.layout import Layout
+
+
+def choose_views(sheets: Sequence[Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
+    data = with_data(sheets)
+    if patterns:
+        picks = _by_pattern(data, patterns)
+    elif len(data) > 1:
+        wholes = (Pick(number, sheet.features) for number, sheet in data.items())
+        picks = dict(zip(names_of_files(data), wholes, strict=True))
+    else:
+        picks = _by_prefix(*next(iter(data.items())))
+    if len(picks) > MAX_VIEWS:
+        raise ValueError(
+            f"That makes {len(picks)} views, and the limit is {MAX_VIEWS}. Group the columns with "
+            "--view NAME=GLOB."
+        )
+    for pick in picks.values():
+        table = sheets[pick.sheet].table
+        for name in (table.columns[column] for column in pick.columns if table.named):
+            table.find(name)  # refuses a name that could not be found again
+            if re.fullmatch(r"(.*[_. ])?id|index", folded(name)):
+                warnings.warn(
+                    f"The column {name!r} is used as a feature. If it is none, pass it to --id, "
+                    "--group or --ignore.",
+                    stacklevel=1,
+                )
+    return picks
+
+
+def _by_prefix(number: int, sheet: Sheet) -> dict[str, Pick]:
+    names = {column: sheet.table.columns[column] for column in sheet.features}
+    prefixes = {
+        column: re.split(r"[_.]", name)[0].strip() or name for column, name in names.items()
+    }
+    if prefixes == names or sheet.table.is_one_view:
+        return {"all": Pick(number, sheet.features)}
+    groups = defaultdict(list)
+    for column, prefix in prefixes.items():
+        groups[folded(prefix)].append(column)
+    # Names such as resting_ecg and st_depression have words, not views, before the mark.
+    if sheet.coders and sum(len(columns) == 1 for columns in groups.values()) > len(names) / 2:
+        return {"all": Pick(number, sheet.features)}
+    return {prefixes[columns[0]]: Pick(number, columns) for columns in groups.values()}
+
+
+def _by_pattern(sheets: dict[int, Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
+    picks: dict[str, Pick] = {}
+    for given in patterns:
+        name, _, pattern = (part.strip() for part in given.partition("="))
+        if not name or not pattern:
+            raise ValueError(f"--view takes NAME=GLOB, as in --view 'gyro=gyro_*', not {given!r}.")
+        matched = {
+            number: sorted(set(sheet.table.matching(pattern)) & set(sheet.features))
+            for number, sheet in sheets.items()
+        }
+        if not any(matched.values()):
+            columns = next(iter(sheets.values())).table.columns
+            raise ValueError(f"--view {given} matches no feature among {listed(columns)}.")
+        for number in filter(matched.get, matched):
+            before = picks.get(name, Pick(number, []))
+            if before.sheet != number:
+                raise ValueError(f"--view {given} matches columns in more than one file.")
+            picks[name] = Pick(number, list(dict.fromkeys(before.columns + matched[number])))
+    used = {(pick.sheet, column) for pick in picks.values() for column in pick.columns}
+    left = [s.table.columns[c] for n, s in sheets.items() for c in s.features if (n, c) not in used]
+    if left:
+        warnings.warn(f"In no view, and so not used: {listed(left)}.", stacklevel=1)
+    return picks
+
+
+def find_views(sheets: Sequence[Sheet], layout: Layout, source: Source) -> dict[str, Pick | None]:
+    data = with_data(sheets)
+    first = next(iter(data))
+    if len(data) == 1 and layout.positions is not None and not all(layout.columns):
+        columns = _all_features(data[first], "the model", layout.table_width or 0)
+        own = (Pick(first, [columns[i] for i in at]) for at in layout.positions)
+        return dict(zip(layout.names, own, strict=True))
+    homes = _homes(data, layout, source)
+    picks: dict[str, Pick | None] = dict.fromkeys(layout.names)
+    for name, width, names in zip(layout.names, layout.widths, layout.columns, strict=True):
+        if name not in homes:
+            warnings.warn(f"No file holds the view {name!r}, so it is missing.", stacklevel=1)
+        elif names and (data[homes[name]].table.named or not source.file_per_view):
+            picks[name] = Pick(homes[name], named_columns(data[homes[name]], names))
+        else:
+            picks[name] = Pick(
+                homes[name], _all_features(data[homes[name]], f"view {name!r}", width)
+            )
+    return picks
+
+
+def reading_categories(
+    sheets: Sequence[Sheet], picks: Mapping[str, Pick | None], layout: Layout
+) -> list[Sheet]:
+    """Return the sheets, set to read the model's categories as their codes."""
+    coders: list[dict[int, Categories]] = [{} for _ in sheets]
+    for name, categories in layout.categories.items():
+        if pick := picks[name]:
+            coders[pick.sheet] |= {pick.columns[at]: found for at, found in categories.items()}
+    return [replace(sheet, coders=found) for sheet, found in zip(sheets, coders, strict=True)]
+
+
+def _homes(sheets: dict[int, Sheet], layout: Layout, source: Source) -> dict[str, int]:
+    """Return the sheet of each view that has one."""
+    every = [column for own in layout.columns for column in own or []]
+    by_columns = all(layout.columns) and not (source.file_per_view and len(set(every)) < len(every))
+    if by_columns and len(sheets) == 1 and not source.file_per_view:
+        return dict.fromkeys(layout.names, next(iter(sheets)))
+    holders = {
+        name: [
+            n for n, sheet in sheets.items() if any(sheet.table.find(c) is not None for c in own)
+        ]
+        for name, own in zip(layout.names, layout.columns, strict=True)
+        if own
+    }
+    if by_columns and all(len(own) < 2 for own in holders.values()):
+        homes = {name: own[0] for name, own in holders.items() if own}
+        if set(homes.values()) == set(sheets):
+            return homes
+    if homes := files_by_name(sheets, layout.names):
+        return homes
+    if len(sheets) != len(layout.names):
+        raise ValueError(
+            f"Cannot tell which views these files hold. Give one file for each of "
+            f"{listed(layout.names)} in that order, or name each file after its view."
+        )
+    return dict(zip(layout.names, sheets, strict=True))
+
+
+def _all_features(sheet: Sheet, user: str, width: int) -> list[int]:
+    if len(sheet.features) != width:
+        raise ValueError(
+            f"{sheet.table.place} has {len(sheet.features)} feature columns, but {user} needs "
+            f"{width}. Check the order of the files, and --id, --label and --ignore."
+        )
+    return sheet.features

@@ -1,0 +1,1 @@
+"""Fit, certify, predict and audit on files. Nothing here prints."""

@@ -1,0 +1,59 @@
+"""Certify a model on labelled files, to what the gate's flags ask."""
+
+import warnings
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from demur._core.arrays import Labels
+from demur._core.atomic import check_output
+from demur._gate.estimator import GatedEstimator, certify_to, remember_source
+from demur._gate.spec import GateSpec
+from demur._store.model_file import save
+from demur._tables.inputs import Inputs
+from demur._tables.labels import as_classes, labelled, matched
+from demur._tables.roles import check_roles_found
+from demur._tables.source import ROLES
+from demur._workflows.for_model import as_input, load_fitted, open_for, rows_counted_from
+
+EVERY_CLASS = ""  # as a key of max_miss
+
+
+def for_classes(spec: GateSpec, classes: Labels) -> GateSpec:
+    """Check flags, which name classes as people type them."""
+    if not spec.max_error and not spec.max_miss:
+        raise ValueError("There is no bound to certify: give --max-error, --max-miss or both.")
+    named, codes = dict(spec.max_miss), matched(list(spec.max_miss), classes)
+    misses = dict.fromkeys(classes.tolist(), named.pop(EVERY_CLASS)) if EVERY_CLASS in named else {}
+    misses |= {classes[codes[name]] if name in codes else name: r for name, r in named.items()}
+    try:
+        return replace(spec, max_miss=misses).checked(classes)
+    except ValueError as error:
+        flags = [f"--{f.name.replace('_', '-')}" for f in fields(spec) if f.name in str(error)]
+        raise ValueError(f"{', '.join(flags)}: {error}") from None
+
+
+def certify_quietly(
+    model: GatedEstimator, X: Any, y: Labels, groups: Any, spec: GateSpec, seed: int
+) -> None:
+    with warnings.catch_warnings():  # the certificate carries this advice
+        warnings.filterwarnings("ignore", ".*Cannot certify")
+        certify_to(model, X, y, groups, spec, seed)
+
+
+def certify_files(
+    path: Path, inputs: Inputs, output: Path, spec: GateSpec, seed: int
+) -> GatedEstimator:
+    check_output(output, [path, *inputs.files])
+    model = load_fitted(path)
+    spec = for_classes(spec, classes := model.classes_)
+    dataset, source = open_for(model, replace(inputs, splits=("val", "test", "train")), ROLES)
+    # Without its group column, a grouped model's certificate would claim too much.
+    check_roles_found(dataset.sheets, label=source.label, group=source.group)
+    with rows_counted_from(1):
+        rows = labelled(dataset.whole(), classes.tolist())
+        y, X = as_classes(rows.texts["label"], classes), as_input(model, rows, source)
+        certify_quietly(model, X, y, rows.texts.get("group"), spec, seed)
+    remember_source(model, source)
+    save(model, output)
+    return model

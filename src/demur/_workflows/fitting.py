@@ -1,0 +1,65 @@
+"""Fit a multi-view model on files, and certify it on rows that are kept back."""
+
+from pathlib import Path
+
+import numpy as np
+
+from demur._core.arrays import Labels, Mask
+from demur._core.checks import listed
+from demur._core.splits import hold_out_groups
+from demur._gate.estimator import remember_source
+from demur._gate.spec import GateSpec
+from demur._store.model_file import save
+from demur._views.classifier import MultiViewClassifier, split_units
+from demur._views.training_rows import check_no_huge_cells
+from demur._workflows.certifying import certify_quietly, for_classes
+from demur._workflows.for_model import Stage, rows_counted_from
+from demur._workflows.study import Study
+
+_MOST_HELD_OUT = 20_000
+
+
+def fit_views(
+    study: Study,
+    model: MultiViewClassifier,
+    output: Path,
+    spec: GateSpec,
+    held_out: float,
+    seed: int,
+    stage: Stage,
+) -> int:
+    """Return how many rows it was trained on."""
+    asked = spec.max_error, spec.max_miss, spec.by_class, spec.tolerate
+    to_certify = any(asked) or spec.min_confidence != "auto"
+    y, groups, held = study.y, study.groups, np.zeros(len(study.y), dtype=bool)
+    classes, codes = np.unique(y, return_inverse=True)
+    if to_certify:
+        spec = for_classes(spec, classes)
+        held = _held_out(split_units(study.rows.matrices, codes, groups), y, held_out, seed)
+        with rows_counted_from(1):  # before the split, which would change the rows' numbers
+            check_no_huge_cells(study.rows, codes)
+    training, kept = np.flatnonzero(~held), np.flatnonzero(held)
+    with rows_counted_from(1):
+        stage(f"Training on {len(training):,} rows")
+        rows = study.rows.take(training) if held.any() else study.rows
+        model.fit(rows, y[training], groups=None if groups is None else groups[training])
+        if to_certify:
+            stage(f"Certifying on {len(kept):,} other rows")
+            others = None if groups is None else groups[kept]
+            certify_quietly(model, study.rows.take(kept), y[kept], others, spec, seed)
+    remember_source(model, study.source)
+    save(model, output)
+    return len(training)
+
+
+def _held_out(units: Labels, y: Labels, share: float, seed: int) -> Mask:
+    n_held = min(round(share * len(np.unique(units))), _MOST_HELD_OUT)
+    held = hold_out_groups(units, n_held, np.random.default_rng(seed))
+    if lost := set(y.tolist()) - set(y[~held].tolist()):
+        raise ValueError(
+            f"Keeping rows back to certify on leaves none of the class {listed(sorted(lost))} to "
+            "train on. Add rows of it, lower --held-out, or try another --seed."
+        )
+    if not held.any():
+        raise ValueError("There are too few rows or groups to keep some back to certify on.")
+    return held

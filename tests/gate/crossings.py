@@ -1,0 +1,196 @@
+"""Finite populations in which the gate's features cross, and the invariants that must hold there.
+
+A crossing has one value of each factor. Its true error rates are known, since calibration rows
+are drawn with replacement from the population that is then assessed. The tests run crossings
+that cover all pairs of values, and `python -m benchmarks crossings` runs the full product.
+"""
+
+import copy
+import itertools
+import warnings
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.special import softmax
+
+from demur import ModelReference, Monitor, MultiViewClassifier
+from demur._gate.estimator import assess_quietly, predictor_of
+from demur._gate.risk_control import passes
+from demur._gate.spec import GateSpec
+
+LEVEL, POPULATION, CALIBRATION = 0.8, 1600, 500
+# A new guarantee joins by being listed here. A test fails until it is.
+ASKED = {
+    "max_error": {"max_error": 0.1},
+    "by_class": {"max_error": 0.15, "by_class": True},
+    "max_miss": {"max_error": None, "max_miss": {1: 0.1}},
+    "error and misses": {"max_error": 0.1, "max_miss": {0: 0.1, 1: 0.15}},
+    "tolerate": {"max_error": 0.1, "tolerate": 1},
+}
+FACTORS = {
+    "model": ["views", "shared columns", "references", "auto", "cascade"],
+    "asked": list(ASKED),
+    "parts": ["whole", "go missing", "come back", "repaired", "quarantined"],
+    "groups": [False, True],
+    "ties": [False, True],
+    "dtypes": ["f8 f8", "f4 f8", "f8 f4"],
+}
+VIEWS = {
+    "views": {"a": [0, 1, 2], "b": [3, 4, 5], "c": [6, 7, 8]},
+    "shared columns": {"a": [0, 1, 2, 3], "b": [3, 4, 5], "c": [6, 7, 8]},
+}
+
+
+@dataclass(frozen=True)
+class Crossing:
+    model: str
+    asked: str
+    parts: str
+    groups: bool
+    ties: bool
+    dtypes: str
+
+    def __str__(self):
+        return "-".join(map(str, vars(self).values()))
+
+    @property
+    def exists(self):
+        return self.model in VIEWS or not (self.asked == "tolerate" or self.parts == "repaired")
+
+    @property
+    def is_refused(self):
+        return (self.model, self.asked) == ("shared columns", "tolerate")
+
+    @property
+    def spec(self):
+        return GateSpec(level=LEVEL, **ASKED[self.asked]).checked(np.arange(2))
+
+
+def every_crossing():
+    return [
+        c for c in itertools.starmap(Crossing, itertools.product(*FACTORS.values())) if c.exists
+    ]
+
+
+def pairs_in(crossing):
+    """A crossing that is refused tries nothing but what it is refused for."""
+    values = list(vars(crossing).items())
+    return set(itertools.combinations(values[:2] if crossing.is_refused else values, 2))
+
+
+def covering_all_pairs():
+    pairs = {crossing: pairs_in(crossing) for crossing in every_crossing()}
+    left, chosen = set().union(*pairs.values()), []
+    while left:
+        chosen.append(max(pairs, key=lambda crossing: len(pairs[crossing] & left)))
+        left -= pairs[chosen[-1]]
+    return chosen
+
+
+def readings(n_rows, rng, spikes):
+    """Shaken rows say little of their class, and are the ones with cells to repair."""
+    y, shaken = rng.integers(2, size=n_rows), rng.random(n_rows) < 0.1
+    shown = np.where(shaken, rng.integers(2, size=n_rows), y)
+    x = rng.normal(size=(n_rows, 9)) + 0.8 * shown[:, None]
+    if spikes:
+        x[shaken, rng.choice([0, 4, 7], shaken.sum())] = 500
+    return x, y
+
+
+@cache
+def fitted(model):
+    x, y = readings(400, np.random.default_rng(0), False)
+    return MultiViewClassifier(VIEWS[model], head="kernel", random_state=0).fit(x, y)
+
+
+def population(crossing, rng):
+    """Return a table or several models' outputs, with rows first, and the labels."""
+    if crossing.model in VIEWS:
+        x, y = readings(POPULATION, rng, crossing.parts == "repaired")
+    else:
+        y = rng.integers(2, size=POPULATION)
+        shared = 1.6 * np.eye(2)[y] + 0.6 * rng.normal(size=(POPULATION, 2))
+        x = softmax(2 * (shared[:, None] + 0.8 * rng.normal(size=(POPULATION, 3, 2))), axis=2)
+    if crossing.ties:  # few readings, each of them with both labels
+        kinds = rng.integers(40, size=POPULATION)
+        x, y = x[kinds], y[kinds] ^ (rng.random(POPULATION) < np.linspace(0, 0.12, 40)[kinds])
+    return x, y
+
+
+def as_input(crossing, x, dtype, without=None):
+    x = x.astype(dtype)
+    if without is not None:
+        x[without, slice(6, 9) if crossing.model in VIEWS else slice(1, 3)] = np.nan
+    return x if crossing.model in VIEWS else list(x.swapaxes(0, 1))
+
+
+def certified(crossing, x, y, rng):
+    """Return a certified model, and the rows that it was given."""
+    rows = rng.integers(len(y), size=CALIBRATION)
+    groups = np.arange(CALIBRATION).repeat(2) if crossing.groups else None
+    rows = rows if groups is None else rows[groups]
+    without = rng.random(len(rows)) < 0.4 if crossing.parts == "come back" else None
+    held = as_input(crossing, x[rows], crossing.dtypes.split()[0], without)
+    options = {"auto": {"method": "auto"}, "cascade": {"consult": 0.4}}.get(crossing.model, {})
+    model = (
+        copy.copy(fitted(crossing.model)) if crossing.model in VIEWS else ModelReference(**options)
+    )
+    asked = ASKED[crossing.asked] | {"confidence_level": LEVEL, "min_confidence": 0}
+    return model.certify(held, y[rows], groups=groups, **asked)
+
+
+def deployed(crossing, model, x):
+    """Return the result for the whole population, as it comes later."""
+    dtype = crossing.dtypes.split()[1]
+    if crossing.parts != "quarantined":
+        without = slice(None) if crossing.parts == "go missing" else None
+        return assess_quietly(model, as_input(crossing, x, dtype, without))
+    x, monitor = x.copy(), Monitor(model)
+    x[:, 2] = 0.25 if crossing.model in VIEWS else [0.7, 0.3]
+    monitor.assess(as_input(crossing, x[:600], dtype))
+    return monitor.assess(as_input(crossing, x, dtype))
+
+
+def is_false(crossing, result, y):
+    trials = (
+        (guarantee.rate, trial)
+        for guarantee in crossing.spec.guarantees
+        for trial in guarantee.trials(result.label, y, result.accepted, np.arange(2))
+    )
+    return any((t.rows & t.failed).sum() > rate * t.rows.sum() + 1e-9 for rate, t in trials)
+
+
+def false_certificates(crossing, n_runs, seed=0):
+    """Return how many of the certificates are false, and the mean share of rows accepted."""
+    x, y = population(crossing, rng := np.random.default_rng(seed))
+    with warnings.catch_warnings(action="ignore"):
+        results = [deployed(crossing, certified(crossing, x, y, rng), x) for _ in range(n_runs)]
+    n_false = sum(is_false(crossing, result, y) for result in results)
+    return n_false, np.mean([result.accepted.mean() for result in results])
+
+
+def untested_rows(crossing, seed=0):
+    """Count the calibration rows that `assess` decides otherwise than the tests took them.
+
+    A wrong row that is accepted must have counted against the bound, and a right row that counted
+    for it must be accepted. Any other difference is a discounted row's, or one of rounding.
+    """
+    x, y = population(crossing, rng := np.random.default_rng(seed))
+    with warnings.catch_warnings(action="ignore"):
+        predictor = predictor_of(certified(crossing, x, y, rng))
+        gate, scorer, whole = predictor.gate, predictor.scorer, np.ones(3, dtype=bool)
+        kept = np.flatnonzero(scorer.decide(scorer.read(gate.cells)).present.all(axis=1))
+        result, rows = predictor.assess(gate.cells.take(kept)), gate.rows_with(scorer, whole)
+    rule, spared = gate.rule(scorer, whole), rows.scored.guess.spared
+    sample = rows.scored.sample(rows.truth, scorer.rounding, rows.having)
+    thresholds = rule.thresholds[sample.predicted]
+    if spared is not None:
+        thresholds = np.where(spared, rule.spared.thresholds[sample.predicted], thresholds)
+    passed, wrong = sample.eligible & passes(sample.score, thresholds), result.label != rows.truth
+    unsafe = np.where(
+        wrong, result.accepted & ~passed, passed & ~result.accepted & ~sample.discounted
+    )
+    excused = sample.discounted | (np.abs(sample.score - thresholds) <= 2 * scorer.rounding)
+    relabelled = result.accepted & (result.label != sample.predicted)
+    return int((unsafe | relabelled | ((passed != result.accepted) & ~excused)).sum())

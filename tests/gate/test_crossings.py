@@ -1,0 +1,40 @@
+"""The gate's invariants, on every pair of its features."""
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from demur._gate.guarantees import GUARANTEES
+from tests.gate import crossings
+
+CROSSINGS = crossings.covering_all_pairs()
+ALLOWED = [crossing for crossing in CROSSINGS if not crossing.is_refused]
+RUNS = 12
+
+
+def test_every_guarantee_is_listed():
+    assert {type(own) for c in ALLOWED for own in c.spec.guarantees} == set(GUARANTEES)
+
+
+@pytest.mark.parametrize("crossing", ALLOWED, ids=str)
+def test_assess_accepts_what_was_tested(crossing):
+    assert crossings.untested_rows(crossing) == 0
+
+
+@pytest.mark.parametrize("crossing", ALLOWED, ids=str)
+def test_false_certificates_stay_within_the_level(crossing):
+    n_false, accepted = crossings.false_certificates(crossing, RUNS)
+    assert n_false <= binom.ppf(0.99, RUNS, 1 - crossings.LEVEL)
+    assert accepted > 0.05
+
+
+def test_the_populations_would_expose_a_gate_that_accepts_everything(monkeypatch):
+    monkeypatch.setattr("demur._gate.certified_gate.passes", lambda score, _: score == score)
+    caught = [crossings.false_certificates(crossing, 1)[0] for crossing in ALLOWED]
+    assert np.mean(caught) > 0.6
+
+
+@pytest.mark.parametrize("crossing", set(CROSSINGS) - set(ALLOWED), ids=str)
+def test_a_crossing_without_a_proof_is_refused(crossing):
+    with pytest.raises(ValueError, match="share no column"):
+        crossings.false_certificates(crossing, 1)

@@ -1,0 +1,49 @@
+"""A reading past all training rows may be the worst case of a class, and no broken sensor."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from demur import Monitor, MultiViewClassifier
+
+pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning")
+
+
+def pump(n_rows, rng):
+    """Only the flow tells a closed valve. The other gauges follow the load, and so does the flow."""
+    closed, load = rng.random(n_rows) < 0.3, rng.normal(size=n_rows)
+    gauges = {f"gauge{i}": load + 0.5 * rng.normal(size=n_rows) for i in range(7)}
+    flow = 32 + 0.3 * load + 0.2 * rng.normal(size=n_rows) - 3 * closed
+    return pd.DataFrame(gauges | {"flow": flow}), np.where(closed, "closed", "open")
+
+
+def certified(rng, **options):
+    model = MultiViewClassifier(random_state=0, **options).fit(*pump(800, rng))
+    return model.certify(*pump(600, rng), max_error=0.05)
+
+
+@pytest.mark.parametrize("flow", [22, 5, 0])
+@pytest.mark.parametrize("lasting", [False, True])
+def test_a_worse_fault_is_never_an_accepted_all_clear(rng, flow, lasting):
+    model, X = certified(rng), pump(400, rng)[0]
+    X["flow"] = flow + 0.1 * bool(flow) * rng.normal(size=400)
+    result = (Monitor(model) if lasting else model).assess(X)
+    cleared = result.label == "open"
+    assert not (result.accepted & cleared).any()
+    assert "extreme reading" in result.why_referred[cleared] or not cleared.any()
+
+
+def test_a_broken_gauge_that_decides_nothing_is_still_repaired(rng):
+    model, (X, y) = certified(rng), pump(400, rng)
+    result = model.assess(X.assign(gauge3=-9999.0))
+    assert result.repaired["view0"][:, 3].all()
+    assert (result.accepted & (result.label == y)).mean() > 0.85
+
+
+def test_a_believed_column_is_neither_repaired_nor_quarantined(rng):
+    monitor = Monitor(certified(rng, believe=["flow"]))
+    result = monitor.assess(pump(400, rng)[0].assign(flow=0.0))
+    assert (monitor.quarantined_, result.repaired["view0"][:, 7].any()) == ({}, False)
+    assert (result.label == "closed").all()
+    with pytest.raises(ValueError, match="believe names 'flwo'"):
+        certified(rng, believe=["flwo"])
