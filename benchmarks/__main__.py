@@ -8,12 +8,13 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import accuracy, deployment, images, reference, service, speed
+from benchmarks import accuracy, crossings, deployment, images, reference, service, speed
 
 PARTS = {
     "speed": speed.run,
     "faults": accuracy.under_faults,
     "certificate": accuracy.gate_under_faults,
+    "crossings": crossings.run,
     "deployment": deployment.run,
     "service": service.run,
     "reference": reference.run,

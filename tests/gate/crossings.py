@@ -89,11 +89,12 @@ def covering_all_pairs():
 
 
 def readings(n_rows, rng, spikes):
-    """Shaken rows say little of their class, and are the ones with cells to repair."""
-    y, shaken = rng.integers(2, size=n_rows), rng.random(n_rows) < 0.1
-    shown = np.where(shaken, rng.integers(2, size=n_rows), y)
-    x = rng.normal(size=(n_rows, 9)) + 0.8 * shown[:, None]
+    """Shaken rows say nothing of their class, and are the ones with cells to repair."""
+    y, shaken = rng.integers(2, size=n_rows), rng.random(n_rows) < 0.35
+    shown = np.where(shaken, 0.5, y)
+    x = rng.normal(size=(n_rows, 9)) + 1.8 * shown[:, None]
     if spikes:
+        shaken &= rng.random(n_rows) < 0.4
         x[shaken, rng.choice([0, 4, 7], shaken.sum())] = 500
     return x, y
 

@@ -7,6 +7,7 @@ from scipy.stats import binom
 
 from demur import ModelReference, load, save
 from demur._gate.estimator import predictor_of
+from demur._reference.methods import ROUNDING
 from tests.gate.test_theorems import slow_threshold
 from tests.reference.test_estimator import METHODS
 from tests.samples import assert_same_assessment, model_probabilities
@@ -38,7 +39,8 @@ def test_autos_candidates_share_the_level():
     held = [OUTPUTS[2, :600], OUTPUTS[1, 600:1200]]
     model = ModelReference(method="auto").certify(held, Y[:600], max_error=0.02, min_confidence=0)
     alone = ModelReference().assess(held[:1])
-    expected = slow_threshold(alone.score.tolist(), (alone.label == Y[:600]).tolist(), 0.02, 0.025)
+    score = alone.score + np.where(correct := alone.label == Y[:600], -ROUNDING, ROUNDING)
+    expected = slow_threshold(score.tolist(), correct.tolist(), 0.02, 0.025)
     assert model.certificate_.threshold == expected
 
 

@@ -9,23 +9,24 @@ from demur import Monitor, MultiViewClassifier
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning")
 
 
-def pump(n_rows, rng):
-    """Only the flow tells a closed valve. The other gauges follow the load, and so does the flow."""
+def pump(n_rows, rng, pull=0.3):
+    """Only the flow tells a closed valve. All gauges follow the load, the flow by `pull`."""
     closed, load = rng.random(n_rows) < 0.3, rng.normal(size=n_rows)
     gauges = {f"gauge{i}": load + 0.5 * rng.normal(size=n_rows) for i in range(7)}
-    flow = 32 + 0.3 * load + 0.2 * rng.normal(size=n_rows) - 3 * closed
+    flow = 32 + pull * load + 0.2 * rng.normal(size=n_rows) - 3 * closed
     return pd.DataFrame(gauges | {"flow": flow}), np.where(closed, "closed", "open")
 
 
-def certified(rng, **options):
-    model = MultiViewClassifier(random_state=0, **options).fit(*pump(800, rng))
-    return model.certify(*pump(600, rng), max_error=0.05)
+def certified(rng, pull=0.3, **options):
+    model = MultiViewClassifier(random_state=0, **options).fit(*pump(800, rng, pull))
+    return model.certify(*pump(600, rng, pull), max_error=0.05)
 
 
-@pytest.mark.parametrize("flow", [22, 5, 0])
+@pytest.mark.parametrize("flow", [15, 0.3, 0])
 @pytest.mark.parametrize("lasting", [False, True])
-def test_a_worse_fault_is_never_an_accepted_all_clear(rng, flow, lasting):
-    model, X = certified(rng), pump(400, rng)[0]
+@pytest.mark.parametrize("pull", [0, 0.3, 2])
+def test_a_worse_fault_is_never_an_accepted_all_clear(rng, flow, lasting, pull):
+    model, X = certified(rng, pull), pump(400, rng, pull)[0]
     X["flow"] = flow + 0.1 * bool(flow) * rng.normal(size=400)
     result = (Monitor(model) if lasting else model).assess(X)
     cleared = result.label == "open"
@@ -38,6 +39,13 @@ def test_a_broken_gauge_that_decides_nothing_is_still_repaired(rng):
     result = model.assess(X.assign(gauge3=-9999.0))
     assert result.repaired["view0"][:, 3].all()
     assert (result.accepted & (result.label == y)).mean() > 0.85
+
+
+def test_a_column_in_other_units_is_no_extreme_case(rng):
+    monitor, X = Monitor(certified(rng, pull=2)), pump(400, rng, pull=2)[0]
+    result = monitor.assess(X.assign(flow=X["flow"] / 1000))
+    assert monitor.quarantined_ == {"view0": ["flow"]}
+    assert "extreme reading" not in result.why_referred[120:]
 
 
 def test_a_believed_column_is_neither_repaired_nor_quarantined(rng):

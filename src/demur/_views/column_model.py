@@ -204,6 +204,26 @@ class ColumnModel(WithoutCaches):
         typical = weights @ examples / weights.sum(axis=1, keepdims=True)
         return np.asarray(typical + self.errors(read - typical, unread)[0])
 
+    def clipped(self, values: Floats) -> Floats:
+        """Hold readings within the training range. Infinity is no reading at all."""
+        held = np.where(np.isinf(values), np.nan, values).clip(*self.scores.quantiles[:, [0, -1]].T)
+        return np.where(self.numeric, held, values)
+
+    def most_extreme(self, values: Floats, sides: Ints | int) -> Floats:
+        """Bring readings past the range, and the channels that have a side, to the most extreme
+        that a training row with the same other readings could have had."""
+        held, z = self.clipped(values), self.standard(np.where(np.isinf(values), np.nan, values))
+        z = np.where(sides, np.multiply(sides, _FARTHEST), z)
+        moved, reach = (held != values) & (z == z), self.limits / _BEYOND_CLEAN
+        expected, errors = self.errors(z, moved | (z != z))
+        step = np.where(moved, z - expected, 0) / np.maximum(errors, 1e-9)  # one standard error
+        to_edge = (np.sign(step) * _EDGE - self.centre - expected) / np.where(step, step, 1)
+        move = step * np.minimum(errors, to_edge.clip(_EDGE, reach))
+        z, channels = (expected + move + self.centre)[moved], moved.nonzero()[1]
+        beyond = (z - z.clip(-_EDGE, _EDGE)) * self.scores.unit[channels]
+        held[moved] = self.scores.values(z, channels) + beyond
+        return held
+
     def contradicted(self, z: Floats, unread: Mask, suspect: Mask) -> tuple[Mask, Mask]:
         """Return the suspect cells that can be repaired, and all that must not be read."""
         unread, n_views = unread | (z != z), len(self.whole)

@@ -86,8 +86,23 @@ class ViewInspector:
             z = self.model.scores.of(recent.values[-STRIDE:])
             low, high = (z < -_TAIL).sum(axis=0), (z > _TAIL).sum(axis=0)
             sided = faulty & self.model.numeric & (np.maximum(low, high) >= _TAIL_ROWS)
+            if sided.any():
+                sided &= ~self._in_other_units(recent, faulty)
             sides = sided * np.where(low > high, -1, 1)
         return Hidden(faulty, sides)
+
+    def _in_other_units(self, recent: Recent, faulty: Mask) -> Mask:
+        """Return the columns that are ordinary again once divided by 100, 0.001 or the like."""
+        model, values = self.model, recent.values[-STRIDE:]
+        z = model.standard(values)
+        unread = faulty | (z != z)
+        expected = model.readings(model.errors(z, unread)[0], np.arange(len(faulty)))
+        with np.errstate(all="ignore"):
+            sizes = np.median(np.abs([values, expected]), axis=1)
+            power = np.nan_to_num(np.log10(sizes[0] / sizes[1]), posinf=0, neginf=0).round()
+            errors = model.errors(model.standard(values / 10 ** (power * faulty)), unread)[1]
+        ordinary = np.quantile(errors, _WORSE_ROWS, axis=0) <= model.usual_error + 2 * _ALLOWANCE
+        return np.asarray((np.abs(power) > 1) & ordinary & (recent.run < STRIDE / 2))
 
     def _with_twins(self, faulty: Mask) -> Mask:
         """A column that several views read is hidden from them all."""

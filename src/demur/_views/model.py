@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
+from demur._core.arrays import Floats, Ints, Mask, Matrix
 from demur._core.threads import threaded_map
 from demur._evidence.fusion import uncertainty_of_support
 from demur._views.cleaning import Cleaner
@@ -52,22 +52,22 @@ class ViewModel:
         )
         return replace(self, believed=channels if channels.any() else None)
 
-    def within_range(
-        self, views: Sequence[Matrix], channels: Mask | bool, sides: Ints | int = 0
-    ) -> list[Matrix]:
-        """Return the views with some channels held within the training range, or at its end."""
-        columns = self.columns
-        assert columns is not None
-        low, high = columns.scores.quantiles[:, [0, -1]].T
-        free, ends = ~(columns.numeric & channels), np.where(np.less(sides, 0), low, high)
-        low, high = np.where(free, -np.inf, low), np.where(free, np.inf, high)
-        sided, held = np.broadcast_to(sides, free.shape) != 0, list(views)
-        for view, x in enumerate(views):
-            if not (columns.whole[view] or free[own := columns.view_of == view].all()):
-                # Infinity is no reading at all, however extreme a case may be.
-                x = np.where(np.isinf(x := dense(x)), np.nan, x).clip(low[own], high[own])
-                held[view] = np.where(sided[own], ends[own], x)
-        return held
+    def within_range(self, views: Sequence[Matrix], channels: Mask) -> list[Matrix]:
+        """Return the views with some channels held within the training range."""
+        assert self.columns is not None
+        values = channel_values(views, self.columns.whole)
+        return self._as_views(np.where(channels, self.columns.clipped(values), values), views)
+
+    def most_extreme(self, views: Sequence[Matrix], sides: Ints | int) -> list[Matrix]:
+        assert self.columns is not None
+        values = channel_values(views, self.columns.whole)
+        return self._as_views(self.columns.most_extreme(values, sides), views)
+
+    def _as_views(self, values: Floats, views: Sequence[Matrix]) -> list[Matrix]:
+        """A view that is one channel stays as it is."""
+        assert self.columns is not None
+        whole, view_of = self.columns.whole, self.columns.view_of
+        return [x if whole[view] else values[:, view_of == view] for view, x in enumerate(views)]
 
     def read(
         self, views: Sequence[Matrix], *, watch: bool = False, guessed: Floats | None = None
@@ -131,15 +131,12 @@ class ViewModel:
         values, bad, filled = map(
             np.concatenate, zip(*threaded_map(repair_chunk, chunks), strict=True)
         )
-        mended, cells = list(views), []
-        for view, x in enumerate(views):
-            if columns.whole[view]:
-                cells.append(sparse.csr_array(x.shape, dtype=bool))
-            else:
-                mended[view] = values[:, columns.view_of == view]
-                cells.append(bad[:, columns.view_of == view])
+        cells = [
+            sparse.csr_array(x.shape, dtype=bool) if whole else bad[:, columns.view_of == view]
+            for view, (x, whole) in enumerate(zip(views, columns.whole, strict=True))
+        ]
         guessed = [filled[:, columns.view_of == view].mean(axis=1) for view in range(len(views))]
-        return mended, cells, np.column_stack(guessed)
+        return self._as_views(values, views), cells, np.column_stack(guessed)
 
     def credit(self, reading: Evidence) -> Floats:
         """Return the factor on each view's support for the cells that were guessed."""

@@ -124,8 +124,9 @@ class ViewScorer(WithoutCaches):
             overruled[rows] = True
         if reading.views is None or not len(rows := np.flatnonzero(overruled | np.any(sides))):
             return labels
-        believed = self.model.read(self.model.within_range(self._cells(reading, rows), True, sides))
-        other = self._decision(believed[0].keeping(decision.present[rows]))
+        views = self.model.most_extreme(self._cells(reading, rows), sides)
+        evidence = self.model.read(views)[0].keeping(decision.present[rows])
+        other = self._decision(evidence)
         labels[rows] = np.where(other.surviving.any(axis=1), other.predicted, NO_LABEL)
         return labels
 
