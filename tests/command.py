@@ -2,12 +2,15 @@
 
 import csv
 import json
-from contextlib import chdir
+from contextlib import chdir, closing, contextmanager
 
 import numpy as np
 from typer.testing import CliRunner
 
 from demur._cli.app import app
+from demur._service.handling import Handler
+from demur._stream.opening import opened
+from demur._stream.options import Options
 
 NAMES = np.array(["NA", "10", "=worn"])
 
@@ -44,6 +47,15 @@ class Command:
 
     def column(self, name, column):
         return [row[column] for row in self.read(name)]
+
+
+@contextmanager
+def served(model, state, swap=False, **options):
+    """The service, less its socket."""
+    with opened(state, model, Options(**options), swap) as stream:
+        handler = Handler(stream, print)
+    with closing(stream.ledger.database):
+        yield handler
 
 
 def readings(views, y):

@@ -6,7 +6,6 @@ version, beside their inputs and results. A fixture that exists is never rewritt
 
 import json
 import shutil
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,13 +27,11 @@ from demur import (
     save,
 )
 from demur._gate.assessment import columns_of
-from demur._service.desk import Desk
-from demur._service.state import State
 from demur._store.container import FORMAT_VERSION
 from demur._store.parts import fields_of
 from demur._store.schema import SCHEMA
 from demur.torch import EvidentialHead
-from tests.command import Command, readings
+from tests.command import Command, readings, served
 from tests.samples import Sensors, model_probabilities
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -208,11 +205,11 @@ def write_states(folder, scratch):
     Command(scratch).ok("predict -o out.csv --state", folder / "stream.demur", model, "first.csv")
     shutil.copy(folder / "stream.demur", scratch / "copy")
     Command(folder).ok("predict model.demur new.csv -o expected.csv --state", scratch / "copy")
-    with closing(State(folder / "serve.sqlite", load(model))) as state:
-        desk, sent = Desk(load(model), state, None), requests_of(scratch / "first.csv")
+    with served(load(model), folder / "serve.sqlite") as service:
+        sent = requests_of(scratch / "first.csv")
         for part in (sent[:210], sent[210:]):
-            desk.assess({"rows": part})
-        desk.record({"labels": [{"id": row["id"], "label": "10"} for row in sent[:60]]})
+            service.assess({"rows": part})
+        service.record({"labels": [{"id": row["id"], "label": "10"} for row in sent[:60]]})
 
 
 def requests_of(path):

@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from demur._gate.gate import Gate
     from demur._reference.estimator import ModelReference
     from demur._report.page import report
-    from demur._store.model_file import load, save
+    from demur._stream.adaptive_gate import AdaptiveGate
     from demur._stream.audit import Audit
     from demur._stream.monitor import Monitor
+    from demur._stream.saving import load, save
     from demur._views.classifier import MultiViewClassifier
     from demur._views.evaluation import evaluate
 
 __version__ = "0.2.0"
 __all__ = [
+    "AdaptiveGate",
     "Assessment",
     "Audit",
     "Certificate",
@@ -42,6 +44,7 @@ __all__ = [
 
 # Names load on first use, so that `demur --help` does not wait for scikit-learn.
 _HOMES = {
+    "AdaptiveGate": "_stream.adaptive_gate",
     "Audit": "_stream.audit",
     "Monitor": "_stream.monitor",
     "evaluate": "_views.evaluation",
@@ -54,10 +57,10 @@ _HOMES = {
     "MultiViewClassifier": "_views.classifier",
     "Opinion": "_evidence.opinions",
     "fuse": "_evidence.opinions",
-    "load": "_store.model_file",
+    "load": "_stream.saving",
     "report": "_report.page",
     "rows_needed": "_gate.certificate",
-    "save": "_store.model_file",
+    "save": "_stream.saving",
 }
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from demur._cli import predicting
+from demur._workflows import predicting
 from tests.command import NAMES, readings
 from tests.samples import Sensors, assert_same_decisions, model_probabilities
 
@@ -71,14 +71,13 @@ def test_a_state_that_is_damaged_foreign_or_interrupted_stays(demur, plant, monk
     demur.ok("fit d.csv --label state --id id -o other")
     before = (state := demur.folder / "s").read_bytes()
     assert "belongs to another model" in demur.refused("predict other d.csv -o x.csv --state s")
-    batches = predicting.streamed_batches
+    demur.write("e.csv", [HEADER, *ROWS[300:600]])
 
-    def interrupted(*arguments):
-        yield from batches(*arguments)
+    def interrupted(stream):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(predicting, "streamed_batches", interrupted)
-    assert demur.run("predict -o out.csv --state s", plant[0], "d.csv").exit_code == 130
+    monkeypatch.setattr(predicting, "status_of", interrupted)
+    assert demur.run("predict -o out.csv --state s", plant[0], "e.csv").exit_code == 130
     assert state.read_bytes() == before
     state.write_bytes(before[:-9])
     assert "is damaged" in demur.refused("predict -o x.csv --state s", plant[0], "d.csv")

@@ -16,9 +16,7 @@ import pytest
 
 from demur import ModelReference, Monitor, load
 from demur._service.api import token_for
-from demur._service.desk import Desk, RefusalError
-from demur._service.state import State
-from tests.command import readings
+from tests.command import readings, served
 from tests.samples import Sensors, assert_same_decisions, model_probabilities
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning")
@@ -77,7 +75,7 @@ def test_answers_quarantine_and_audit_survive_kill_9(start, plant):
     server.kill()
 
     server = start()
-    assert server.ok("/status") | {"drift": []} == before | {"drift": []}
+    assert server.ok("/status") == before
     assert server.ok("/assess", {"rows": rows[:290]})["decisions"] == answers
     assert server.ok("/labels", {"labels": labels})["recorded"] == 0
     answers += server.ok("/assess", {"rows": rows[290:]})["decisions"]
@@ -106,7 +104,8 @@ def test_concurrent_clients_and_bad_requests(start):
             404,
             "DROP",
         ),
-        ("/labels", {"labels": [{"id": "000", "label": "cat"}]}, 422, "'cat'"),
+        ("/labels", {"labels": [{"id": "000"}]}, 422, "label"),
+        ("/labels", {"labels": [{"id": "000", "label": k} for k in (10, "NA")]}, 409, "two labels"),
     ):
         found, content = server.call(route, body)
         assert (found, named in content["detail"]) == (status, True)
@@ -126,37 +125,36 @@ def test_token(start, monkeypatch):
     server = start("secret")
     sent = ({}, {"Authorization": "Bearer other"}, {"Authorization": "Bearer secret"})
     assert [server.call("/status", **headers)[0] for headers in sent] == [401, 401, 200]
+    assert server.ok("/health") == {"status": "ok"}
 
 
 def test_model_reference_rows_and_the_state_files_guards(tmp_path, plant):
     outputs, y = model_probabilities(900, n_models=2)
     model = ModelReference(classes=list("wxyz"))
     model.certify({"old": outputs[0], "new": outputs[1]}, np.array(list("wxyz"))[y], max_error=0.1)
-    with closing(State(path := tmp_path / "state", model)) as state:
-        desk, sure = Desk(model, state, None), [0.97, 0.01, 0.01, 0.01]
+    with served(model, path := tmp_path / "state") as service:
+        sure = [0.97, 0.01, 0.01, 0.01]
         rows = [
             {"id": 1, "old": sure, "new": dict(zip("zyxw", sure[::-1], strict=True))},
             {"id": 2, "old": {"answer": "w", "logprob": float(np.log(0.97))}, "new": None},
         ]
-        with pytest.raises(RefusalError, match="Row '3', model 'old': the output sums to 4"):
-            desk.assess({"rows": [*rows, {"id": 3, "old": [1, 1, 1, 1]}]})
-        decisions = desk.assess({"rows": rows})["decisions"]
+        with pytest.raises(ValueError, match="Row '3', model 'old': the output sums to 4"):
+            service.assess({"rows": [*rows, {"id": 3, "old": [1, 1, 1, 1]}]})
+        decisions = service.assess({"rows": rows})["decisions"]
         assert [(d["id"], d["label"], round(d["confidence"], 6)) for d in decisions] == [
             (1, "w", 0.97),
             (2, "w", 0.97),
         ]
-        assert desk.status()["rows"] == 2
-        with pytest.raises(ValueError, match="in use"):
-            State(path, model)
+        assert service.status()["rows"] == 2
     before = path.read_bytes()
     with pytest.raises(ValueError, match="belongs to another model"):
-        State(path, load(plant[0]))
+        Monitor(load(plant[0]), state=path)
     assert path.read_bytes() == before
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(ValueError, match="state version 99"):
-        State(path, model)
+        Monitor(model, state=path)
     path.write_text("notes" * 100)
     with pytest.raises(ValueError, match="is damaged"):
-        State(path, model)
+        Monitor(model, state=path)
     assert path.read_text() == "notes" * 100

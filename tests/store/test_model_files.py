@@ -1,6 +1,5 @@
 import json
 import shutil
-from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,9 @@ from sklearn.base import clone
 from sklearn.naive_bayes import GaussianNB
 
 from demur import Monitor, MultiViewClassifier, load, save
-from demur._service.desk import Desk
-from demur._service.state import State
 from demur._store import container
 from demur._store.codec import Codec
+from tests.command import served
 from tests.samples import Sensors, take
 from tests.stored_models import FIXTURES, kinds_of, requests_of, results, stored_names
 
@@ -116,13 +114,13 @@ def test_state_files_still_open(demur, folder):
     found, expected = (pd.read_csv(demur.folder / name) for name in ("out.csv", "expected.csv"))
     pd.testing.assert_frame_equal(found[list(expected)], expected, atol=2e-3)
     model = load(demur.folder / "model.demur")
-    with closing(State(demur.folder / "serve.sqlite", model)) as state:
-        desk = Desk(model, state, None)
-        status, served = desk.status(), desk.assess({"rows": requests_of(demur.folder / "new.csv")})
+    with served(model, demur.folder / "serve.sqlite") as service:
+        status = service.status()
+        answer = service.assess({"rows": requests_of(demur.folder / "new.csv")})
     assert (status["rows"], status["labels"], status["audit"]["broken"]) == (230, 60, True)
     assert status["quarantined"] == {"gyro": ["gyro_0"]}
     np.testing.assert_allclose(
-        [row["score"] for row in served["decisions"]], expected["score"], atol=2e-3
+        [row["score"] for row in answer["decisions"]], expected["score"], atol=2e-3
     )
 
 

@@ -1,4 +1,4 @@
-"""The commands and their help."""
+"""The command line, and the commands that make a model."""
 
 import io
 import signal
@@ -11,10 +11,12 @@ from typer import Argument, Exit, Option, Typer
 from demur import __version__
 from demur._cli import options as o
 from demur._cli.arguments import gate_spec, given_inputs
-from demur._cli.console import command, progress, tell
+from demur._cli.console import command, progress
 from demur._cli.images_app import images
+from demur._cli.production_app import production
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(production)
 app.add_typer(images, name="images")
 
 
@@ -270,120 +272,3 @@ def certify(
             stage("Certifying")
             certified = certify_files(model, inputs, output, spec, seed)
         say_certificate(summary, certified, output)
-
-
-@app.command(
-    epilog="Examples:\n\n"
-    "demur predict model.demur today.csv -o decisions.csv\n\n"
-    "demur predict model.demur archive/ -o decisions.parquet --scheduler tcp://HOST:8786"
-)
-def predict(
-    model: o.ModelFile,
-    data: o.Data,
-    output: o.Output,
-    label: o.Label = None,
-    id_column: o.Id = None,
-    ignore: o.Ignore = None,
-    header: o.Header = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster. Parquet only.")
-    ] = None,
-    transpose: o.Transpose = False,
-    stream: o.Stream = False,
-    state: Annotated[
-        Path | None, Option(metavar="FILE", help="Carries --stream from one run to the next.")
-    ] = None,
-    audit: o.AuditShare = None,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Also write each class's probability.")
-    ] = False,
-    needs_references: Annotated[
-        bool,
-        Option(
-            "--needs-references",
-            help="From the main model's outputs, write only the ids that need reference models.",
-        ),
-    ] = False,
-    seed: o.Seed = 0,
-    as_json: o.Json = False,
-) -> None:
-    """Write a label and a decision for every row, as .csv, .tsv or .parquet."""
-    with command(as_json) as summary:
-        from demur._cli.predicting import Run, predict_rows, write_rows_to_consult
-
-        roles = {"id": id_column, "label": label}
-        inputs = given_inputs(data, None, header, ignore=ignore, transposed=transpose, **roles)
-        run = Run(scheduler, stream, state, audit, probabilities, seed)
-        if not needs_references:
-            predict_rows(summary, model, inputs, output, run)
-        elif scheduler or stream or state or audit or probabilities:
-            raise ValueError(
-                "--needs-references writes only ids, and takes no option on decisions."
-            )
-        else:
-            write_rows_to_consult(summary, model, inputs, output)
-
-
-@app.command(epilog="Example: demur report model.demur today.csv -o report.html")
-def report(
-    model: o.ModelFile,
-    data: o.Data,
-    output: o.Output,
-    label: o.Label = None,
-    labels: o.Labels = None,
-    id_column: o.Id = None,
-    ignore: o.Ignore = None,
-    header: o.Header = None,
-    transpose: o.Transpose = False,
-    stream: o.Stream = False,
-    as_json: o.Json = False,
-) -> None:
-    """Write one HTML page about a model's decisions. With labels it audits the bound too."""
-    with command(as_json) as summary:
-        from demur._cli.reporting import report_rows
-
-        roles = {"id": id_column, "label": label}
-        inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
-        report_rows(summary, model, inputs, output, stream)
-
-
-@app.command(epilog="Example: demur audit model.demur decisions.csv --labels checked.csv")
-def audit(
-    model: o.ModelFile,
-    decisions: Annotated[Path, Argument(help="The file that `demur predict` wrote.")],
-    labels: Annotated[Path, Option(metavar="FILE", help="True labels that came later.")],
-    label: o.Label = None,
-    id_column: o.Id = None,
-    header: o.Header = None,
-    as_json: o.Json = False,
-) -> None:
-    """Test the bound on later labels. The exit status is 3 if it is refuted."""
-    with command(as_json) as summary:
-        from demur._cli.reporting import audit_decisions
-
-        inputs = given_inputs([], labels, header, id=id_column, label=label)
-        is_refuted = audit_decisions(summary, model, decisions, inputs)
-    if is_refuted:
-        raise Exit(3)
-
-
-@app.command(epilog="Example: demur serve model.demur --port 8000 --state plant.sqlite")
-def serve(
-    model: o.ModelFile,
-    host: Annotated[
-        str, Option(help="Any address but a loopback one needs a token in DEMUR_TOKEN.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
-    state: Annotated[
-        Path | None, Option(metavar="FILE", help="Its SQLite file. By default MODEL.sqlite.")
-    ] = None,
-    audit: o.AuditShare = None,
-) -> None:
-    """Serve decisions over HTTP, with quarantine and an audit that survive a restart."""
-    with command(as_json=False):
-        from demur._core.atomic import check_output
-        from demur._service.api import serve
-        from demur._workflows.for_model import load_fitted
-
-        check_output(state := state or model.with_name(f"{model.name}.sqlite"), [model])
-        serve(load_fitted(model), host, port, state, audit, tell)

@@ -9,7 +9,8 @@ from demur._cli.console import Summary
 from demur._core.arrays import Floats, Ints, log_odds
 from demur._gate.tally import Outcomes
 from demur._reference.confidence import safe_log
-from demur._stream.monitor import follow
+from demur._stream.deciding import decide
+from demur._stream.monitor import stream_of
 from demur._stream.quarantine import told_events
 
 Views = dict[str, Floats]
@@ -30,7 +31,7 @@ def tell_story(
     assert bound is not None
     worn: Views = faults.inject(fresh, "units", views=[_VIEW], columns=_COLUMNS, start=_START)[0]
     monitor = Monitor(model)
-    outcomes = {"demur": Outcomes.of(follow(monitor, worn).result, y[new])}
+    outcomes = {"demur": Outcomes.of(decide(stream_of(monitor), worn), y[new])}
     # The rivals get the same rows, and a gate of their own with the same bound.
     trees = ExtraTreesClassifier(300, n_jobs=-1, random_state=0).fit(table[train], y[train])
     for name, rival in (("logistic regression", linear), ("extra trees", trees)):

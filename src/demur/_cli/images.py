@@ -9,7 +9,7 @@ import numpy as np
 
 from demur._cli.console import Summary, progress, tell
 from demur._cli.fitting import say_certificate
-from demur._cli.summaries import say_tally, say_verdict
+from demur._cli.summaries import say_audit, say_tally
 from demur._core.arrays import Labels, Mask
 from demur._core.atomic import check_outputs
 from demur._gate.assessment import Assessment, columns_of
@@ -165,7 +165,7 @@ def triage_images(
         turned_away,
     )
     if said.verdict:
-        say_verdict(summary, said.verdict, said.basis)
+        say_audit(summary, said.verdict.facts)
     tally = replace(Tally.of(result), rows=len(names), accepted=int(columns["accepted"].sum()))
     tally.referred.update(why[~readable].tolist())
     say_tally(summary, model.reference, tally, result.drift)

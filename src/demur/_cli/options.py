@@ -16,7 +16,7 @@ def share(value: float | None) -> float | None:
     return value if value == 1 else fraction(value)
 
 
-_COLUMNS, _GATE = "Columns", "Gate"
+_COLUMNS, _GATE, _STATE = "Columns", "Gate", "With a state"
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Data = Annotated[
@@ -139,6 +139,62 @@ AuditShare = Annotated[
         callback=share,
         metavar="SHARE",
         help="Mark this share of accepted rows for a person to label.",
+    ),
+]
+StateFile = Annotated[
+    Path, Argument(metavar="STATE", help="The --state file of `demur predict` or `demur serve`.")
+]
+Adapt = Annotated[
+    bool,
+    Option(
+        "--adapt",
+        help="Keep the bound under any drift, by the labels that people give.",
+        rich_help_panel=_STATE,
+    ),
+]
+AdaptiveError = Annotated[
+    float | None,
+    Option(
+        callback=fraction,
+        metavar="R",
+        help="The adaptive gate's bound, if not the certificate's.",
+        rich_help_panel=_STATE,
+    ),
+]
+RefitEvery = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="N",
+        help="As labels come, fit the model again after every N rows.",
+        rich_help_panel=_STATE,
+    ),
+]
+MaxWaiting = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="N",
+        help="With --adapt, refer rows while N audits lack a label. 300 at first.",
+        rich_help_panel=_STATE,
+    ),
+]
+Swap = Annotated[
+    bool,
+    Option("--swap", help="Let the state go on under this other model.", rich_help_panel=_STATE),
+]
+ReferIfRefuted = Annotated[
+    bool,
+    Option(
+        "--refer-if-refuted",
+        help="Refer every row while the audit has refuted a promise.",
+        rich_help_panel=_STATE,
+    ),
+]
+NoReadings = Annotated[
+    bool,
+    Option(
+        "--no-readings", help="From now on, keep no readings in the ledger.", rich_help_panel=_STATE
     ),
 ]
 Level = Annotated[

@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from dataclasses import asdict
+from typing import Any
 
 from demur._cli.console import Summary
 from demur._gate.assessment import drift_message
@@ -11,9 +12,8 @@ from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.guarantees.base import percent
 from demur._gate.inspector import STRIDE
 from demur._gate.tally import Tally
-from demur._stream.monitor import Monitor
-from demur._stream.quarantine import told_events
-from demur._stream.verdict import Verdict
+from demur._stream.quarantine import Event, told_events
+from demur._stream.status import adaptive_lines
 
 _LISTED = 8
 
@@ -23,21 +23,30 @@ def _counted(counts: Counter[str]) -> str:
     return shown if len(counts) <= _LISTED else f"{shown}, and {len(counts) - _LISTED} more"
 
 
-def say_tally(summary: Summary, model: GatedEstimator, tally: Tally, drifted: list[str]) -> None:
+def _certified(model: GatedEstimator, tally: Tally) -> list[str]:
+    advice = (certificate := model.certificate_).advice
+    if tally.accepted:  # under the certificate of another pattern
+        advice = advice.replace("every row is referred", "complete rows are referred")
+    return [promise(certificate), advice, assumptions(certificate)]
+
+
+def say_tally(
+    summary: Summary,
+    model: GatedEstimator,
+    tally: Tally,
+    drifted: list[str],
+    adaptive: dict[str, Any] | None = None,
+) -> None:
     if tally.accepted is None:
         text = f"{tally.rows:,} rows. The model is not certified, so none is accepted or referred."
         summary.say(text, rows=tally.rows, accepted=None, share_accepted=None)
     else:
-        share, certificate = tally.accepted / tally.rows, model.certificate_
-        advice = certificate.advice
-        if tally.accepted:  # under the certificate of another pattern
-            advice = advice.replace("every row is referred", "complete rows are referred")
+        share = tally.accepted / tally.rows
+        promised, *more = adaptive_lines(adaptive) if adaptive else _certified(model, tally)
         lines = [
-            f"Accepted {tally.accepted:,} of {tally.rows:,} rows ({share:.1%}). "
-            + promise(certificate),
+            f"Accepted {tally.accepted:,} of {tally.rows:,} rows ({share:.1%}). {promised}",
             f"Referred: {_counted(tally.referred)}." if tally.referred else "",
-            advice,
-            assumptions(certificate),
+            *more,
         ]
         summary.say(
             "\n".join(filter(None, lines)),
@@ -60,17 +69,23 @@ def say_tally(summary: Summary, model: GatedEstimator, tally: Tally, drifted: li
         ]
         header = ["view", f"flagged (alpha {percent(model.alpha)})", "missing", "verdict"]
         summary.table(header, rows, alpha=model.alpha, views=[asdict(view) for view in health])
+    say_drift(summary, drifted, bool(adaptive))
+
+
+def say_drift(summary: Summary, drifted: list[str], adaptive: bool) -> None:
     summary.facts["drift"] = drifted
-    if drifted:
+    if drifted and adaptive:
+        summary.say(f"Drift in: {', '.join(drifted[:6])}. The adaptive bound holds all the same.")
+    elif drifted:
         warnings.warn(f"Drift. {drift_message(drifted)}", stacklevel=1)
 
 
-def say_events(summary: Summary, monitor: Monitor, rows_before: int) -> None:
-    events = [
-        e for e in monitor.events_ if e.last_row is None or e.last_row >= rows_before - 3 * STRIDE
-    ]
+def say_events(
+    summary: Summary, events: list[Event], status: dict[str, Any], rows_before: int = 0
+) -> None:
+    events = [e for e in events if e.last_row is None or e.last_row >= rows_before - 3 * STRIDE]
     lines = told_events(events) or ["Nothing was quarantined."]
-    if events:
+    if events and not status["adaptive"]:
         lines.append(
             "The bound does not cover the rows between a fault's start and its quarantine."
         )
@@ -81,10 +96,12 @@ def say_events(summary: Summary, monitor: Monitor, rows_before: int) -> None:
     summary.say(
         "\n".join(lines),
         events=[asdict(event) for event in events],
-        quarantined=monitor.quarantined_,
+        quarantined=status["quarantined"],
     )
 
 
-def say_verdict(summary: Summary, verdict: Verdict, basis: str) -> None:
-    text = "\n".join(filter(None, [verdict.headline, *verdict.lines, basis]))
-    summary.say(text, audit=verdict.facts | {"basis": basis})
+def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
+    if audit:
+        lines = audit["lines"][:_LISTED]
+        more = [f"And {left} more."] if (left := len(audit["lines"]) - _LISTED) > 0 else []
+        summary.say("\n".join([audit["verdict"], *lines, *more, audit["basis"]]), audit=audit)

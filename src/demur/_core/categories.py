@@ -46,6 +46,10 @@ def as_text(value: object) -> str:
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 
+def texts_of(column: Labels) -> Labels:
+    return np.fromiter(map(as_text, column.tolist()), object, len(column))
+
+
 def meaning(label: str) -> str:
     """Return one spelling for 1, 1.0 and 1e0, and for Cat and cat. Codes like 007 keep theirs."""
     if is_number(label) and not label.isdecimal():

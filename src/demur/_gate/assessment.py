@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Labels, Mask
+from demur._core.arrays import Floats, Ints, Labels, Mask
 
 if TYPE_CHECKING:
     import pandas
@@ -56,7 +56,8 @@ class Assessment:
     accepted : (rows,) bool array, or None before `certify`
     why_referred : (rows,) array of str
         "" if accepted, and else "unsure", "no certificate", "conflict", "no data",
-        "implausible", "extreme reading" or "needs references".
+        "implausible", "extreme reading" or "needs references"; from a `Monitor`, also "refuted",
+        "closed" or "labels overdue".
     classes, probabilities : (classes,) and (rows, classes) arrays
     shortlist : (rows, classes) bool array, or None before `certify`
         The likeliest classes. It holds the true one for `coverage` of all rows, on average.
@@ -73,6 +74,8 @@ class Assessment:
         The weight that a view kept, from 0 to 1. It follows the fault's severity, not the flag.
     repaired : dict
         For each view's name, a (rows, columns) bool array of the cells that were filled in.
+    id, audited : (rows,) arrays, or None
+        From a `Monitor`: each row's id, and whether it is accepted but marked to be labelled.
     """
 
     label: Labels
@@ -89,6 +92,9 @@ class Assessment:
     classes: Labels | None = None
     why_referred: Labels | None = None
     repaired: Repaired | None = field(default=None, repr=False)
+    id: Labels | None = field(default=None, repr=False)
+    audited: Mask | None = field(default=None, repr=False)
+    _last_columns: dict[str, Any] = field(default_factory=dict, repr=False)
     _log_probabilities: Callable[[], Floats] | None = field(default=None, repr=False)
     _shortlist: Callable[[], Mask] | None = field(default=None, repr=False)
     _index: Any = field(default=None, repr=False)
@@ -142,7 +148,8 @@ def columns_of(result: Assessment, probabilities: bool = False) -> dict[str, Any
     if probabilities and result.classes is not None and result.probabilities is not None:
         pairs = zip(result.classes.tolist(), result.probabilities.T, strict=True)
         columns |= {f"probability_{label}": column for label, column in pairs}
-    return columns
+    last = result._last_columns.items()
+    return columns | {name: [own] * len(result) if type(own) is str else own for name, own in last}
 
 
 def _named(chosen: Mask, names: Sequence[str]) -> list[str]:
@@ -160,7 +167,11 @@ def joined(parts: Sequence[Assessment], **shared: Any) -> Assessment:
     found = {}
     for name in (own.name for own in fields(Assessment) if own.name not in shared):
         values = [getattr(part, name) for part in parts]
-        if len(parts) == 1 or values[0] is None or name in ("view_names", "classes"):
+        if (
+            len(parts) == 1
+            or values[0] is None
+            or name in ("view_names", "classes", "_last_columns")
+        ):
             found[name] = values[0]
         elif name == "repaired":
             cells = {view: _stacked_cells([v[view] for v in values]) for view in values[0]}
@@ -170,6 +181,27 @@ def joined(parts: Sequence[Assessment], **shared: Any) -> Assessment:
                 partial(_called, values) if callable(values[0]) else np.concatenate(values)
             )
     return Assessment(**found, **shared)
+
+
+def reordered(result: Assessment, order: Ints) -> Assessment:
+    changed: dict[str, Any] = {}
+    for name, value in vars(result).items():
+        if isinstance(value, Repaired):
+            cells = {view: x[order] if any(x.strides) else x for view, x in value.items()}
+            changed[name] = Repaired.of(cells, value.names)
+        elif callable(value):
+            changed[name] = partial(_called_for, value, order)
+        elif isinstance(value, np.ndarray) and name not in (
+            "classes",
+            "probabilities",
+            "shortlist",
+        ):
+            changed[name] = value[order]
+    return replace(result, **changed)
+
+
+def _called_for(function: Callable[[], Floats], rows: Ints) -> Floats:
+    return np.asarray(function()[rows])
 
 
 def _stacked_cells(parts: list[Mask]) -> Mask:

@@ -16,7 +16,7 @@ from demur._gate.rules import PatternRows, Rule, RuleMaker
 from demur._gate.scorer import Decision, Reading, Referral, Scorer
 from demur._gate.scoring import Scored, gap_limits, patterns_of, score_rows
 from demur._gate.spec import GateSpec
-from demur._inputs.batch import Cells
+from demur._inputs.batch import Cells, rows_to_keep
 
 _REMEMBERED_PATTERNS = 4096
 _KEPT_CELLS, _FEWEST_KEPT_ROWS = 8_000_000, 1000
@@ -70,7 +70,7 @@ class CertifiedGate(WithoutCaches):
         ruling = gate.judge(scorer, reading, guess)
         gate.rule(scorer, np.ones(len(scorer.parts), dtype=bool))
         # A copy, and read again when needed, since the caller may change its arrays.
-        kept, rules = _rows_to_keep(cells), gate.made_rules
+        kept, rules = rows_to_keep(cells, _KEPT_CELLS, _FEWEST_KEPT_ROWS), gate.made_rules
         kept_rows: dict[str, Any] = {"cells": cells.take(kept), "truth": truth[kept]}
         return replace(gate, rules=rules, reading=None, **kept_rows), ruling
 
@@ -178,13 +178,6 @@ class CertifiedGate(WithoutCaches):
     @cached_property
     def _calibration(self) -> list[tuple[Reading, Decision]]:
         return []
-
-
-def _rows_to_keep(cells: Cells) -> Ints:
-    """Return all rows or, if they are large, a random part to certify later patterns on."""
-    size = max(sum(matrix.size for matrix in cells.matrices), 1)
-    most = max(_KEPT_CELLS * len(cells) // size, _FEWEST_KEPT_ROWS)
-    return np.sort(np.random.default_rng(0).permutation(len(cells))[:most])
 
 
 def _shortlist(log_probabilities: Callable[[], Floats], cuts: Floats, predicted: Ints) -> Mask:

@@ -13,6 +13,7 @@ from demur._gate.scorer import Decision, Reading, Scorer
 
 FALSE_WARNING_RATE = 0.01
 FEWEST_ROWS = 20
+DRIFT_ROWS = 1000  # the latest rows of a stream, which are compared
 _ALWAYS_MATTERS = 0.1
 _LEVELS = np.r_[0, 0.005, 0.02, np.linspace(0, 1, 11)[1:-1], 0.98, 0.995, 1]
 _RARE = 10  # rows of a class, expected on either side

@@ -29,6 +29,10 @@ class GatedEstimator(BaseEstimator):  # type: ignore[misc]
     def _keep_certified(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
+    def _refit_refusal(self) -> str:
+        """Return why it cannot be fitted again on a stream's labelled rows, if so."""
+        return ""
+
     @property
     def certificate_(self) -> Certificate:
         if not is_fitted(self) or self._predictor.certificate is None:
@@ -67,3 +71,7 @@ def certify_to(
 
 def remember_source(model: GatedEstimator, source: Source | None) -> None:
     model._predictor = replace(predictor_of(model), source=source)
+
+
+def refit_refusal(model: GatedEstimator) -> str:
+    return model._refit_refusal()

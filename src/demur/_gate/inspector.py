@@ -34,10 +34,14 @@ class Inspector(Protocol):
     @property
     def channels(self) -> Sequence[tuple[str, str | int | None]]: ...
 
+    @property
+    def n_values(self) -> int:
+        """A multiple of the number of channels."""
+
     def columns_in(self, channel: int) -> list[Any]: ...
 
     def values(self, cells: Any) -> tuple[Floats, Mask]:
-        """Return (rows, a multiple of the channels) readings, and which rows count."""
+        """Return (rows, n_values) readings, and which rows count."""
 
     def faulty(self, recent: Recent) -> Hidden: ...
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints
+from demur._core.arrays import Floats, Ints, Matrix
 from demur._core.checks import encode_labels
 from demur._core.frames import paired
 from demur._core.repeats import FittedRows
@@ -29,12 +29,21 @@ class Assessed:
 
 
 @dataclass(frozen=True)
+class TrainingRows:
+    """Some of the rows that a model was fitted on, for a refit to start from."""
+
+    table: Matrix
+    truth: Ints
+
+
+@dataclass(frozen=True)
 class Predictor:
     scorer: Scorer
     fitted_rows: FittedRows | None = None
     gate: CertifiedGate | None = None
     certificate: Certificate | None = None
     source: Source | None = None  # how its files were laid out, if it came from the command line
+    training: TrainingRows | None = None
 
     def truth(self, cells: Cells, y: Any) -> Ints:
         return encode_labels(paired(y, cells.index, "y"), self.scorer.classes, len(cells))
@@ -82,6 +91,7 @@ class Predictor:
             _log_probabilities=decision.log_probabilities,
             _shortlist=ruling.shortlist if ruling and gate and gate.has_shortlist else None,
             _index=index,
+            _last_columns={"certificate": self.certificate.id} if self.certificate else {},
             **scorer.details(reading, decision),
         )
         return Assessed(result, watched, decision.predicted, referral)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self
 
+import numpy as np
+
 from demur._core.arrays import Ints, Labels, Matrix
 from demur._core.checks import check_column
 from demur._core.frames import paired
@@ -45,3 +47,10 @@ class Batch:
 
     def take(self, rows: Ints | slice) -> "Batch":
         return Batch(self.cells.take(rows), {role: own[rows] for role, own in self.roles.items()})
+
+
+def rows_to_keep(cells: Cells, most_cells: int, fewest: int, most: int | None = None) -> Ints:
+    """Return all rows or, if they are large, a random part of them."""
+    size = max(sum(matrix.size for matrix in cells.matrices), 1)
+    fitting = max(most_cells * len(cells) // size, fewest)
+    return np.sort(np.random.default_rng(0).permutation(len(cells))[:fitting][:most])

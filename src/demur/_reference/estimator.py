@@ -233,6 +233,13 @@ class ModelReference(GatedEstimator):
     def _keep_certified(self, predictor: Predictor) -> None:
         self._predictor, self.classes_ = with_worth_noted(predictor), predictor.scorer.classes
 
+    def _refit_refusal(self) -> str:
+        return (
+            "A ModelReference cannot be refitted. Its labels are the main model's, and the "
+            "adaptive gate already learns how far to trust its scores. Train the main model again "
+            "on the labels from `demur export`, and swap."
+        )
+
     def _settings(self) -> list[Any]:
         classes = None if self.classes is None else as_array(self.classes).tolist()
         return [self.main, self.method, bool(self.logits), classes, self.cutoff, self.consult]

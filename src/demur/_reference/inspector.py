@@ -29,6 +29,10 @@ class ReferenceInspector:
     def channels(self) -> list[tuple[str, None]]:
         return [(name, None) for name in self.names]
 
+    @property
+    def n_values(self) -> int:
+        return 3 * len(self.names)
+
     def columns_in(self, channel: int) -> list[Any]:
         return list(self.classes.tolist())
 

@@ -61,6 +61,21 @@ def audit_trail(
     return {"top": top, "bound": certificate.bound / top, "line": line, "band": lower + upper[::-1]}
 
 
+def timeline(shares: dict[str, Floats], ends: Floats, bound: float | None = None) -> dict[str, Any]:
+    """Return each line as level strokes between `ends`, with a gap where a share is NaN."""
+    known = [share for own in shares.values() for share in own.tolist() if share == share]
+    top = 1.0 if bound is None else min(_round_up(1.05 * max([2 * bound, *known])), 1)
+    lines = {
+        name: [
+            (ends[at], ends[at + 1], share / top, at > 0 and own[at - 1] == own[at - 1])
+            for at, share in enumerate(own.tolist())
+            if share == share
+        ]
+        for name, own in shares.items()
+    }
+    return {"top": top, "lines": lines, "bound": bound and bound / top}
+
+
 def _round_up(value: float) -> float:
     unit = 10.0 ** math.floor(math.log10(value))
     return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= value)

@@ -13,17 +13,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from demur._core.arrays import Ints, Labels
-from demur._core.checks import check_column, encode_labels
+from demur._core.categories import texts_of
+from demur._core.checks import check_column
 from demur._core.frames import paired
 from demur._gate.assessment import Assessment, columns_of
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, read_for
 from demur._gate.tally import Outcomes, Tally
+from demur._inputs.batch import Batch
 from demur._report import charts
 from demur._report.rendering import render
-from demur._stream.monitor import Monitor, follow
+from demur._report.stream_pages import write_status
+from demur._stream.deciding import decide
+from demur._stream.monitor import Monitor, begun
+from demur._stream.options import Options
 from demur._stream.quarantine import told_events
-from demur._stream.verdict import RANDOM_SAMPLE, Verdict, sampled_alike
+from demur._stream.sampling import (
+    NO_MARKING,
+    UNLABELLED,
+    DecidedRows,
+    class_codes,
+    note_strange_labels,
+)
+from demur._stream.stream import Memory, Present, Stream
+from demur._stream.verdict import Verdict, verdict_on
 
 _TITLE = "Which predictions to trust"
 _LISTED_ROWS = 20
@@ -34,7 +47,15 @@ _ROWS_TO_STUDY = 20
 @dataclass(frozen=True)
 class Truth:
     rows: Ints  # that have a label
-    labels: Labels
+    labels: Labels  # as the model has them, where it does
+    groups: Labels | None = None  # of all rows
+
+    @classmethod
+    def of(cls, texts: Labels, classes: Labels, groups: Labels | None) -> "Truth":
+        note_strange_labels(texts, classes)
+        codes, known = class_codes(texts, classes), np.append(classes.astype(object), "")
+        rows = np.flatnonzero(codes != UNLABELLED)
+        return cls(rows, np.where(codes == len(classes), texts, known[codes])[rows], groups)
 
 
 @dataclass(frozen=True)
@@ -44,44 +65,68 @@ class Found:
     result: Assessment
     overall: dict[str, Any] | None = None
     verdict: Verdict | None = None
-    basis: str = ""
 
 
 def report(
     model: GatedEstimator | Monitor,
-    X: Any,
+    X: Any = None,
     y: ArrayLike | None = None,
     *,
     path: str | os.PathLike[str],
     ids: ArrayLike | None = None,
     title: str = _TITLE,
+    groups: ArrayLike | None = None,
 ) -> None:
     """Write one self-contained HTML page about a model's decisions on some rows.
 
     X is what `model.assess` takes. With labels `y`, the page starts with an audit of the bound,
     and shows measured errors. `ids` name the rows, which otherwise go by X's index or from 1.
-    Given a Monitor, it shows what a copy of it would quarantine.
+    With `groups`, the audit counts one row of each. Given a Monitor, it shows what a copy of it
+    would quarantine; or, with no X, the page of `demur status`.
     """
-    monitor = (
-        deepcopy(model, {id(model.model): model.model}) if isinstance(model, Monitor) else None
-    )
+    monitor = model if isinstance(model, Monitor) else None
     estimator: Any = monitor.model if monitor else model
     if not isinstance(estimator, GatedEstimator):
         raise TypeError("report takes a MultiViewClassifier, a ModelReference or a Monitor.")
+    if monitor and X is None:
+        write_status(Path(path), begun(monitor))
+        return
     predictor, rows = read_for(estimator, X)
-    truth = None
+    truth, roles = None, Batch.of(rows, {"groups": groups}).roles
     if y is not None:
-        truth = Truth(np.arange(len(rows)), predictor.scorer.classes[predictor.truth(rows, y)])
+        given = check_column("y", paired(y, rows.index, "y"), len(rows))
+        truth = Truth.of(
+            texts_of(given), predictor.scorer.classes, texts_of(roles["groups"]) if roles else None
+        )
     if ids is not None:
         ids = check_column("ids", paired(ids, rows.index, "ids"), len(rows))
     elif rows.index is not None and not np.array_equal(rows.index, np.arange(len(rows))):
         ids = rows.index.to_numpy()
-    write_report(estimator, monitor, X, truth, Path(path), ids, title)
+    write_report(
+        estimator,
+        _trial_of(begun(monitor, X)) if monitor else None,
+        X,
+        truth,
+        Path(path),
+        ids,
+        title,
+    )
+
+
+def _trial_of(stream: Stream) -> Stream:
+    if stream.now.memory.policy:
+        raise ValueError(
+            "What an adaptive gate accepts depends on when its labels come. Leave out X for the "
+            "page of its status, or use `demur replay`."
+        )
+    return Stream(
+        Options(), None, Present(stream.now.models, deepcopy(stream.now.lately), Memory())
+    )
 
 
 def write_report(
     model: GatedEstimator,
-    monitor: Monitor | None,
+    stream: Stream | None,
     X: Any,
     truth: Truth | None,
     path: Path,
@@ -89,16 +134,15 @@ def write_report(
     title: str = _TITLE,
 ) -> Found:
     predictor, rows = read_for(model, X)
-    result = follow(monitor, X).result if monitor else predictor.assess(rows)
+    result = decide(stream, X) if stream else predictor.assess(rows)
     names = np.arange(1, len(result) + 1) if ids is None else ids
-    studied = (
-        truth if truth and len(truth.rows) >= _ROWS_TO_STUDY else Truth(np.arange(0), np.arange(0))
-    )
-    codes = encode_labels(studied.labels, predictor.scorer.classes, len(studied.rows))
-    extras = predictor.scorer.sections(predictor, result, rows.take(studied.rows), codes)
+    codes = _codes(truth, predictor.scorer.classes, len(rows))
+    studied = np.flatnonzero((codes != UNLABELLED) & (codes < len(predictor.scorer.classes)))
+    studied = studied if len(studied) >= _ROWS_TO_STUDY else studied[:0]
+    extras = predictor.scorer.sections(predictor, result, rows.take(studied), codes[studied])
     extras["alpha"] = model.get_params().get("alpha")
-    if monitor:
-        extras["events"] = told_events(monitor.events_)
+    if stream:
+        extras["events"] = told_events(stream.now.lately.events)
     if trained_on := predictor.fitted_among(rows):
         extras["trained_on"] = note = (
             f"{trained_on:,} of these rows are training rows. The model has seen them, so every "
@@ -107,6 +151,13 @@ def write_report(
         warnings.warn(note, stacklevel=3)
     extras["first"] = _rows_to_check(result, names, truth, _LISTED_ROWS)
     return _write(path, title, predictor.certificate, result, names, truth, extras)
+
+
+def _codes(truth: Truth | None, classes: Labels, n_rows: int) -> Ints:
+    codes = np.full(n_rows, UNLABELLED)
+    if truth:
+        codes[truth.rows] = class_codes(texts_of(truth.labels), classes)
+    return codes
 
 
 def image_report(
@@ -174,17 +225,29 @@ def _write(
                 result.score[truth.rows], outcomes, bound, bool(certificate)
             ),
             "reliability": charts.reliability(result.confidence[truth.rows], outcomes.correct),
-            "by_class": {k: outcomes.summary(truth.labels == k) for k in np.unique(truth.labels)},
+            "by_class": {
+                k: outcomes.summary(truth.labels == k)
+                for k in sorted(set(truth.labels.tolist()), key=lambda k: (isinstance(k, str), k))
+            },
         }
         found = Found(result, outcomes.summary())
         if certificate and result.classes is not None and "trained_on" not in extras:
-            known = np.isin(np.arange(len(result)), truth.rows)
-            alike = sampled_alike(known, np.asarray(result.accepted))
-            verdict = Verdict.start(certificate, result.classes, alike).update(
-                result.label[truth.rows], truth.labels, outcomes.accepted, names[truth.rows]
+            classes, n_rows = result.classes, len(result)
+            decided = DecidedRows(
+                1 + np.arange(n_rows),
+                class_codes(texts_of(result.label), classes),
+                _codes(truth, classes, n_rows),
+                np.asarray(result.accepted),
+                np.full(n_rows, NO_MARKING),
             )
-            found = Found(result, found.overall, verdict, "" if known.all() else RANDOM_SAMPLE)
-            extras["trail"] = charts.audit_trail(outcomes, truth.rows, len(result), certificate)
+            verdict = verdict_on(
+                certificate, classes, decided, names, truth.groups, "events" in extras
+            )
+            found = Found(result, found.overall, verdict)
+            is_plain = truth.groups is None and certificate.unit == "rows"  # it counts every row
+            extras["trail"] = is_plain and charts.audit_trail(
+                outcomes, truth.rows, n_rows, certificate
+            )
     render(
         "page.html",
         path,
@@ -195,7 +258,6 @@ def _write(
         drift=result.drift,
         measured=measured,
         verdict=found.verdict,
-        basis=found.basis,
         **extras,
     )
     return found

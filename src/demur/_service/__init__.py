@@ -1,4 +1,4 @@
-"""`demur serve`: a thin HTTP layer over Monitor and Audit, with its state in SQLite."""
+"""`demur serve`: the HTTP door to a stream."""
 
 from demur._core.extras import require
 

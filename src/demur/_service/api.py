@@ -1,29 +1,37 @@
-"""The routes. Requests are handled one at a time, which gives the stream its order."""
+"""The routes. One thread takes rows and labels, which gives the stream its order."""
 
+import asyncio
 import ipaddress
 import json
 import os
 import secrets
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from starlette.requests import ClientDisconnect
 
 from demur import __version__
 from demur._core.strict_json import strict_json
 from demur._gate.estimator import GatedEstimator
-from demur._service.desk import MAX_ROWS, Desk, RefusalError
-from demur._service.state import State
-from demur._stream.monitor import Monitor
+from demur._service.bodies import MAX_ROWS, RefusalError
+from demur._service.handling import Handler
+from demur._service.metrics import Metrics
+from demur._stream.database import StateError, alone_with
+from demur._stream.labelling import UnknownIdError
+from demur._stream.opening import opened
+from demur._stream.options import Options
+from demur._stream.recall import ConflictError
 
 TOKEN_VARIABLE = "DEMUR_TOKEN"
 MAX_BODY = 16_000_000  # bytes
+_GRACE = 5  # seconds that requests get to finish, once the service is told to stop
+_STATUSES: dict[type, int] = {ConflictError: 409, UnknownIdError: 404}
 
 
 def _json(content: Any, status: int = 200) -> Response:
@@ -31,7 +39,7 @@ def _json(content: Any, status: int = 200) -> Response:
     return Response(json.dumps(strict_json(content)), status, headers, "application/json")
 
 
-async def _body(request: Request) -> Any:
+async def _body(request: Request) -> bytearray:
     too_large = RefusalError(413, f"The body is past the limit of {MAX_BODY:,} bytes.")
     if int(request.headers.get("content-length", 0)) > MAX_BODY:
         raise too_large
@@ -40,6 +48,10 @@ async def _body(request: Request) -> Any:
         body += chunk
         if len(body) > MAX_BODY:
             raise too_large
+    return body
+
+
+def _parsed(body: bytearray) -> Any:
     try:
         return json.loads(body)
     except (RecursionError, ValueError) as error:
@@ -53,30 +65,6 @@ def _takes(key: str, properties: dict[str, Any], required: list[str]) -> dict[st
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-class _Metrics:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-
-    def collect(self) -> Iterator[Metric]:
-        desk = self._desk
-        decisions = CounterMetricFamily("demur_decisions", "Rows decided.", labels=["outcome"])
-        for outcome, count in ({"accepted": 0} | desk.counts).items():
-            decisions.add_metric([outcome], count)
-        yield decisions
-        yield CounterMetricFamily("demur_labels", "Labels recorded.", desk.labelled)
-        yield GaugeMetricFamily("demur_drift", "Quantities that drift.", len(desk.drift()))
-        held = GaugeMetricFamily("demur_quarantined", "Columns in quarantine.", labels=["view"])
-        for view, columns in (
-            dict.fromkeys(desk.predictor.scorer.parts, ()) | desk.monitor.quarantined_
-        ).items():
-            held.add_metric([view], len(columns))
-        yield held
-        if desk.verdict:
-            yield GaugeMetricFamily("demur_audit_broken", "1 if refuted.", desk.verdict.broken)
-            errors = sum(finding.audit.errors_ for finding in desk.verdict.findings)
-            yield CounterMetricFamily("demur_audit_errors", "Audited rows that were wrong.", errors)
-
-
 class _Guard:
     """Without a token, it still keeps a web page in a local browser from sending requests."""
 
@@ -85,7 +73,9 @@ class _Guard:
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         headers, answer = dict(scope.get("headers", ())), self._app
-        if self._expected and scope["type"] != "lifespan":
+        if scope.get("path", "/health") == "/health":
+            pass
+        elif self._expected:
             if not secrets.compare_digest(headers.get(b"authorization", b""), self._expected):
                 answer = _json(
                     {"detail": "This takes the header Authorization: Bearer TOKEN."}, 401
@@ -95,35 +85,63 @@ class _Guard:
         await answer(scope, receive, send)
 
 
-def create_app(desk: Desk, token: str | None) -> FastAPI:
+def create_app(
+    handler: Handler, writer: Executor, token: str | None, tell: Callable[[str], None]
+) -> FastAPI:
     app = FastAPI(title="demur", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(_Guard, token=token)
-    app.exception_handler(RefusalError)(
-        lambda _, error: _json({"detail": str(error)}, error.status)
-    )
-    name, ids = desk.id_name, {desk.id_name: {"type": ["string", "integer"]}}
-    row = _takes("rows", ids | desk.shape.properties, [name, *desk.shape.required])
-    label = {"label": {"enum": desk.predictor.scorer.classes.tolist()}}
+    name, scorer = handler.reader.id_name, handler.reader.predictor.scorer
+    ids, schema = {name: {"type": ["string", "integer"]}}, scorer.schema
+    row = _takes("rows", ids | schema.properties, [name, *schema.required])
+    label = {"label": {"examples": scorer.classes.tolist()}}
+
+    @app.exception_handler(RefusalError)
+    @app.exception_handler(StateError)
+    @app.exception_handler(ValueError)
+    async def refuse(_: Request, error: Exception) -> Response:
+        if isinstance(error, StateError):
+            tell(f"Error: {error}")
+            return _json({"detail": f"{error} Send the request again."}, 503)
+        status = (
+            error.status if isinstance(error, RefusalError) else _STATUSES.get(type(error), 422)
+        )
+        return _json({"detail": str(error)}, status)
+
+    async def in_turn(work: Callable[[Any], Any], request: Request) -> Response:
+        try:
+            body = await _body(request)
+            return await asyncio.wrap_future(writer.submit(lambda: _json(work(_parsed(body)))))
+        except ClientDisconnect:
+            tell(f"A client hung up in the middle of {request.url.path}. Nothing of it is stored.")
+            return Response(status_code=400)
+        except asyncio.CancelledError:
+            return _json({"detail": "The service is stopping. Send the request again."}, 503)
 
     @app.post("/assess", openapi_extra=row)
     async def assess(request: Request) -> Response:
         """Decide rows, in order. Each decision is stored before it is sent."""
-        return _json(desk.assess(await _body(request)))
+        return await in_turn(handler.assess, request)
 
     @app.post("/labels", openapi_extra=_takes("labels", ids | label, [name, "label"]))
     async def labels(request: Request) -> Response:
         """Record true labels of rows that were decided, and audit the bound on them."""
-        return _json(desk.record(await _body(request)))
+        return await in_turn(handler.record, request)
 
     @app.get("/status")
-    async def status() -> Response:
-        """The certificate, what is quarantined, drift in the latest rows, and the audit."""
-        return _json(desk.status())
+    def status() -> Response:
+        """The promise, what is quarantined, drift in the latest rows, and the audit."""
+        return _json(handler.status())
 
     @app.get("/metrics")
-    async def metrics() -> Response:
+    def metrics() -> Response:
         """The same, for Prometheus."""
-        return Response(generate_latest(_Metrics(desk)), media_type=CONTENT_TYPE_LATEST)
+        facts = Metrics(handler.status(), handler.reader.predictor.scorer.parts)
+        return Response(generate_latest(facts), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/health")
+    async def health() -> Response:
+        """Whether the service is up. It needs no token, and tells nothing else."""
+        return _json({"status": "ok"})
 
     return app
 
@@ -146,16 +164,26 @@ def serve(
     host: str,
     port: int,
     path: Path,
-    audit: float | None,
+    options: Options,
+    may_swap: bool,
     tell: Callable[[str], None],
 ) -> None:
     token, family = token_for(host), socket.AF_INET6 if ":" in host else socket.AF_INET
-    Monitor(model)  # refuses a model that cannot be watched, before any file is made
     with (
         socket.create_server((host, port), family=family) as listener,
-        closing(State(path, model)) as state,
+        alone_with(path, "serving", 1),
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        app = create_app(Desk(model, state, audit), token)
-        tell(f"Serving on http://{host}:{listener.getsockname()[1]}, with the state in {path}.")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        with opened(path, model, options, may_swap) as stream:
+            database, writer = stream.needed_ledger().database, ThreadPoolExecutor(1)
+        try:
+            database.set_write_ahead(True)
+            app = create_app(Handler(stream, tell), writer, token, tell)
+            tell(f"Serving on http://{host}:{listener.getsockname()[1]}, with the state in {path}.")
+            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)
+            uvicorn.Server(config).run([listener])
+        finally:
+            writer.shutdown(cancel_futures=True)
+            with stream.lock:
+                database.set_write_ahead(False)
+                database.close()

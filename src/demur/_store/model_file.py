@@ -14,18 +14,12 @@ _MALFORMED = (AttributeError, IndexError, KeyError, RecursionError, TypeError, V
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write one of demur's estimators, a Monitor or an Audit, atomically.
-
-    The file may hold training rows, calibration rows and a monitor's latest rows: share it as you
-    would share them.
-    """
     if part_of(model) is None:
         raise ValueError(f"save takes one of demur's estimators, not a {type(model).__name__}.")
     write_container(Path(path), *_encoded(model))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote, in this or any earlier version. It runs no stored code."""
     return _decoded(*read_container(Path(path)), path)
 
 

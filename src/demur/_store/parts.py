@@ -97,7 +97,7 @@ def _fits(value: Any, hint: Any) -> bool:
         return isinstance(value, list) and all(_fits(item, get_args(hint)[0]) for item in value)
     if kind is float:
         return isinstance(value, int | float)
-    if kind in (type(None), bool, int, str, dict, np.ndarray) or is_dataclass(kind):
+    if kind in (type(None), bool, int, str, dict, tuple, np.ndarray) or is_dataclass(kind):
         return isinstance(value, kind)
     # What is left is Any, or a protocol, which one of the stored parts implements.
     return kind is Any or not isinstance(kind, type) or part_of(value) is not None

@@ -28,7 +28,8 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "conflict_weight device",
     ),
     # The gate
-    "Core": ("_gate.predictor.Predictor", "scorer fitted_rows gate certificate source"),
+    "Core": ("_gate.predictor.Predictor", "scorer fitted_rows gate certificate source training"),
+    "TrainingRows": ("_gate.predictor.TrainingRows", "table truth"),
     "FittedRows": ("_core.repeats.FittedRows", "marks twin_rate total groups"),
     "FittedGroups": ("_core.repeats.FittedGroups", "marks only_count"),
     "Certification": (
@@ -51,7 +52,30 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "DriftCheck": ("_gate.drift.DriftCheck", "names edges below rows least_gap"),
     # State in production
-    "Monitor": ("_stream.monitor.Monitor", "model watch=__demur_watch__"),
+    "Monitor": ("_stream.opening.SavedMonitor", "model lately outcomes"),
+    "Lately": ("_stream.following.Lately", "quarantine watched predicted"),
+    "Trace": ("_stream.following.Trace", "values counts watched predicted"),
+    "Decider": ("_stream.ledger.Decider", "name first classes columns certificate adaptive"),
+    "Options": (
+        "_stream.options.Options",
+        "audit adapt max_error refit_every refer_if_refuted keep_readings max_waiting seed",
+    ),
+    "Memory": (
+        "_stream.stream.Memory",
+        "decider changes outcomes decided_again labels waiting refuted keeps_readings policy "
+        "refit_tried_at learnt_up_to last_refit",
+    ),
+    "AdaptiveGate": (
+        "_stream.adaptive_gate.AdaptiveGate",
+        "policy=_policy rows=_rows waiting=_waiting asked=_asked",
+    ),
+    "AdaptivePolicy": ("_stream.adaptive.AdaptivePolicy", "balance steering recent threshold rows"),
+    "Balance": (
+        "_stream.balance.Balance",
+        "max_error audit level max_waiting secret accepted closed_rows charges waiting "
+        "waiting_charges",
+    ),
+    "Steering": ("_stream.steering.Steering", "labelled since"),
     "Watch": (
         "_stream.quarantine.Quarantine",
         "recent numbers run run_start quarantined sides rows_seen rows_counted events open_events",
@@ -62,7 +86,6 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_stream.audit.AuditState",
         "labels errors log_wealth excess excess_since alarm",
     ),
-    "Finding": ("_stream.verdict.Finding", "words audit since"),
     # Views
     "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes"),
     "Layout": ("_views.layout.Layout", "names widths columns positions table_width categories"),

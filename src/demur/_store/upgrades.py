@@ -131,6 +131,7 @@ def _gate(old: dict[str, Any], n_parts: int, drift: Part, truth: Any, reading: P
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
     "Certificate": {"id": ""},
     "Certification": {"outdated": False},
+    "Core": {"training": None},
     "FittedRows": {"groups": None},
     "MultiViewClassifier": {"believe": None},
     "ReferenceScorer": {"graded": None},
@@ -143,6 +144,13 @@ def from_2(part: Part) -> Part:
     match part.kind:
         case "Rule":
             new |= {"limits": np.full(len(new["thresholds"]), -math.inf), "spared": None}
+        case "Monitor":
+            held = {
+                "quarantine": (quarantine := new.pop("watch")),
+                "watched": None,
+                "predicted": None,
+            }
+            new |= {"lately": quarantine and Part("Lately", held), "outcomes": {}}
         case "Watch":
             new["sides"] = np.zeros(len(new["quarantined"]), dtype=int)
         case "Certification":

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from demur._core.arrays import Floats, Ints
+from demur._core.arrays import Floats, Ints, Mask
 from demur._core.checks import as_labels, check_fraction, check_outcomes
 
 # The rivals of the bound, by how many times higher their odds of an error are, and their weights.
-_ODDS_RATIOS = np.array([1.2, 1.7, 2.8, 7.0])
-_LOG_WEIGHTS = np.log([0.1, 0.4, 0.35, 0.15])
+ODDS_RATIOS = np.array([1.2, 1.7, 2.8, 7.0])
+LOG_WEIGHTS = np.log([0.1, 0.4, 0.35, 0.15])
 # Half the weight is on a bound that never held. Of the rest, half is on it failing within this
 # many labels, and what is left for later falls off like 1 / labels.
 _HORIZON = 500
@@ -63,7 +63,7 @@ class Audit:
     def __init__(self, max_error: float = 0.02, confidence_level: float = 0.95) -> None:
         self.max_error = check_fraction("max_error", max_error)
         self.confidence_level = check_fraction("confidence_level", confidence_level)
-        nothing = np.zeros(len(_ODDS_RATIOS))
+        nothing = np.zeros(len(ODDS_RATIOS))
         self._state = AuditState(0, 0, nothing - np.inf, nothing, nothing.astype(int), [])
 
     def update(self, correct: ArrayLike) -> Self:
@@ -75,16 +75,12 @@ class Audit:
                 self._state = self._after(~hits[start : start + _CHUNK])
         return self
 
-    def _after(self, wrong: Floats) -> AuditState:
-        state, bound = self._state, self.max_error
-        rivals = expit(logit(bound) + np.log(_ODDS_RATIOS))
-        steps = np.where(wrong[:, None], np.log(rivals / bound), np.log((1 - rivals) / (1 - bound)))
-        path = np.vstack([np.zeros(len(rivals)), np.cumsum(steps, axis=0)])
+    def _after(self, wrong: Mask) -> AuditState:
+        state, path = self._state, log_ratios(wrong, self.max_error)
         labels = state.labels + np.arange(len(wrong) + 1)
-        unspent = np.where(labels == 0, 1, 0.5 / (1 + labels / _HORIZON))
-        starts = np.log(-np.diff(unspent))[:, None] - path[:-1]
-        wealth = np.logaddexp.accumulate(np.vstack([state.log_wealth, starts]))[1:] + path[1:]
-        total = np.exp(np.minimum(wealth + _LOG_WEIGHTS, 700)).sum(axis=1) + unspent[1:]
+        unspent = unspent_weight(labels, _HORIZON)
+        wealth = wealth_along(path, unspent, state.log_wealth)
+        total = mixed(wealth) + unspent[1:]
 
         def cusum(end: int) -> tuple[Floats, Ints]:
             lows = np.vstack([-state.excess, path[1 : end + 1]])
@@ -123,12 +119,34 @@ class Audit:
     def interval_(self) -> tuple[float, float]:
         delta = (1 - self.confidence_level) / 2
         return (
-            _lowest_rate(self.errors_, self.labels_, delta),
-            1 - _lowest_rate(self.labels_ - self.errors_, self.labels_, delta),
+            lowest_rate(self.errors_, self.labels_, delta),
+            1 - lowest_rate(self.labels_ - self.errors_, self.labels_, delta),
         )
 
 
-def _lowest_rate(events: int, trials: int, delta: float) -> float:
+def log_ratios(wrong: Mask, bound: float) -> Floats:
+    """Return each rival's log likelihood ratio to the bound, from before the first label on."""
+    rivals = expit(logit(bound) + np.log(ODDS_RATIOS))
+    steps = np.where(wrong[:, None], np.log(rivals / bound), np.log((1 - rivals) / (1 - bound)))
+    return np.vstack([np.zeros(len(rivals)), np.cumsum(steps, axis=0)])
+
+
+def unspent_weight(position: Ints, horizon: int) -> Floats:
+    """Return the weight that is left for trouble that starts after each position."""
+    return np.where(position == 0, 1, 0.5 / (1 + position / horizon))
+
+
+def wealth_along(path: Floats, unspent: Floats, before: Floats) -> Floats:
+    """Return each rival's log wealth after each label, summed over the starts so far."""
+    starts = np.log(-np.diff(unspent))[:, None] - path[:-1]
+    return np.asarray(np.logaddexp.accumulate(np.vstack([before, starts]))[1:] + path[1:])
+
+
+def mixed(log_wealth: Floats) -> Floats:
+    return np.asarray(np.exp(np.minimum(log_wealth + LOG_WEIGHTS, 700)).sum(axis=-1))
+
+
+def lowest_rate(events: int, trials: int, delta: float) -> float:
     """Return the lowest mean rate that a mixture of exponential tilts has not ruled out."""
 
     def surplus(rate: float) -> float:

@@ -1,44 +1,75 @@
-"""Decide rows in the order they came, without the columns that have been faulty for a while."""
+"""The public face of a stream."""
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from demur._gate.assessment import Assessment, joined, warn_of_drift
-from demur._gate.drift import FEWEST_ROWS, DriftCounts
-from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of, read_for
-from demur._gate.inspector import Hidden, Inspector
-from demur._gate.predictor import Assessed, Predictor
-from demur._stream.quarantine import Event, Quarantine
+from demur._core.categories import as_text
+from demur._core.checks import as_labels, check_count
+from demur._core.frames import index_of, paired
+from demur._gate.assessment import Assessment, warn_of_drift
+from demur._gate.estimator import GatedEstimator, is_fitted, read_for
+from demur._stream import records
+from demur._stream.deciding import decide
+from demur._stream.handover import START, hand_over, models_of, swap
+from demur._stream.labelling import label
+from demur._stream.opening import opened
+from demur._stream.options import Options
+from demur._stream.quarantine import Event
+from demur._stream.recall import names_of
+from demur._stream.refit import refit_if_due
+from demur._stream.status import status_of
+from demur._stream.stream import Stream
+from demur._tables.source import Source
 
-_REMEMBERED_QUARANTINES = 8
-
-
-@dataclass(frozen=True)
-class Followed:
-    """A batch of a stream: its result, and each stretch of it with what decided it."""
-
-    result: Assessment
-    stretches: list[tuple[Predictor, Assessed]]
+if TYPE_CHECKING:
+    import pandas
 
 
 class Monitor:
-    """Assess rows in the order they came, and quarantine what stays faulty.
+    """Decide rows in the order they came: quarantine what stays faulty, and learn from labels.
 
     A column or view that is dead, stuck, empty or in other units is no longer read, and rows are
     decided under the certificate for that pattern. It is released when it recovers. For
     `ModelReference`, the same goes for a reference model that is stuck or absent. Results do not
-    depend on how the stream is cut into batches. `save` and `load` keep a monitor with its model.
+    depend on how the stream is cut into batches. Threads may share a monitor.
+
+    With `audit`, `adapt` or `state` it keeps a ledger of decisions and labels, with the readings
+    of referred and audited rows. Otherwise its memory does not grow.
 
     Parameters
     ----------
     model : MultiViewClassifier or ModelReference
         Fitted, and usually certified. It is not changed.
+    audit : float, optional
+        Mark this share of accepted rows for a person to label. With `adapt`, it is the least
+        share, and 0.1 by default.
+    adapt : bool
+        Keep the bound on any stream, as `AdaptiveGate` does. People must label the audited rows.
+    max_error : float, optional
+        The adaptive gate's bound, if not the certificate's.
+    refit_every : int, optional
+        With `adapt`, `update` fits the model again once this many rows have passed. The new one
+        takes over if it does better on labelled rows that neither has seen.
+    state : path, optional
+        A file that holds the stream, and that `demur predict` and `demur serve` can share.
+    random_state : int, optional
+        Decides the marks. With `adapt`, whoever makes the rows must not foresee them, so by
+        default they come from a secret.
+    refer_if_refuted : bool
+        Refer every row while the audit has refuted a promise.
+    keep_readings : bool
+        False keeps readings out of the ledger, so that nothing can be learnt from it.
+    max_waiting : int, optional
+        With `adapt`, rows are referred while this many audits wait for a label. 300 by default.
 
     Attributes
     ----------
+    model
+        The one that decides now.
     quarantined_ : dict
         The quarantined columns of each view; empty if there are none.
     events_ : list
@@ -57,128 +88,139 @@ class Monitor:
     ({'view0': [2]}, 'stuck at 7.5', 51)
     """
 
-    def __init__(self, model: GatedEstimator) -> None:
-        if not isinstance(model, GatedEstimator):
-            raise TypeError("Monitor takes a MultiViewClassifier or a ModelReference.")
-        self.model = model
-        self.__demur_watch__: Quarantine | None = None
-        self._core: Predictor | None = None
-        self._cores: dict[bytes, Predictor] = {}
-        if is_fitted(model):
-            self._adopt(predictor_of(model))
+    def __init__(
+        self,
+        model: GatedEstimator,
+        audit: float | None = None,
+        adapt: bool = False,
+        max_error: float | None = None,
+        refit_every: int | None = None,
+        state: str | os.PathLike[str] | None = None,
+        random_state: Any = None,
+        *,
+        refer_if_refuted: bool = False,
+        keep_readings: bool = True,
+        max_waiting: int | None = None,
+    ) -> None:
+        asked = audit, adapt, max_error, refit_every, random_state
+        options = Options(*asked, refer_if_refuted, keep_readings, max_waiting, _seed(random_state))
+        self._first_model = model
+        if audit or adapt or state is not None:
+            with opened(None if state is None else Path(state), model, options) as self._stream:
+                return
+        options.refuse_unless_adaptive()
+        self._stream = Stream(options, None)
+        if is_fitted(model) or not isinstance(model, GatedEstimator):
+            hand_over(self._stream, models_of(model), START)
+
+    @property
+    def model(self) -> GatedEstimator:
+        return self._stream.now.models.serving if self._stream.has_begun else self._first_model
+
+    @model.setter
+    def model(self, model: GatedEstimator) -> None:
+        self.swap(model)
 
     @property
     def quarantined_(self) -> dict[str, list[Any]]:
-        found: dict[str, list[Any]] = {}
-        if (watch := self.__demur_watch__) and watch.quarantined.any():
-            inspector = self._adopt(self._core or predictor_of(self.model))
-            for channel in np.flatnonzero(watch.quarantined).tolist():
-                view = inspector.channels[channel][0]
-                found.setdefault(view, []).extend(inspector.columns_in(channel))
-        return found
+        now = self._stream.now if self._stream.has_begun else None
+        return now.models.follower.quarantined(now.lately) if now else {}
 
     @property
     def events_(self) -> list[Event]:
-        watch = self.__demur_watch__
-        events = [*watch.events, *watch.open_events.values()] if watch else []
-        return sorted(events, key=lambda event: event.quarantined_from)
+        return self._stream.now.lately.events if self._stream.has_begun else []
 
-    def assess(self, X: Any) -> Assessment:
-        """Return what the model's `assess` would, without the quarantined columns.
+    def assess(
+        self, X: Any, ids: ArrayLike | None = None, *, groups: ArrayLike | None = None
+    ) -> Assessment:
+        """Decide the next rows. If they are refused, the monitor stays as it was.
 
         Parameters
         ----------
         X
-            The next rows of the stream, in any form that the model takes. If they are refused,
-            the monitor stays as it was.
+            In any form that the model takes.
+        ids : (rows,) array, optional
+            By default, the rows' numbers in the stream. With a ledger, a row that comes again
+            under its id gets the same answer and counts once.
+        groups : (rows,) array, optional
+            Who each row belongs to. The audit counts one row of each group.
         """
-        return warn_of_drift(self.__demur_follow__(X, always_watch=False).result)
+        result = decide(begun(self, X), X, ids, groups)
+        return result if self._stream.now.memory.policy else warn_of_drift(result)
 
-    def __demur_follow__(self, X: Any, always_watch: bool) -> Followed:
-        predictor, rows = read_for(self.model, X)
-        inspector = self._adopt(predictor)
-        values, counts = inspector.values(rows)
-        watch = self.__demur_watch__ or Quarantine.empty(values.shape[1], len(inspector.channels))
-        if watch.recent.shape[1] != values.shape[1]:
-            raise ValueError("The model has other columns than this monitor has been watching.")
-        watch = watch.draft(len(rows))
-        changes = watch.follow(inspector, values, counts)
-        ends = [start for start, _ in changes[1:]] + [len(rows)]
-        watching = always_watch or len(rows) >= FEWEST_ROWS
-        stretches = []
-        for (start, quarantined), end in zip(changes, ends, strict=True):
-            if start < end:
-                part = rows if end - start == len(rows) else rows.take(slice(start, end))
-                part = inspector.without(part, quarantined) if quarantined.channels.any() else part
-                deciding = self._without(predictor, quarantined)
-                stretches.append((deciding, deciding.assessed(part, watch=watching)))
-        self.__demur_watch__ = watch
-        results = [assessed.result for _, assessed in stretches]
-        if len(results) == 1:
-            return Followed(results[0], stretches)
-        return Followed(joined(results, drift=results[-1].drift, _index=rows.index), stretches)
+    def update(self, ids: ArrayLike, y: ArrayLike) -> dict[str, Any]:
+        """Record labels, late and in any order. Return what `POST /labels` answers.
 
-    def _adopt(self, predictor: Predictor) -> Inspector:
-        if predictor is not self._core:  # the model may have been certified again
-            self._core, self._inspector, self._cores = predictor, predictor.scorer.inspector(), {}
-        return self._inspector
+        Parameters
+        ----------
+        ids, y : (rows,) arrays
+            A label may be of any class, and replaces an earlier one. None gives a row up, which
+            the adaptive gate counts as wrong. If an id is unknown, nothing is recorded.
+        """
+        names, labels = (
+            np.atleast_1d(as_labels(own)) for own in (ids, paired(y, index_of(ids), "y"))
+        )
+        if names.ndim != 1 or labels.shape != names.shape:
+            raise ValueError(f"There are {names.size} ids, but y has shape {labels.shape}.")
+        counts = label(self._stream, names_of(names), list(map(as_text, labels.tolist())))
+        refit_if_due(self._stream)
+        return counts
 
-    def _without(self, predictor: Predictor, quarantined: Hidden) -> Predictor:
-        if predictor.gate is None or not quarantined.channels.any():
-            return predictor
-        key = quarantined.key
-        if key not in self._cores:
-            if len(self._cores) >= _REMEMBERED_QUARANTINES:
-                del self._cores[next(iter(self._cores))]
-            hide = partial(self._inspector.without, hidden=quarantined)
-            self._cores[key] = replace(
-                predictor, gate=predictor.gate.hiding(predictor.scorer, hide)
-            )
-        return self._cores[key]
+    def swap(self, new_model: GatedEstimator) -> Self:
+        """Go on under another model. The ledger, the quarantine and the balance stay."""
+        with self._stream.turn():
+            swap(self._stream, new_model)
+        self._first_model = new_model
+        return self
 
+    def status(self) -> dict[str, Any]:
+        """Return what `GET /status` answers. Its "summary" is the gist, in words."""
+        return status_of(begun(self))
 
-def follow(monitor: Monitor, X: Any) -> Followed:
-    """Like `Monitor.assess`, for a caller that checks drift over many batches itself."""
-    return monitor.__demur_follow__(X, always_watch=True)
+    def decisions(self) -> "pandas.DataFrame":
+        """Return the ledger: the decisions in their order, with their labels as `truth`."""
+        import pandas
 
+        with self._stream.turn(write=False):
+            batches = list(records.decisions(self._stream.needed_ledger(), Source()))
+        return pandas.DataFrame(
+            {name: [c for own in batches for c in own[name]] for name in batches[0]}
+        )
 
-@dataclass
-class RunningDrift:
-    """The drift of all rows so far that were decided under the latest quarantine."""
+    def prune(self, keep: int) -> int:
+        """Forget the ids and readings of all but the newest rows, and return how many that was.
 
-    predictor: Predictor | None = None
-    counts: DriftCounts | None = None
+        No verdict changes, and audits that wait for a label stay.
+        """
+        return records.prune(self._stream, check_count("keep", keep, 0))
 
-    def add(self, predictor: Predictor, counts: DriftCounts | None) -> None:
-        if predictor is self.predictor and self.counts and counts:
-            counts += self.counts
-        self.predictor, self.counts = predictor, counts
-
-    def follow(self, followed: Followed) -> None:
-        for predictor, assessed in followed.stretches:
-            self.add(predictor, drift_counts(predictor, assessed))
-
-    @property
-    def drifted(self) -> list[str]:
-        gate = self.predictor.gate if self.predictor else None
-        return gate.drift.drifted(self.counts) if gate and self.counts else []
+    def close(self) -> None:
+        """Let go of the state file. All is stored already."""
+        with self._stream.lock:
+            if self._stream.ledger:
+                self._stream.ledger.database.close()
 
 
-def drift_counts(predictor: Predictor, assessed: Assessed) -> DriftCounts | None:
-    return (
-        predictor.gate.drift.count(assessed.watched, assessed.predicted) if predictor.gate else None
-    )
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    return int(random_state) if isinstance(random_state, int | np.integer) else 0
 
 
-def watch_of(monitor: Monitor) -> Quarantine | None:
-    return monitor.__demur_watch__
+def begun(monitor: Monitor, X: Any = None) -> Stream:
+    """A ModelReference that needs no fit learns what it is from its first rows."""
+    stream, model = monitor._stream, monitor._first_model
+    with stream.lock:
+        if not stream.has_begun:
+            hand_over(stream, models_of(model, None if X is None else read_for(model, X)[0]), START)
+    return stream
 
 
-def rows_seen(monitor: Monitor) -> int:
-    return watch.rows_seen if (watch := watch_of(monitor)) else 0
+def stream_of(monitor: Monitor) -> Stream:
+    return monitor._stream
 
 
-def resumed(model: GatedEstimator, watch: Quarantine | None) -> Monitor:
-    monitor = Monitor(model)
-    monitor.__demur_watch__ = watch
+def monitor_of(stream: Stream, model: GatedEstimator) -> Monitor:
+    monitor = Monitor.__new__(Monitor)
+    monitor._stream, monitor._first_model = stream, model
     return monitor

@@ -102,6 +102,20 @@ class Quarantine:
             np.zeros(n_channels, dtype=int),
         )
 
+    def carried(self, places: dict[int, int], n_values: int, n_channels: int) -> "Quarantine":
+        """Return it for other columns. `places` has the new place of each channel that stays."""
+        new, old_at, new_at = self.empty(n_values, n_channels), list(places), list(places.values())
+        for name in ("run", "run_start", "quarantined", "sides"):
+            getattr(new, name)[new_at] = getattr(self, name)[old_at]
+        lasting = self.open_events.items()
+        ended = [
+            replace(event, last_row=self.rows_seen) for at, event in lasting if at not in places
+        ]
+        staying = {places[at]: event for at, event in lasting if at in places}
+        return replace(
+            new, rows_seen=self.rows_seen, events=self.events + ended, open_events=staying
+        )
+
     def draft(self, n_rows: int) -> "Quarantine":
         """Return a copy to take in rows, which may yet be refused."""
         if self.rows_counted % STRIDE + n_rows < STRIDE:
@@ -169,8 +183,8 @@ class Quarantine:
         changed = rows[1:] != rows[:-1]
         if (empty := rows != rows).any():
             changed &= ~(empty[1:] & empty[:-1])
-        if len(slots) == STRIDE:  # the stream's first row starts every run
-            changed = np.vstack([np.ones_like(changed[:1]), changed])
+        if len(slots) == STRIDE:  # the first row starts every run that was not carried over
+            changed = np.vstack([self.run == 0, changed])
         moved, since = changed.any(axis=0), np.zeros(rows.shape[1], dtype=int)
         resting = np.flatnonzero(~changed[-1])
         since[resting] = changed[::-1, resting].argmax(axis=0)

@@ -1,90 +1,106 @@
 """Audit every promise of a certificate together, and say the outcome in words."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from scipy.stats import binom
 
-from demur._core.arrays import Labels, Mask
-from demur._core.checks import encode_labels
+from demur._core.arrays import Floats, Labels
 from demur._gate.certificate import Certificate, spec_of
-from demur._gate.guarantees.base import percent
-from demur._stream.audit import Audit
+from demur._gate.guarantees.base import Guarantee, percent
+from demur._stream.audit import lowest_rate
+from demur._stream.evidence import (
+    Counts,
+    Stretch,
+    Trouble,
+    stretches,
+    summaries,
+    trouble_in_any_order,
+    trouble_in_order,
+)
+from demur._stream.sampling import NO_MARKING, UNLABELLED, DecidedRows, public_draws
 
 RANDOM_SAMPLE = (
     "This assumes that the labelled rows were chosen at random, or are all the rows. Labels for "
     "complaints alone, or for rows that looked doubtful, void it."
 )
+MARKED = "It rests on the rows that were marked for audit."
+_CHOICE_SEED = -1  # which no marks have
+BY_GROUP = "One row of each group counts."
+NO_GROUPS = (
+    "The certificate counts groups, so only rows that come with their group can test it: give "
+    "groups= or --group."
+)
 
 
-def sampled_alike(known: Mask, accepted: Mask) -> bool:
-    """Whether referred rows have labels as often as accepted ones, or by chance a bit less."""
-    share = known[accepted].mean() if accepted.any() else 0.0
-    return bool(binom.cdf(known[~accepted].sum(), (~accepted).sum(), share) > 0.05)
-
-
-@dataclass
+@dataclass(frozen=True)
 class Finding:
     words: str
-    audit: Audit
-    since: str | None = None  # the row from about which errors ran high
+    rate: float
+    delta: float
+    counts: Counts
+    trouble: Trouble | None
+    since: str | None  # the name of the row at which the trouble began
+
+    @property
+    def lacks_referred_rows(self) -> bool:
+        return not self.trouble and self.counts.waiting_referred > self.counts.referred / 2
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        """A row that waits for its label counts as right for one end, and wrong for the other."""
+        labels, errors, waiting, at_risk, *_ = self.counts
+        low = lowest_rate(errors, labels + waiting, self.delta / 2)
+        return low, 1 - lowest_rate(labels - errors, labels + at_risk, self.delta / 2)
 
     def __str__(self) -> str:
-        audit = self.audit
-        if not audit.labels_:
+        labels, errors, waiting, *_ = self.counts
+        if self.lacks_referred_rows:
+            return f"Not tested: that {self.words}. It takes labels for referred rows too."
+        if not labels:
             return f"No label yet tests that {self.words}."
-        low, high = audit.interval_
         counts = (
-            f"{audit.errors_:,} of {audit.labels_:,} labelled rows went against it "
-            f"({audit.error_:.1%}; the true rate lies between {low:.1%} and {high:.1%})"
+            f"{errors:,} of {labels:,} labelled rows went against it ({errors / labels:.1%}; the "
+            "true rate lies between {:.1%} and {:.1%})".format(*self.interval)
+        ) + (f", and {waiting:,} more wait for a label" if waiting else "")
+        if not (trouble := self.trouble):
+            return f"Not refuted: that {self.words}. {counts}."
+        return (
+            f"Refuted, from about row {self.since}: that {self.words}. Since then, "
+            f"{trouble.errors:,} of {trouble.labels:,} labelled rows went against it "
+            f"({trouble.errors / max(trouble.labels, 1):.1%}). In all, {counts}."
         )
-        if audit.broken_:
-            return f"Refuted, from about row {self.since}: that {self.words}. {counts}."
-        return f"Not refuted: that {self.words}. {counts}."
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {
+            "promise": self.words,
+            "bound": self.rate,
+            "broken": bool(self.trouble),
+            "since": self.since,
+            "labels": self.counts.labels,
+            "errors": self.counts.errors,
+            "interval": self.interval,
+            "waiting": self.counts.waiting,
+            "labels_since": self.trouble and self.trouble.labels,
+            "errors_since": self.trouble and self.trouble.errors,
+            "tested": bool(self.counts.labels) and not self.lacks_referred_rows,
+        }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verdict:
-    """One audit per promise that the labels can test. They share one confidence level."""
+    """One finding per promise. They share one confidence level."""
 
-    certificate: Certificate
-    classes: Labels
-    with_referred_rows: bool
+    level: float
     findings: list[Finding]
-
-    @classmethod
-    def start(
-        cls, certificate: Certificate, classes: Labels, with_referred_rows: bool
-    ) -> "Verdict":
-        verdict = cls(certificate, classes, with_referred_rows, [])
-        trials = verdict._trials(classes[:0], classes[:0], np.zeros(0, dtype=bool))
-        level = 1 - (1 - certificate.level) / max(len(trials), 1)
-        verdict.findings = [Finding(trial.words, Audit(rate, level)) for rate, trial in trials]
-        return verdict
-
-    def _trials(self, label: Labels, truth: Labels, accepted: Mask) -> list[tuple[float, Any]]:
-        label, truth = (encode_labels(own, self.classes, len(own)) for own in (label, truth))
-        return [
-            (guarantee.rate, trial)
-            for guarantee in spec_of(self.certificate).guarantees
-            if self.with_referred_rows or not guarantee.counts_referred
-            for trial in guarantee.trials(label, truth, accepted, self.classes)
-        ]
-
-    def update(self, label: Labels, truth: Labels, accepted: Mask, names: Labels) -> "Verdict":
-        """Take in labelled rows, in their order. `names` say which rows they are."""
-        trials = self._trials(label, truth, accepted)
-        for finding, (_, trial) in zip(self.findings, trials, strict=True):
-            before = finding.audit.labels_
-            finding.audit.update(~trial.failed[trial.rows])
-            if finding.since is None and finding.audit.since_:
-                finding.since = str(names[trial.rows][max(finding.audit.since_ - 1 - before, 0)])
-        return self
+    basis: str
 
     @property
     def broken(self) -> bool:
-        return any(finding.audit.broken_ for finding in self.findings)
+        return any(finding.trouble for finding in self.findings)
 
     @property
     def headline(self) -> str:
@@ -93,36 +109,86 @@ class Verdict:
                 "The bound is refuted. More accepted rows are wrong than the bound allows, and by "
                 "more than chance explains. Find the cause, and certify again on recent rows."
             )
-        if not any(finding.audit.labels_ for finding in self.findings):
+        if not any(own.counts.labels and not own.lacks_referred_rows for own in self.findings):
             return "The bound is not tested: none of these labels bears on it."
         return (
-            f"The bound is not refuted at {percent(self.certificate.level)} confidence. That is "
-            "no proof that it holds."
+            f"The bound is not refuted at {percent(self.level)} confidence. That is no proof that "
+            "it holds."
         )
 
     @property
     def lines(self) -> list[str]:
-        untested = [
-            f"Not tested: that {guarantee.words}. It takes labels for referred rows too, sampled "
-            "like the accepted ones."
-            for guarantee in spec_of(self.certificate).guarantees
-            if guarantee.counts_referred and not self.with_referred_rows
-        ]
-        refuted_first = sorted(self.findings, key=lambda finding: not finding.audit.broken_)
-        return [*map(str, refuted_first), *untested]
+        return list(map(str, sorted(self.findings, key=lambda finding: not finding.trouble)))
 
     @property
     def facts(self) -> dict[str, Any]:
-        promises = [
-            {
-                "promise": finding.words,
-                "bound": finding.audit.max_error,
-                "broken": finding.audit.broken_,
-                "since": finding.since,
-                "labels": finding.audit.labels_,
-                "errors": finding.audit.errors_,
-                "interval": finding.audit.interval_,
-            }
-            for finding in self.findings
-        ]
-        return {"broken": self.broken, "verdict": self.headline, "promises": promises}
+        return {
+            "broken": self.broken,
+            "verdict": self.headline,
+            "promises": [finding.facts for finding in self.findings],
+            "lines": self.lines,
+            "basis": self.basis,
+        }
+
+
+def promises_of(certificate: Certificate, adaptive: bool = False) -> list[Guarantee]:
+    """Under an adaptive gate, only the promises that hold at any higher threshold are left."""
+    guarantees = sorted(spec_of(certificate).guarantees, key=lambda own: own.counts_referred)
+    return [own for own in guarantees if own.counts_referred or not adaptive]
+
+
+def findings_in(
+    level: float,
+    blocks: Floats,
+    read: Callable[[int], Sequence[Stretch]],
+    name_of: Callable[[int], str],
+    in_order: bool = True,
+) -> list[Finding]:
+    """`blocks` has a summary for each block and promise, and `read` gives a block's rows."""
+    read, delta, findings = cache(read), (1 - level) / blocks.shape[1], []
+    for number, last in enumerate(read(len(blocks) - 1)):
+
+        def own(block: int, number: int = number) -> Stretch:
+            return read(block)[number]
+
+        summary = blocks[:, number]
+        trouble = (
+            trouble_in_order(summary, own, delta) if in_order else trouble_in_any_order(last, delta)
+        )
+        counts = Counts(*summary["counts"].sum(axis=0).tolist())
+        since = name_of(trouble.position) if trouble else None
+        findings.append(Finding(last.words, last.rate, delta, counts, trouble, since))
+    return findings
+
+
+def verdict_on(
+    certificate: Certificate,
+    classes: Labels,
+    rows: DecidedRows,
+    names: Labels,
+    groups: Labels | None,
+    in_order: bool,
+) -> Verdict:
+    """Audit rows that are all at hand. Unless `in_order`, their order changes no verdict."""
+    positions, labelled = rows.position, rows.truth != UNLABELLED
+    basis = [f"No row is marked for audit (predict --audit). {RANDOM_SAMPLE}"]
+    if labelled[rows.accepted].all():
+        rows = replace(rows, mark=np.ones_like(rows.mark))
+        basis = ["Every accepted row has a label."]
+    elif (rows.mark != NO_MARKING).any():
+        basis = [MARKED]
+        if others := int((labelled & rows.accepted & (rows.mark == 0)).sum()):
+            basis += [f"{others:,} other labels are passed over, as they are no random sample."]
+    rows = rows.sample(groups, positions if in_order else public_draws(names, _CHOICE_SEED))
+    if groups is not None:
+        basis += [BY_GROUP]
+    elif certificate.unit == "groups":
+        rows, basis = rows.take(np.arange(0)), [NO_GROUPS]
+    own = stretches(promises_of(certificate), classes, rows, 0)
+
+    def name_of(position: int) -> str:
+        return str(names[np.searchsorted(positions[:-1], position)])
+
+    block = summaries(own, int(positions.max(initial=0)))[None]
+    findings = findings_in(certificate.level, block, lambda _: own, name_of, in_order)
+    return Verdict(certificate.level, findings, " ".join(basis))

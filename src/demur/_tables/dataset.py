@@ -44,6 +44,7 @@ class Dataset:
     picks: dict[str, Pick | None]  # None for a view that no file has
     roles: Sequence[str]  # those to read
     absent: str = "the view is missing there"  # what it means that a file lacks an id
+    may_be_empty: Sequence[str] = ("label",)  # of the roles
     id_hashes: list[Ints] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -124,7 +125,7 @@ class Dataset:
                         f"{table.place}, column {table.columns[column]}: a {role} is longer than "
                         f"the limit, which is {MAX_CELL:,} characters."
                     )
-                if role != "label" and (empty := words == "").any():
+                if role not in self.may_be_empty and (empty := words == "").any():
                     raise ValueError(
                         f"{table.place}, row {block.rows[empty.argmax()]}, column "
                         f"{table.columns[column]}: the {role} is empty. Fill it in."

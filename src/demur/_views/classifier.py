@@ -21,9 +21,9 @@ from demur._evidence.evidence_filter import warn_if_too_few
 from demur._evidence.fusion import RULES
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, assess_quietly, certify_to, predictor_of
-from demur._gate.predictor import Predictor
+from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
-from demur._inputs.batch import Batch
+from demur._inputs.batch import Batch, rows_to_keep
 from demur._views.cleaning import is_constant
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
 from demur._views.heads.kinds import head_of_each_view
@@ -31,6 +31,8 @@ from demur._views.layout import Layout
 from demur._views.scorer import ViewScorer
 from demur._views.screens.kinds import SCREENS
 from demur._views.training_rows import name_row_counters, without_gross_cells
+
+_KEPT_FOR_REFITS = 4_000_000, 300, 3000  # cells, and the fewest and most rows
 
 
 class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc]
@@ -147,7 +149,9 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             advice = f" Fit on at least {total} independent rows that have the view."
             warn_if_too_few(model.screen.clean, scorer.parts, alpha, level, advice)
 
-        self._predictor = Predictor(scorer, FittedRows.of(repeats, groups))
+        kept = rows.take(kept_rows := rows_to_keep(rows, *_KEPT_FOR_REFITS))
+        training = TrainingRows(scorer.schema.table(kept), codes[kept_rows])
+        self._predictor = Predictor(scorer, FittedRows.of(repeats, groups), training=training)
         self.classes_, self.view_names_ = classes, list(layout.names)
         self.n_features_in_ = layout.table_width or sum(layout.widths)
         self.__dict__.pop("feature_names_in_", None)

@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from demur._core.arrays import Floats, Ints, Labels, dense, stacked_rows
 from demur._core.checks import check_column, listed
 from demur._core.frames import paired
-from demur._gate.assessment import Assessment, Repaired, joined
+from demur._gate.assessment import Assessment, joined, reordered
 from demur._gate.estimator import predictor_of
 from demur._views.classifier import (
     MultiViewClassifier,
@@ -129,7 +129,9 @@ def cross_validate(
             merits[name] = merits.get(name, 0) + merit * len(out) / len(rows)
     for note in notes.values():
         warnings.warn(f"In a fold: {note}", stacklevel=3)
-    result = _in_order(results, np.argsort(np.argsort(fold, kind="stable")))
+    unset = dict.fromkeys(("classes", "_log_probabilities", "_index"))
+    order = np.argsort(np.argsort(fold, kind="stable"))
+    result = reordered(joined(results, drift=[], **unset), order)
     measures = measure(result, probabilities, codes, classes, units, groups, alone, without, merits)
     with np.errstate(divide="ignore"):
         logs = partial(np.asarray, np.log(probabilities))
@@ -208,14 +210,3 @@ def _merits(
     losses = -logs[:, np.arange(len(rows)), truth].mean(axis=1)
     names = [layout.cell_names[layout.names[view]][column] for _, view, column in tried]
     return dict(zip(names, (losses[1:] - losses[0]).tolist(), strict=True))
-
-
-def _in_order(results: list[Assessment], order: Ints) -> Assessment:
-    unset = dict.fromkeys(("classes", "_log_probabilities", "_index"))
-    whole = joined(results, drift=[], **unset)
-    assert whole.repaired is not None
-    cells = {view: x[order] if any(x.strides) else x for view, x in whole.repaired.items()}
-    arrays: dict[str, Any] = {
-        name: value[order] for name, value in vars(whole).items() if isinstance(value, np.ndarray)
-    }
-    return replace(whole, **arrays, repaired=Repaired.of(cells, whole.repaired.names))

@@ -59,12 +59,16 @@ class ViewInspector:
             for label in ([None] if whole else self.layout.labels[view])
         ]
 
+    @property
+    def n_values(self) -> int:
+        return len(self.model.view_of)
+
     def columns_in(self, channel: int) -> list[Any]:
         view, label = self.used[self.model.view_of[channel]], self.channels[channel][1]
         return list(self.layout.labels[view]) if label is None else [label]
 
     def values(self, rows: ViewRows) -> tuple[Any, Mask]:
-        views, shape = [rows.matrices[v] for v in self.used], (len(rows), len(self.model.view_of))
+        views, shape = [rows.matrices[v] for v in self.used], (len(rows), self.n_values)
         return _Values(views, self.model.whole, shape), np.ones(len(rows), dtype=bool)
 
     def without(self, rows: ViewRows, hidden: Hidden) -> ViewRows:

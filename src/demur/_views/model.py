@@ -9,6 +9,7 @@ from scipy import sparse
 from demur._core.arrays import Floats, Ints, Mask, Matrix
 from demur._core.threads import threaded_map
 from demur._evidence.fusion import uncertainty_of_support
+from demur._gate.drift import DRIFT_ROWS
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import ColumnModel, channel_values
 from demur._views.heads.kinds import Heads
@@ -77,7 +78,10 @@ class ViewModel:
         `guessed` is the share of each view's cells that were repaired.
         """
 
-        share = _WATCHED_ROWS / max(views[0].shape[0], 1)
+        n_rows = views[0].shape[0]
+        chosen = np.arange(n_rows) >= n_rows - DRIFT_ROWS
+        if watch and not chosen.all():
+            chosen |= np.random.default_rng(0).random(n_rows) < _WATCHED_ROWS / n_rows
 
         def read_chunk(rows: slice) -> tuple[Evidence, Floats]:
             cleaned, seen, absurd = clean_views(self.cleaners, [x[rows] for x in views])
@@ -86,14 +90,14 @@ class ViewModel:
             reading = Evidence(
                 seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint
             )
-            watched = self._watched(cleaned, reading.usable, share) if watch else seen[:, :0]
+            watched = self._watched(cleaned, reading.usable, chosen[rows]) if watch else seen[:, :0]
             return self.screen.read(reading, cleaned, seen), watched
 
         # A sparse view that the model holds sparse is never made dense, so it takes no room.
         width = sum(
             x.shape[1] for x, c in zip(views, self.cleaners, strict=True) if not c.keep_sparse
         )
-        parts = threaded_map(read_chunk, _chunks(views[0].shape[0], width))
+        parts = threaded_map(read_chunk, _chunks(n_rows, width))
         return Evidence.joined([r for r, _ in parts]), np.concatenate([w for _, w in parts])
 
     def suspects(self, reading: Evidence) -> Mask:
@@ -161,11 +165,9 @@ class ViewModel:
         parts = threaded_map(fuse_chunk, _chunks(n_rows, n_views * n_classes))
         return Fused(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _watched(self, views: Sequence[Matrix], usable: Mask, share: float) -> Floats:
+    def _watched(self, views: Sequence[Matrix], usable: Mask, chosen: Mask) -> Floats:
         watched = np.full((*usable.shape, MONITORED), np.nan)
-        rows: slice | Ints = slice(None)
-        if share < 1:
-            rows = np.flatnonzero(np.random.default_rng(0).random(len(usable)) < share)
+        rows: slice | Ints = slice(None) if chosen.all() else np.flatnonzero(chosen)
         for view, (cleaner, x) in enumerate(zip(self.cleaners, views, strict=True)):
             coordinates, from_centre, from_zero = cleaner.subspace.read(x[rows], MONITORED - 2)
             found = np.column_stack([from_centre, from_zero, coordinates])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Floats, Matrix
+from demur._core.arrays import Floats, Matrix, dense
 from demur._core.categories import Categories
 from demur._inputs.schema import JSON_NUMBER, Located, json_number
 from demur._tables.source import Source
@@ -75,9 +75,10 @@ class ViewSchema:
 
     def from_table(self, table: Matrix) -> ViewRows:
         ends = np.cumsum(widths := self.layout.widths)
-        return ViewRows(
-            [table[:, end - width : end] for end, width in zip(ends, widths, strict=True)]
-        )
+        views = [table[:, end - width : end] for end, width in zip(ends, widths, strict=True)]
+        if sparse.issparse(table):  # a view that is mostly filled came dense
+            views = [dense(x) if 2 * x.nnz > np.prod(x.shape) else x for x in views]
+        return ViewRows(views, None, self.layout)
 
     def table(self, cells: ViewRows) -> Matrix:
         if any(map(sparse.issparse, cells.matrices)):

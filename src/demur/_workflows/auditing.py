@@ -1,22 +1,28 @@
-"""Join a decisions file with later labels, and choose the rows that may be audited."""
+"""Join a decisions file with later labels, and audit the bound on them."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from demur._core.arrays import Labels, Mask
+from demur._core.arrays import Ints, Labels, Mask
+from demur._core.checks import listed
 from demur._gate.certificate import Certificate
-from demur._stream.verdict import RANDOM_SAMPLE, Verdict, sampled_alike
-from demur._tables.dataset import Dataset, refuse_repeats
+from demur._gate.estimator import predictor_of
+from demur._stream.sampling import NO_MARKING, DecidedRows, class_codes, note_strange_labels
+from demur._stream.verdict import Verdict, verdict_on
+from demur._tables.dataset import refuse_repeats
 from demur._tables.inputs import Inputs
 from demur._tables.labels import as_classes, has_label
 from demur._tables.results import as_written
-from demur._tables.roles import Sheet, assign_roles, check_roles_found
+from demur._tables.roles import Sheet
 from demur._tables.source import Source
 from demur._tables.table import Block
+from demur._workflows.for_model import load_fitted
+from demur._workflows.labelling import read_labels
 
+_READ = ("label", "accepted", "audit", "certificate", "stream_row")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -27,12 +33,65 @@ class Decisions:
     label: Labels
     accepted: Mask
     marked: Mask | None
+    groups: Labels | None
+    order: Ints | None  # in which a stream decided them, if that can be trusted
 
 
-def read_decisions(path: Path, id_column: str | None) -> Decisions:
+def audit_file(path: Path, decisions: Path, inputs: Inputs) -> Verdict:
+    predictor = predictor_of(load_fitted(path))
+    if (certificate := predictor.certificate) is None:
+        raise ValueError(f"{path} is not certified, so there is no bound to audit.")
+    asked, inputs, classes = (
+        inputs.source,
+        inputs.for_model(predictor.source),
+        predictor.scorer.classes,
+    )
+    is_one_file = inputs.labels and inputs.labels.resolve() == decisions.resolve()
+    if is_one_file and asked.label in (None, "label"):
+        raise ValueError("The labels are in the decisions file: name their column with --label.")
+    decided = _read_decisions(decisions, inputs.source, certificate)
+    if asked.id and not decided.has_ids:
+        raise ValueError(f"{decisions} has no id column {asked.id!r}.")
+    labels, groups = _labels_for(decided, inputs, asked.label)
+    groups = groups if decided.groups is None else decided.groups
+    if asked.group and groups is None:
+        raise ValueError(f"Neither the decisions nor the labels have the column {asked.group!r}.")
+    labels = np.where(has_label(labels, classes.tolist()), labels, "")
+    note_strange_labels(labels, classes)
+    order = np.arange(len(labels)) if decided.order is None else decided.order
+    rows = DecidedRows(
+        order - order.min() + 1,
+        class_codes(decided.label, classes),
+        class_codes(labels, classes),
+        decided.accepted,
+        np.full(len(labels), NO_MARKING) if decided.marked is None else 1 * decided.marked,
+    )
+    if (stray := decided.accepted & ((rows.label < 0) | (rows.label == len(classes)))).any():
+        as_classes(decided.label[stray], classes, " Is this the model that decided?")
+    by = np.argsort(order)
+    named = decided.names[by], None if groups is None else groups[by]
+    return verdict_on(certificate, classes, rows.take(by), *named, decided.order is not None)
+
+
+def _check_certificate(path: Path, names: Labels | None, certificate: Certificate) -> None:
+    if names is None:
+        warnings.warn(
+            f"{path} has no column 'certificate', so it is taken on trust to be this gate's.",
+            stacklevel=1,
+        )
+    elif others := sorted(set(names.tolist()) - {certificate.id, ""}):
+        raise ValueError(
+            f"{path} holds decisions of another gate, {listed(others, 3)}, and this model's "
+            f"certificate is {certificate.id!r}. Give the model that decided. For a stream that "
+            "adapts or has changed its model, use `demur label` and `demur status`."
+        )
+
+
+def _read_decisions(path: Path, source: Source, certificate: Certificate) -> Decisions:
     (table,) = Inputs([path], None, Source(), None).tables(["label", "accepted", "confidence"])
-    columns = {name: table.find(name) for name in ("label", "accepted", "audit")}
-    columns["id"] = table.find(id_column or "id")
+    columns = {name: table.find(name) for name in _READ}
+    columns |= {"id": table.find(source.id or "id"), "group": table.find(source.group)}
+    columns |= {name: None for name in _READ[3:] if columns[name] == columns["id"]}
     for needed in ("label", "accepted"):
         if columns[needed] is None:
             raise ValueError(
@@ -54,31 +113,33 @@ def read_decisions(path: Path, id_column: str | None) -> Decisions:
     names = np.arange(1, len(block) + 1).astype(str)
     if "id" in texts:
         refuse_repeats(Sheet(table, {}, []), names := as_written(texts["id"]), block.rows)
-    marked = truths("audit") if "audit" in texts else None
-    return Decisions(names, "id" in texts, as_written(texts["label"]), truths("accepted"), marked)
+    _check_certificate(path, texts.get("certificate"), certificate)
+    marked, order = truths("audit") if "audit" in texts else None, texts.get("stream_row")
+    is_ordered = order is not None and len(
+        {n for n in order if n.isdecimal() and len(n) < 16}
+    ) == len(order)
+    decided = as_written(texts["label"]), truths("accepted"), marked, texts.get("group")
+    return Decisions(
+        names, "id" in texts, *decided, texts["stream_row"].astype(int) if is_ordered else None
+    )
 
 
-def labels_for(decisions: Decisions, inputs: Inputs, named: str | None) -> Labels:
-    """Return each decision's later label as text, and "" where there is none."""
-    source = replace(inputs.source, id=inputs.source.id or "id")
-    tables = replace(inputs, source=source).label_tables()
-    if named is None and tables[0].find(source.label) is None:
-        source = replace(source, label=None)
-    sheets, source = assign_roles([], tables, source)
-    if decisions.has_ids:
-        check_roles_found(sheets, id=source.id)
-    texts = Dataset(sheets, {}, ["id", "label"]).whole().texts
-    place, labels = sheets[0].table.place, as_written(texts["label"])
+def _labels_for(
+    decisions: Decisions, inputs: Inputs, named: str | None
+) -> tuple[Labels, Labels | None]:
+    """Return each decision's later label and its group as text, or "" where there is none."""
+    place, texts = read_labels(inputs, named, ["id"], decisions.has_ids)
+    labels, groups = texts["label"], texts.get("group")
     if not decisions.has_ids:
         if len(labels) != len(decisions.names):
             raise ValueError(
                 f"The decisions have no id column, so {place} needs a row for each of their "
                 f"{len(decisions.names):,} rows, not {len(labels):,}. Or name it with --id."
             )
-        return labels
-    label_of = dict(zip(as_written(texts["id"]), labels, strict=True))
-    strays = label_of.keys() - set(decisions.names)
-    if len(strays) == len(label_of):
+        return labels, groups
+    row_of = {name: row for row, name in enumerate(texts["id"])}
+    strays = row_of.keys() - set(decisions.names)
+    if len(strays) == len(row_of):
         raise ValueError(f"{place} has none of the decisions' ids, such as {decisions.names[0]!r}.")
     if strays:
         warnings.warn(
@@ -86,34 +147,5 @@ def labels_for(decisions: Decisions, inputs: Inputs, named: str | None) -> Label
             "passed over.",
             stacklevel=1,
         )
-    return np.array([label_of.get(name, "") for name in decisions.names], dtype=object)
-
-
-def audited(
-    certificate: Certificate, classes: Labels, decisions: Decisions, labels: Labels
-) -> tuple[Verdict, str]:
-    """Return the verdict, and what it rests on."""
-    known, accepted, marked = (
-        has_label(labels, classes.tolist()),
-        decisions.accepted,
-        decisions.marked,
-    )
-    if known[accepted].all():
-        rows, with_referred, basis = known, bool(known.all()), "Every accepted row has a label."
-    elif marked is not None:
-        rows, with_referred = known & marked, False
-        basis = f"It rests on the {rows.sum():,} labelled rows that were marked for audit."
-        if others := int((known & accepted & ~marked).sum()):
-            basis += f" {others:,} other labels are passed over, as they are no random sample."
-        if lacking := int((marked & ~known).sum()):
-            basis += (
-                f" {lacking:,} marked rows have no label: it assumes that they are like the rest."
-            )
-    else:
-        rows, basis = known, f"No row is marked for audit (predict --audit). {RANDOM_SAMPLE}"
-        with_referred = sampled_alike(known, accepted)
-    verdict = Verdict.start(certificate, classes, with_referred)
-    label = as_classes(decisions.label[rows], classes, " Is this the model that decided?")
-    return verdict.update(
-        label, as_classes(labels[rows], classes), accepted[rows], decisions.names[rows]
-    ), basis
+    rows = [row_of.get(name, -1) for name in decisions.names]
+    return np.append(labels, "")[rows], None if groups is None else np.append(groups, "")[rows]

@@ -12,7 +12,7 @@ from demur._store.model_file import load
 from demur._tables.dataset import Dataset, Rows
 from demur._tables.inputs import Inputs
 from demur._tables.roles import check_roles_found
-from demur._tables.source import Source
+from demur._tables.source import ROLES, Source
 
 Stage = Callable[..., None]  # is told what is being done, and perhaps the share that is done
 
@@ -41,7 +41,8 @@ def open_for(
             f"{data[0].table.place} has no id column {source.id!r}, by which this model's files "
             "are joined. Name the one that it has with --id."
         )
-    return Dataset(sheets, picks, roles, located.absent), source
+    optional = ["label"] if roles == ROLES else ["label", "group"]  # only certify needs every group
+    return Dataset(sheets, picks, roles, located.absent, optional), source
 
 
 def as_input(model: GatedEstimator, rows: Rows, source: Source) -> Any:

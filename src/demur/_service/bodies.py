@@ -1,0 +1,94 @@
+"""From the JSON of a request to rows and labels."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from demur._core.categories import as_text, folded
+from demur._core.checks import listed
+from demur._gate.predictor import Predictor
+from demur._inputs.batch import Cells
+from demur._stream.recall import MAX_ID, is_text
+from demur._tables.source import Source
+
+Row = dict[str, Any]
+MAX_ROWS = 10_000
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def items_of(body: Any, key: str) -> list[Row]:
+    items = body.get(key) if isinstance(body, dict) else None
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise ValueError(f'The body must be {{"{key}": [...]}}, a list of objects.')
+    if len(items) > MAX_ROWS:
+        raise RefusalError(413, f"A request may hold up to {MAX_ROWS:,} {key}.")
+    return items
+
+
+@dataclass(frozen=True)
+class BodyReader:
+    predictor: Predictor
+
+    @property
+    def _source(self) -> Source:
+        return self.predictor.source or Source()
+
+    @property
+    def id_name(self) -> str:
+        return self._source.id or "id"
+
+    def ids(self, items: list[Row]) -> list[Any]:
+        ids = [item.get(self.id_name, item.get("id")) for item in items]
+        for number, given in enumerate(ids, 1):
+            name = as_text(given) if type(given) in (str, int, float) else ""
+            if not 0 < len(name) <= MAX_ID or not is_text(name):
+                raise ValueError(
+                    f"Entry {number} needs the id column {self.id_name!r}: text of up to {MAX_ID} "
+                    "characters, or a number."
+                )
+        return ids
+
+    def groups(self, rows: list[Row]) -> list[str] | None:
+        name = self._source.group or "group"
+        groups = [as_text(row.get(name)) for row in rows]
+        if not all(len(group) <= MAX_ID and is_text(group) for group in groups):
+            raise ValueError(f"The column {name!r} takes text of up to {MAX_ID} characters.")
+        return (
+            groups if any(groups) and name not in self.predictor.scorer.schema.properties else None
+        )
+
+    def cells(self, rows: list[Row], ids: list[Any]) -> Cells:
+        schema, table = self.predictor.scorer.schema, []
+        for row, given in zip(rows, ids, strict=True):
+            try:
+                self._check_columns(row)
+                table.append(schema.from_json(row))
+            except ValueError as error:
+                raise ValueError(f"Row {as_text(given)!r}: {error}") from error
+        return schema.from_table(np.array(table))
+
+    def _check_columns(self, row: Row) -> None:
+        """The columns that the model's files had beside their features may come too."""
+        schema, source = self.predictor.scorer.schema, self._source
+        for name in row.keys() - schema.properties.keys():
+            spare = map(folded, ("id", "group", *source.roles, *source.ignore))
+            if not any(folded(name) == own or fnmatchcase(folded(name), own) for own in spare):
+                raise ValueError(f"the column {name[:80]!r} is unknown.")
+        if lacking := [name for name in schema.required if name not in row]:
+            raise ValueError(f"the column {listed(lacking)} is lacking. Send null if it is empty.")
+
+    def labels(self, entries: list[Row]) -> list[str]:
+        labels = [
+            entry.get("label", entry.get(self._source.label or "label", [])) for entry in entries
+        ]
+        for number, given in enumerate(labels, 1):
+            if isinstance(given, list | dict) or (given is not None and not as_text(given)):
+                raise ValueError(f'Entry {number} needs a "label": a class, or null to give it up.')
+        return list(map(as_text, labels))

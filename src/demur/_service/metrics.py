@@ -1,0 +1,40 @@
+"""A stream's status, for Prometheus."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+_ADAPTIVE = {
+    "balance": "Errors that the adaptive gate may still make.",
+    "closed": "1 while too many errors keep the adaptive gate closed.",
+    "most_wrong": "At most this many accepted rows are wrong.",
+    "waiting_audits": "Audited rows that wait for a label.",
+}
+
+
+@dataclass(frozen=True)
+class Metrics:
+    status: dict[str, Any]
+    parts: Sequence[str]
+
+    def collect(self) -> Iterator[Metric]:
+        status = self.status
+        decisions = CounterMetricFamily("demur_decisions", "Rows decided.", labels=["outcome"])
+        for outcome, count in ({"accepted": 0} | status["decisions"]).items():
+            decisions.add_metric([outcome], count)
+        yield decisions
+        yield CounterMetricFamily("demur_labels", "Labels recorded.", status["labels"])
+        yield GaugeMetricFamily("demur_waiting", "Rows that wait for a label.", status["waiting"])
+        yield GaugeMetricFamily("demur_drift", "Quantities that drift.", len(status["drift"]))
+        held = GaugeMetricFamily("demur_quarantined", "Columns in quarantine.", labels=["view"])
+        for view, columns in (dict.fromkeys(self.parts, ()) | status["quarantined"]).items():
+            held.add_metric([view], len(columns))
+        yield held
+        if audit := status["audit"]:
+            yield GaugeMetricFamily("demur_audit_broken", "1 if refuted.", audit["broken"])
+            errors = sum(promise["errors"] for promise in audit["promises"])
+            yield CounterMetricFamily("demur_audit_errors", "Audited rows that were wrong.", errors)
+        for name, words in _ADAPTIVE.items() if status["adaptive"] else ():
+            yield GaugeMetricFamily(f"demur_adaptive_{name}", words, status["adaptive"][name])

@@ -1,0 +1,108 @@
+"""The adaptive policy: a balance that keeps the bound, and a threshold that spends it well."""
+
+import math
+import secrets
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from demur._core.arrays import Floats, Ints, Mask
+from demur._core.checks import check_count, check_fraction, check_share
+from demur._gate.guarantees.base import percent
+from demur._gate.scorer import Referral
+from demur._stream.balance import Balance
+from demur._stream.steering import Steering
+
+MAX_ERROR, AUDIT, MAX_WAITING = 0.05, 0.1, 300
+_STRIDE = 20  # rows between moves of the threshold, however they are cut into batches
+_RECENT_SCORES = 300
+# The error that is aimed at, as a share of the bound, by the balance as a share of its opening.
+_BALANCES, _AIMS = (0.0, 1.0, 2.0), (0.3, 0.8, 1.0)
+
+
+class Admitted(NamedTuple):
+    referral: Ints
+    chance: Floats  # that a person was asked for the label
+    coin: Floats
+
+    @property
+    def audited(self) -> Mask:
+        return np.asarray((self.referral == Referral.NONE) & (self.coin <= self.chance))
+
+
+class Answer(NamedTuple):
+    """A label for a row that a person was asked for."""
+
+    number: int
+    score: float
+    chance: float
+    accepted: bool
+    was_wrong: bool | None  # by its earlier label, if it had one
+    is_wrong: bool
+    given_up: bool
+
+
+@dataclass
+class AdaptivePolicy:
+    balance: Balance
+    steering: Steering = field(default_factory=Steering)
+    recent: Floats = field(default_factory=partial(np.empty, 0))
+    threshold: float = math.nan  # which no score reaches
+    rows: int = 0  # since the steering last started afresh
+
+    @classmethod
+    def start(
+        cls, max_error: float, audit: float, level: float, max_waiting: int, random_state: Any
+    ) -> "AdaptivePolicy":
+        draw = (
+            secrets.token_bytes if random_state is None else check_random_state(random_state).bytes
+        )
+        return cls(
+            Balance(
+                check_fraction("max_error", max_error),
+                check_share("audit", audit),
+                check_fraction("confidence_level", level),
+                check_count("max_waiting", max_waiting),
+                draw(16).hex(),
+            )
+        )
+
+    def draft(self) -> "AdaptivePolicy":
+        return replace(self, balance=replace(self.balance))
+
+    def head_start(self, score: Floats, wrong: Mask, rows_before: int) -> None:
+        """Steer by another model's labelled rows from now on. The balance stays."""
+        self.steering = Steering.starting_from(score, wrong, rows_before)
+        self.recent, self.rows = self.steering.labelled[-_RECENT_SCORES:, 1], 0
+
+    def decide(self, score: Floats) -> Admitted:
+        balance, done, rows = self.balance, 0, list[tuple[Referral, float, float]]()
+        while done < len(score):
+            if self.rows % _STRIDE == 0:
+                aim = float(np.interp(balance.left / balance.opening, _BALANCES, _AIMS))
+                self.threshold = self.steering.threshold(self.recent, aim * balance.max_error)
+            part = score[done : done + _STRIDE - self.rows % _STRIDE]
+            rows += map(balance.admit, (part >= self.threshold).tolist())
+            self.recent = np.concatenate([self.recent, part])[-_RECENT_SCORES:]
+            self.rows, done = self.rows + len(part), done + len(part)
+        referral, chance, coin = np.array(rows, dtype=float).reshape(-1, 3).T
+        return Admitted(referral.astype(int), chance, coin)
+
+    def learn(self, answers: list[Answer]) -> None:
+        for answer in sorted(answers, key=lambda own: own.number):
+            if answer.accepted:
+                self.balance.settle(answer.chance, answer.was_wrong, answer.is_wrong)
+        if told := [(a.number, a.score, a.chance, a.is_wrong) for a in answers if not a.given_up]:
+            self.steering = self.steering.learning(*np.array(told, dtype=float).T)
+
+
+def adaptive_promise(balance: Balance) -> str:
+    return (
+        f"With {percent(balance.level)} confidence, whatever the rows, the wrong ones among those "
+        f"accepted number at most {percent(balance.max_error)} of the rows that were accepted or "
+        f"came while the gate was closed, plus an allowance of {balance.allowance:,.0f} rows, plus "
+        "the rows accepted while their audits were still waiting."
+    )

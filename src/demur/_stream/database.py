@@ -1,0 +1,150 @@
+"""A state's SQLite file: its versions, transactions and locks."""
+
+import sqlite3
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from demur._store.model_file import from_bytes, to_bytes
+
+STATE_VERSION = 2
+_APPLICATION = 0x64656D75  # "demu"
+_PATIENCE = 30  # seconds, for another run on the same state
+
+
+class StateError(OSError):
+    """The state could not be read or written. What was asked for did not happen."""
+
+
+class Database:
+    """Without a path it is a temporary file, which SQLite removes."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        with self._told():
+            self._db = sqlite3.connect(
+                path or "", _PATIENCE, isolation_level=None, check_same_thread=False
+            )
+        self.close = weakref.finalize(self, self._db.close)
+
+    def __getstate__(self) -> dict[str, bytes]:
+        with closing(sqlite3.connect(":memory:")) as copy:
+            self._db.backup(copy)
+            return {"content": copy.serialize()}
+
+    def __setstate__(self, state: dict[str, bytes]) -> None:
+        Database.__init__(self, None)
+        with closing(sqlite3.connect(":memory:")) as source:
+            # Two bytes of the header say that it has a -wal file, which a copy has not.
+            source.deserialize(state["content"][:18] + b"\1\1" + state["content"][20:])
+            source.backup(self._db)
+
+    def copied(self, path: Path | None = None) -> "Database":
+        copy = Database(path)
+        with self._told():
+            self._db.backup(copy._db)
+        return copy
+
+    @contextmanager
+    def _told(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.ProgrammingError as error:
+            raise ValueError(f"The state {self.path or 'of this monitor'}: {error}") from error
+        except sqlite3.Error as error:
+            code = error.sqlite_errorcode % 256
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                raise ValueError(f"The state {self.path} is damaged: {error}.") from error
+            why = "is in use by another run" if code == sqlite3.SQLITE_BUSY else "cannot be written"
+            raise StateError(f"The state {self.path} {why} ({error}). Nothing is lost.") from error
+
+    def run(self, sql: str, *values: Any) -> list[Any]:
+        with self._told():
+            return self._db.execute(sql, values).fetchall()
+
+    def each(self, sql: str, *values: Any) -> Iterator[Any]:
+        with self._told():
+            yield from self._db.execute(sql, values)
+
+    def run_for(self, sql: str, rows: Iterable[Any]) -> None:
+        with self._told():
+            self._db.executemany(sql, rows)
+
+    @contextmanager
+    def transaction(self, write: bool) -> Iterator[int]:
+        """Yield a number that changes whenever another connection has written."""
+        self.run("BEGIN IMMEDIATE" if write else "BEGIN")
+        with self._told(), self._db:
+            yield self.run("PRAGMA data_version")[0][0]
+
+    def version(self) -> int:
+        """Return 0 for a file with nothing in it."""
+        if not self.run("SELECT 1 FROM sqlite_master LIMIT 1"):
+            return 0
+        if self.run("PRAGMA application_id") != [(_APPLICATION,)]:
+            raise ValueError(f"{self.path} is no state file of demur's.")
+        if (version := self.run("PRAGMA user_version")[0][0]) > STATE_VERSION:
+            raise ValueError(
+                f"{self.path} has state version {version}, and this demur reads up to "
+                f"{STATE_VERSION}. Upgrade demur to open it."
+            )
+        if self.path and self.path.stat().st_size % self.run("PRAGMA page_size")[0][0]:
+            raise ValueError(f"The state {self.path} is damaged: its end is cut off.")
+        return int(version)
+
+    def stamp(self) -> None:
+        self.run(f"PRAGMA application_id = {_APPLICATION}")
+        self.run(f"PRAGMA user_version = {STATE_VERSION}")
+
+    def set_write_ahead(self, wanted: bool) -> None:
+        """A -wal file makes small commits quick. Without one, the state is always one file."""
+        with suppress(StateError):  # another reader keeps it as it is
+            self.run("PRAGMA synchronous = FULL")
+            self.run(f"PRAGMA journal_mode = {'WAL' if wanted else 'DELETE'}")
+
+    def discard_if_empty(self) -> None:
+        """Under the lock, so that a run which waits for this file is refused."""
+        with suppress(OSError, ValueError):
+            self.run("PRAGMA busy_timeout = 0")
+            with self.transaction(write=True):
+                if self.path and not self.version():
+                    self.path.unlink()
+
+    def keep(self, name: str, value: Any) -> None:
+        self.run("INSERT OR REPLACE INTO kept VALUES (?, ?)", name, to_bytes(value))
+
+    def kept(self, name: str) -> Any:
+        stored = self.run("SELECT value FROM kept WHERE name = ?", name)
+        return from_bytes(stored[0][0], self.path) if stored else None
+
+
+def is_database(path: Path) -> bool:
+    # SQLite is asked, since closing any other handle would drop this process's locks on the file.
+    try:
+        with closing(sqlite3.connect(path, timeout=0)) as database:
+            database.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
+    return True
+
+
+@contextmanager
+def alone_with(path: Path, purpose: str, patience: float = _PATIENCE) -> Iterator[None]:
+    """Hold a lock beside a state, which ends with the process."""
+    lock = path.resolve().with_name(f".{path.resolve().name}.{purpose}")
+    with closing(Database(lock)) as holder:
+        holder.run(f"PRAGMA busy_timeout = {1000 * patience}")
+        try:
+            holder.run("PRAGMA journal_mode = OFF")
+            holder.run("BEGIN EXCLUSIVE")
+        except StateError:
+            raise StateError(
+                f"The state {path} is in use: another process is {purpose} it."
+            ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()

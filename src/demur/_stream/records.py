@@ -1,0 +1,136 @@
+"""Get rows out of a ledger, a batch at a time, and prune it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Floats, dense
+from demur._stream.ledger import Decider, Ledger, Reading, table_of
+from demur._stream.stream import Stream
+from demur._tables.source import Source
+
+Columns = dict[str, list[Any]]
+LABELLED, WAITING = "truth != ''", "asked AND truth IS NULL"
+_STANDING = "answer IS NOT NULL AND accepted IS NOT NULL"
+_BLANKS = {"text": "", "true": False, "false": False}
+_BATCH_CELLS = 500_000
+
+
+def decisions(ledger: Ledger, source: Source, where: str = "1") -> Iterator[Columns]:
+    """Yield the decisions with their labels. Those that wait come with their readings."""
+    sql = "SELECT DISTINCT key, type FROM rows, json_each(answer) WHERE type != 'null'"
+    blanks = {name: _BLANKS.get(kind, np.nan) for name, kind in ledger.run(sql)} or {
+        "id": "",
+        "label": "",
+    }
+    has_groups = bool(ledger.run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))
+    for decider, rows, readings in _batches(ledger, where, where == WAITING, len(blanks)):
+        answers = [json.loads(row[0]) for row in rows]
+        columns = {
+            (source.id or name) if name == "id" else name: [
+                blank if (cell := own.get(name)) is None else cell for own in answers
+            ]
+            for name, blank in blanks.items()
+        }
+        columns |= {source.group or "group": [row[1] for row in rows]} if has_groups else {}
+        columns["truth"] = _truths(decider, rows)
+        yield columns | {
+            f"reading_{name}" if name in columns else name: own for name, own in readings.items()
+        }
+
+
+def labelled_rows(ledger: Ledger, source: Source) -> Iterator[Columns]:
+    """Yield the labelled rows whose readings were kept, as `demur fit` reads them."""
+    for decider, rows, readings in _batches(ledger, f"{LABELLED} AND cells IS NOT NULL", True, 3):
+        columns = {source.id or "id": [json.loads(row[0])["id"] for row in rows]}
+        columns |= {source.group: [row[1] for row in rows]} if source.group else {}
+        yield columns | {source.label or "label": _truths(decider, rows)} | readings
+
+
+def _truths(decider: Decider | None, rows: list[Any]) -> list[Any]:
+    classes = {str(label): label for label in decider.classes.tolist()} if decider else {}
+    return [classes.get(row[2], row[2] or None) for row in rows]
+
+
+def _batches(
+    ledger: Ledger, where: str, with_readings: bool, width: int
+) -> Iterator[tuple[Decider | None, list[Any], Columns]]:
+    """Yield at least one batch. Each has one decider, and the readings' columns of them all."""
+    chosen = f"FROM rows LEFT JOIN readings USING (number) WHERE {_STANDING} AND {where}"
+    kept = (
+        ledger.run(f"SELECT DISTINCT decider {chosen} AND cells IS NOT NULL")
+        if with_readings
+        else []
+    )
+    is_text = {
+        name: bool(levels) for (own,) in kept for name, levels in ledger.decider(own).columns
+    }
+    fields = "answer, member_of, truth, decider" + ", cells, columns" * with_readings
+    rows, size, is_first = (
+        ledger.database.each(f"SELECT {fields} {chosen} ORDER BY number"),
+        1 + _BATCH_CELLS // (width + len(is_text)),
+        True,
+    )
+    for number, own in groupby(rows, lambda row: row[3]):
+        while batch := list(islice(own, size)):
+            readings = {
+                name: ["" if text else np.nan] * len(batch) for name, text in is_text.items()
+            }
+            decider, is_first = ledger.decider(number), False
+            yield (
+                decider,
+                batch,
+                readings | (_readings(decider, batch) if (number,) in kept else {}),
+            )
+    if is_first:
+        yield None, [], {}
+
+
+def _readings(decider: Decider, rows: list[Any]) -> Columns:
+    nothing = np.full(width := len(decider.columns), np.nan, "<f8").tobytes()
+    table = dense(table_of([Reading(row[4] or nothing, row[5]) for row in rows], width))
+    return {
+        name: [levels[int(code)] if code == code else "" for code in cells] if levels else cells
+        for (name, levels), cells in zip(decider.columns, table.T.tolist(), strict=True)
+    }
+
+
+def counts_along(stream: Stream, step: int) -> Floats:
+    """Count each step's rows, accepted rows, labels, audits and wrong audits, as five arrays.
+
+    An audit is weighted by the rows that it stands for.
+    """
+    ledger, counts = stream.needed_ledger(), np.zeros((-(-stream.last_row // step), 5))
+    for at, decider, said, truth, n_rows, accepted, audits in ledger.run(
+        "SELECT (number - 1) / ?, decider, label, truth, count(*), sum(accepted), "
+        "total((accepted AND (asked OR mark)) / ifnull(chance, 1.0)) FROM rows "
+        "WHERE accepted IS NOT NULL GROUP BY 2, 1, 3, 4",
+        step,
+    ):
+        counts[at, :2] += n_rows, accepted
+        if truth:
+            counts[at, 2:] += (
+                n_rows,
+                audits,
+                audits * (truth != str(ledger.decider(decider).classes[said])),
+            )
+    return counts.T
+
+
+def prune(stream: Stream, keep: int) -> int:
+    """Return how many rows were forgotten, of all but the newest `keep`."""
+    with stream.turn():
+        ledger, named = stream.needed_ledger(), []
+        for (number,) in ledger.run("SELECT number FROM deciders"):
+            verdict = (auditor := replace(stream.auditor, number=number)).verdict()
+            troubles = [finding.trouble for finding in verdict.findings] if verdict else []
+            named += [auditor.row_at(trouble.position) for trouble in troubles if trouble]
+        n_pruned = ledger.prune(stream.last_row - keep, named)
+        stream.remember(waiting=ledger.count_waiting())
+    with stream.lock:
+        ledger.run("VACUUM")  # which also overwrites what was deleted
+    return n_pruned

@@ -1,0 +1,128 @@
+"""How a stream stands, as facts and in words. Nothing here grows with the number of rows."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from demur._gate.certificate import Certificate, promise
+from demur._gate.guarantees.base import percent
+from demur._stream.adaptive import AdaptivePolicy, adaptive_promise
+from demur._stream.stream import Stream
+from demur._stream.verdict import promises_of
+
+_CHANGES_TOLD = 10
+_TELLING_ALLOWANCE = 0.25  # of the promise. By default that lasts about 10,000 accepted rows
+
+
+def status_of(stream: Stream) -> dict[str, Any]:
+    with stream.turn(write=False):
+        lately, memory, follower = stream.now.lately, stream.now.memory, stream.now.models.follower
+        certificate = None if memory.policy else follower.predictor.certificate
+        verdict = stream.auditor.verdict() if stream.ledger else None
+        status = {
+            "certificate": certificate and asdict(certificate) | {"promise": promise(certificate)},
+            "quarantined": follower.quarantined(lately),
+            "drift": follower.drifted(lately),
+            "audit": verdict and verdict.facts,
+            "events": [str(event) for event in lately.events],
+            "decisions": dict(memory.outcomes),
+            "rows": stream.last_row - memory.decided_again,
+            "labels": memory.labels,
+            "waiting": memory.waiting,
+            "adaptive": memory.policy and _adaptive(memory.policy, follower.predictor.certificate),
+            "models": _models(stream),
+            "last_refit": memory.last_refit,
+        }
+    return status | {"summary": _summary(status)}
+
+
+def _models(stream: Stream) -> list[dict[str, Any]]:
+    models = []
+    for first, number, name, cause in stream.ledger.changes(_CHANGES_TOLD) if stream.ledger else []:
+        is_past = number != stream.now.memory.decider
+        verdict = replace(stream.auditor, number=number).verdict() if is_past else None
+        models.append(
+            {
+                "from_row": first,
+                "certificate": name,
+                "cause": cause,
+                "audit": verdict and verdict.facts,
+            }
+        )
+    return models
+
+
+def _adaptive(policy: AdaptivePolicy, certificate: Certificate | None) -> dict[str, Any]:
+    balance = policy.balance
+    return {
+        "promise": adaptive_promise(balance),
+        "other_promises": other_promises(certificate),
+        "max_error": balance.max_error,
+        "audit": balance.audit,
+        "level": balance.level,
+        "accepted": balance.accepted,
+        "closed_rows": balance.closed_rows,
+        "most_wrong": balance.most_wrong,
+        "allowance": balance.allowance,
+        "balance": balance.left,
+        "closed": balance.is_closed,
+        "waiting_audits": balance.waiting,
+        "labels_overdue": balance.waiting >= balance.max_waiting,
+    }
+
+
+def other_promises(certificate: Certificate | None) -> list[str]:
+    """Say what becomes of a certificate under the adaptive gate."""
+    if certificate is None:
+        return []
+    kept, lines = [own.words for own in promises_of(certificate, adaptive=True)], []
+    if coverage := certificate.coverage:
+        kept.append(f"the shortlist holds the true class in {percent(coverage)} of rows on average")
+    if certificate.by_class:
+        lines.append("The bound is over all accepted rows, and not within each class.")
+    if certificate.unit == "groups":
+        lines.append("The bound counts rows, and not groups.")
+    if kept:
+        lines.append(
+            "Only while rows are drawn like the calibration rows, and so not under drift: "
+            f"{'; '.join(kept)}."
+        )
+    return lines
+
+
+def _summary(status: dict[str, Any]) -> list[str]:
+    accepted, decided = status["decisions"].get("accepted", 0), sum(status["decisions"].values())
+    lines = [
+        f"{accepted:,} of {decided:,} rows were accepted ({accepted / max(decided, 1):.1%}). "
+        f"People have labelled {status['labels']:,} rows, and {status['waiting']:,} more wait."
+    ]
+    if adaptive := status["adaptive"]:
+        lines += adaptive_lines(adaptive)
+    elif certificate := status["certificate"]:
+        lines.append(f"{certificate['promise']} That holds only until the data drifts.")
+    else:
+        lines.append("The model is not certified, so no row is accepted.")
+    return lines + [status["last_refit"]] * bool(status["last_refit"])
+
+
+def adaptive_lines(facts: dict[str, Any]) -> list[str]:
+    accepted, most, waiting = facts["accepted"], int(facts["most_wrong"]), facts["waiting_audits"]
+    earned = facts["max_error"] * (accepted + facts["closed_rows"])
+    lines = [
+        f"Of the {accepted:,} rows that the adaptive gate accepted, at most {most:,} are wrong "
+        f"({most / max(accepted, 1):.1%}), with {percent(facts['level'])} confidence."
+        + f" That counts {waiting:,} unanswered audits as wrong."
+        * bool(waiting),
+        facts["promise"],
+    ]
+    if (share := facts["allowance"] / (facts["allowance"] + earned)) > _TELLING_ALLOWANCE:
+        lines.append(
+            f"This stream is still short: {percent(facts['max_error'])} of these rows is only "
+            f"{earned:,.0f}, so the allowance is {share:.0%} of the errors that are permitted."
+        )
+    if facts["closed"]:
+        lines.append(
+            "The gate is closed, for too many errors. Each row that it refers helps to open it."
+        )
+    if facts["labels_overdue"]:
+        lines.append("Rows are referred until the waiting audits are labelled or given up.")
+    return [*lines, *facts["other_promises"]]

@@ -1,0 +1,174 @@
+"""One stream's memory, and the turns in which it changes. Python, files and HTTP all come here."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur._gate.estimator import GatedEstimator, predictor_of
+from demur._gate.predictor import Predictor
+from demur._store.model_file import from_bytes, to_bytes
+from demur._stream.adaptive import AdaptivePolicy
+from demur._stream.auditor import Auditor
+from demur._stream.following import Follower, Lately, Trace
+from demur._stream.ledger import Ledger
+from demur._stream.options import Options
+
+_TRACED_ROWS = 200  # after which `Lately` is stored whole again
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The small part of a stream, which is stored at each turn."""
+
+    decider: int = 0
+    changes: int = 0  # of the model
+    outcomes: dict[str, int] = field(default_factory=dict)
+    decided_again: int = 0  # rows of a cascade whose references came
+    labels: int = 0
+    waiting: int = 0
+    refuted: bool = False
+    keeps_readings: bool = True
+    policy: AdaptivePolicy | None = None
+    refit_tried_at: int = 0
+    learnt_up_to: int = 0  # the newest row that the model was fitted on
+    last_refit: str = ""
+
+
+@dataclass(frozen=True)
+class Models:
+    given: GatedEstimator
+    serving: GatedEstimator  # the same, or its latest refit
+    given_predictor: Predictor  # to notice that it was certified again
+    follower: Follower
+
+
+@dataclass(frozen=True)
+class Present:
+    """A stream as it stands. It is replaced, never changed, so a failed turn is easily undone."""
+
+    models: Models
+    lately: Lately
+    memory: Memory
+    traced: int = _TRACED_ROWS
+
+
+class Stream:
+    """It is used in a `turn`, which one thread and one process has at a time."""
+
+    def __init__(self, options: Options, ledger: Ledger | None, now: Present | None = None) -> None:
+        self.options, self.ledger, self._now = options, ledger, now
+        self.lock, self._in_turn = threading.RLock(), False
+        self._committed: Present | None = None
+        self._version: int | None = None  # of the file, when it was last read
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has a ledger of its own."""
+        with self.turn(write=False):
+            return Stream, (
+                self.options,
+                self.ledger and Ledger(self.ledger.database.copied()),
+                self._now,
+            )
+
+    @property
+    def has_begun(self) -> bool:
+        return self._now is not None
+
+    @property
+    def now(self) -> Present:
+        assert self._now is not None
+        return self._now
+
+    @now.setter
+    def now(self, present: Present) -> None:
+        self._now = present
+
+    @property
+    def auditor(self) -> Auditor:
+        return Auditor(self.needed_ledger(), self.now.memory.decider)
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.ledger and self.ledger.database.path)
+
+    @property
+    def last_row(self) -> int:
+        return self.now.lately.quarantine.rows_seen
+
+    def needed_ledger(self) -> Ledger:
+        if self.ledger is None:
+            raise ValueError("This monitor keeps no ledger. Give it audit=, adapt=True or state=.")
+        return self.ledger
+
+    def remember(self, **changes: Any) -> None:
+        self.now = replace(self.now, memory=replace(self.now.memory, **changes))
+
+    def advance(self, lately: Lately, trace: Trace | None) -> None:
+        """Without a trace, `lately` is stored whole."""
+        traced = self.now.traced + len(trace.counts) if trace else _TRACED_ROWS
+        if trace and self.is_stored and traced < _TRACED_ROWS:
+            stored = to_bytes(replace(trace, values=trace.values[np.arange(len(trace.counts))]))
+            self.needed_ledger().run("INSERT INTO traces VALUES (NULL, ?)", stored)
+        self.now = replace(self.now, lately=lately, traced=min(traced, _TRACED_ROWS))
+
+    @contextmanager
+    def turn(self, write: bool = True) -> Iterator[None]:
+        """All that happens in it is stored, or none of it."""
+        with self.lock:
+            if self._in_turn or self.ledger is None:
+                yield
+                return
+            before, self._in_turn = self._now, True
+            try:
+                with self.ledger.database.transaction(write) as version:
+                    if self.is_stored and version != self._version and self.has_begun:
+                        self.load()
+                    before, self._version = self._now, version
+                    yield
+                    if write and self.is_stored and self._now is not self._committed:
+                        self.store()
+            except BaseException as error:
+                self._now = self._committed = before
+                if not isinstance(error, ValueError):  # it may have been stored all the same
+                    self._version = None
+                raise
+            finally:
+                self._in_turn = False
+
+    def store(self) -> None:
+        database, now = self.needed_ledger().database, self.now
+        if not self._committed or self._committed.memory.changes != now.memory.changes:
+            database.keep("model", given := now.models.given)
+            database.keep("refitted", None if now.models.serving is given else now.models.serving)
+        if now.traced >= _TRACED_ROWS:
+            database.keep("lately", now.lately)
+            database.run("DELETE FROM traces")
+        database.keep("memory", now.memory)
+        self._committed = self._now = replace(now, traced=now.traced % _TRACED_ROWS)
+
+    def load(self) -> None:
+        database = self.needed_ledger().database
+        memory, lately, traced = database.kept("memory"), database.kept("lately"), 0
+        if self._now and self._now.memory.changes == memory.changes:
+            models = self._now.models
+        else:
+            given = database.kept("model")
+            serving = database.kept("refitted") or given
+            models = Models(given, serving, predictor_of(given), Follower(predictor_of(serving)))
+        for (stored,) in database.run("SELECT trace FROM traces ORDER BY number"):
+            trace = from_bytes(stored, database.path)
+            lately, traced = models.follower.retraced(lately, trace), traced + len(trace.counts)
+        self._committed = self._now = Present(models, lately, memory, traced)
+
+    def write_to(self, path: Path) -> None:
+        """Make a new state file that holds the stream as it stands."""
+        with self.turn(write=False), closing(self.needed_ledger().database.copied(path)) as copy:
+            twin = Stream(self.options, Ledger(copy), replace(self.now, traced=_TRACED_ROWS))
+            with copy.transaction(write=True):
+                twin.store()
+            copy.set_write_ahead(False)
