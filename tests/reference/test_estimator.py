@@ -145,6 +145,7 @@ def test_certify_with_text_labels_groups_and_drift():
         "accepted",
         "why_referred",
         "shortlist",
+        "certificate",
     ]
     assert list(reference.certificate_.by_true_class) == list("wxyz")
     with pytest.warns(DriftWarning, match="confidence"):

@@ -2,11 +2,13 @@
 
 import http.client
 import json
+import multiprocessing
 import os
 import re
 import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -15,6 +17,7 @@ import pandas as pd
 import pytest
 
 from demur import ModelReference, Monitor, load
+from demur._service import handling
 from demur._service.api import token_for
 from tests.command import readings, served
 from tests.samples import Sensors, assert_same_decisions, model_probabilities
@@ -25,10 +28,12 @@ ROWS = [{"id": row[0]} | dict(zip(HEADER[2:], map(float, row[2:]), strict=True))
 
 
 class Server:
-    def __init__(self, model, state, token=""):
+    def __init__(self, model, state, token="", flags=()):
         command = [sys.executable, "-m", "demur", "serve", model, "--port", "0", "--state", state]
         environment = os.environ | {"DEMUR_TOKEN": token}
-        self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment)
+        self.process = subprocess.Popen(
+            [*command, *flags], stderr=subprocess.PIPE, text=True, env=environment
+        )
         self.port = int(re.search(r"127\.0\.0\.1:(\d+)", self.process.stderr.readline())[1])
 
     def call(self, route, body=None, **headers):
@@ -53,8 +58,8 @@ class Server:
 def start(plant, tmp_path):
     servers = []
 
-    def started(token=""):
-        servers.append(Server(plant[0], tmp_path / "state", token))
+    def started(token="", flags=()):
+        servers.append(Server(plant[0], tmp_path / "state", token, flags))
         return servers[-1]
 
     yield started
@@ -80,6 +85,7 @@ def test_answers_quarantine_and_audit_survive_kill_9(start, plant):
     assert server.ok("/labels", {"labels": labels})["recorded"] == 0
     answers += server.ok("/assess", {"rows": rows[290:]})["decisions"]
     expected = Monitor(load(plant[0])).assess(pd.DataFrame(rows)).to_frame()
+    expected.loc[290:, "warning"] = "bound refuted"
     assert_same_decisions(pd.DataFrame(answers).drop(columns="id"), expected)
     assert server.ok("/status")["rows"] == 600
     assert 'demur_quarantined{view="audio"} 1.0' in server.ok("/metrics")
@@ -158,3 +164,95 @@ def test_model_reference_rows_and_the_state_files_guards(tmp_path, plant):
     with pytest.raises(ValueError, match="is damaged"):
         Monitor(model, state=path)
     assert path.read_text() == "notes" * 100
+
+
+def test_sigterm_leaves_one_file_though_one_client_stalls_and_one_hangs_up(start, demur, plant):
+    server = start(flags=["--adapt"])
+    server.ok("/assess", {"rows": ROWS[:60]})
+    demur.write("y.csv", [["id", "truth"], *(row[:2] for row in TEXT[:9])])
+    assert demur.ok("label state y.csv")["recorded"] == server.ok("/status")["labels"] == 9
+    assert "in use" in demur.run("serve --port 0 --state state", plant[0]).stderr
+    assert "demur_adaptive_balance" in server.ok("/metrics")
+    gone, stalled = (http.client.HTTPConnection("127.0.0.1", server.port) for _ in range(2))
+    for client in (gone, stalled):
+        client.request("POST", "/assess", '{"rows": [', {"Content-Length": "1000"})
+    gone.close()
+    server.ok("/status")
+    server.process.terminate()
+    log = server.process.communicate(timeout=60)[1]
+    stalled.close()
+    assert ("hung up" in log, "Traceback" in log) == (True, False)
+    assert sorted(path.name for path in demur.folder.iterdir()) == ["state", "y.csv"]
+    assert demur.ok("status state")["rows"] == 60
+
+
+def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkeypatch):
+    begun, may_end, decide = threading.Event(), threading.Event(), handling.decide
+
+    def slow(*arguments):
+        begun.set()
+        assert may_end.wait(60)
+        return decide(*arguments)
+
+    with served(load(plant[0]), tmp_path / "s") as service, ThreadPoolExecutor() as pool:
+        service.assess({"rows": ROWS[:5]})
+        monkeypatch.setattr(handling, "decide", slow)
+        large = pool.submit(service.assess, {"rows": ROWS[5:]})
+        assert begun.wait(60)
+        assert service.status()["rows"] == 5
+        may_end.set()
+        large.result()
+        assert service.status()["rows"] == 600
+
+
+def test_a_full_disk_loses_nothing(tmp_path, plant):
+    with served(model := load(plant[0]), tmp_path / "s") as service:
+        first = service.assess({"rows": ROWS[:30]})["decisions"]
+        service.stream.ledger.run("PRAGMA max_page_count = 1")  # no more than it has
+        with pytest.raises(OSError, match="disk is full"):
+            service.assess({"rows": ROWS[30:]})
+        assert service.status()["rows"] == 30
+        service.stream.ledger.run("PRAGMA max_page_count = 1000000")
+        answers = first + service.assess({"rows": ROWS[30:]})["decisions"]
+    expected = Monitor(model).assess(pd.DataFrame(ROWS)).to_frame()
+    assert_same_decisions(pd.DataFrame(answers).drop(columns="id"), expected)
+
+
+def test_a_cascade_is_finished_under_one_id(tmp_path):
+    model = ModelReference(consult=0.3).certify(*model_probabilities(3000), max_error=0.05)
+    outputs = model_probabilities(300, seed=1)[0]
+    whole = [
+        {"id": i} | {f"model{m + 1}": outputs[m, i].tolist() for m in range(3)} for i in range(300)
+    ]
+    alone = [{"id": row["id"], "model1": row["model1"]} for row in whole]
+    with served(model, tmp_path / "s") as service:
+        first = service.assess({"rows": alone})["decisions"]
+        asked = [own["id"] for own in first if own["why_referred"] == "needs references"]
+        assert asked == np.flatnonzero(model.needs_references(outputs[0])).tolist()
+        second = service.assess({"rows": [whole[i] for i in asked]})["decisions"]
+        expected = model.assess(outputs).accepted
+        assert [own["accepted"] for own in second] == expected[asked].tolist()
+        assert service.assess({"rows": alone})["decisions"] == first
+        with pytest.raises(ValueError, match="other readings"):  # a second try
+            service.assess({"rows": [whole[asked[0]] | {"model2": [1, 0, 0, 0]}]})
+        status = service.status()
+    assert (status["rows"], status["decisions"]["accepted"]) == (300, expected.sum())
+    assert status["waiting"] == 300 - expected.sum()
+    assert len(load(tmp_path / "s").decisions()) == 300
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_refit_runs_beside_the_service_and_may_be_killed(tmp_path, plant, killed):
+    labels = [{"id": row[0], "label": "new" if row[1] == "10" else row[1]} for row in TEXT[:300]]
+    with served(load(plant[0]), tmp_path / "s", adapt=True, audit=1, refit_every=100) as service:
+        service.assess({"rows": ROWS[:300]})
+        service.record({"labels": labels})
+        assert service.assess({"rows": ROWS[300:310]})["decisions"]
+        while killed and service.refitter.thread.is_alive():
+            for child in multiprocessing.active_children():
+                child.kill()
+            service.refitter.thread.join(0.05)
+        service.refitter.thread.join()
+        assert ("was killed" if killed else "took over") in service.status()["last_refit"]
+        assert service.assess({"rows": ROWS[310:]})["decisions"]
+    assert ("new" in load(tmp_path / "s").model.classes_) != killed

@@ -37,6 +37,17 @@ def is_number(cell: str) -> bool:
     return bool(re.match(NUMBER, cell.strip().lower().replace(MINUS, "-")))
 
 
+def is_formula(text: str) -> bool:
+    """Whether a spreadsheet would run it."""
+    return text.startswith(("=", "+", "-", "@", "\t", "\r", "\n")) and not is_number(text)
+
+
+def as_typed(cell: str) -> str:
+    """Return a file's cell without stray spaces, or the apostrophe that keeps a formula text."""
+    cell = cell.strip()
+    return cell[1:].strip() if cell[:1] == "'" and is_formula(cell[1:]) else cell
+
+
 def as_text(value: object) -> str:
     """Spell a typed cell as a person would: 3.0 is 3, and NaN is empty."""
     if is_missing(value):

@@ -8,26 +8,44 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import log_expit, logit
+from scipy.special import expit, logit
 
 from demur._core.arrays import Floats
 from demur._core.caches import WithoutCaches
 
 _KEPT_LABELS = 2000
-# Half-lives in rows, and their weights: one follows a sudden change, and one knows the rare errors.
-_HALF_LIVES, _MEMORY_WEIGHTS = np.array([100.0, 1500.0]), np.array([1.0, 0.3])
-_WEIGHT_POWER = 0.5
 _COIN_TOSS = 0.5  # a row that is likelier wrong than right is never worth accepting
+_WEIGHT_POWER = 0.25  # of 1 / chance. The full weight would let one audit swing the curve
 
-# The error is a logistic curve in the logit of the score's rank. All curves on a grid are weighed.
+# The log odds of an error are a smooth curve in the logit of the score's rank.
 _BINS = np.linspace(-6, 6, 25)
-_LEVELS, _SLOPES = (
-    own.ravel() for own in np.meshgrid(np.arange(-9, 4, 0.15), np.arange(0, 3.1, 0.25))
-)
-_LOGITS = _LEVELS[:, None] - _SLOPES[:, None] * _BINS
-_LOG_CHANCES = np.hstack([log_expit(-_LOGITS), log_expit(_LOGITS)])  # of right, and then of wrong
-_RISKS = np.exp(log_expit(_LOGITS))
-_LOG_PRIOR = -0.5 * (((_LEVELS + 2) / 2.5) ** 2 + (_SLOPES - 0.75) ** 2)
+_USUAL_CURVE = -2 - 0.75 * _BINS
+
+
+def _covariance(level: float, slope: float, bends: float) -> Floats:
+    near = np.exp(-0.5 * (np.subtract.outer(_BINS, _BINS) / 1.5) ** 2)
+    return np.asarray(level**2 + slope**2 * np.outer(_BINS, _BINS) + bends**2 * near)
+
+
+# By half-life in rows, how far the curve may stray from the one before. The long memory knows the
+# rare errors, and the short ones follow a sudden change. docs/results.md says what
+# these were chosen on.
+_MEMORIES = {
+    1500: _covariance(2.5, 0.7, 1.0),
+    200: _covariance(0.5, 0.25, 0.3),
+    25: _covariance(0.4, 0.2, 0.2),
+}
+_NEWTON_STEPS = 8
+
+
+def _likeliest_curve(usual: Floats, covariance: Floats, rows: Floats, errors: Floats) -> Floats:
+    curve = usual
+    for _ in range(_NEWTON_STEPS):
+        risk = expit(curve)
+        slope = covariance @ (errors - rows * risk) - (curve - usual)
+        step = np.linalg.solve(np.eye(len(risk)) + covariance * (rows * risk * (1 - risk)), slope)
+        curve = curve + step / max(np.abs(step).max() / 2, 1)
+    return curve
 
 
 @dataclass(frozen=True)
@@ -61,14 +79,13 @@ class Steering(WithoutCaches):
     @cached_property
     def _risks(self) -> Floats:
         number, _, weight, wrong = self.labelled[np.argsort(self.labelled[:, 1])].T
-        weight = weight * (
-            _MEMORY_WEIGHTS @ np.exp2((number - number.max()) / _HALF_LIVES[:, None])
-        )
         bins = np.searchsorted((_BINS[1:] + _BINS[:-1]) / 2, self._rank_logits(self._ordered))
-        counts = np.bincount(bins + len(_BINS) * wrong.astype(int), weight, 2 * len(_BINS))
-        log_posterior = _LOG_CHANCES @ counts + _LOG_PRIOR
-        posterior = np.exp(np.maximum(log_posterior - log_posterior.max(), -50))
-        return np.asarray(posterior @ _RISKS / posterior.sum())
+        curve = _USUAL_CURVE
+        for half_life, covariance in _MEMORIES.items():
+            faded = weight * np.exp2((number - number.max()) / half_life)
+            counts = (np.bincount(bins, own, len(_BINS)) for own in (faded, faded * wrong))
+            curve = _likeliest_curve(curve, covariance, *counts)
+        return np.asarray(expit(curve))
 
     def threshold(self, recent: Floats, target: float) -> float:
         """Return the lowest of the recent scores above which the expected error is on target."""

@@ -9,12 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from demur._core.arrays import Labels
 from demur._core.atomic import replacing
-from demur._core.categories import is_number
+from demur._core.categories import is_formula
 
 Columns = dict[str, Any]
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def check_results_path(path: Path) -> None:
@@ -54,13 +52,5 @@ def _write_text(path: Path, batches: Iterable[Columns], separator: str) -> None:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
-        # A spreadsheet would run this as a formula; the apostrophe keeps it text.
-        is_formula = value.startswith(_FORMULA_STARTS) and not is_number(value)
-        return f"'{value}" if is_formula else value
+        return f"'{value}" if is_formula(value) else value  # the apostrophe keeps it text
     return "" if value != value else value
-
-
-def as_written(texts: Labels) -> Labels:
-    """Undo what keeps text from being a formula."""
-    plain = (t[1:] if t[:1] == "'" and _cell(t[1:]) == t else t for t in texts)
-    return np.fromiter(plain, object, len(texts))

@@ -15,7 +15,6 @@ from demur._stream.verdict import Verdict, verdict_on
 from demur._tables.dataset import refuse_repeats
 from demur._tables.inputs import Inputs
 from demur._tables.labels import as_classes, has_label
-from demur._tables.results import as_written
 from demur._tables.roles import Sheet
 from demur._tables.source import Source
 from demur._tables.table import Block
@@ -112,13 +111,13 @@ def _read_decisions(path: Path, source: Source, certificate: Certificate) -> Dec
 
     names = np.arange(1, len(block) + 1).astype(str)
     if "id" in texts:
-        refuse_repeats(Sheet(table, {}, []), names := as_written(texts["id"]), block.rows)
+        refuse_repeats(Sheet(table, {}, []), names := texts["id"], block.rows)
     _check_certificate(path, texts.get("certificate"), certificate)
     marked, order = truths("audit") if "audit" in texts else None, texts.get("stream_row")
     is_ordered = order is not None and len(
         {n for n in order if n.isdecimal() and len(n) < 16}
     ) == len(order)
-    decided = as_written(texts["label"]), truths("accepted"), marked, texts.get("group")
+    decided = texts["label"], truths("accepted"), marked, texts.get("group")
     return Decisions(
         names, "id" in texts, *decided, texts["stream_row"].astype(int) if is_ordered else None
     )

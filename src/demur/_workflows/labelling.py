@@ -18,7 +18,7 @@ from demur._stream.status import status_of
 from demur._tables.dataset import Dataset
 from demur._tables.inputs import Inputs
 from demur._tables.labels import has_label
-from demur._tables.results import Columns, as_written, check_results_path, write_results
+from demur._tables.results import Columns, check_results_path, write_results
 from demur._tables.roles import assign_roles, check_roles_found
 from demur._tables.source import ROLES, Source
 from demur._workflows.for_model import Stage
@@ -50,7 +50,7 @@ def read_labels(
     if needs_ids:
         check_roles_found(sheets, id=source.id)
     texts = Dataset(sheets, {}, ROLES, may_be_empty=("label", "group")).whole().texts
-    return sheets[0].table.place, {role: as_written(own) for role, own in texts.items()}
+    return sheets[0].table.place, texts
 
 
 def label_from_file(

@@ -9,6 +9,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
+from demur._core.categories import as_typed
 from demur._tables.formats.cells import NumberReader, are_words
 from demur._tables.formats.header import HeaderHints, Row, find_header, is_comment
 from demur._tables.limits import MAX_CELL, MAX_EMPTY_ROWS
@@ -35,7 +36,7 @@ class TextTable(Table):
             # Whether a lone column's first word is a name shows only in whether it comes again.
             head = first_rows(rows(), 100 * HEAD_ROWS)
         header, self._first_row = find_header(head, place, hints)
-        super().__init__(place, stem, header)
+        super().__init__(place, stem, list(map(as_typed, header)))
         self._rows, self._mark = rows, mark
         self._needed = max((i + 1 for i, name in enumerate(header) if name.strip()), default=0)
         self.header_found = self.named
@@ -48,7 +49,7 @@ class TextTable(Table):
             cells = pa.array(chain.from_iterable(c[: len(numbers)] for _, c in some), pa.string())
             values = reader.read(cells, partial(self._locate, some, numbers))
             words = np.array(
-                [[t.strip() for t in c[len(numbers) :]] for _, c in some], dtype=object
+                [list(map(as_typed, c[len(numbers) :])) for _, c in some], dtype=object
             )
             lines = np.array([number for number, _ in some])
             parts.append(Block(values.reshape(len(some), len(numbers)), words, lines))

@@ -10,7 +10,6 @@ from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import RowError, listed
 from demur._reference.outputs import ModelOutput
 from demur._tables.inputs import Inputs
-from demur._tables.results import as_written
 from demur._tables.source import Source
 from demur._tables.table import Block, Table
 
@@ -33,7 +32,7 @@ def _rows_of(names: Sequence[str], listed_names: Labels, every: Sequence[str], p
         ]
 
     by_file, namesakes = defaultdict(list), defaultdict(list)
-    for row, name in enumerate(as_written(listed_names)):
+    for row, name in enumerate(listed_names):
         by_file[tuple(parts(name)[:1])].append((row, parts(name)))
     for name in every:
         namesakes[parts(name)[0]].append(parts(name))
