@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import accuracy, crossings, deployment, images, reference, service, speed
+from benchmarks import accuracy, adapting, crossings, deployment, images, reference, service, speed
 
 PARTS = {
     "speed": speed.run,
@@ -16,6 +16,8 @@ PARTS = {
     "certificate": accuracy.gate_under_faults,
     "crossings": crossings.run,
     "deployment": deployment.run,
+    "adapting": adapting.run,
+    "refitting": adapting.with_refits,
     "service": service.run,
     "reference": reference.run,
     "recipe": accuracy.published_recipe,

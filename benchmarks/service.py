@@ -1,32 +1,104 @@
-"""One-row requests to `demur serve` on loopback, beside a direct call."""
+"""What a state costs: requests, labels, restarts and runs of `predict`; and what a kill loses."""
 
-import http.client
 import json
-import re
-import sqlite3
-import subprocess
-import sys
 import time
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed import TEST, TRAIN, VIEWS, as_frame, digits_like, real
+from benchmarks.speed import TEST, TRAIN, VIEWS, as_frame, digits_like, real, seconds
 from benchmarks.tables import show
-from demur import MultiViewClassifier, save
-from demur._service.state import State
+from demur import Monitor, MultiViewClassifier, load, save
+from demur._stream.ledger import Entry
+from demur._stream.monitor import stream_of
+from tests.command import Command, Server
 
-REQUESTS = 400
+REQUESTS, REAL_ROWS, KILLS = 200, 10_000, 20
 
 
-def filled_state(path: Path, model: MultiViewClassifier, n_decisions: int) -> Path:
-    State(path, model).close()
-    rng, answer = np.random.default_rng(0), "x" * 400  # about the size of a real one
-    rows = ((rng.bytes(8).hex(), rng.bytes(16), answer) for _ in range(n_decisions))
-    with closing(sqlite3.connect(path)) as database, database:
-        database.executemany("INSERT INTO decisions (id, readings, answer) VALUES (?, ?, ?)", rows)
-    return path
+def filled_state(path: Path, model: MultiViewClassifier, n_decisions: int) -> list[str]:
+    """Real decisions, entered again and again under other ids. Return the oldest audits' ids."""
+    with closing(Monitor(model, audit=0.1, state=path)) as monitor:
+        result = monitor.assess(
+            digits_like(TEST, REAL_ROWS)[0], [f"0-{i}" for i in range(REAL_ROWS)]
+        )
+        with (stream := stream_of(monitor)).turn():
+            entries = list(map(Entry._make, stream.ledger.run("SELECT * FROM rows")))
+            for start in range(REAL_ROWS, n_decisions, REAL_ROWS):
+                stream.ledger.add(
+                    e._replace(number=start + e.number, id=f"{start}-{e.number}") for e in entries
+                )
+            stream.now.lately.quarantine.rows_seen = n_decisions
+            stream.advance(stream.now.lately, None)
+            stream.auditor.after_decisions(n_decisions)
+    return result.id[result.audited].tolist()
+
+
+def costs(work: Path, model: MultiViewClassifier, stored: int) -> list[float]:
+    old = filled_state(state := work / f"{stored}.sqlite", model, stored)
+    views, times = digits_like(TEST, REQUESTS)[0], []
+    restart = seconds(lambda: Monitor(model, audit=0.1, state=state).close())
+    server = Server(work / "served.demur", state, flags=["--audit", "1"])
+    try:
+        for number, row in enumerate(as_frame(views).to_dict("records")):
+            name, one = f"new {number}", {view: x[number : number + 1] for view, x in views.items()}
+            body, clock = json.dumps({"rows": [row | {"id": name}]}).encode(), [time.perf_counter()]
+            for route, sent in (
+                ("/assess", body),
+                (None, None),
+                ("/labels", {"labels": [{"id": name, "label": 1}]}),
+                ("/labels", {"labels": [{"id": old[number], "label": 1}]}),
+                ("/status", None),
+            ):
+                server.ok(route, sent) if route else model.assess(one)
+                clock.append(time.perf_counter())
+            times.append(np.diff(clock))
+    finally:
+        server.kill()
+    return [*1e3 * np.median(times, axis=0), 1e3 * restart, state.stat().st_size / 1e6]
+
+
+def lost_by_kills(work: Path) -> list[int]:
+    rows, rng = as_frame(digits_like(TEST, 500)[0]).to_dict("records"), np.random.default_rng(0)
+    answers, labels = [], {}
+
+    def talk(server: Server, life: int) -> None:
+        with suppress(OSError, HTTPException):
+            for turn in range(10**9):
+                sent = [
+                    rows[i] | {"id": f"{life} {turn} {i}"} for i in set(rng.integers(500, size=9))
+                ]
+                answers.extend(decided := server.ok("/assess", {"rows": sent})["decisions"])
+                told = {
+                    own["id"]: own["label"]
+                    for own in decided
+                    if own["audit"] or not own["accepted"]
+                }
+                server.ok("/labels", {"labels": [{"id": i, "label": y} for i, y in told.items()]})
+                labels.update(told)
+
+    for life in range(KILLS):
+        server = Server(work / "served.demur", work / "killed.sqlite", flags=["--adapt"])
+        with ThreadPoolExecutor(1) as pool:
+            talking = pool.submit(talk, server, life)
+            time.sleep(np.random.default_rng(life).uniform(0.2, 2))
+            server.kill()
+            talking.result()
+    ledger = load(work / "killed.sqlite").decisions().set_index("id").to_dict("index")
+    lost = sum(
+        not own.items() <= (ledger.get(own["id"], {}) | {"id": own["id"]}).items()
+        for own in answers
+    )
+    return [
+        KILLS,
+        len(answers),
+        lost,
+        len(labels),
+        sum(ledger[i]["truth"] != y for i, y in labels.items()),
+    ]
 
 
 def run(data: Path, work: Path) -> None:
@@ -34,25 +106,35 @@ def run(data: Path, work: Path) -> None:
     columns = {name: [c for c in training if c.startswith(name)] for name in VIEWS}
     model = MultiViewClassifier(columns, random_state=0).fit(training, real(TRAIN)[1])
     save(model.certify(*real(TEST)), work / "served.demur")
-    views, table = digits_like(TEST, REQUESTS)[0], []
-    rows = as_frame(views).to_dict("records")
-    for stored in (1000, 1_000_000):
-        state = filled_state(work / f"{stored}.sqlite", model, stored)
-        line = ["serve", work / "served.demur", "--port", "0", "--state", state]
-        command, times = [sys.executable, "-m", "demur", *line], []
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                port = int(re.search(r"1:(\d+)", server.stderr.readline())[1])
-                connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-                for number, row in enumerate(rows):
-                    body = json.dumps({"rows": [row | {"id": f"{hash(str(number)):x}"}]})
-                    start = time.perf_counter()
-                    connection.request("POST", "/assess", body)
-                    json.load(connection.getresponse())["decisions"]
-                    middle = time.perf_counter()
-                    model.assess({name: x[number : number + 1] for name, x in views.items()})
-                    times.append([middle - start, time.perf_counter() - middle])
-            finally:
-                server.kill()
-        table.append([f"{stored:,}", *1e3 * np.mean(times[10:], axis=0)])
-    show("One row (ms)", ["stored decisions", "request", "direct `assess`"], table)
+    header = [
+        "stored decisions",
+        "one-row request",
+        "direct `assess`",
+        "label",
+        "old label",
+        "status",
+        "opening",
+        "MB",
+    ]
+    show(
+        "Median times (ms)",
+        header,
+        [[f"{n:,}", *costs(work, model, n)] for n in (REAL_ROWS, 1_000_000)],
+    )
+    as_frame(digits_like(TEST, 30_000)[0]).rename_axis("id").reset_index().to_parquet(
+        work / "d.parquet"
+    )
+    line, rates = "predict served.demur d.parquet --id id --audit 0.1 -o out.parquet", []
+    for flag in ("--stream", "--state run.sqlite"):
+        rates.append(
+            [
+                f"`{flag.split()[0]}`",
+                round(30_000 / seconds(lambda f=flag: Command(work).ok(f"{line} {f}"), 1)),
+            ]
+        )
+    show("`demur predict` on Parquet", ["with", "rows/s"], rates)
+    show(
+        "kill -9 at random moments",
+        ["kills", "decisions answered", "lost", "labels answered", "lost"],
+        [lost_by_kills(work)],
+    )

@@ -1,7 +1,12 @@
 """Run the command line in this process, and write small tables for it."""
 
 import csv
+import http.client
 import json
+import os
+import re
+import subprocess
+import sys
 from contextlib import chdir, closing, contextmanager
 
 import numpy as np
@@ -47,6 +52,33 @@ class Command:
 
     def column(self, name, column):
         return [row[column] for row in self.read(name)]
+
+
+class Server:
+    def __init__(self, model, state, token="", flags=()):
+        command = [sys.executable, "-m", "demur", "serve", model, "--port", "0", "--state", state]
+        environment = os.environ | {"DEMUR_TOKEN": token}
+        self.process = subprocess.Popen(
+            [*command, *flags], stderr=subprocess.PIPE, text=True, env=environment
+        )
+        self.port = int(re.search(r"127\.0\.0\.1:(\d+)", self.process.stderr.readline())[1])
+
+    def call(self, route, body=None, **headers):
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            sent = body if isinstance(body, bytes | None) else json.dumps(body)
+            connection.request("GET" if body is None else "POST", route, sent, headers)
+            response = connection.getresponse()
+            text = response.read().decode()
+        return response.status, text if route == "/metrics" else json.loads(text)
+
+    def ok(self, route, body=None):
+        status, content = self.call(route, body)
+        assert status == 200, content
+        return content
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
 
 
 @contextmanager

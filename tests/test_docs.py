@@ -61,6 +61,9 @@ def test_demo_shows_a_real_difference(demo):
     assert after["demur"]["risk"] < 0.02 < after["logistic regression"]["risk"]
     assert after["demur"]["accepted"] > 0.9 * after["demur"]["rows"]
     assert summary["reference"]["dmr"]["accepted"] > summary["reference"]["main"]["accepted"]
+    frozen, adaptive, refitted = summary["replay"].values()
+    assert frozen["risk"] > 0.1 > 0.05 > max(adaptive["risk"], refitted["risk"])
+    assert refitted["accepted"] > 1.2 * adaptive["accepted"]
     assert (command.folder / "report.html").stat().st_size < 500_000
 
 

@@ -1,5 +1,6 @@
 """The report, as Chromium shows it."""
 
+import copy
 import os
 import shutil
 
@@ -144,3 +145,33 @@ def test_evaluation_page_keeps_text_as_text(demur, plant, show):
     assert "<img src=3>" in page.inner_text("#groups")
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_status_page_marks_quarantines_and_swaps_and_keeps_names_as_text(certified, tmp_path, show):
+    (model, X, y), name = certified, "<img src=x onerror=alert(1)>"
+    X, monitor = [X[0], np.vstack([X[1][:100], 0 * X[1][100:]]), X[2]], Monitor(model, audit=1)
+    ids = [f"{name}{row}" for row in range(500)]
+    monitor.assess(X, ids)
+    monitor.update(ids, np.where(np.arange(500) < 300, y, 0))
+    report(
+        monitor.swap(copy.copy(model).certify(*certified[1:], max_error=0.2)),
+        path=tmp_path / "s.html",
+    )
+    page = show(tmp_path / "s.html")
+    assert sections(page) == ["verdict", "answer", "timelines", "faults", "models"]
+    assert f"Refuted, from about row {name}" in page.inner_text("#models")
+    assert "500 labels from people" in " ".join(page.inner_text("#answer").split())
+    assert [page.locator(f".timeline {part}").count() for part in (".curve", ".change")] == [3, 3]
+    assert page.locator(".stay").first.bounding_box()["width"] > 400
+    assert page.locator(".curve").last.bounding_box()["height"] > 30
+
+
+def test_replay_page_shows_the_gates_side_by_side(demur, plant, show):
+    demur.write("d.csv", plant[1])
+    runs = demur.ok("replay -o r.html", plant[0], "d.csv")["replay"]
+    page = show(demur.folder / "r.html")
+    assert (
+        page.locator(".key").all_inner_texts() == list(runs) == ["frozen", "adaptive", "refitted"]
+    )
+    assert page.locator(".timeline .curve").count() == 9
+    assert "allowance of 178 rows" in page.inner_text("#promise")

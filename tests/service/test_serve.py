@@ -3,11 +3,7 @@
 import http.client
 import json
 import multiprocessing
-import os
-import re
 import sqlite3
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -19,39 +15,12 @@ import pytest
 from demur import ModelReference, Monitor, load
 from demur._service import handling
 from demur._service.api import token_for
-from tests.command import readings, served
+from tests.command import Server, readings, served
 from tests.samples import Sensors, assert_same_decisions, model_probabilities
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning")
 HEADER, *TEXT = readings(*Sensors(widths=(3, 4, 2)).draw(600))
 ROWS = [{"id": row[0]} | dict(zip(HEADER[2:], map(float, row[2:]), strict=True)) for row in TEXT]
-
-
-class Server:
-    def __init__(self, model, state, token="", flags=()):
-        command = [sys.executable, "-m", "demur", "serve", model, "--port", "0", "--state", state]
-        environment = os.environ | {"DEMUR_TOKEN": token}
-        self.process = subprocess.Popen(
-            [*command, *flags], stderr=subprocess.PIPE, text=True, env=environment
-        )
-        self.port = int(re.search(r"127\.0\.0\.1:(\d+)", self.process.stderr.readline())[1])
-
-    def call(self, route, body=None, **headers):
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
-            sent = body if isinstance(body, bytes | None) else json.dumps(body)
-            connection.request("GET" if body is None else "POST", route, sent, headers)
-            response = connection.getresponse()
-            text = response.read().decode()
-        return response.status, text if route == "/metrics" else json.loads(text)
-
-    def ok(self, route, body=None):
-        status, content = self.call(route, body)
-        assert status == 200, content
-        return content
-
-    def kill(self):
-        self.process.kill()
-        self.process.communicate()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from demur import ModelReference, Monitor, MultiViewClassifier, faults, report
 from demur._cli.console import Summary, progress
+from demur._cli.demo_drift import show_drift
 from demur._cli.demo_story import tell_story
 from demur._core.arrays import Floats, Ints
 from demur._demo.digits import CREDIT, load_digits
@@ -49,8 +50,9 @@ def run_demo(summary: Summary, folder: Path) -> None:
         _show_views(summary, folder, views, y, train, held, new)
         stage("Consulting reference models")
         _show_reference(summary, folder, views, y, train, held, new)
+        show_drift(summary, folder / "drift.html", views, y, stage)
     summary.say(
-        f"Open {folder / 'report.html'} and {folder / 'reference.html'}. Then try, in {folder}:\n"
+        f"\nIn {folder}, open report.html, reference.html and drift.html. Then try, there:\n"
         "  demur fit train.csv --label digit --id id --max-error 0.02 -o mine.demur\n"
         "  demur predict mine.demur new.csv --stream -o decisions.csv\n"
         "  demur reference main.csv second.csv third.csv --labels labels.csv --id id "
