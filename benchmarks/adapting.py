@@ -46,7 +46,7 @@ def rival(
     )
     accepted, threshold = (
         np.zeros(len(score), dtype=bool),
-        Gate(bound).fit(score[:start], correct[:start]).threshold_,
+        Gate(max_error=bound).fit(score[:start], correct[:start]).threshold_,
     )
     threshold, step = min(threshold, score[:start].max()), 0.02 * score[:start].std()
     for first in range(start, len(score), BATCH):
@@ -58,7 +58,7 @@ def rival(
             threshold += step * ((audited & ~correct[rows]).sum() / AUDIT - earned)
         elif way == "sliding window":  # on a random sample, since other labels would bias it
             known = np.flatnonzero(drawn[: first + BATCH])[-WINDOW // 3 :]
-            threshold = Gate(bound).fit(score[known], correct[known]).threshold_
+            threshold = Gate(max_error=bound).fit(score[known], correct[known]).threshold_
     return accepted[start:], (drawn | ~accepted)[start:]
 
 
