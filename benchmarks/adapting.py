@@ -13,7 +13,7 @@ from benchmarks.speed import TEST, TRAIN, digits_like, real
 from benchmarks.tables import show
 from demur import AdaptiveGate, Gate, Monitor, MultiViewClassifier, metrics
 from demur._core.arrays import Floats, Mask
-from demur._core.categories import texts_of
+from demur._core.spelling import texts_of
 from demur._gate.estimator import read_for
 from demur._stream.options import Options
 from demur._workflows.replaying import History, replay

@@ -29,7 +29,7 @@ def test_fit_prints_the_grouping_and_predict_writes_a_row_for_each_row(demur, se
     assert list(out) == [
         *["id", "label", "confidence", "score", "accepted", "uncertainty", "flagged_views"],
         *["pvalue_gyro", "pvalue_audio", "pvalue_heat", "why_referred", "shortlist", "repaired"],
-        "certificate",
+        *["certificate", "likeliest", "who_said_what"],
     ]
     assert out["id"].tolist() == [row[0] for row in new[1:]]
     assert (out["label"] == [row[1] for row in new[1:]]).mean() > 0.9

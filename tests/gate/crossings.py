@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import softmax
 
 from demur import ModelReference, Monitor, MultiViewClassifier
+from demur._gate.certificate import spec_of
 from demur._gate.estimator import assess_quietly, predictor_of
 from demur._gate.risk_control import passes
 from demur._gate.spec import GateSpec
@@ -27,12 +28,14 @@ ASKED = {
     "max_miss": {"max_error": None, "max_miss": {1: 0.1}},
     "error and misses": {"max_error": 0.1, "max_miss": {0: 0.1, 1: 0.15}},
     "tolerate": {"max_error": 0.1, "tolerate": 1},
+    "max_referred": {"max_error": None, "max_referred": 0.4},
 }
 FACTORS = {
     "model": ["views", "shared columns", "references", "auto", "cascade"],
     "asked": list(ASKED),
     "parts": ["whole", "go missing", "come back", "repaired", "quarantined"],
     "groups": [False, True],
+    "segments": [False, True],
     "ties": [False, True],
     "dtypes": ["f8 f8", "f4 f8", "f8 f4"],
 }
@@ -48,6 +51,7 @@ class Crossing:
     asked: str
     parts: str
     groups: bool
+    segments: bool
     ties: bool
     dtypes: str
 
@@ -60,7 +64,18 @@ class Crossing:
 
     @property
     def is_refused(self):
-        return (self.model, self.asked) == ("shared columns", "tolerate")
+        return self.refused_for != ()
+
+    @property
+    def refused_for(self):
+        if (self.model, self.asked) in {
+            ("shared columns", "tolerate"),
+            ("cascade", "max_referred"),
+        }:
+            return ("model", self.model), ("asked", self.asked)
+        return (("asked", self.asked), ("segments", True)) * (
+            self.asked == "max_referred" and self.segments
+        )
 
     @property
     def spec(self):
@@ -75,8 +90,7 @@ def every_crossing():
 
 def pairs_in(crossing):
     """A crossing that is refused tries nothing but what it is refused for."""
-    values = list(vars(crossing).items())
-    return set(itertools.combinations(values[:2] if crossing.is_refused else values, 2))
+    return set(itertools.combinations(crossing.refused_for or vars(crossing).items(), 2))
 
 
 def covering_all_pairs():
@@ -119,6 +133,12 @@ def population(crossing, rng):
     return x, y
 
 
+def segments_of(crossing, x):
+    """They follow the content, and so differ in their errors."""
+    reading = x[:, 1] if crossing.model in VIEWS else x[:, 0, 0]
+    return reading > np.median(reading) if crossing.segments else None
+
+
 def as_input(crossing, x, dtype, without=None):
     x = x.astype(dtype)
     if without is not None:
@@ -128,8 +148,8 @@ def as_input(crossing, x, dtype, without=None):
 
 def certified(crossing, x, y, rng):
     """Return a certified model, and the rows that it was given."""
-    rows = rng.integers(len(y), size=CALIBRATION)
-    groups = np.arange(CALIBRATION).repeat(2) if crossing.groups else None
+    rows = rng.integers(len(y), size=CALIBRATION * (1 + crossing.segments))
+    groups = np.arange(len(rows)).repeat(2) if crossing.groups else None
     rows = rows if groups is None else rows[groups]
     without = rng.random(len(rows)) < 0.4 if crossing.parts == "come back" else None
     held = as_input(crossing, x[rows], crossing.dtypes.split()[0], without)
@@ -138,37 +158,44 @@ def certified(crossing, x, y, rng):
         copy.copy(fitted(crossing.model)) if crossing.model in VIEWS else ModelReference(**options)
     )
     asked = ASKED[crossing.asked] | {"confidence_level": LEVEL, "min_confidence": 0}
-    return model.certify(held, y[rows], groups=groups, **asked)
+    segment = segments_of(crossing, x)[rows] if crossing.segments else None
+    return model.certify(held, y[rows], groups=groups, segment=segment, **asked)
 
 
 def deployed(crossing, model, x):
     """Return the result for the whole population, as it comes later."""
-    dtype = crossing.dtypes.split()[1]
+    dtype, segment = crossing.dtypes.split()[1], segments_of(crossing, x)
     if crossing.parts != "quarantined":
         without = slice(None) if crossing.parts == "go missing" else None
-        return assess_quietly(model, as_input(crossing, x, dtype, without))
+        return assess_quietly(model, as_input(crossing, x, dtype, without), segment)
     x, monitor = x.copy(), Monitor(model)
     x[:, 2] = 0.25 if crossing.model in VIEWS else [0.7, 0.3]
-    monitor.assess(as_input(crossing, x[:600], dtype))
-    return monitor.assess(as_input(crossing, x, dtype))
+    monitor.assess(
+        as_input(crossing, x[:600], dtype), segment=segment[:600] if crossing.segments else None
+    )
+    return monitor.assess(as_input(crossing, x, dtype), segment=segment)
 
 
-def is_false(crossing, result, y):
+def is_false(certificate, result, y, rows):
     trials = (
         (guarantee.rate, trial)
-        for guarantee in crossing.spec.guarantees
-        for trial in guarantee.trials(result.label, y, result.accepted, np.arange(2))
+        for guarantee in spec_of(certificate).guarantees
+        for trial in guarantee.trials(
+            result.label[rows], y[rows], result.accepted[rows], np.arange(2)
+        )
     )
     return any((t.rows & t.failed).sum() > rate * t.rows.sum() + 1e-9 for rate, t in trials)
 
 
 def false_certificates(crossing, n_runs, seed=0):
-    """Return how many of the certificates are false, and the mean share of rows accepted."""
+    """Return how many certificates are false, in the worst segment, and the share accepted."""
     x, y = population(crossing, rng := np.random.default_rng(seed))
     with warnings.catch_warnings(action="ignore"):
-        results = [deployed(crossing, certified(crossing, x, y, rng), x) for _ in range(n_runs)]
-    n_false = sum(is_false(crossing, result, y) for result in results)
-    return n_false, np.mean([result.accepted.mean() for result in results])
+        models = [certified(crossing, x, y, rng) for _ in range(n_runs)]
+        runs = [(model.certificate_, deployed(crossing, model, x)) for model in models]
+    scopes = [upper := segments_of(crossing, x), ~upper] if crossing.segments else [slice(None)]
+    n_false = max(sum(is_false(*run, y, rows) for run in runs) for rows in scopes)
+    return n_false, np.mean([result.accepted.mean() for _, result in runs])
 
 
 def untested_rows(crossing, seed=0):
@@ -182,12 +209,18 @@ def untested_rows(crossing, seed=0):
         predictor = predictor_of(certified(crossing, x, y, rng))
         gate, scorer, whole = predictor.gate, predictor.scorer, np.ones(3, dtype=bool)
         kept = np.flatnonzero(scorer.decide(scorer.read(gate.cells)).present.all(axis=1))
-        result, rows = predictor.assess(gate.cells.take(kept)), gate.rows_with(scorer, whole)
+        segment = gate.segments.of_rows[kept] if crossing.segments else None
+        result, rows = (
+            predictor.assess(gate.cells.take(kept), segment),
+            gate.rows_with(scorer, whole),
+        )
     rule, spared = gate.rule(scorer, whole), rows.scored.guess.spared
     sample = rows.scored.sample(rows.truth, scorer.rounding, rows.having)
-    thresholds = rule.thresholds[sample.predicted]
-    if spared is not None:
-        thresholds = np.where(spared, rule.spared.thresholds[sample.predicted], thresholds)
+    table = np.array(
+        [[own.thresholds, (own.spared or own).thresholds] for own in rule.by_segment or [rule]]
+    )
+    stage = 0 if spared is None else 1 * spared
+    thresholds = table[rows.segment if crossing.segments else 0, stage, sample.predicted]
     passed, wrong = sample.eligible & passes(sample.score, thresholds), result.label != rows.truth
     unsafe = np.where(
         wrong, result.accepted & ~passed, passed & ~result.accepted & ~sample.discounted

@@ -36,5 +36,7 @@ def test_the_populations_would_expose_a_gate_that_accepts_everything(monkeypatch
 
 @pytest.mark.parametrize("crossing", set(CROSSINGS) - set(ALLOWED), ids=str)
 def test_a_crossing_without_a_proof_is_refused(crossing):
-    with pytest.raises(ValueError, match="share no column"):
+    with pytest.raises(
+        ValueError, match=r"share no column|no proof for a cascade|takes no segment"
+    ):
         crossings.false_certificates(crossing, 1)

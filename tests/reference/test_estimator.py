@@ -145,7 +145,7 @@ def test_certify_with_text_labels_groups_and_drift():
         "accepted",
         "why_referred",
         "shortlist",
-        "certificate",
+        *["certificate", "likeliest", "who_said_what"],
     ]
     assert list(reference.certificate_.by_true_class) == list("wxyz")
     with pytest.warns(DriftWarning, match="confidence"):

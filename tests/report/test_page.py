@@ -50,7 +50,7 @@ def test_views_report_gives_the_answer_and_shows_when_a_sensor_broke(certified, 
     report(model, X, y, path=tmp_path / "r.html")
     page, result = show(tmp_path / "r.html"), assess_quietly(model, X)
     assert sections(page) == [
-        *["verdict", "audit", "answer", "risk-coverage", "reliability", "by-class"],
+        *["verdict", "audit", "answer", "risk-coverage", "reliability", "budgets", "by-class"],
         *["health", "rehearsal", "to-check"],
     ]
     answer = page.inner_text("#answer")

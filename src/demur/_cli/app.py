@@ -70,6 +70,7 @@ def fit(
     labels: o.Labels = None,
     id_column: o.Id = None,
     group: o.Group = None,
+    segment: o.Segment = None,
     view: o.Views = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
@@ -81,6 +82,7 @@ def fit(
     max_miss: o.MaxMiss = None,
     min_confidence: o.MinConfidence = "auto",
     coverage: o.Coverage = 0.95,
+    max_referred: o.MaxReferred = None,
     tolerate: o.Tolerate = 0,
     held_out: Annotated[
         float,
@@ -103,10 +105,17 @@ def fit(
         from demur._workflows.fitting import fit_views
         from demur._workflows.study import read_study, unfitted
 
-        roles = {"id": id_column, "label": label, "group": group}
+        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         spec = gate_spec(
-            max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
+            max_error,
+            confidence_level,
+            by_class,
+            max_miss,
+            min_confidence,
+            coverage,
+            max_referred,
+            tolerate,
         )
         check_output(output, inputs.files)
         model = unfitted(head, alpha, seed, believe)
@@ -129,12 +138,22 @@ def evaluate(
     labels: o.Labels = None,
     id_column: o.Id = None,
     group: o.Group = None,
+    segment: o.Segment = None,
     view: o.Views = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     transpose: o.Transpose = False,
     na_is_class: o.NaIsClass = None,
     folds: Annotated[int, Option(min=2, help="How many folds.")] = 5,
+    max_error: Annotated[
+        float | None,
+        Option(
+            callback=o.fraction,
+            metavar="R",
+            help="The error at which values are compared. 0.05 by default.",
+        ),
+    ] = None,
+    max_referred: o.MaxReferred = None,
     rows: Annotated[
         Path | None, Option(metavar="FILE", help="Write each row's out-of-fold result here.")
     ] = None,
@@ -149,10 +168,11 @@ def evaluate(
         from demur._cli.fitting import say_columns
         from demur._cli.reporting import evaluate_views
         from demur._core.atomic import check_outputs
+        from demur._gate.spec import GateSpec
         from demur._tables.results import check_results_path
         from demur._workflows.study import read_study, unfitted
 
-        roles = {"id": id_column, "label": label, "group": group}
+        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         check_outputs([output, rows], inputs.files)
         if rows:
@@ -160,7 +180,15 @@ def evaluate(
         model = unfitted(head, alpha, seed, believe)
         study = read_study(inputs, view or [], na_is_class)
         say_columns(summary, "view", study.dataset)
-        evaluate_views(summary, study, model, folds, output, rows)
+        evaluate_views(
+            summary,
+            study,
+            model,
+            folds,
+            GateSpec(max_error, max_referred=max_referred),
+            output,
+            rows,
+        )
 
 
 @app.command(
@@ -182,6 +210,7 @@ def reference(
     labels: o.Labels = None,
     id_column: o.Id = None,
     group: o.Group = None,
+    segment: o.Segment = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     logits: Annotated[bool, Option("--logits", help="The outputs are logits.")] = False,
@@ -211,6 +240,7 @@ def reference(
     max_miss: o.MaxMiss = None,
     min_confidence: o.MinConfidence = "auto",
     coverage: o.Coverage = 0.95,
+    max_referred: o.MaxReferred = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
@@ -221,12 +251,21 @@ def reference(
         from demur._workflows.referencing import fit_reference
 
         inputs = given_inputs(
-            outputs, labels, header, id=id_column, label=label, group=group, ignore=ignore
+            outputs,
+            labels,
+            header,
+            id=id_column,
+            label=label,
+            group=group,
+            segment=segment,
+            ignore=ignore,
         )
         names = classes and [name.strip() for name in classes.split(",")]
         model = ModelReference(main=main_model or 0, method=method, logits=logits, classes=names)
         model.set_params(cutoff=cutoff, consult=consult)
-        spec = gate_spec(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
+        spec = gate_spec(
+            max_error, confidence_level, by_class, max_miss, min_confidence, coverage, max_referred
+        )
         with progress() as stage:
             stage("Certifying")
             dataset = fit_reference(inputs, model, output, spec, seed)
@@ -246,6 +285,7 @@ def certify(
     labels: o.Labels = None,
     id_column: o.Id = None,
     group: o.Group = None,
+    segment: o.Segment = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     confidence_level: o.Level = 0.95,
@@ -253,6 +293,7 @@ def certify(
     max_miss: o.MaxMiss = None,
     min_confidence: o.MinConfidence = "auto",
     coverage: o.Coverage = 0.95,
+    max_referred: o.MaxReferred = None,
     tolerate: o.Tolerate = 0,
     transpose: o.Transpose = False,
     seed: o.Seed = 0,
@@ -263,10 +304,17 @@ def certify(
         from demur._cli.fitting import say_certificate
         from demur._workflows.certifying import certify_files
 
-        roles = {"id": id_column, "label": label, "group": group}
+        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         spec = gate_spec(
-            max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
+            max_error,
+            confidence_level,
+            by_class,
+            max_miss,
+            min_confidence,
+            coverage,
+            max_referred,
+            tolerate,
         )
         with progress() as stage:
             stage("Certifying")

@@ -24,6 +24,7 @@ def gate_spec(
     max_miss: list[str] | None,
     min_confidence: str,
     coverage: float,
+    max_referred: float | None,
     tolerate: int = 0,
 ) -> "GateSpec":
     from demur._gate.spec import GateSpec
@@ -33,7 +34,7 @@ def gate_spec(
     floor: float | str = min_confidence
     if floor != "auto":
         floor = _number(min_confidence, "--min-confidence takes auto or a number")
-    return GateSpec(max_error, level, by_class, misses, floor, coverage, tolerate)
+    return GateSpec(max_error, level, by_class, misses, floor, coverage, tolerate, max_referred)
 
 
 def _number(text: str, usage: str) -> float:

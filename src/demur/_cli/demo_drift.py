@@ -8,7 +8,7 @@ from demur import MultiViewClassifier
 from demur._cli.console import Summary
 from demur._cli.predicting import say_replay
 from demur._core.arrays import Floats, Ints
-from demur._core.categories import texts_of
+from demur._core.spelling import texts_of
 from demur._gate.estimator import read_for
 from demur._report.stream_pages import write_replay
 from demur._stream.options import Options

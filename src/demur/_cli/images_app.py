@@ -77,6 +77,7 @@ def train(
     max_miss: o.MaxMiss = None,
     min_confidence: o.MinConfidence = "auto",
     coverage: o.Coverage = 0.95,
+    max_referred: o.MaxReferred = None,
     device: o.Device = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
@@ -87,7 +88,9 @@ def train(
         from demur._cli.images import Given, train_members
 
         plan = {"backbones": backbone or [], "frozen": freeze, "size": size, "epochs": epochs}
-        spec = gate_spec(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
+        spec = gate_spec(
+            max_error, confidence_level, by_class, max_miss, min_confidence, coverage, max_referred
+        )
         given = Given(data, certify_on, groups, main_outputs)
         train_members(summary, given, output, members, spec, device, plan | {"seed": seed})
 

@@ -44,6 +44,23 @@ Group = Annotated[
         rich_help_panel=_COLUMNS,
     ),
 ]
+Segment = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN",
+        help="Each of its values, such as a site, has its own bound.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
+MaxReferred = Annotated[
+    float | None,
+    Option(
+        callback=fraction,
+        metavar="R",
+        help="In place of --max-error: refer about this share, and find the bound.",
+        rich_help_panel=_GATE,
+    ),
+]
 Ignore = Annotated[
     list[str] | None,
     Option(metavar="GLOB", help="Columns to pass over. Repeatable.", rich_help_panel=_COLUMNS),
@@ -69,7 +86,7 @@ MaxError = Annotated[
 MaxMiss = Annotated[
     list[str] | None,
     Option(
-        metavar="[CLASS=]R",
+        metavar="[CLASS,...=]R",
         help="The highest share of a class that may be accepted under another label. Repeatable.",
         rich_help_panel=_GATE,
     ),

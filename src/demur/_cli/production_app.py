@@ -24,6 +24,7 @@ def predict(
     label: o.Label = None,
     id_column: o.Id = None,
     group: o.Group = None,
+    segment: o.Segment = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     scheduler: Annotated[
@@ -61,7 +62,7 @@ def predict(
         from demur._stream.options import Options
         from demur._workflows.predicting import Run, predict_files, write_rows_to_consult
 
-        roles = {"id": id_column, "label": label, "group": group}
+        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
         inputs = given_inputs(data, None, header, ignore=ignore, transposed=transpose, **roles)
         asked = audit, adapt, max_error, refit_every, None, refer_if_refuted, not no_readings
         run = Run(scheduler, stream, state, swap, probabilities, Options(*asked, max_waiting, seed))
@@ -91,6 +92,7 @@ def report(
     labels: o.Labels = None,
     id_column: o.Id = None,
     group: o.Group = None,
+    segment: o.Segment = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     transpose: o.Transpose = False,
@@ -101,7 +103,7 @@ def report(
     with command(as_json) as summary:
         from demur._cli.reporting import report_rows
 
-        roles = {"id": id_column, "label": label, "group": group}
+        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         report_rows(summary, model, inputs, output, stream)
 
@@ -265,6 +267,7 @@ def replay(
     label: o.Label = None,
     labels: o.Labels = None,
     id_column: o.Id = None,
+    segment: o.Segment = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     transpose: o.Transpose = False,
@@ -282,7 +285,7 @@ def replay(
         from demur._stream.options import Options
         from demur._workflows.replaying import replay_files
 
-        roles = {"id": id_column, "label": label}
+        roles = {"id": id_column, "label": label, "segment": segment}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         options = Options(
             audit, True, max_error, refit_every, seed, max_waiting=max_waiting, seed=seed

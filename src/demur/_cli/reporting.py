@@ -3,19 +3,16 @@
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 from demur._cli.console import Summary, progress
 from demur._cli.summaries import say_audit, say_events, say_tally
-from demur._gate.assessment import columns_of
+from demur._gate.guarantees.base import percent
+from demur._gate.spec import GateSpec
 from demur._gate.tally import Tally
-from demur._report.evaluation_page import write_evaluation
+from demur._gate.uneven import Search
 from demur._stream.status import status_of
 from demur._tables.inputs import Inputs
-from demur._tables.results import write_results
 from demur._views.classifier import MultiViewClassifier
-from demur._views.evaluation import cross_validate
-from demur._workflows.for_model import rows_counted_from
+from demur._workflows.evaluating import evaluate_files
 from demur._workflows.reporting import report_files
 from demur._workflows.study import Study
 
@@ -30,10 +27,17 @@ def report_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, stre
         errors = found.overall["errors"]
         text = f"{errors:,} of {found.overall['accepted']:,} labelled {among} are wrong."
         summary.say(text, errors=errors, accuracy=found.overall["accuracy"])
+    _say_search(summary, found.search)
     say_tally(summary, model, Tally.of(found.result), found.result.drift)
     if followed:
         say_events(summary, followed.now.lately.events, status_of(followed))
     summary.say(f"Wrote {output}.", output=str(output))
+
+
+def _say_search(summary: Summary, search: Search | None) -> None:
+    if search and search.leads:
+        summary.say("\n".join(search.lines))
+    summary.facts["uneven"] = search.leads if search else []
 
 
 def evaluate_views(
@@ -41,27 +45,12 @@ def evaluate_views(
     study: Study,
     model: MultiViewClassifier,
     folds: int,
+    spec: GateSpec,
     page: Path,
     table: Path | None,
 ) -> None:
-    with progress() as stage, rows_counted_from(1):
-        found = cross_validate(
-            model,
-            study.rows,
-            study.y,
-            study.groups,
-            folds,
-            lambda done, total: stage(f"Fold {done + 1} of {total}", done / total),
-        )
-    names = np.arange(1, len(study.y) + 1) if study.ids is None else study.ids
-    write_evaluation(page, found, study.y, names)
-    if table:
-        views = found.assessment.view_names or []
-        columns = {} if study.ids is None else {study.source.id or "id": study.ids}
-        columns |= columns_of(found.assessment, probabilities=True)
-        columns |= {"truth": study.y, "fold": found.fold + 1}
-        columns |= {f"suspicion_{view}": found.suspicion[:, v] for v, view in enumerate(views)}
-        write_results(table, [columns])
+    with progress() as stage:
+        found, search, by_segment = evaluate_files(study, model, folds, spec, page, table, stage)
     measures = found.measures
     summary.say(
         f"Measured out of fold, on {len(study.y):,} rows in {found.fold.max() + 1} folds. These "
@@ -83,4 +72,15 @@ def evaluate_views(
             for v in measures.by_view
         ],
     )
+    _say_search(summary, search)
+    if by_segment:
+        rows = [
+            [own["segment"], own["rows"], own["accepted"], f"{own['risk'] or 0:.1%}"]
+            for own in by_segment[:20]
+        ]
+        summary.table(
+            ["segment", "rows", f"accepted at {percent(search.bound)}", "wrong"],
+            rows,
+            by_segment=by_segment,
+        )
     summary.say(f"Wrote {page}{f' and {table}' if table else ''}.", output=str(page))

@@ -31,6 +31,13 @@ def stored_values(x: Matrix) -> Floats:
     return np.asarray(x.data if sparse.issparse(x) else x)
 
 
+def compact(x: Matrix) -> Matrix:
+    """Return it in float32, if that loses nothing."""
+    with np.errstate(over="ignore"):
+        short = x.astype(np.float32)
+    return short if np.array_equal(stored_values(short), stored_values(x), equal_nan=True) else x
+
+
 def count_by_row(x: Matrix, test: Callable[[Floats], Mask]) -> Ints:
     """Count each row's cells that pass a test, which zero must fail."""
     if sparse.issparse(x):

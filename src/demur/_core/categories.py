@@ -1,7 +1,6 @@
 """Columns of text: which are categories, and their codes."""
 
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from dataclasses import dataclass
@@ -10,14 +9,17 @@ from functools import cached_property
 import numpy as np
 
 from demur._core.arrays import Floats, Labels
-from demur._core.checks import is_missing, listed
+from demur._core.checks import listed
+from demur._core.spelling import (
+    MISSING_NUMBERS,
+    MISSING_WORDS,
+    SPREADSHEET_ERRORS,
+    as_text,
+    folded,
+    is_number,
+    meaning,
+)
 
-# Among words, "none" and "-" are answers. Among numbers they stand for a gap too.
-MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n")
-MISSING_NUMBERS = (*MISSING_WORDS, "none", "-", "--", ".")
-SPREADSHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
-NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
-MINUS = "\N{MINUS SIGN}"
 MAX_CATEGORIES = 100
 _FEW_VALUES = 15
 _LONGEST_CATEGORY = 200
@@ -26,47 +28,6 @@ _DATE = re.compile(
     r"|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})"
 )
 _DRESSED_NUMBER = re.compile(r"[-+(<>$€£ ]*\d[\d.,' ]*[^\d]{0,6}")
-
-
-def folded(name: str) -> str:
-    """Return a name without its letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def is_number(cell: str) -> bool:
-    return bool(re.match(NUMBER, cell.strip().lower().replace(MINUS, "-")))
-
-
-def is_formula(text: str) -> bool:
-    """Whether a spreadsheet would run it."""
-    return text.startswith(("=", "+", "-", "@", "\t", "\r", "\n")) and not is_number(text)
-
-
-def as_typed(cell: str) -> str:
-    """Return a file's cell without stray spaces, or the apostrophe that keeps a formula text."""
-    cell = cell.strip()
-    return cell[1:].strip() if cell[:1] == "'" and is_formula(cell[1:]) else cell
-
-
-def as_text(value: object) -> str:
-    """Spell a typed cell as a person would: 3.0 is 3, and NaN is empty."""
-    if is_missing(value):
-        return ""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
-
-
-def texts_of(column: Labels) -> Labels:
-    return np.fromiter(map(as_text, column.tolist()), object, len(column))
-
-
-def meaning(label: str) -> str:
-    """Return one spelling for 1, 1.0 and 1e0, and for Cat and cat. Codes like 007 keep theirs."""
-    if is_number(label) and not label.isdecimal():
-        value = float(label.replace(",", ".").replace(MINUS, "-"))
-        return as_text(value) if value.is_integer() else label
-    return folded(label)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.frames import index_of, paired, plain_column
+from demur._core.spelling import is_missing
 
 
 class RowError(ValueError):
@@ -95,11 +96,6 @@ def check_column(name: str, values: ArrayLike, n_rows: int) -> Labels:
         if column.dtype == object and all(isinstance(value, Real | np.bool_) for value in cells):
             return np.array(cells)
     return column
-
-
-def is_missing(value: object) -> bool:
-    same = value == value  # False for NaN, and NA for pandas' NA
-    return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 
 def as_labels(values: Any) -> Labels:

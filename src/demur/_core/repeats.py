@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.stats import binom
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense
-from demur._core.categories import as_text
+from demur._core.spelling import as_text
 
 _FEW_READINGS = 10  # with fewer distinct rows, the data are plainly discrete
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 5

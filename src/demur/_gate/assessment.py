@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     import pandas
 
 
+_LIKELIEST = 3  # classes that a reviewer is shown
+
+
 class DriftWarning(UserWarning):
     """A batch differs from the calibration rows, so the certificate may not hold for it."""
 
@@ -56,8 +59,8 @@ class Assessment:
     accepted : (rows,) bool array, or None before `certify`
     why_referred : (rows,) array of str
         "" if accepted, and else "unsure", "no certificate", "conflict", "no data",
-        "implausible", "extreme reading" or "needs references"; from a `Monitor`, also "refuted",
-        "closed" or "labels overdue".
+        "implausible", "extreme reading", "needs references", "unseen segment" or "empty segment";
+        from a `Monitor`, also "refuted", "closed" or "labels overdue".
     classes, probabilities : (classes,) and (rows, classes) arrays
     shortlist : (rows, classes) bool array, or None before `certify`
         The likeliest classes. It holds the true one for `coverage` of all rows, on average.
@@ -97,6 +100,9 @@ class Assessment:
     _last_columns: dict[str, Any] = field(default_factory=dict, repr=False)
     _log_probabilities: Callable[[], Floats] | None = field(default=None, repr=False)
     _shortlist: Callable[[], Mask] | None = field(default=None, repr=False)
+    _segment: Labels | None = field(default=None, repr=False)
+    _voters: list[str] | None = field(default=None, repr=False)  # the views or models
+    _votes: Callable[[], Ints] | None = field(default=None, repr=False)  # negative for none
     _index: Any = field(default=None, repr=False)
 
     def __len__(self) -> int:
@@ -148,8 +154,34 @@ def columns_of(result: Assessment, probabilities: bool = False) -> dict[str, Any
     if probabilities and result.classes is not None and result.probabilities is not None:
         pairs = zip(result.classes.tolist(), result.probabilities.T, strict=True)
         columns |= {f"probability_{label}": column for label, column in pairs}
-    last = result._last_columns.items()
-    return columns | {name: [own] * len(result) if type(own) is str else own for name, own in last}
+    last = {
+        name: [own] * len(result) if type(own) is str else own
+        for name, own in result._last_columns.items()
+    }
+    columns |= last | ({} if result._segment is None else {"segment": result._segment})
+    return columns | _for_the_reviewer(result) | last
+
+
+def _for_the_reviewer(result: Assessment) -> dict[str, list[str]]:
+    """Of each referred row: its likeliest classes, and who said what if they disagree."""
+    if result.accepted is None or result.classes is None:
+        return {}
+    likeliest, said, rows = [""] * len(result), [""] * len(result), np.flatnonzero(~result.accepted)
+    if len(rows) and result.probabilities is not None and result._votes and result._voters:
+        names, chances = result.classes.tolist(), result.probabilities[rows]
+        top = np.argsort(-chances, axis=1, kind="stable")[:, :_LIKELIEST]
+        columns = rows, top, np.take_along_axis(chances, top, 1), result._votes()[rows]
+        for row, codes, shares, votes in zip(*(own.tolist() for own in columns), strict=True):
+            pairs = zip(codes, shares, strict=True)
+            likeliest[row] = ";".join(
+                f"{names[code]} {share:.0%}" for code, share in pairs if share >= 0.005
+            )
+            if len({vote for vote in votes if vote >= 0}) > 1:
+                voters = zip(result._voters, votes, strict=True)
+                said[row] = ";".join(
+                    f"{voter}: {names[vote]}" for voter, vote in voters if vote >= 0
+                )
+    return {"likeliest": likeliest, "who_said_what": said}
 
 
 def _named(chosen: Mask, names: Sequence[str]) -> list[str]:
@@ -170,7 +202,7 @@ def joined(parts: Sequence[Assessment], **shared: Any) -> Assessment:
         if (
             len(parts) == 1
             or values[0] is None
-            or name in ("view_names", "classes", "_last_columns")
+            or name in ("view_names", "classes", "_last_columns", "_voters")
         ):
             found[name] = values[0]
         elif name == "repaired":

@@ -11,7 +11,7 @@ from demur._gate.guarantees.base import percent
 from demur._gate.risk_control import rows_to_certify
 from demur._gate.spec import GateSpec
 
-_PATTERNS_SHOWN = 8
+_PATTERNS_SHOWN, _LINES_SHOWN, _SEGMENTS_SHOWN, _ADVICE_SHOWN = 8, 12, 20, 5
 
 
 def rows_needed(
@@ -66,6 +66,12 @@ class Certificate:
         For `ModelReference`: which references `method="auto"` kept, and what each adds.
     id : str
         Names this certificate. Decisions carry it.
+    max_referred : float or None
+        If it was given, `bound` is the error that it earns.
+    segments : list of dict
+        Each `segment` with its `rows`, `accepted`, `errors`, whether it is `pooled`, and the
+        `more_rows` that a bound of its own takes: None if no number would do. `threshold` is then
+        a dict by segment.
     """
 
     rows: int
@@ -86,21 +92,40 @@ class Certificate:
     patterns: list[dict[str, Any]] = field(default_factory=list)
     note: str = ""
     id: str = field(default="", compare=False, repr=False)
+    max_referred: float | None = None
+    segments: list[dict[str, Any]] = field(default_factory=list)
 
     def __str__(self) -> str:
+        failed = self.advice and not self.accepted
+        by_errors = sorted(self.by_true_class.items(), key=lambda item: -item[1][1])
+        classes = (
+            by_errors[:_LINES_SHOWN] if by_errors[_LINES_SHOWN:] else self.by_true_class.items()
+        )
         lines = [
-            promise(self),
+            *(
+                [_shortened(self.advice), f"It would have said: {promise(self)}"]
+                if failed
+                else [promise(self)]
+            ),
             f"Calibration: {self.rows} {self.unit}, {self.accepted} accepted, {self.errors} "
             "errors.",
             *(
                 f"  true class {label}: {errors} errors in {accepted} accepted"
-                for label, (accepted, errors) in self.by_true_class.items()
+                for label, (accepted, errors) in ([] if failed else classes)
             ),
+            f"  and {len(by_errors) - _LINES_SHOWN} classes with no more errors"
+            * (bool(by_errors[_LINES_SHOWN:]) and not failed),
             *particulars(self),
-            self.advice,
+            "" if failed else _shortened(self.advice),
             assumptions(self),
         ]
         return "\n".join(filter(None, lines))
+
+
+def _shortened(advice: str) -> str:
+    lines = advice.splitlines()
+    more = [f"And {len(lines) - _ADVICE_SHOWN} more like these."] * (len(lines) > _ADVICE_SHOWN)
+    return "\n".join(lines[:_ADVICE_SHOWN] + more)
 
 
 def identified(certificate: Certificate, scores: Floats) -> Certificate:
@@ -110,6 +135,8 @@ def identified(certificate: Certificate, scores: Floats) -> Certificate:
 
 
 def spec_of(certificate: Certificate) -> GateSpec:
+    if budget := certificate.max_referred:
+        return GateSpec(None, certificate.level, max_referred=budget, earned=certificate.bound)
     asked = certificate.bound, certificate.level, certificate.by_class, certificate.max_miss
     return GateSpec(*asked, tolerate=certificate.tolerate)
 
@@ -117,12 +144,41 @@ def spec_of(certificate: Certificate) -> GateSpec:
 def promise(certificate: Certificate) -> str:
     spec, n_classes = spec_of(certificate), len(certificate.by_true_class)
     words = [text for kind in GUARANTEES for text in kind.words_for(kind.asked_by(spec), n_classes)]
-    return f"With {percent(certificate.level)} confidence, {'; and '.join(words)}."
+    each = " for each segment by itself" * bool(certificate.segments)
+    return f"With {percent(certificate.level)} confidence{each}, {'; and '.join(words)}."
+
+
+def _segment_lines(certificate: Certificate) -> list[str]:
+    segments, unit, lines = certificate.segments, certificate.unit, []
+    for own in sorted(segments, key=lambda own: -own["rows"])[:_SEGMENTS_SHOWN]:
+        more, needs = own["more_rows"], " It takes a looser bound or a better model."
+        needs = (
+            needs if more is None else f" A bound of its own takes about {more} more." * (more > 0)
+        )
+        lines.append(
+            f"Segment {own['segment']}{' (pooled)' * own['pooled']}: {own['rows']} {unit}, "
+            f"{own['accepted']} accepted, {own['errors']} errors.{needs}"
+        )
+    if segments[_SEGMENTS_SHOWN:]:
+        lines.append(
+            f"And {len(segments) - _SEGMENTS_SHOWN:,} smaller segments, which --json lists."
+        )
+    if n_pooled := sum(own["pooled"] for own in segments):
+        lines.append(
+            f"{n_pooled:,} small segments are pooled: the bound is for their rows together."
+        )
+    return lines + ["Among many segments, the chance that some bound fails is higher."] * bool(
+        segments[1:]
+    )
 
 
 def particulars(certificate: Certificate) -> list[str]:
     """Return sentences on the patterns of missing data, the floor and the shortlist."""
-    lines, unit = [], certificate.unit
+    lines, unit = _segment_lines(certificate), certificate.unit
+    if certificate.max_referred and certificate.rows:
+        lines.append(
+            f"It refers {1 - certificate.accepted / certificate.rows:.1%} of calibration {unit}."
+        )
     for pattern in certificate.patterns[:_PATTERNS_SHOWN]:
         lacking = f"Without {', '.join(pattern['missing'])}" if pattern["missing"] else "Complete"
         lines.append(

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask, alike_rows
+from demur._core.arrays import Floats, Ints, Mask, alike_rows, members
 from demur._core.caches import WithoutCaches
 from demur._gate.drift import DriftCheck
 from demur._gate.risk_control import passes
 from demur._gate.rules import PatternRows, Rule, RuleMaker
 from demur._gate.scorer import Decision, Reading, Referral, Scorer
 from demur._gate.scoring import Scored, gap_limits, patterns_of, score_rows
+from demur._gate.segments import EMPTY, NO_RULE, UNSEEN, Segments
 from demur._gate.spec import GateSpec
 from demur._inputs.batch import Cells, rows_to_keep
 
@@ -54,6 +55,7 @@ class CertifiedGate(WithoutCaches):
     reading: Reading | None = None  # of the same rows. Models of format 1 hold nothing else
     has_shortlist: bool = True
     outdated: bool = False  # tested by an earlier version, in a way that could fail
+    segments: Segments | None = None
 
     @classmethod
     def fit(
@@ -64,14 +66,23 @@ class CertifiedGate(WithoutCaches):
         unit: str,
         cells: Cells,
         truth: Ints,
+        segments: Segments | None,
     ) -> tuple["CertifiedGate", Ruling]:
         """Return the gate, and how it rules on its own calibration rows."""
-        gate, reading, guess = cls._without_rules(scorer, spec, level_share, unit, cells, truth)
-        ruling = gate.judge(scorer, reading, guess)
+        gate, reading, guess = cls._without_rules(
+            scorer, spec, level_share, unit, cells, truth, segments
+        )
+        patterns = patterns_of(guess, gate.gap_limits)
+        usual = patterns[max(alike_rows(patterns), key=len)[0]]
+        if (settled := gate.maker(scorer).settled(usual)) is not spec:
+            drift = DriftCheck.fit(scorer, reading, guess, settled.strictest_rate)
+            gate = replace(gate, spec=settled, drift=drift)
+        ruling = gate.judge(scorer, reading, guess, segment=segments.of_rows if segments else None)
         gate.rule(scorer, np.ones(len(scorer.parts), dtype=bool))
         # A copy, and read again when needed, since the caller may change its arrays.
         kept, rules = rows_to_keep(cells, _KEPT_CELLS, _FEWEST_KEPT_ROWS), gate.made_rules
         kept_rows: dict[str, Any] = {"cells": cells.take(kept), "truth": truth[kept]}
+        kept_rows["segments"] = segments and segments.take(kept)
         return replace(gate, rules=rules, reading=None, **kept_rows), ruling
 
     @classmethod
@@ -83,17 +94,23 @@ class CertifiedGate(WithoutCaches):
         unit: str,
         cells: Cells,
         truth: Ints,
+        segments: Segments | None,
     ) -> tuple["CertifiedGate", Reading, Decision]:
         guess = scorer.decide(reading := scorer.read(cells, watch=True))
         drift = DriftCheck.fit(scorer, reading, guess, spec.strictest_rate)
-        gate = cls(spec, level_share, unit, truth, cells, gap_limits(guess), [], drift, reading)
+        limits = gap_limits(guess)
+        gate = cls(
+            spec, level_share, unit, truth, cells, limits, [], drift, reading, segments=segments
+        )
         gate._calibration.append((reading, guess))
         return gate, reading, guess
 
     def hiding(self, scorer: Scorer, hide: Callable[[Cells], Cells]) -> "CertifiedGate":
         """Return the gate for rows that lack some columns. It certifies patterns on demand."""
         asked = self.spec, self.level_share, self.unit
-        return self._without_rules(scorer, *asked, hide(self.kept_cells()), self.truth)[0]
+        return self._without_rules(
+            scorer, *asked, hide(self.kept_cells()), self.truth, self.segments
+        )[0]
 
     def kept_cells(self) -> Cells:
         if self.cells is None:
@@ -104,17 +121,31 @@ class CertifiedGate(WithoutCaches):
         return self.cells
 
     def judge(
-        self, scorer: Scorer, reading: Reading, guess: Decision, limits_only: bool = False
+        self,
+        scorer: Scorer,
+        reading: Reading,
+        guess: Decision,
+        limits_only: bool = False,
+        segment: Ints | None = None,
     ) -> Ruling:
         """Accept or refer each row. With `limits_only`, the caller bounds the error itself."""
         scored = score_rows(scorer, self.spec, self.gap_limits, reading, guess)
         referral, predicted = scored.obstacle.copy(), scored.certified.predicted
+        under = None
+        if self.segments:
+            assert segment is not None
+            under = self.segments.rules_of(segment)
+            referral[(under == NO_RULE) & (referral == Referral.NONE)] = Referral.NO_CERTIFICATE
+            referral[segment == UNSEEN], referral[segment == EMPTY] = (
+                Referral.UNSEEN_SEGMENT,
+                Referral.EMPTY_SEGMENT,
+            )
         for parts, concerned in (
             (scored.patterns, True),
             (scored.certified.surviving, scored.discounted),
         ):
             among = (referral == Referral.NONE) & concerned
-            for rule, rows in self._rules(scorer, parts, among, guess.spared):
+            for rule, rows in self._rules(scorer, parts, among, guess.spared, under):
                 thresholds = (rule.limits if limits_only else rule.thresholds)[predicted[rows]]
                 why = np.where(thresholds < math.inf, Referral.UNSURE, Referral.NO_CERTIFICATE)
                 referral[rows] = np.where(
@@ -122,7 +153,7 @@ class CertifiedGate(WithoutCaches):
                 )
         cuts, listed = np.full(len(referral), -np.inf), np.asarray(scored.patterns.any(axis=1))
         for rule, rows in self._rules(
-            scorer, scored.patterns, listed & self.has_shortlist, guess.spared
+            scorer, scored.patterns, listed & self.has_shortlist, guess.spared, under
         ):
             cuts[rows] = rule.shortlist_cut
         labels = np.where(referral == Referral.NONE, predicted, guess.predicted)
@@ -130,13 +161,26 @@ class CertifiedGate(WithoutCaches):
         return Ruling(scored, referral, shortlist)
 
     def _rules(
-        self, scorer: Scorer, parts: Mask, among: Mask, spared: Mask | None
+        self, scorer: Scorer, parts: Mask, among: Mask, spared: Mask | None, under: Ints | None
     ) -> Iterator[tuple[Rule, Ints]]:
-        open_rows = np.flatnonzero(among)
+        open_rows = np.flatnonzero(among if under is None else among & (under != NO_RULE))
         keys = parts if spared is None else np.c_[parts, spared]
         for rows in (open_rows[alike] for alike in alike_rows(keys[open_rows])):
-            rule = self.rule(scorer, parts[rows[0]])
-            yield (rule.spared or rule) if spared is not None and spared[rows[0]] else rule, rows
+            whole, is_spared = (
+                self.rule(scorer, parts[rows[0]]),
+                spared is not None and spared[rows[0]],
+            )
+            for own in [rows] if under is None else (rows[at] for at in members(under[rows])):
+                rule = (
+                    whole.by_segment[under[own[0]]]
+                    if under is not None and whole.by_segment
+                    else whole
+                )
+                yield (rule.spared or rule) if is_spared else rule, own
+
+    def maker(self, scorer: Scorer) -> RuleMaker:
+        rows_with = partial(self.rows_with, scorer)
+        return RuleMaker(scorer, self.spec, self.level_share, self.unit, rows_with)
 
     def rule(self, scorer: Scorer, pattern: Mask) -> Rule:
         key = pattern.tobytes()
@@ -144,9 +188,8 @@ class CertifiedGate(WithoutCaches):
             return rule
         if self.rules and len(self._on_demand) >= _REMEMBERED_PATTERNS:
             self._on_demand.clear()
-        rows_with = partial(self.rows_with, scorer)
-        maker = RuleMaker(scorer, self.spec, self.level_share, self.unit, rows_with)
-        rule = self._on_demand[key] = maker.rule(pattern.copy())
+        n_segments = self.segments.n_rules if self.segments else None
+        rule = self._on_demand[key] = self.maker(scorer).rule(pattern.copy(), n_segments)
         return rule
 
     def rows_with(self, scorer: Scorer, pattern: Mask) -> PatternRows:
@@ -161,7 +204,8 @@ class CertifiedGate(WithoutCaches):
         scored = score_rows(scorer, self.spec, self.gap_limits, reading, guess)
         really_so = (patterns[rows] == pattern).all(axis=1)
         is_all = len(rows) == patterns.any(axis=1).sum()
-        return PatternRows(pattern, scored, self.truth[rows], really_so, bool(is_all))
+        segment = self.segments.tested_under[rows] if self.segments else None
+        return PatternRows(pattern, scored, self.truth[rows], really_so, bool(is_all), segment)
 
     @property
     def made_rules(self) -> list[Rule]:

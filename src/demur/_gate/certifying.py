@@ -5,43 +5,61 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur._core.arrays import Ints, alike_rows
+from demur._core.arrays import Ints
 from demur._core.checks import encode_groups, listed
 from demur._core.repeats import Repeats
 from demur._core.splits import independent_rows
-from demur._gate.certificate import Certificate, identified
+from demur._gate.certificate import identified
 from demur._gate.certified_gate import CertifiedGate, Ruling
+from demur._gate.describing import certificate_of
 from demur._gate.predictor import Predictor
+from demur._gate.risk_control import flawless_rows
 from demur._gate.scorer import Scorer
+from demur._gate.segments import Segments, check_segments
 from demur._gate.spec import GateSpec
 from demur._inputs.batch import Batch
 
 
 def certified(
-    predictor: Predictor, batch: Batch, truth: Ints, spec: GateSpec, seed: int = 0
+    predictor: Predictor,
+    batch: Batch,
+    truth: Ints,
+    spec: GateSpec,
+    seed: int = 0,
+    segment_name: str | None = None,
 ) -> Predictor:
     if refusal := spec.refusal(predictor.scorer):
         raise ValueError(refusal)
+    if "segment" in batch.roles:
+        check_segments(batch.roles["segment"], spec)
     if (rows := _independent(predictor, batch, truth, seed)) is not None:
         batch, truth = batch.take(rows), truth[rows]
     candidates = predictor.scorer.candidates(batch.cells, truth)
     if candidates.rows is not None:
         batch, truth = batch.take(candidates.rows), truth[candidates.rows]
     unit = "groups" if "groups" in batch.roles else "rows"
+    segments = None
+    if (column := batch.roles.get("segment")) is not None:
+        marks, fewest = (
+            predictor.scorer.marks(batch.cells),
+            flawless_rows(spec.strictest_rate, spec.delta),
+        )
+        segments = Segments.among(column, segment_name, marks, truth, fewest)
     tried = (
-        (scorer, *CertifiedGate.fit(scorer, spec, share, unit, batch.cells, truth))
+        (scorer, *CertifiedGate.fit(scorer, spec, share, unit, batch.cells, truth, segments))
         for scorer, share in zip(candidates.scorers, candidates.shares, strict=True)
     )
-    scorer, gate, ruling = max(tried, key=_accepted)
-    certificate = identified(_certificate(scorer, gate, ruling, truth), gate.drift.edges)
+    scorer, gate, ruling = max(tried, key=_merit)
+    certificate = certificate_of(scorer, gate, ruling, truth, segments)
+    certificate = identified(certificate, gate.drift.edges)
     if certificate.advice:
         warnings.warn(certificate.advice, stacklevel=4)
     return replace(predictor, scorer=scorer, gate=gate, certificate=certificate)
 
 
-def _accepted(tried: tuple[Scorer, CertifiedGate, Ruling]) -> int:
-    *_, ruling = tried
-    return int(ruling.accepted.sum())
+def _merit(tried: tuple[Scorer, CertifiedGate, Ruling]) -> tuple[float, int]:
+    _, gate, ruling = tried
+    return -gate.spec.strictest_rate, int(ruling.accepted.sum())
 
 
 def up_to_date(predictor: Predictor) -> Predictor:
@@ -50,8 +68,8 @@ def up_to_date(predictor: Predictor) -> Predictor:
     if not (old and before and old.outdated):
         return predictor
     asked = old.spec, old.level_share, old.unit
-    gate, ruling = CertifiedGate.fit(scorer, *asked, old.kept_cells(), old.truth)
-    certificate = replace(_certificate(scorer, gate, ruling, old.truth), id=before.id)
+    gate, ruling = CertifiedGate.fit(scorer, *asked, old.kept_cells(), old.truth, None)
+    certificate = replace(certificate_of(scorer, gate, ruling, old.truth, None), id=before.id)
     if certificate.advice and not before.advice:
         advice = (
             "This model's certificate was of a kind that could be false, and was tested anew on "
@@ -97,49 +115,3 @@ def _independent(predictor: Predictor, batch: Batch, truth: Ints, seed: int) -> 
         raise ValueError(f"{told}. A certificate holds only on new groups: split them in two.")
     warnings.warn(f"{told}. They are left out of the certificate.", stacklevel=5)
     return rows[~seen]
-
-
-def _certificate(scorer: Scorer, gate: CertifiedGate, ruling: Ruling, truth: Ints) -> Certificate:
-    spec, labels, scored = gate.spec, scorer.classes.tolist(), ruling.scored
-    rule = gate.rule(scorer, np.ones(len(scorer.parts), dtype=bool))
-    rule, accepted = rule.spared or rule, ruling.accepted
-    wrong = accepted & (ruling.decision.predicted != truth)
-    complete = scored.patterns.all(axis=1)
-    described = complete if complete.any() else ~complete
-    patterns = [
-        {
-            "missing": [scorer.parts[p] for p in np.flatnonzero(~scored.patterns[rows[0]])],
-            "rows": len(rows),
-            "accepted": int(accepted[rows].sum()),
-            "errors": int(wrong[rows].sum()),
-        }
-        for rows in sorted(alike_rows(scored.patterns), key=len, reverse=True)
-    ]
-    counts = (
-        np.bincount(truth[rows & described], minlength=len(labels)).tolist()
-        for rows in (accepted, wrong)
-    )
-    by_label = dict(zip(labels, rule.thresholds.tolist(), strict=True))
-    # Where only thresholds below the automatic floor pass, the floor is not in force.
-    in_force = complete.any() and bool((rule.thresholds >= rule.floor).all())
-    advice = rule.advice
-    if advice and accepted[complete].any() and scored.guess.spared is not None:
-        advice = advice.replace("every row is", "rows that need no reference are")
-    return Certificate(
-        rows=int(described.sum()),
-        accepted=int(accepted[described].sum()),
-        errors=int(wrong[described].sum()),
-        bound=spec.max_error,
-        level=spec.level,
-        threshold=by_label if spec.by_class or spec.max_miss else by_label[labels[0]],
-        by_true_class=dict(zip(labels, zip(*counts, strict=True), strict=True)),
-        advice=advice,
-        by_class=spec.by_class,
-        max_miss=spec.max_miss,
-        min_confidence=rule.floor_confidence if in_force else 0.0,
-        floor_share=float((scored.score[complete] < rule.floor).mean()) if in_force else 0.0,
-        coverage=spec.coverage,
-        tolerate=spec.tolerate,
-        unit=gate.unit,
-        patterns=[] if complete.all() else patterns,
-    )

@@ -10,6 +10,7 @@ from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.certifying import certified
 from demur._gate.predictor import Predictor
+from demur._gate.segments import segment_column
 from demur._gate.spec import GateSpec
 from demur._inputs.batch import Batch, Cells
 from demur._tables.source import Source
@@ -54,19 +55,29 @@ def read_for(model: GatedEstimator, X: Any) -> tuple[Predictor, Cells]:
     return model._read(X)
 
 
-def assess_quietly(model: GatedEstimator, X: Any) -> Assessment:
+def assess_quietly(model: GatedEstimator, X: Any, segment: Any = None) -> Assessment:
     predictor, cells = read_for(model, X)
-    return predictor.assess(cells)
+    return predictor.assess(cells, predictor.segment_numbers(segment, X, cells))
 
 
 def certify_to(
-    model: GatedEstimator, X: Any, y: Any, groups: Any, spec: GateSpec, seed: int = 0
+    model: GatedEstimator,
+    X: Any,
+    y: Any,
+    groups: Any,
+    spec: GateSpec,
+    seed: int = 0,
+    segment: Any = None,
+    segment_name: str | None = None,
 ) -> None:
     """`seed` is for the choice of one row per group."""
     predictor, cells = model._read_to_certify(X, y)
     spec, truth = spec.checked(predictor.scorer.classes), predictor.truth(cells, y)
     batch = Batch.of(cells, {"groups": groups})
-    model._keep_certified(certified(predictor, batch, truth, spec, seed))
+    name = None
+    if segment is not None:
+        batch.roles["segment"], name = segment_column(segment, X, cells.index, len(cells))
+    model._keep_certified(certified(predictor, batch, truth, spec, seed, segment_name or name))
 
 
 def remember_source(model: GatedEstimator, source: Source | None) -> None:

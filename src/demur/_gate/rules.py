@@ -1,8 +1,9 @@
 """A rule is the thresholds for one pattern. It is set by hiding the same parts in calibration."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from scipy.special import bdtrc
@@ -31,6 +32,8 @@ class Rule:
     floor_confidence: float = 0.0
     advice: str = ""
     spared: "Rule | None" = None  # in a cascade, for the rows that consult no reference
+    by_segment: "list[Rule] | None" = None  # which then take this one's place
+    growth: float = 1.0  # how many times its rows it takes, if it has advice
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,18 @@ class PatternRows:
     truth: Ints
     really_so: Mask  # nothing had to be hidden
     is_all: bool  # no calibration row that can be decided was left out
+    segment: Ints | None = None  # the rule that each row tests
+
+    def by_segment(self, n_rules: int) -> Iterator["PatternRows"]:
+        assert self.segment is not None
+        once = partial(np.asarray, self.scored.certified.log_probabilities())
+        scored = replace(
+            self.scored, certified=replace(self.scored.certified, log_probabilities=once)
+        )
+        order = np.argsort(self.segment, kind="stable")
+        for rows in np.split(order, np.searchsorted(self.segment[order], np.arange(n_rules)))[1:]:
+            own = scored.take(rows), self.truth[rows], self.really_so[rows]
+            yield PatternRows(self.pattern, *own, self.is_all)
 
     @property
     def having(self) -> Mask:
@@ -75,10 +90,41 @@ class RuleMaker:
     unit: str
     rows_with: Callable[[Mask], PatternRows]
 
-    def rule(self, pattern: Mask) -> Rule:
+    def rule(self, pattern: Mask, n_segments: int | None = None) -> Rule:
+        never = np.full(len(self.scorer.classes), math.inf)
         if refusal := self.spec.refusal(self.scorer):
-            never = np.full(len(self.scorer.classes), math.inf)
             return Rule(pattern, never, never, advice=f"Every row is referred: {refusal}")
+        if n_segments is None:
+            return self.for_rows_with(pattern)
+
+        @cache
+        def split(key: bytes) -> list[PatternRows]:
+            return list(self.rows_with(np.frombuffer(key, dtype=bool)).by_segment(n_segments))
+
+        def rule_of(number: int) -> Rule:
+            return replace(
+                self, rows_with=lambda parts: split(parts.tobytes())[number]
+            ).for_rows_with(pattern)
+
+        return Rule(pattern, never, never, by_segment=list(map(rule_of, range(n_segments))))
+
+    def settled(self, pattern: Mask) -> GateSpec:
+        def usual() -> Sample:
+            rows = self.rows_with(pattern)
+            return rows.scored.sample(rows.truth, self.scorer.rounding, rows.having)
+
+        spec, by_hand = self.spec, self.spec.min_confidence
+        floor = (
+            self.scorer.score_at(by_hand) if by_hand and not isinstance(by_hand, str) else -math.inf
+        )
+        conditions = Conditions(
+            self.scorer.classes, self.level_share * spec.delta, spec.level, floor=floor
+        )
+        for guarantee in spec.guarantees:
+            spec = guarantee.settled(spec, usual, conditions)
+        return spec
+
+    def for_rows_with(self, pattern: Mask) -> Rule:
         rows = self.rows_with(pattern)
         if (spared := rows.scored.guess.spared) is None:
             return self._passing(rows, (rows.having, 1.0))
@@ -126,7 +172,8 @@ class RuleMaker:
                 among = real
         of_truth = scored.certified.log_probabilities()[np.arange(len(among)), rows.truth]
         cut = shortlist_cut(of_truth[among], self.spec.coverage) - rounding
-        return Rule(rows.pattern, thresholds, limits, cut, floor, floor_confidence, advice)
+        rule = Rule(rows.pattern, thresholds, limits, cut, floor, floor_confidence, advice)
+        return replace(rule, growth=max(conditions.growth)) if advice else rule
 
     def _with_one_more_part(self, pattern: Mask) -> list[Sample]:
         wider = map(self.rows_with, (pattern | np.eye(len(pattern), dtype=bool))[~pattern])

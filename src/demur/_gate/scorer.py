@@ -37,6 +37,8 @@ class Referral(IntEnum):
     REFUTED = 8
     CLOSED = 9
     LABELS_OVERDUE = 10
+    UNSEEN_SEGMENT = 11
+    EMPTY_SEGMENT = 12
 
 
 REASONS = np.array(["", *(r.name.lower().replace("_", " ") for r in Referral if r)], dtype=object)
@@ -75,6 +77,13 @@ class Decision:
     def referral(self) -> Ints:
         overruled = (self.as_read != NO_LABEL) & (self.as_read != self.predicted)
         return np.where(self.obstacle, self.obstacle, overruled * Referral.EXTREME_READING)
+
+    def take(self, rows: Ints) -> "Decision":
+        arrays = {
+            name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)
+        }
+        changed: dict[str, Any] = arrays | {"repaired": None}
+        return replace(self, **changed, log_probabilities=lambda: self.log_probabilities()[rows])
 
     def with_rows(self, rows: Ints, other: "Decision", theirs: Ints | slice) -> "Decision":
         """Return a copy in which `rows` are decided as `other` has its rows `theirs`."""
@@ -119,6 +128,9 @@ class Scorer(Protocol):
         """The columns that more than one part reads."""
 
     @property
+    def is_cascade(self) -> bool: ...
+
+    @property
     def watched_names(self) -> list[str]: ...
 
     def marks(self, cells: Any) -> Ints:
@@ -144,6 +156,11 @@ class Scorer(Protocol):
         """Return a verdict on each part, if the model screens them."""
 
     def sections(
-        self, predictor: "Predictor", result: "Assessment", cells: Any, truth: Ints
+        self,
+        predictor: "Predictor",
+        result: "Assessment",
+        cells: Any,
+        truth: Ints,
+        segment: Ints | None,
     ) -> dict[str, Any]:
         """Return the sections of a report that only this kind has. `cells` have a known class."""

@@ -34,6 +34,21 @@ class Scored:
     def discounted(self) -> Mask:
         return np.asarray((self.certified.surviving != self.patterns).any(axis=1))
 
+    def take(self, rows: Ints) -> "Scored":
+        own = (self.patterns, self.damaged, self.score, self.confidence, self.obstacle)
+        patterns, damaged, score, confidence, obstacle = (column[rows] for column in own)
+        runs = [run.take(rows) for run in self.runs]
+        return Scored(
+            self.guess.take(rows),
+            self.certified.take(rows),
+            patterns,
+            damaged,
+            score,
+            confidence,
+            obstacle,
+            runs,
+        )
+
     def sample(self, truth: Ints, rounding: float, among: Mask, share: float = 1.0) -> Sample:
         """Return rows for the tests, each rounded the way that harms them."""
         predicted, misleading = self.certified.predicted, None
@@ -43,7 +58,7 @@ class Scored:
             misleading = np.max(wrong, axis=0)[among] + rounding
         eligible = self.obstacle == Referral.NONE
         columns = score[among], predicted[among], truth[among], eligible[among]
-        return Sample(*columns, self.discounted[among], misleading, share)
+        return Sample(*columns, self.discounted[among], misleading, share, rounding)
 
 
 def gap_limits(decision: Decision) -> Floats:

@@ -23,6 +23,8 @@ class GateSpec:
     min_confidence: float | str = "auto"
     coverage: float = 0.95
     tolerate: int = 0
+    max_referred: float | None = None
+    earned: float | None = None  # the bound on errors that `max_referred` was found to earn
 
     def checked(self, classes: Labels) -> "GateSpec":
         misses, tolerate, floor = (
@@ -30,8 +32,17 @@ class GateSpec:
             self.tolerate,
             self.min_confidence,
         )
-        if self.max_error is None and not misses:
-            raise ValueError("There is no bound to certify: give max_error, max_miss or both.")
+        if self.max_referred is not None:
+            if self.max_error is not None or misses or self.by_class or tolerate:
+                raise ValueError(
+                    "max_referred stands alone, and the bound on errors is its answer. Give "
+                    "max_error=None, and no max_miss, by_class or tolerate."
+                )
+            floor = 0.0 if isinstance(floor, str) and floor == "auto" else floor
+        elif self.max_error is None and not misses:
+            raise ValueError(
+                "There is no bound to certify: give max_error, max_miss or max_referred."
+            )
         if not isinstance(tolerate, int | np.integer) or tolerate not in (0, 1):
             raise ValueError(
                 f"tolerate must be 0 or 1, not {tolerate!r}: one corrupt view per row is the most "
@@ -54,6 +65,9 @@ class GateSpec:
             float(floor) if by_hand else "auto",
             check_fraction("coverage", self.coverage),
             int(tolerate),
+            None
+            if self.max_referred is None
+            else check_fraction("max_referred", self.max_referred),
         )
 
     @property
@@ -80,13 +94,21 @@ def _checked_misses(max_miss: Any, classes: Labels) -> dict[Any, float]:
         return {}
     if not isinstance(max_miss, Mapping):
         return dict.fromkeys(labels, check_fraction("max_miss", max_miss))
-    rates = {}
-    for label, rate in max_miss.items():
+    rates: dict[tuple[int, ...], float] = {}
+    for key, rate in max_miss.items():
+        named = list(key) if isinstance(key, tuple | frozenset) else [key]
         try:
-            (code,) = encode_labels([label], classes, 1)
+            codes = tuple(sorted(set(encode_labels(named, classes, len(named)).tolist())))
         except ValueError:
             raise ValueError(
-                f"max_miss names {label!r}, which is not one of the classes: {listed(labels)}."
+                f"max_miss names {key!r}, which is not among the classes: {listed(labels)}."
             ) from None
-        rates[int(code)] = check_fraction(f"max_miss[{label!r}]", rate)
-    return {labels[code]: rates[code] for code in sorted(rates)}
+        if not 0 < len(codes) < len(labels):
+            raise ValueError(
+                f"max_miss names {key!r}, but a set needs classes inside and outside it."
+            )
+        rates[codes] = min(check_fraction(f"max_miss[{key!r}]", rate), rates.get(codes, 1))
+    return {
+        tuple(labels[code] for code in codes) if codes[1:] else labels[codes[0]]: rates[codes]
+        for codes in sorted(rates)
+    }

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Labels
-from demur._core.categories import MISSING_NUMBERS, as_text, folded, is_number, meaning
 from demur._core.checks import RowError, as_labels, listed
 from demur._core.frames import cells_of, column_names, index_of, is_frame, take_columns
+from demur._core.spelling import MISSING_NUMBERS, as_text, folded, is_number, meaning
 
 _ANSWER, _LOG_PROBABILITY = "answer", "logprob"
 _AROUND_AN_ANSWER = " .:()[]*\"'"

@@ -150,6 +150,8 @@ class ModelReference(GatedEstimator):
         max_miss: Mapping[Any, float] | float | None = None,
         min_confidence: float | str = "auto",
         coverage: float = 0.95,
+        segment: ArrayLike | str | None = None,
+        max_referred: float | None = None,
     ) -> Self:
         """Set the gate from labelled rows that neither the models nor `fit` saw.
 
@@ -162,12 +164,16 @@ class ModelReference(GatedEstimator):
             As for `fit`.
         max_error, confidence_level, groups, by_class, max_miss, min_confidence, coverage
             As for `MultiViewClassifier.certify`.
+        segment, max_referred
+            Likewise.
         """
         spec = GateSpec(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
-        certify_to(self, outputs, y, groups, spec)
+        certify_to(
+            self, outputs, y, groups, replace(spec, max_referred=max_referred), segment=segment
+        )
         return self
 
-    def assess(self, outputs: Any) -> Assessment:
+    def assess(self, outputs: Any, segment: ArrayLike | str | None = None) -> Assessment:
         """Return labels, confidence and, once certified, what to accept.
 
         Warns with `DriftWarning` if the batch differs from the calibration rows. A row with no
@@ -177,8 +183,10 @@ class ModelReference(GatedEstimator):
         ----------
         outputs : sequence or dict
             As for `fit`.
+        segment : (rows,) array or the name of a column, optional
+            Needed if `certify` had one.
         """
-        return warn_of_drift(assess_quietly(self, outputs))
+        return warn_of_drift(assess_quietly(self, outputs, segment))
 
     def needs_references(self, main_output: Any) -> Mask:
         """Return the rows whose result depends on the reference models.

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Labels, Matrix
-from demur._core.categories import folded
 from demur._core.checks import listed
+from demur._core.spelling import folded, matched
 from demur._reference.answers import AnswerKey, Answers, answer_columns
 from demur._tables.dataset import Pick
-from demur._tables.labels import matched
 from demur._tables.naming import files_by_name, named_columns, names_of_files, with_data
 from demur._tables.roles import Sheet
 from demur._tables.source import Source

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, log_normalised
-from demur._core.checks import RowError, as_array, is_missing, listed
+from demur._core.checks import RowError, as_array, listed
 from demur._core.frames import column_names, common_index, header_of, index_of, is_frame, paired
+from demur._core.spelling import is_missing
 from demur._reference.answers import Answers, models_in_table
 from demur._reference.confidence import chosen_and_rest, safe_log
 

@@ -64,6 +64,10 @@ class ReferenceScorer(WithoutCaches):
     def logits(self) -> bool:
         return bool(self.settings[2])
 
+    @property
+    def is_cascade(self) -> bool:
+        return self.consult is not None
+
     @cached_property
     def schema(self) -> OutputSchema:
         return OutputSchema(self)
@@ -181,13 +185,28 @@ class ReferenceScorer(WithoutCaches):
         raise ValueError("tolerate is for views. A main model cannot be left out.")
 
     def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]:
-        return {}
+        return {
+            "_voters": self.parts,
+            "_votes": partial(self._votes, reading.outputs, decision.weights),
+        }
+
+    def _votes(self, outputs: ModelOutputs, reads: Mask) -> Ints:
+        votes = np.full(reads.shape, NO_LABEL)
+        for model, output in enumerate(outputs.models):
+            for rows in outputs.blocks(np.flatnonzero(reads[:, model])):
+                votes[rows, model] = output.label(rows, self.cutoff if model == self.main else None)
+        return votes
 
     def health(self, tally: Tally) -> list[Any]:
         return []
 
     def sections(
-        self, predictor: Predictor, result: Assessment, cells: ModelOutputs, truth: Ints
+        self,
+        predictor: Predictor,
+        result: Assessment,
+        cells: ModelOutputs,
+        truth: Ints,
+        segment: Ints | None,
     ) -> dict[str, Any]:
         from demur._reference.studies import other_cuts, rival_methods
 

@@ -16,7 +16,9 @@ _CLEARLY_WORSE = 0.1  # in the share of rows accepted
 
 def share_accepted(gate: CertifiedGate, scorer: ReferenceScorer) -> float:
     """Return the share of calibration rows that another scorer would be certified to accept."""
-    ruling = CertifiedGate.fit(scorer, gate.spec, 1.0, gate.unit, gate.kept_cells(), gate.truth)[1]
+    ruling = CertifiedGate.fit(
+        scorer, gate.spec, 1.0, gate.unit, gate.kept_cells(), gate.truth, gate.segments
+    )[1]
     return float(ruling.accepted.mean())
 
 
@@ -45,10 +47,12 @@ def with_worth_noted(predictor: Predictor) -> Predictor:
         alone, names = share(scorer.with_main()), scorer.parts
         kept = ", ".join(names[model] for model in references if scorer.heeded[model])
         adds = (f"{names[m]} {100 * (share(scorer.with_main(m)) - alone):+.1f}" for m in references)
-        notes.append(
-            f"Kept: the main model {f'with {kept}' if kept else 'alone'}. Alone, it accepts "
-            f"{alone:.1%} of calibration rows. Points that each reference adds: {', '.join(adds)}."
-        )
+        notes.append(f"Kept: the main model {f'with {kept}' if kept else 'alone'}.")
+        if not certificate.max_referred:
+            notes[0] += (
+                f" Alone, it accepts {alone:.1%} of calibration rows. Points that each reference "
+                f"adds: {', '.join(adds)}."
+            )
     if scorer.consult is not None:
         notes.append(
             f"References are consulted for about the least sure {scorer.consult:.0%} of rows. The "

@@ -10,10 +10,13 @@ from demur import metrics
 from demur._core.arrays import Floats, Ints, Mask
 from demur._core.ranking import reliability_bins
 from demur._gate.certificate import Certificate
+from demur._gate.guarantees.base import Sample
+from demur._gate.guarantees.review_budget import ReviewBudget
 from demur._gate.tally import Outcomes
 from demur._stream.audit import Audit
 
 _CURVE_POINTS = 300
+_BUDGETS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 _STRIP_BINS = 80
 _RELIABILITY_BINS = 15
 
@@ -59,6 +62,18 @@ def audit_trail(
         list(zip(x, np.minimum(y / top, 1), strict=True)) for y in (error, low, high)
     )
     return {"top": top, "bound": certificate.bound / top, "line": line, "band": lower + upper[::-1]}
+
+
+def budget_curve(score: Floats, correct: Mask, level: float) -> dict[str, Any]:
+    """Return the bound that each share of referred rows would earn on these rows."""
+    nowhere = np.zeros(len(score), dtype=bool)
+    sample = Sample(score, nowhere.view(np.int8), ~correct, score > -np.inf, nowhere)
+    bounds = [ReviewBudget(0.5, budget=share).earned(sample, 1 - level) for share in _BUDGETS]
+    top = min(_round_up(1.1 * max(bounds[:4])), 1)
+    return {
+        "top": top,
+        "points": [(x, min(y / top, 1), y) for x, y in zip(_BUDGETS, bounds, strict=True)],
+    }
 
 
 def timeline(shares: dict[str, Floats], ends: Floats, bound: float | None = None) -> dict[str, Any]:

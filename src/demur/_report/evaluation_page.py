@@ -1,17 +1,26 @@
 """The page of `demur evaluate`."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Labels
+from demur._gate.uneven import Search
 from demur._report.rendering import render
 from demur._views.evaluation import Evaluation
 
 _LISTED_ROWS = 20
 
 
-def write_evaluation(path: Path, found: Evaluation, truth: Labels, names: Labels) -> None:
+def write_evaluation(
+    path: Path,
+    found: Evaluation,
+    truth: Labels,
+    names: Labels,
+    search: Search,
+    by_segment: list[dict[str, Any]],
+) -> None:
     result, highest = found.assessment, found.suspicion.max(axis=1)
     suspects = [
         {
@@ -32,4 +41,6 @@ def write_evaluation(path: Path, found: Evaluation, truth: Labels, names: Labels
         rows=len(result),
         folds=found.fold.max() + 1,
         suspects=suspects,
+        search=search,
+        by_segment=by_segment,
     )

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from demur._core.arrays import Ints, Labels
-from demur._core.categories import texts_of
 from demur._core.checks import check_column
 from demur._core.frames import paired
+from demur._core.spelling import texts_of
 from demur._gate.assessment import Assessment, columns_of
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, read_for
 from demur._gate.tally import Outcomes, Tally
+from demur._gate.uneven import Search, categorical_columns, searched
 from demur._inputs.batch import Batch
 from demur._report import charts
 from demur._report.rendering import render
@@ -36,7 +37,7 @@ from demur._stream.sampling import (
     note_strange_labels,
 )
 from demur._stream.stream import Memory, Present, Stream
-from demur._stream.verdict import Verdict, verdict_on
+from demur._stream.verdict import Verdict, segment_numbers, verdict_on
 
 _TITLE = "Which predictions to trust"
 _LISTED_ROWS = 20
@@ -65,6 +66,7 @@ class Found:
     result: Assessment
     overall: dict[str, Any] | None = None
     verdict: Verdict | None = None
+    search: Search | None = None
 
 
 def report(
@@ -76,6 +78,7 @@ def report(
     ids: ArrayLike | None = None,
     title: str = _TITLE,
     groups: ArrayLike | None = None,
+    segment: ArrayLike | str | None = None,
 ) -> None:
     """Write one self-contained HTML page about a model's decisions on some rows.
 
@@ -102,15 +105,8 @@ def report(
         ids = check_column("ids", paired(ids, rows.index, "ids"), len(rows))
     elif rows.index is not None and not np.array_equal(rows.index, np.arange(len(rows))):
         ids = rows.index.to_numpy()
-    write_report(
-        estimator,
-        _trial_of(begun(monitor, X)) if monitor else None,
-        X,
-        truth,
-        Path(path),
-        ids,
-        title,
-    )
+    stream = _trial_of(begun(monitor, X)) if monitor else None
+    write_report(estimator, stream, X, truth, Path(path), ids, segment, {}, title)
 
 
 def _trial_of(stream: Stream) -> Stream:
@@ -131,15 +127,24 @@ def write_report(
     truth: Truth | None,
     path: Path,
     ids: Any,
+    segment: Any,
+    other_columns: dict[str, Labels],
     title: str = _TITLE,
 ) -> Found:
     predictor, rows = read_for(model, X)
-    result = decide(stream, X) if stream else predictor.assess(rows)
+    numbers = predictor.segment_numbers(segment, X, rows)
+    result = decide(stream, X, segment=segment) if stream else predictor.assess(rows, numbers)
     names = np.arange(1, len(result) + 1) if ids is None else ids
     codes = _codes(truth, predictor.scorer.classes, len(rows))
     studied = np.flatnonzero((codes != UNLABELLED) & (codes < len(predictor.scorer.classes)))
     studied = studied if len(studied) >= _ROWS_TO_STUDY else studied[:0]
-    extras = predictor.scorer.sections(predictor, result, rows.take(studied), codes[studied])
+    extras = predictor.scorer.sections(
+        predictor,
+        result,
+        rows.take(studied),
+        codes[studied],
+        None if numbers is None else numbers[studied],
+    )
     extras["alpha"] = model.get_params().get("alpha")
     if stream:
         extras["events"] = told_events(stream.now.lately.events)
@@ -149,6 +154,17 @@ def write_report(
             "figure here flatters it, and the bound says nothing about them."
         )
         warnings.warn(note, stacklevel=3)
+    if (
+        truth
+        and (certificate := predictor.certificate)
+        and certificate.bound
+        and not predictor.segments
+        and not trained_on
+    ):
+        columns = other_columns | categorical_columns(predictor.scorer.schema, rows, X)
+        wrong = class_codes(texts_of(result.label), predictor.scorer.classes) != codes
+        accepted = (codes != UNLABELLED) & result.accepted
+        extras["search"] = searched(columns, accepted, wrong, certificate.bound, truth.groups)
     extras["first"] = _rows_to_check(result, names, truth, _LISTED_ROWS)
     return _write(path, title, predictor.certificate, result, names, truth, extras)
 
@@ -200,7 +216,7 @@ def _rows_to_check(
         }
         | {
             name: columns[name][row].split(";") if name in columns else []
-            for name in ("shortlist", "repaired")
+            for name in ("shortlist", "repaired", "likeliest", "who_said_what")
         }
         for row in np.lexsort((result.score, accepted))[:most].tolist()
     ]
@@ -239,12 +255,22 @@ def _write(
                 _codes(truth, classes, n_rows),
                 np.asarray(result.accepted),
                 np.full(n_rows, NO_MARKING),
+                segment_numbers(
+                    certificate,
+                    columns_of(result).get("segment") if certificate.segments else None,
+                    n_rows,
+                ),
             )
             verdict = verdict_on(
                 certificate, classes, decided, names, truth.groups, "events" in extras
             )
-            found = Found(result, found.overall, verdict)
+            found = Found(result, found.overall, verdict, extras.get("search"))
             is_plain = truth.groups is None and certificate.unit == "rows"  # it counts every row
+            if is_plain and len(truth.rows) == n_rows:
+                can = np.isin(np.asarray(result.why_referred), ["", "unsure", "no certificate"])
+                extras["budgets"] = charts.budget_curve(
+                    np.where(can, result.score, -np.inf), outcomes.correct, certificate.level
+                )
             extras["trail"] = is_plain and charts.audit_trail(
                 outcomes, truth.rows, n_rows, certificate
             )

@@ -92,7 +92,9 @@ def create_app(
     app.add_middleware(_Guard, token=token)
     name, scorer = handler.reader.id_name, handler.reader.predictor.scorer
     ids, schema = {name: {"type": ["string", "integer"]}}, scorer.schema
-    row = _takes("rows", ids | schema.properties, [name, *schema.required])
+    by = handler.reader.segment_name
+    named = ids | ({by: {"type": ["string", "number", "boolean", "null"]}} if by else {})
+    row = _takes("rows", named | schema.properties, list(dict.fromkeys([*named, *schema.required])))
     label = {"label": {"examples": scorer.classes.tolist()}}
 
     @app.exception_handler(RefusalError)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.categories import as_text, folded
+from demur._core.arrays import Labels
 from demur._core.checks import listed
+from demur._core.spelling import as_text, folded
 from demur._gate.predictor import Predictor
 from demur._inputs.batch import Cells
 from demur._stream.recall import MAX_ID, is_text
@@ -35,6 +36,7 @@ def items_of(body: Any, key: str) -> list[Row]:
 @dataclass(frozen=True)
 class BodyReader:
     predictor: Predictor
+    segment_name: str | None
 
     @property
     def _source(self) -> Source:
@@ -64,6 +66,13 @@ class BodyReader:
             groups if any(groups) and name not in self.predictor.scorer.schema.properties else None
         )
 
+    def segments(self, rows: list[Row]) -> Labels | None:
+        if (name := self.segment_name) is None:
+            return None
+        if any(isinstance(row.get(name, []), list | dict) for row in rows):
+            raise ValueError(f"Each row needs its segment, in {name!r}. Send null if it is empty.")
+        return np.fromiter((row[name] for row in rows), object, len(rows))
+
     def cells(self, rows: list[Row], ids: list[Any]) -> Cells:
         schema, table = self.predictor.scorer.schema, []
         for row, given in zip(rows, ids, strict=True):
@@ -78,7 +87,9 @@ class BodyReader:
         """The columns that the model's files had beside their features may come too."""
         schema, source = self.predictor.scorer.schema, self._source
         for name in row.keys() - schema.properties.keys():
-            spare = map(folded, ("id", "group", *source.roles, *source.ignore))
+            spare = map(
+                folded, ("id", "group", self.segment_name or "id", *source.roles, *source.ignore)
+            )
             if not any(folded(name) == own or fnmatchcase(folded(name), own) for own in spare):
                 raise ValueError(f"the column {name[:80]!r} is unknown.")
         if lacking := [name for name in schema.required if name not in row]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.categories import as_text
 from demur._core.checks import RowError
+from demur._core.spelling import as_text
 from demur._gate.assessment import columns_of
 from demur._service.bodies import BodyReader, items_of
 from demur._service.refitting import Refitter
@@ -30,7 +30,8 @@ class Handler:
 
     @property
     def reader(self) -> BodyReader:
-        return BodyReader(self.stream.now.models.follower.predictor)
+        models = self.stream.now.models
+        return BodyReader(models.follower.predictor, models.given_predictor.segment_column)
 
     @contextmanager
     def _turn(self, n_items: int) -> Iterator[dict[str, Any]]:
@@ -52,7 +53,9 @@ class Handler:
             ids = (reader := self.reader).ids(rows)
             cells, named = reader.cells(rows, ids), np.array(list(map(as_text, ids)), dtype=object)
             try:
-                result = decide(self.stream, cells, named, reader.groups(rows))
+                result = decide(
+                    self.stream, cells, named, reader.groups(rows), reader.segments(rows)
+                )
             except RowError as error:
                 raise ValueError(
                     f"Row {named[error.row]!r}, {error.place}: {error.cause}"

@@ -35,20 +35,23 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Certification": (
         "_gate.certified_gate.CertifiedGate",
         "target=spec level_share unit truth rows=cells loss_limits=gap_limits rules drift reading "
-        "has_shortlist outdated",
+        "has_shortlist outdated segments",
     ),
+    "Segments": ("_gate.segments.Segments", "column names rules pooled of_rows spent"),
     "Target": (
         "_gate.spec.GateSpec",
-        "max_error level by_class max_miss min_confidence coverage tolerate",
+        "max_error level by_class max_miss min_confidence coverage tolerate max_referred earned",
     ),
     "Rule": (
         "_gate.rules.Rule",
-        "pattern thresholds limits shortlist_cut floor floor_confidence advice spared",
+        "pattern thresholds limits shortlist_cut floor floor_confidence advice spared "
+        "by_segment growth",
     ),
     "Certificate": (
         "_gate.certificate.Certificate",
         "rows accepted errors bound level threshold by_true_class advice by_class max_miss "
-        "min_confidence floor_share coverage tolerate unit patterns note id",
+        "min_confidence floor_share coverage tolerate unit patterns note id max_referred "
+        "segments",
     ),
     "DriftCheck": ("_gate.drift.DriftCheck", "names edges below rows least_gap"),
     # State in production
@@ -154,7 +157,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # Files
     "Source": (
         "_tables.source.Source",
-        "id label group ignore file_per_view class_columns answers header transposed",
+        "id label group ignore file_per_view class_columns answers header transposed segment",
     ),
     # Images
     "ImageModel": ("torch._images.model.ImageModel", "recipe n_members reference normal has_main"),

@@ -129,12 +129,15 @@ def _gate(old: dict[str, Any], n_parts: int, drift: Part, truth: Any, reading: P
 
 
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
-    "Certificate": {"id": ""},
-    "Certification": {"outdated": False},
+    "Certificate": {"id": "", "max_referred": None, "segments": []},
+    "Certification": {"outdated": False, "segments": None},
     "Core": {"training": None},
     "FittedRows": {"groups": None},
     "MultiViewClassifier": {"believe": None},
     "ReferenceScorer": {"graded": None},
+    "Rule": {"spared": None, "by_segment": None, "growth": 1.0},
+    "Source": {"segment": None},
+    "Target": {"max_referred": None, "earned": None},
     "ViewModel": {"believed": None},
 }
 
@@ -143,7 +146,7 @@ def from_2(part: Part) -> Part:
     new = part.fields | _ADDED_IN_3.get(part.kind, {})
     match part.kind:
         case "Rule":
-            new |= {"limits": np.full(len(new["thresholds"]), -math.inf), "spared": None}
+            new["limits"] = np.full(len(new["thresholds"]), -math.inf)
         case "Monitor":
             held = {
                 "quarantine": (quarantine := new.pop("watch")),

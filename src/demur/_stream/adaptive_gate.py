@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._core.checks import as_labels, check_outcomes, check_scores, is_missing
+from demur._core.checks import as_labels, check_outcomes, check_scores
+from demur._core.spelling import is_missing
 from demur._gate.scorer import REASONS, Referral
 from demur._stream.adaptive import (
     AUDIT,

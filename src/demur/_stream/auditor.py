@@ -20,6 +20,7 @@ from demur._stream.verdict import (
     Verdict,
     findings_in,
     promises_of,
+    scopes_of,
 )
 
 BLOCK = 1024  # rows. Each full block's summary is stored
@@ -39,6 +40,11 @@ class Auditor:
     def promises(self) -> list[Guarantee]:
         certificate = self.decider.certificate
         return promises_of(certificate, self.decider.adaptive) if certificate else []
+
+    @cached_property
+    def _scopes(self) -> dict[str, Ints | None]:
+        assert self.decider.certificate
+        return scopes_of(self.decider.certificate)
 
     def counted(self, drawn: Mask | None, groups: Labels | None, n_rows: int) -> Mask:
         """Return which of the next rows count: of a group, only the first that is drawn."""
@@ -65,14 +71,16 @@ class Auditor:
     def _read(self, block: int) -> list[Stretch]:
         first, classes = self.decider.first, self.decider.classes
         rows = self.ledger.run(
-            "SELECT number - ?1 + 1, label, accepted, mark, ifnull(truth, '') FROM rows "
-            "WHERE number BETWEEN ?1 + ?2 AND ?1 + ?3 AND decider = ?4 AND counted",
+            "SELECT number - ?1 + 1, label, accepted, mark, segment, ifnull(truth, '') "
+            "FROM rows WHERE number BETWEEN ?1 + ?2 AND ?1 + ?3 AND decider = ?4 AND counted",
             *(first, block * BLOCK, (block + 1) * BLOCK - 1, self.number),
         )
-        columns = np.array(rows, dtype=object).reshape(-1, 5).T
-        position, label, accepted, mark = columns[:4].astype(int)
-        decided = DecidedRows(position, label, class_codes(columns[4], classes), accepted > 0, mark)
-        return stretches(self.promises, classes, decided, block * BLOCK)
+        columns = np.array(rows, dtype=object).reshape(-1, 6).T
+        position, label, accepted, mark, segment = columns[:5].astype(int)
+        decided = DecidedRows(
+            position, label, class_codes(columns[5], classes), accepted > 0, mark, segment
+        )
+        return stretches(self.promises, self._scopes, classes, decided, block * BLOCK)
 
     def _n_sealed(self) -> int:
         sql = "SELECT ifnull(max(number) + 1, 0) FROM blocks WHERE decider = ?"

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._core.categories import texts_of
 from demur._core.checks import RowError
+from demur._core.spelling import texts_of
 from demur._gate.assessment import Assessment, columns_of, joined, reordered
 from demur._gate.estimator import is_fitted, predictor_of, read_for
 from demur._gate.scorer import REASONS, Referral
@@ -35,11 +35,20 @@ class _Ruled:
 
 
 def decide(
-    stream: Stream, X: Any, ids: Any = None, groups: Any = None, may_reuse_ids: bool = False
+    stream: Stream,
+    X: Any,
+    ids: Any = None,
+    groups: Any = None,
+    segment: Any = None,
+    may_reuse_ids: bool = False,
 ) -> Assessment:
     """A row that has come before under its id gets the answer that it got, and counts once."""
     with stream.turn():
         batch = Batch.of(_read(stream, X), {"ids": ids, "groups": groups})
+        if (
+            own := stream.now.models.given_predictor.segment_numbers(segment, X, batch.cells)
+        ) is not None:
+            batch.roles["segment"] = own
         numbers = stream.last_row + 1 + np.arange(len(batch))
         given = batch.roles.get("ids", numbers)
         if stream.ledger is None:
@@ -48,7 +57,7 @@ def decide(
         if ids is None:
             return _decided(stream, batch, given, names, None)
         digests, may_reuse = (
-            digests_of(schema, batch.cells),
+            digests_of(schema, batch),
             may_reuse_ids and not stream.now.memory.policy,
         )
         rows = recalled(stream.ledger, names, digests, stream.last_row, may_reuse)
@@ -57,12 +66,12 @@ def decide(
             return _decided(stream, batch, given, names, digests)
         parts = []
         if len(fresh):
-            own = [names[row] for row in fresh], [digests[row] for row in fresh]
+            known = [names[row] for row in fresh], [digests[row] for row in fresh]
             try:
-                parts.append(_decided(stream, batch.take(fresh), given[fresh], *own))
+                parts.append(_decided(stream, batch.take(fresh), given[fresh], *known))
             except RowError as error:
                 raise RowError(error.place, int(fresh[error.row]), error.cause) from error
-        return replace(_with_recalled(stream, batch.cells, parts, fresh, rows.numbers), id=given)
+        return replace(_with_recalled(stream, batch, parts, fresh, rows.numbers), id=given)
 
 
 def _read(stream: Stream, X: Any) -> Cells:
@@ -79,7 +88,9 @@ def _decided(
     stream: Stream, batch: Batch, ids: Labels, names: list[str] | None, digests: list[bytes] | None
 ) -> Assessment:
     memory, follower, first = stream.now.memory, stream.now.models.follower, stream.last_row + 1
-    followed = follower.follow(stream.now.lately, batch.cells, limits_only=bool(memory.policy))
+    followed = follower.follow(
+        stream.now.lately, batch.cells, batch.roles.get("segment"), limits_only=bool(memory.policy)
+    )
     result, ruled = (
         followed.result,
         _ruled(stream, followed.result, followed.referral, names or ids),
@@ -153,10 +164,11 @@ def _enter(
     asked, groups = ~accepted | ruled.audited, batch.roles.get("groups")
     groups = None if groups is None else texts_of(groups)
     marks = np.full(len(batch), NO_MARKING) if ruled.drawn is None else 1 * (ruled.drawn & accepted)
+    segment = batch.roles.get("segment", np.zeros(len(batch), dtype=int))
     counted = auditor.counted(ruled.drawn, groups, len(batch))
     facts = (
         own.tolist()
-        for own in (predicted, accepted, asked, marks, counted, ruled.chance, result.score)
+        for own in (predicted, segment, accepted, asked, marks, counted, ruled.chance, result.score)
     )
     who = names, digests or repeat(None), repeat(None) if groups is None else groups.tolist()
     encode = json.JSONEncoder(default=str, separators=(",", ":")).encode
@@ -199,13 +211,13 @@ def _withdraw(stream: Stream, numbers: list[int]) -> None:
 
 
 def _with_recalled(
-    stream: Stream, cells: Cells, parts: list[Assessment], fresh: Ints, numbers: Ints
+    stream: Stream, batch: Batch, parts: list[Assessment], fresh: Ints, numbers: Ints
 ) -> Assessment:
     """Details that the ledger lacks, such as the views' weights, are worked out anew."""
-    now, others = stream.now, np.setdiff1d(np.arange(len(cells)), fresh)
-    again = now.models.follower.assessed(
-        now.lately.quarantine.hidden, cells.take(others), False
-    ).result
+    now, cells = stream.now, batch.cells
+    old = batch.take(others := np.setdiff1d(np.arange(len(cells)), fresh))
+    hidden, segment = now.lately.quarantine.hidden, old.roles.get("segment")
+    again = now.models.follower.assessed(hidden, old.cells, segment, False).result
     nothing = np.zeros(len(cells), dtype=bool)
     shared = {"id": None, "audited": nothing, "accepted": nothing if _is_gated(stream) else None}
     result = joined([*parts, again], drift=parts[0].drift if parts else [], _index=None, **shared)

@@ -4,7 +4,7 @@ A late or corrected label changes one block's summary, so it costs the same howe
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -61,9 +61,29 @@ class Stretch:
 
 
 def stretches(
+    guarantees: Sequence[Guarantee],
+    scopes: dict[str, Ints | None],
+    classes: Labels,
+    rows: DecidedRows,
+    after: int,
+) -> list[Stretch]:
+    """`scopes` has the words for each set of segments that is audited by itself."""
+    return [
+        replace(stretch, words=stretch.words + words)
+        for words, segments in scopes.items()
+        for stretch in _stretches(
+            guarantees,
+            classes,
+            rows if segments is None else rows.take(np.isin(rows.segment, segments)),
+            after,
+        )
+    ]
+
+
+def _stretches(
     guarantees: Sequence[Guarantee], classes: Labels, rows: DecidedRows, after: int
 ) -> list[Stretch]:
-    rows, found = rows.take(rows.sampled()), []
+    rows, tests = rows.take(rows.sampled()), []
     for guarantee in guarantees:
         for trial in guarantee.trials(rows.label, rows.truth, rows.accepted, classes):
             settled = (rows.truth != UNLABELLED) | (trial.rows & ~trial.at_risk)
@@ -75,8 +95,8 @@ def stretches(
             masks = tried, failed, waiting, waiting & trial.at_risk, waiting & referred, referred
             columns = rows.position[kept], failed[kept], tried[kept]
             counts = Counts(*(int(mask.sum()) for mask in masks))
-            found.append(Stretch(trial.words, guarantee.rate, after, *columns, counts))
-    return found
+            tests.append(Stretch(trial.words, guarantee.rate, after, *columns, counts))
+    return tests
 
 
 def summaries(own: Sequence[Stretch], last: int) -> Floats:

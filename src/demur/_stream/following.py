@@ -69,7 +69,9 @@ class Follower:
     def start(self) -> Lately:
         return Lately(Quarantine.empty(self.inspector.n_values, len(self.inspector.channels)))
 
-    def follow(self, lately: Lately, cells: Cells, limits_only: bool = False) -> Followed:
+    def follow(
+        self, lately: Lately, cells: Cells, segment: Ints | None = None, limits_only: bool = False
+    ) -> Followed:
         values, counts = self.inspector.values(cells)
         lately, changes = self._reviewed(lately, values, counts)
         ends = [start for start, _ in changes[1:]] + [len(cells)]
@@ -77,6 +79,7 @@ class Follower:
             self.assessed(
                 hidden,
                 cells if end - start == len(cells) else cells.take(slice(start, end)),
+                None if segment is None else segment[start:end],
                 limits_only,
             )
             for (start, hidden), end in zip(changes, ends, strict=True)
@@ -105,9 +108,11 @@ class Follower:
             lately, quarantine=quarantine
         ), changes
 
-    def assessed(self, hidden: Hidden, cells: Cells, limits_only: bool) -> Assessed:
+    def assessed(
+        self, hidden: Hidden, cells: Cells, segment: Ints | None, limits_only: bool
+    ) -> Assessed:
         cells = self.inspector.without(cells, hidden) if hidden.channels.any() else cells
-        return self._without(hidden).assessed(cells, limits_only=limits_only)
+        return self._without(hidden).assessed(cells, segment, limits_only=limits_only)
 
     def _without(self, hidden: Hidden) -> Predictor:
         predictor, key = self.predictor, hidden.key

@@ -70,7 +70,9 @@ def swap(stream: Stream, model: GatedEstimator) -> None:
 def _calibration_outcomes(predictor: Predictor) -> tuple[Floats, Mask]:
     if not (gate := predictor.gate) or gate.cells is None:
         return np.empty(0), np.empty(0, dtype=bool)
-    assessed = predictor.assessed(gate.cells, watch=False, limits_only=True)
+    assessed = predictor.assessed(
+        gate.cells, gate.segments.of_rows if gate.segments else None, watch=False, limits_only=True
+    )
     eligible = assessed.referral == Referral.NONE
     return assessed.result.score[eligible], (assessed.predicted != gate.truth)[eligible]
 

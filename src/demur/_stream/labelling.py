@@ -5,13 +5,12 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from demur._core.categories import meaning
+from demur._core.spelling import matched, meaning
 from demur._stream.adaptive import Answer
 from demur._stream.ledger import GIVEN_UP, Entry
 from demur._stream.recall import MAX_ID, ConflictError, is_text
 from demur._stream.sampling import note_strange_labels
 from demur._stream.stream import Stream
-from demur._tables.labels import matched
 
 
 class UnknownIdError(ValueError):

@@ -17,9 +17,9 @@ _TABLES = (
     "TABLE IF NOT EXISTS kept (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
     "TABLE deciders (number INTEGER PRIMARY KEY, name TEXT, about BLOB, basis INTEGER DEFAULT 0)",
     "TABLE changes (number INTEGER PRIMARY KEY, first INTEGER, decider INTEGER, cause TEXT)",
-    "TABLE rows (number INTEGER PRIMARY KEY, decider INTEGER, label INTEGER, accepted INTEGER, "
-    "asked INTEGER, mark INTEGER, counted INTEGER, chance REAL, score REAL, id TEXT, digest BLOB, "
-    "member_of TEXT, truth TEXT, answer TEXT)",
+    "TABLE rows (number INTEGER PRIMARY KEY, decider INTEGER, label INTEGER, segment INTEGER, "
+    "accepted INTEGER, asked INTEGER, mark INTEGER, counted INTEGER, chance REAL, score REAL, "
+    "id TEXT, digest BLOB, member_of TEXT, truth TEXT, answer TEXT)",
     "INDEX rows_by_id ON rows (id) WHERE id IS NOT NULL",
     "TABLE readings (number INTEGER PRIMARY KEY, cells BLOB, columns BLOB)",
     "TABLE groups (decider INTEGER, mark INTEGER, PRIMARY KEY (decider, mark)) WITHOUT ROWID",
@@ -37,6 +37,7 @@ class Entry(NamedTuple):
     number: int  # in the stream, from 1
     decider: int
     label: int  # among the decider's classes
+    segment: int  # among its certificate's
     accepted: bool | None  # None once its references have come, and it is decided again
     asked: bool  # a person is to label it
     mark: int

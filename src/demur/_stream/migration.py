@@ -39,7 +39,14 @@ def from_version_1(stream: Stream) -> None:
         outcome = answer.get("why_referred", "no certificate") or "accepted"
         outcomes[outcome] = outcomes.get(outcome, 0) + 1
         markings.add(mark != NO_MARKING)
-        decided = code_of[answer["label"]], accepted, mark == 1 or not accepted, mark, not by_group
+        decided = (
+            code_of[answer["label"]],
+            0,
+            accepted,
+            mark == 1 or not accepted,
+            mark,
+            not by_group,
+        )
         return Entry(
             number,
             auditor.number,

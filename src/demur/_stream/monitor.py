@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demur._core.categories import as_text
 from demur._core.checks import as_labels, check_count
 from demur._core.frames import index_of, paired
+from demur._core.spelling import as_text
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
 from demur._stream import records
@@ -131,7 +131,12 @@ class Monitor:
         return self._stream.now.lately.events if self._stream.has_begun else []
 
     def assess(
-        self, X: Any, ids: ArrayLike | None = None, *, groups: ArrayLike | None = None
+        self,
+        X: Any,
+        ids: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        segment: ArrayLike | str | None = None,
     ) -> Assessment:
         """Decide the next rows. If they are refused, the monitor stays as it was.
 
@@ -144,8 +149,10 @@ class Monitor:
             under its id gets the same answer and counts once.
         groups : (rows,) array, optional
             Who each row belongs to. The audit counts one row of each group.
+        segment : (rows,) array or the name of a column, optional
+            Needed if the model was certified by segment.
         """
-        result = decide(begun(self, X), X, ids, groups)
+        result = decide(begun(self, X), X, ids, groups, segment)
         return result if self._stream.now.memory.policy else warn_of_drift(result)
 
     def update(self, ids: ArrayLike, y: ArrayLike) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 import warnings
 from dataclasses import dataclass
 from hashlib import blake2b
+from itertools import repeat
 
 import numpy as np
 
 from demur._core.arrays import Ints, Labels
-from demur._core.categories import as_text
+from demur._core.spelling import as_text
 from demur._gate.scorer import REASONS, Referral
-from demur._inputs.batch import Cells
+from demur._inputs.batch import Batch
 from demur._inputs.schema import Schema
 from demur._stream.ledger import Entry, Ledger, readings_of
 
@@ -35,10 +36,12 @@ def is_text(name: str) -> bool:
     return name.isascii() or name.encode(errors="replace").decode() == name  # not half a character
 
 
-def digests_of(schema: Schema, cells: Cells) -> list[bytes]:
+def digests_of(schema: Schema, batch: Batch) -> list[bytes]:
+    cells, segment = batch.cells, batch.roles.get("segment")
+    salts = repeat(b"") if segment is None else (b"%d" % number for number in segment.tolist())
     parts = (slice(start, start + _DIGESTED_ROWS) for start in range(0, len(cells), _DIGESTED_ROWS))
     return [
-        blake2b(reading.cells + (reading.columns or b""), digest_size=16).digest()
+        blake2b(reading.cells + (reading.columns or b""), digest_size=16, salt=next(salts)).digest()
         for part in parts
         for reading in readings_of(schema.table(cells.take(part)))
     ]

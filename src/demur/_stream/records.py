@@ -48,6 +48,8 @@ def labelled_rows(ledger: Ledger, source: Source) -> Iterator[Columns]:
     for decider, rows, readings in _batches(ledger, f"{LABELLED} AND cells IS NOT NULL", True, 3):
         columns = {source.id or "id": [json.loads(row[0])["id"] for row in rows]}
         columns |= {source.group: [row[1] for row in rows]} if source.group else {}
+        if source.segment and source.segment not in readings:
+            columns[source.segment] = [json.loads(row[0]).get("segment", "") for row in rows]
         yield columns | {source.label or "label": _truths(decider, rows)} | readings
 
 

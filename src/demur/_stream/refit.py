@@ -9,14 +9,13 @@ from scipy import sparse
 from sklearn.base import clone
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, members, stacked_rows
-from demur._core.categories import meaning
+from demur._core.spelling import matched, meaning
 from demur._gate.estimator import GatedEstimator, predictor_of, remember_source
 from demur._gate.predictor import Predictor
 from demur._stream.following import Follower
 from demur._stream.handover import REFIT, hand_over
 from demur._stream.ledger import Reading, table_of
 from demur._stream.stream import Models, Stream
-from demur._tables.labels import matched
 
 _MOST_ROWS = 3000
 _FEWEST_NEW_LABELS = 20
@@ -133,7 +132,7 @@ def _fitted(lesson: Lesson) -> GatedEstimator:
     model: GatedEstimator = clone(given)
     if model.random_state is None:  # so that a restart changes nothing
         model.random_state = int(lesson.numbers[-1])
-    model.fit(predictor.scorer.schema.from_table(table[usable[newest]]), y[newest])
+    model.fit(predictor.scorer.schema.from_table(table[usable[newest]].astype(float)), y[newest])
     remember_source(model, predictor.source)
     return model
 

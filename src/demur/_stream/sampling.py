@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from itertools import repeat
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
-from demur._tables.labels import matched
+from demur._core.spelling import matched
 
 UNLABELLED = -1
 NO_MARKING = -1
@@ -23,8 +24,8 @@ def public_draws(names: Iterable[object], seed: int) -> Floats:
 
 def class_codes(labels: Labels, classes: Labels) -> Ints:
     """Return the codes of labels in text. A class that the model lacks comes after all others."""
-    code_of = matched(labels, classes) | {"": UNLABELLED}
-    return np.array([code_of.get(label, len(classes)) for label in labels], dtype=int)
+    code_of = matched(texts := labels.tolist(), classes) | {"": UNLABELLED}
+    return np.fromiter(map(code_of.get, texts, repeat(len(classes))), int, len(texts))
 
 
 def note_strange_labels(labels: Iterable[str], classes: Labels) -> None:
@@ -46,6 +47,7 @@ class DecidedRows:
     truth: Ints
     accepted: Mask
     mark: Ints  # 1 or 0 where accepted rows were marked at random, else NO_MARKING
+    segment: Ints  # among the certificate's, and negative for none
 
     def take(self, rows: Ints | Mask) -> "DecidedRows":
         return DecidedRows(*(column[rows] for column in vars(self).values()))

@@ -6,7 +6,7 @@ from typing import Any
 from demur._gate.certificate import Certificate, promise
 from demur._gate.guarantees.base import percent
 from demur._stream.adaptive import AdaptivePolicy, adaptive_promise
-from demur._stream.stream import Stream
+from demur._stream.stream import Models, Stream
 from demur._stream.verdict import promises_of
 
 _CHANGES_TOLD = 10
@@ -28,7 +28,7 @@ def status_of(stream: Stream) -> dict[str, Any]:
             "rows": stream.last_row - memory.decided_again,
             "labels": memory.labels,
             "waiting": memory.waiting,
-            "adaptive": memory.policy and _adaptive(memory.policy, follower.predictor.certificate),
+            "adaptive": memory.policy and _adaptive(memory.policy, stream.now.models),
             "models": _models(stream),
             "last_refit": memory.last_refit,
         }
@@ -51,8 +51,10 @@ def _models(stream: Stream) -> list[dict[str, Any]]:
     return models
 
 
-def _adaptive(policy: AdaptivePolicy, certificate: Certificate | None) -> dict[str, Any]:
-    balance = policy.balance
+def _adaptive(policy: AdaptivePolicy, models: Models) -> dict[str, Any]:
+    balance, certificate = policy.balance, models.given_predictor.certificate
+    if certificate and models.serving is not models.given:
+        certificate = replace(certificate, coverage=None)
     return {
         "promise": adaptive_promise(balance),
         "other_promises": other_promises(certificate),
@@ -79,6 +81,10 @@ def other_promises(certificate: Certificate | None) -> list[str]:
         kept.append(f"the shortlist holds the true class in {percent(coverage)} of rows on average")
     if certificate.by_class:
         lines.append("The bound is over all accepted rows, and not within each class.")
+    if certificate.segments:
+        lines.append(
+            "There is one balance, so the bound is over all rows, and not for each segment."
+        )
     if certificate.unit == "groups":
         lines.append("The bound counts rows, and not groups.")
     if kept:

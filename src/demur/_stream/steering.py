@@ -35,7 +35,7 @@ _MEMORIES = {
     200: _covariance(0.5, 0.25, 0.3),
     25: _covariance(0.4, 0.2, 0.2),
 }
-_NEWTON_STEPS = 8
+_NEWTON_STEPS, _SETTLED = 8, 0.2
 
 
 def _likeliest_curve(usual: Floats, covariance: Floats, rows: Floats, errors: Floats) -> Floats:
@@ -44,7 +44,9 @@ def _likeliest_curve(usual: Floats, covariance: Floats, rows: Floats, errors: Fl
         risk = expit(curve)
         slope = covariance @ (errors - rows * risk) - (curve - usual)
         step = np.linalg.solve(np.eye(len(risk)) + covariance * (rows * risk * (1 - risk)), slope)
-        curve = curve + step / max(np.abs(step).max() / 2, 1)
+        curve = curve + step / max((size := np.abs(step).max()) / 2, 1)
+        if size < _SETTLED:
+            break
     return curve
 
 

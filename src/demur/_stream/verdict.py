@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Labels
+from demur._core.arrays import Floats, Ints, Labels
+from demur._core.spelling import matched
 from demur._gate.certificate import Certificate, spec_of
 from demur._gate.guarantees.base import Guarantee, percent
 from demur._stream.audit import lowest_rate
@@ -27,6 +28,7 @@ RANDOM_SAMPLE = (
     "complaints alone, or for rows that looked doubtful, void it."
 )
 MARKED = "It rests on the rows that were marked for audit."
+_SEGMENTS_AUDITED = 30  # by themselves. Each one more makes the audit slower, and weaker
 _CHOICE_SEED = -1  # which no marks have
 BY_GROUP = "One row of each group counts."
 NO_GROUPS = (
@@ -137,6 +139,28 @@ def promises_of(certificate: Certificate, adaptive: bool = False) -> list[Guaran
     return [own for own in guarantees if own.counts_referred or not adaptive]
 
 
+def segment_numbers(certificate: Certificate, names: Labels | None, n_rows: int) -> Ints:
+    if names is None:
+        return np.zeros(n_rows, dtype=int)
+    number_of = matched(names, [own["segment"] for own in certificate.segments])
+    return np.array([number_of.get(name, -1) for name in names], dtype=int)
+
+
+def scopes_of(certificate: Certificate) -> dict[str, Ints | None]:
+    """Return the segments that are audited together, by their words. None is all rows."""
+    if not (lines := certificate.segments):
+        return {"": None}
+    alone = sorted(
+        (n for n, own in enumerate(lines) if not own["pooled"]), key=lambda n: -lines[n]["rows"]
+    )
+    scopes = {f", in the segment {lines[n]['segment']}": [n] for n in alone[:_SEGMENTS_AUDITED]}
+    scopes[", in the smaller segments together"] = [
+        *alone[_SEGMENTS_AUDITED:],
+        *(n for n, own in enumerate(lines) if own["pooled"]),
+    ]
+    return {words: np.array(numbers) for words, numbers in scopes.items() if numbers}
+
+
 def findings_in(
     level: float,
     blocks: Floats,
@@ -184,7 +208,7 @@ def verdict_on(
         basis += [BY_GROUP]
     elif certificate.unit == "groups":
         rows, basis = rows.take(np.arange(0)), [NO_GROUPS]
-    own = stretches(promises_of(certificate), classes, rows, 0)
+    own = stretches(promises_of(certificate), scopes_of(certificate), classes, rows, 0)
 
     def name_of(position: int) -> str:
         return str(names[np.searchsorted(positions[:-1], position)])

@@ -12,6 +12,7 @@ from demur._core.arrays import Ints, Labels, Matrix, dense, stacked_rows
 from demur._core.repeats import text_marks
 from demur._tables.limits import MAX_CELL, check_cells, check_size
 from demur._tables.roles import TRANSPOSE_HINT, Sheet
+from demur._tables.source import ROLES
 from demur._tables.table import Block, batch_rows
 
 
@@ -44,7 +45,7 @@ class Dataset:
     picks: dict[str, Pick | None]  # None for a view that no file has
     roles: Sequence[str]  # those to read
     absent: str = "the view is missing there"  # what it means that a file lacks an id
-    may_be_empty: Sequence[str] = ("label",)  # of the roles
+    never_empty: Sequence[str] = ("id", "group")  # of the roles
     id_hashes: list[Ints] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -120,12 +121,12 @@ class Dataset:
         table, texts = self.sheets[number].table, self._texts(number)
         for block in _coded(self.sheets[number], self._numbers[number], list(texts.values())):
             for (role, column), words in zip(texts.items(), block.texts.T, strict=True):
-                if len(max(words, key=len)) > MAX_CELL:
+                if role in ROLES and len(max(words, key=len)) > MAX_CELL:
                     raise ValueError(
                         f"{table.place}, column {table.columns[column]}: a {role} is longer than "
                         f"the limit, which is {MAX_CELL:,} characters."
                     )
-                if role not in self.may_be_empty and (empty := words == "").any():
+                if role in self.never_empty and (empty := words == "").any():
                     raise ValueError(
                         f"{table.place}, row {block.rows[empty.argmax()]}, column "
                         f"{table.columns[column]}: the {role} is empty. Fill it in."

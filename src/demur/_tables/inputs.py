@@ -90,7 +90,7 @@ class Inputs:
             tables, source = oriented(tables, label_tables, source, features)
         if source.header is None and len(found) == 1:
             source = replace(source, header=found.pop())
-        return assign_roles(tables, label_tables, source)
+        return assign_roles(tables, label_tables, source, as_views=logits is None)
 
     def for_model(self, remembered: Source | None) -> "Inputs":
         return replace(self, source=self.source.over(remembered), given=self.source)

@@ -2,21 +2,22 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
 from demur._core.arrays import Labels, Mask, dense
-from demur._core.categories import (
+from demur._core.checks import listed
+from demur._core.spelling import (
     MISSING_WORDS,
     SPREADSHEET_ERRORS,
     folded,
     is_number,
+    matched,
     meaning,
 )
-from demur._core.checks import listed
 from demur._tables.dataset import Rows
 from demur._tables.limits import MAX_CLASSES
 
@@ -92,16 +93,6 @@ def check_training_labels(labels: Labels) -> None:
             raise ValueError(f"The labels {listed(own)} are one number. Spell it one way.")
         if len(own) > 1:
             warnings.warn(f"The labels {listed(own)} are taken as different classes.", stacklevel=1)
-
-
-def matched(labels: Sequence[str] | Labels, classes: Labels) -> dict[str, int]:
-    """Return the position among the classes of each label that stands for exactly one."""
-    exact = {str(label): k for k, label in enumerate(classes.tolist())}
-    meanings = defaultdict(list)
-    for name, k in exact.items():
-        meanings[meaning(name)].append(k)
-    found = {own: [exact[own]] if own in exact else meanings[meaning(own)] for own in set(labels)}
-    return {label: own[0] for label, own in found.items() if len(own) == 1}
 
 
 def as_classes(labels: Labels, classes: Labels, hint: str = "") -> Labels:

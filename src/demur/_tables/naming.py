@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from demur._core.categories import folded
 from demur._core.checks import listed
+from demur._core.spelling import folded
 from demur._tables.roles import Sheet
 
 _BETWEEN_WORDS = r"[-_. ]"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur._core.categories import folded
+from demur._core.spelling import folded
 from demur._tables.formats.annotated import AnnotatedTable
 from demur._tables.limits import check_cells, check_size
 from demur._tables.source import Source

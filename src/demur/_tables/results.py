@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from demur._core.atomic import replacing
-from demur._core.categories import is_formula
+from demur._core.spelling import is_formula
 
 Columns = dict[str, Any]
 

@@ -22,13 +22,13 @@ class Sheet:
     """A table, and what its columns are for."""
 
     table: Table
-    roles: dict[str, int]  # "id", "label" and "group", where it has them
+    roles: dict[str, int]  # such as "id" and "label", where it has them
     features: list[int]
     coders: Mapping[int, Coder] = field(default_factory=dict)  # of the features that are text
 
 
 def assign_roles(
-    tables: Sequence[Table], label_tables: Sequence[Table], source: Source
+    tables: Sequence[Table], label_tables: Sequence[Table], source: Source, as_views: bool = False
 ) -> tuple[list[Sheet], Source]:
     """Return the sheets, and the source with the label column's name filled in."""
     found = [_label_column(table, source) for table in label_tables]
@@ -41,7 +41,7 @@ def assign_roles(
         t.columns[c] for t, c in zip(label_tables, found, strict=True) if c is not None and t.named
     ]
     label = source.label or next(iter(names), "label")
-    sheets = [_sheet(table, replace(source, label=label)) for table in tables]
+    sheets = [_sheet(table, replace(source, label=label), as_views) for table in tables]
     if label_tables:
         # Only the labels that were asked for are read; their namesakes are still no features.
         for sheet in sheets:
@@ -95,14 +95,20 @@ def check_roles_found(sheets: Sequence[Sheet], **wanted: str | None) -> None:
             )
 
 
-def _sheet(table: Table, source: Source) -> Sheet:
-    wanted = {"id": source.id, "label": source.label, "group": source.group}
+def _sheet(table: Table, source: Source, as_views: bool = False) -> Sheet:
+    wanted = {
+        "id": source.id,
+        "label": source.label,
+        "group": source.group,
+        "segment": source.segment,
+    }
     # Positions count columns in text files. In a bundle they would hit every view.
     if isinstance(table, ArrayTable) and not table.named:
         return Sheet(table, {}, list(range(len(table.columns))))
     roles = {role: at for role, name in wanted.items() if (at := table.find(name)) is not None}
     ignored = {column for pattern in source.ignore for column in table.matching(pattern)}
-    taken = {*roles.values(), *ignored, *table.nameless}
+    spoken_for = (at for role, at in roles.items() if not (as_views and role == "segment"))
+    taken = {*spoken_for, *ignored, *table.nameless}
     return Sheet(table, roles, [i for i in range(len(table.columns)) if i not in taken])
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-ROLES = ("id", "label", "group")
+ROLES = ("id", "label", "group", "segment")
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,13 @@ class Source:
     answers: dict[str, list[str]] | None = None  # or each model's columns of answers
     header: bool | None = None  # whether the text files of fit had one
     transposed: bool = False  # as told to fit
+    segment: str | None = None  # which may be a feature too
 
     @property
     def roles(self) -> list[str]:
-        return [name for name in (self.id, self.label, self.group) if name is not None]
+        return [
+            name for name in (self.id, self.label, self.group, self.segment) if name is not None
+        ]
 
     def over(self, remembered: "Source | None") -> "Source":
         """Fill what was not given from what a model remembers."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Ints, Labels, Matrix, stacked_rows
-from demur._core.categories import as_text, folded
+from demur._core.spelling import as_text, folded
 from demur._tables.limits import MAX_COLUMNS
 
 BATCH_CELLS = 1_000_000

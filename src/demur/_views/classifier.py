@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from demur._core.arrays import Floats, Ints, Labels, Matrix
+from demur._core.arrays import Floats, Ints, Labels, Matrix, compact
 from demur._core.checks import as_labels, check_choice, check_column, check_fraction, encode_groups
 from demur._core.frames import header_of, paired
 from demur._core.repeats import FittedRows, Repeats, row_marks
@@ -150,7 +150,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             warn_if_too_few(model.screen.clean, scorer.parts, alpha, level, advice)
 
         kept = rows.take(kept_rows := rows_to_keep(rows, *_KEPT_FOR_REFITS))
-        training = TrainingRows(scorer.schema.table(kept), codes[kept_rows])
+        training = TrainingRows(compact(scorer.schema.table(kept)), codes[kept_rows])
         self._predictor = Predictor(scorer, FittedRows.of(repeats, groups), training=training)
         self.classes_, self.view_names_ = classes, list(layout.names)
         self.n_features_in_ = layout.table_width or sum(layout.widths)
@@ -189,6 +189,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         min_confidence: float | str = "auto",
         coverage: float = 0.95,
         tolerate: int = 0,
+        segment: ArrayLike | str | None = None,
+        max_referred: float | None = None,
     ) -> Self:
         """Set the gate from labelled rows that `fit` never saw.
 
@@ -209,7 +211,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             Bound the error within each predicted class.
         max_miss : dict or float, optional
             The highest share of a true class's rows that may be accepted under another label,
-            for the classes named or for all.
+            for the classes named or for all. A tuple of classes counts as one.
         min_confidence : "auto" or float
             Rows below this confidence are referred. "auto" refers the least sure 2% of
             calibration rows, unless they reach 1 - `max_error`. 0 turns it off.
@@ -218,12 +220,17 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         tolerate : {0, 1}
             With 1, whatever any one view of each row holds, at most `max_error` of all rows are
             accepted and wrong.
+        segment : (rows,) array or the name of a column, optional
+            Such as a site or a sex. Each segment gets its own bounds, at the full confidence
+            level, and `assess` then needs it too. Small ones are pooled.
+        max_referred : float, optional
+            With `max_error=None`, refer about this share. `certificate_.bound` is what that earns.
         """
         asked = max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
-        certify_to(self, X, y, groups, GateSpec(*asked))
+        certify_to(self, X, y, groups, GateSpec(*asked, max_referred), segment=segment)
         return self
 
-    def assess(self, X: Any) -> Assessment:
+    def assess(self, X: Any, segment: ArrayLike | str | None = None) -> Assessment:
         """Return labels, confidence, each view's health and, once certified, what to accept.
 
         Warns with `DriftWarning` if the batch differs from the calibration rows.
@@ -232,8 +239,10 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         ----------
         X : table, or list or dict of views
             As for `fit`. None in place of a view is a missing view.
+        segment : (rows,) array or the name of a column, optional
+            Needed if `certify` had one.
         """
-        return warn_of_drift(assess_quietly(self, X))
+        return warn_of_drift(assess_quietly(self, X, segment))
 
 
 def view_scorer(model: GatedEstimator) -> ViewScorer:

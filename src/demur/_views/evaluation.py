@@ -129,7 +129,7 @@ def cross_validate(
             merits[name] = merits.get(name, 0) + merit * len(out) / len(rows)
     for note in notes.values():
         warnings.warn(f"In a fold: {note}", stacklevel=3)
-    unset = dict.fromkeys(("classes", "_log_probabilities", "_index"))
+    unset = dict.fromkeys(("classes", "_log_probabilities", "_index", "_votes"))
     order = np.argsort(np.argsort(fold, kind="stable"))
     result = reordered(joined(results, drift=[], **unset), order)
     measures = measure(result, probabilities, codes, classes, units, groups, alone, without, merits)

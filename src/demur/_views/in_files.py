@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from demur._core.categories import Categories, folded
+from demur._core.categories import Categories
 from demur._core.checks import listed
+from demur._core.spelling import folded
 from demur._tables.dataset import Pick
 from demur._tables.limits import MAX_VIEWS
 from demur._tables.naming import files_by_name, named_columns, names_of_files, with_data

@@ -9,15 +9,8 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from demur._core.arrays import Floats, Labels, Matrix
-from demur._core.categories import (
-    MISSING_NUMBERS,
-    Categories,
-    as_text,
-    folded,
-    kind_of_column,
-    note_left_out,
-)
-from demur._core.checks import RowError, is_missing
+from demur._core.categories import Categories, kind_of_column, note_left_out
+from demur._core.checks import RowError
 from demur._core.frames import (
     cells_of,
     column_names,
@@ -27,6 +20,7 @@ from demur._core.frames import (
     numbers_of,
     take_columns,
 )
+from demur._core.spelling import MISSING_NUMBERS, as_text, folded, is_missing
 
 _WORDS_FOR_NUMBERS = dict.fromkeys(MISSING_NUMBERS, np.nan) | {"true": 1.0, "false": 0.0}
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from demur import faults
-from demur._core.arrays import Labels, dense, stacked_rows
+from demur._core.arrays import Ints, Labels, dense, stacked_rows
 from demur._gate.predictor import Predictor
 from demur._gate.tally import Outcomes
 from demur._views.layout import ViewRows
@@ -16,15 +16,19 @@ _REHEARSAL_ROWS, _REHEARSAL_COPIES, _FEWEST_REHEARSED = 1000, 3000, 50
 _QUICK_CELLS, _MOST_CELLS = 800_000, 20_000_000  # of all copies: for time, and for memory
 
 
-def rehearsal(predictor: Predictor, given: ViewRows, truth: Labels) -> dict[str, Any]:
+def rehearsal(
+    predictor: Predictor, given: ViewRows, truth: Labels, segment: Ints | None
+) -> dict[str, Any]:
     n_views, width = len(given.matrices), sum(view.shape[1] for view in given.matrices)
     copied_rows = min(_REHEARSAL_COPIES, _QUICK_CELLS // width)
     most = int(np.clip(copied_rows // n_views, _FEWEST_REHEARSED, _REHEARSAL_ROWS))
     most = max(min(most, _MOST_CELLS // (width * n_views)), 2)
     rows = np.sort(np.random.default_rng(0).permutation(len(truth))[:most])
     given, truth = given.take(rows), truth[rows]
+    segment = None if segment is None else segment[rows]
+    copied = None if segment is None else np.tile(segment, n_views)
     donors_by = truth if len(np.unique(truth)) > 1 else None
-    as_given = predictor.assessed(given, watch=False).result
+    as_given = predictor.assessed(given, segment, watch=False).result
     by_view: dict[str, list[Any]] = {name: [] for name in as_given.view_names or []}
     for kind in REHEARSED:
         with np.errstate(invalid="ignore", over="ignore"):  # the rows may hold infinity already
@@ -35,7 +39,7 @@ def rehearsal(predictor: Predictor, given: ViewRows, truth: Labels) -> dict[str,
             stacked_rows([bad if turn == view else dense(sound) for turn in range(n_views)])
             for view, (sound, bad) in enumerate(zip(given.matrices, broken, strict=True))
         ]
-        result = predictor.assessed(ViewRows(copies), watch=False).result
+        result = predictor.assessed(ViewRows(copies), copied, watch=False).result
         outcomes = Outcomes.of(result, np.tile(truth, n_views))
         for view, found in enumerate(by_view.values()):
             found.append(outcomes.summary(slice(view * len(rows), (view + 1) * len(rows))))

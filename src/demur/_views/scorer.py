@@ -62,6 +62,7 @@ class ViewScorer(WithoutCaches):
     classes: Labels
     # The kernel works in float32. On four data sets, scores moved by up to half of this.
     rounding: ClassVar[float] = 0.01
+    is_cascade: ClassVar[bool] = False
 
     @cached_property
     def schema(self) -> ViewSchema:
@@ -194,13 +195,18 @@ class ViewScorer(WithoutCaches):
         return view_health(self, tally)
 
     def sections(
-        self, predictor: Predictor, result: Assessment, cells: ViewRows, truth: Ints
+        self,
+        predictor: Predictor,
+        result: Assessment,
+        cells: ViewRows,
+        truth: Ints,
+        segment: Ints | None,
     ) -> dict[str, Any]:
         strips = map(health_strip, np.asarray(result.view_reason).T)
         health = {"health": list(zip(self.health(Tally.of(result)), strips, strict=True))}
         if not len(truth):
             return health
-        return health | {"rehearsal": rehearsal(predictor, cells, self.classes[truth])}
+        return health | {"rehearsal": rehearsal(predictor, cells, self.classes[truth], segment)}
 
     def details(self, reading: ViewReading, decision: Decision) -> dict[str, Any]:
         evidence, used, layout = reading.evidence, self.used, self.layout
@@ -225,7 +231,10 @@ class ViewScorer(WithoutCaches):
             if len(cells[0]):
                 repaired[name] = repaired[name].copy()
                 repaired[name][cells] = True
+        said = (evidence.support + self.model.screen.scaling.log_prior).argmax(axis=2)
         return {
+            "_voters": self.parts,
+            "_votes": partial(np.where, evidence.usable & decision.present, said, NO_LABEL),
             "view_names": list(layout.names),
             "view_pvalues": pvalues,
             "view_flagged": reasons != _SOUND,

@@ -11,7 +11,7 @@ from demur._core.checks import listed
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import predictor_of
 from demur._stream.sampling import NO_MARKING, DecidedRows, class_codes, note_strange_labels
-from demur._stream.verdict import Verdict, verdict_on
+from demur._stream.verdict import Verdict, segment_numbers, verdict_on
 from demur._tables.dataset import refuse_repeats
 from demur._tables.inputs import Inputs
 from demur._tables.labels import as_classes, has_label
@@ -21,7 +21,7 @@ from demur._tables.table import Block
 from demur._workflows.for_model import load_fitted
 from demur._workflows.labelling import read_labels
 
-_READ = ("label", "accepted", "audit", "certificate", "stream_row")
+_READ = ("label", "accepted", "audit", "certificate", "stream_row", "segment")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -33,6 +33,7 @@ class Decisions:
     accepted: Mask
     marked: Mask | None
     groups: Labels | None
+    segment: Ints
     order: Ints | None  # in which a stream decided them, if that can be trusted
 
 
@@ -64,6 +65,7 @@ def audit_file(path: Path, decisions: Path, inputs: Inputs) -> Verdict:
         class_codes(labels, classes),
         decided.accepted,
         np.full(len(labels), NO_MARKING) if decided.marked is None else 1 * decided.marked,
+        decided.segment,
     )
     if (stray := decided.accepted & ((rows.label < 0) | (rows.label == len(classes)))).any():
         as_classes(decided.label[stray], classes, " Is this the model that decided?")
@@ -117,7 +119,10 @@ def _read_decisions(path: Path, source: Source, certificate: Certificate) -> Dec
     is_ordered = order is not None and len(
         {n for n in order if n.isdecimal() and len(n) < 16}
     ) == len(order)
-    decided = texts["label"], truths("accepted"), marked, texts.get("group")
+    if certificate.segments and "segment" not in texts:
+        raise ValueError(f"{path} has no column 'segment', by which this model's bounds go.")
+    segment = segment_numbers(certificate, texts.get("segment"), len(block))
+    decided = texts["label"], truths("accepted"), marked, texts.get("group"), segment
     return Decisions(
         names, "id" in texts, *decided, texts["stream_row"].astype(int) if is_ordered else None
     )

@@ -7,11 +7,12 @@ from typing import Any
 
 from demur._core.arrays import Labels
 from demur._core.atomic import check_output
+from demur._core.spelling import matched
 from demur._gate.estimator import GatedEstimator, certify_to, remember_source
 from demur._gate.spec import GateSpec
 from demur._store.model_file import save
 from demur._tables.inputs import Inputs
-from demur._tables.labels import as_classes, labelled, matched
+from demur._tables.labels import as_classes, labelled
 from demur._tables.roles import check_roles_found
 from demur._tables.source import ROLES
 from demur._workflows.for_model import as_input, load_fitted, open_for, rows_counted_from
@@ -21,24 +22,38 @@ EVERY_CLASS = ""  # as a key of max_miss
 
 def for_classes(spec: GateSpec, classes: Labels) -> GateSpec:
     """Check flags, which name classes as people type them."""
-    if not spec.max_error and not spec.max_miss:
-        raise ValueError("There is no bound to certify: give --max-error, --max-miss or both.")
-    named, codes = dict(spec.max_miss), matched(list(spec.max_miss), classes)
+    if not (spec.max_error or spec.max_miss or spec.max_referred):
+        raise ValueError(
+            "There is no bound to certify: give --max-error, --max-miss or --max-referred."
+        )
+    named = dict(spec.max_miss)
     misses = dict.fromkeys(classes.tolist(), named.pop(EVERY_CLASS)) if EVERY_CLASS in named else {}
-    misses |= {classes[codes[name]] if name in codes else name: r for name, r in named.items()}
+    for name, rate in named.items():  # a class may have a comma in its name
+        words = [name] if matched([name], classes) else [word.strip() for word in name.split(",")]
+        codes = matched(words, classes)
+        labels = tuple(classes.tolist()[codes[word]] if word in codes else word for word in words)
+        misses[labels if labels[1:] else labels[0]] = rate
     try:
         return replace(spec, max_miss=misses).checked(classes)
     except ValueError as error:
         flags = [f"--{f.name.replace('_', '-')}" for f in fields(spec) if f.name in str(error)]
-        raise ValueError(f"{', '.join(flags)}: {error}") from None
+        told = str(error).replace("Give max_error=None, and no ", "Give no max_error, ")
+        raise ValueError(f"{', '.join(flags)}: {told}") from None
 
 
 def certify_quietly(
-    model: GatedEstimator, X: Any, y: Labels, groups: Any, spec: GateSpec, seed: int
+    model: GatedEstimator,
+    X: Any,
+    y: Labels,
+    groups: Any,
+    spec: GateSpec,
+    seed: int,
+    segment: Labels | None = None,
+    column: str | None = None,
 ) -> None:
     with warnings.catch_warnings():  # the certificate carries this advice
         warnings.filterwarnings("ignore", ".*Cannot certify")
-        certify_to(model, X, y, groups, spec, seed)
+        certify_to(model, X, y, groups, spec, seed, segment, column)
 
 
 def certify_files(
@@ -53,7 +68,16 @@ def certify_files(
     with rows_counted_from(1):
         rows = labelled(dataset.whole(), classes.tolist())
         y, X = as_classes(rows.texts["label"], classes), as_input(model, rows, source)
-        certify_quietly(model, X, y, rows.texts.get("group"), spec, seed)
+        certify_quietly(
+            model,
+            X,
+            y,
+            rows.texts.get("group"),
+            spec,
+            seed,
+            rows.texts.get("segment"),
+            source.segment,
+        )
     remember_source(model, source)
     save(model, output)
     return model

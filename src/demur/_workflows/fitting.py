@@ -8,6 +8,7 @@ from demur._core.arrays import Labels, Mask
 from demur._core.checks import listed
 from demur._core.splits import hold_out_groups
 from demur._gate.estimator import remember_source
+from demur._gate.segments import check_segments
 from demur._gate.spec import GateSpec
 from demur._store.model_file import save
 from demur._views.classifier import MultiViewClassifier, split_units
@@ -29,12 +30,21 @@ def fit_views(
     stage: Stage,
 ) -> int:
     """Return how many rows it was trained on."""
-    asked = spec.max_error, spec.max_miss, spec.by_class, spec.tolerate
+    asked = (
+        spec.max_error,
+        spec.max_miss,
+        spec.by_class,
+        spec.tolerate,
+        spec.max_referred,
+        study.source.segment,
+    )
     to_certify = any(asked) or spec.min_confidence != "auto"
     y, groups, held = study.y, study.groups, np.zeros(len(study.y), dtype=bool)
     classes, codes = np.unique(y, return_inverse=True)
     if to_certify:
         spec = for_classes(spec, classes)
+        if study.segment is not None:
+            check_segments(study.segment, spec)  # before the long work
         held = _held_out(split_units(study.rows.matrices, codes, groups), y, held_out, seed)
         with rows_counted_from(1):  # before the split, which would change the rows' numbers
             check_no_huge_cells(study.rows, codes)
@@ -46,7 +56,17 @@ def fit_views(
         if to_certify:
             stage(f"Certifying on {len(kept):,} other rows")
             others = None if groups is None else groups[kept]
-            certify_quietly(model, study.rows.take(kept), y[kept], others, spec, seed)
+            segment = None if study.segment is None else study.segment[kept]
+            certify_quietly(
+                model,
+                study.rows.take(kept),
+                y[kept],
+                others,
+                spec,
+                seed,
+                segment,
+                study.source.segment,
+            )
     remember_source(model, study.source)
     save(model, output)
     return len(training)

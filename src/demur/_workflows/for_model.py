@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,12 @@ def open_for(
 ) -> tuple[Dataset, Source]:
     """Columns named in `inputs` must be there. Those that the model remembers may be absent."""
     asked, predictor = inputs.source, predictor_of(model)
-    located = predictor.scorer.schema.locate(inputs.for_model(predictor.source), main_alone)
+    remembered = replace(predictor.source or Source(), segment=predictor.segment_column)
+    located = predictor.scorer.schema.locate(inputs.for_model(remembered), main_alone)
     sheets, picks, source = located.sheets, located.picks, located.source
     check_roles_found(sheets, **{role: getattr(asked, role) for role in roles})
+    if "segment" in roles:
+        check_roles_found(sheets, segment=source.segment)
     if asked.label and "label" not in roles and not any("label" in s.roles for s in sheets):
         warnings.warn(f"--label {asked.label} matches no column.", stacklevel=1)
     data = [sheets[number] for number in {pick.sheet for pick in picks.values() if pick}]
@@ -41,8 +45,8 @@ def open_for(
             f"{data[0].table.place} has no id column {source.id!r}, by which this model's files "
             "are joined. Name the one that it has with --id."
         )
-    optional = ["label"] if roles == ROLES else ["label", "group"]  # only certify needs every group
-    return Dataset(sheets, picks, roles, located.absent, optional), source
+    needed = ["id", "group"] if roles == ROLES else ["id"]  # only certify needs every group
+    return Dataset(sheets, picks, roles, located.absent, needed), source
 
 
 def as_input(model: GatedEstimator, rows: Rows, source: Source) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.atomic import check_output
-from demur._core.categories import as_text
+from demur._core.spelling import as_text
 from demur._stream import records
 from demur._stream.labelling import label
 from demur._stream.opening import reopened
@@ -49,7 +49,7 @@ def read_labels(
     sheets, source = assign_roles([], tables, source)
     if needs_ids:
         check_roles_found(sheets, id=source.id)
-    texts = Dataset(sheets, {}, ROLES, may_be_empty=("label", "group")).whole().texts
+    texts = Dataset(sheets, {}, ROLES, never_empty=["id"]).whole().texts
     return sheets[0].table.place, texts
 
 

@@ -32,7 +32,14 @@ from demur._tables.source import Source
 from demur._workflows.for_model import Stage, as_input, load_fitted, open_for, rows_counted_from
 from demur._workflows.scoring import Scored, scored_batches
 
-_YOUNGER_COLUMNS = ("certificate", "stream_row", "warning")  # an id of such a name replaces it
+_YOUNGER_COLUMNS = (
+    "certificate",
+    "stream_row",
+    "warning",
+    "segment",
+    "likeliest",
+    "who_said_what",
+)  # an id of such a name replaces it
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ def predict_files(path: Path, inputs: Inputs, output: Path, run: Run, stage: Sta
     done = Predicted(model := load_fitted(path))
     if run.options.audit and not (predictor_of(model).gate or run.options.adapt):
         raise ValueError("--audit marks accepted rows, and this model is not certified.")
-    dataset, source = open_for(model, inputs, ["id", "group"])
+    dataset, source = open_for(model, inputs, ["id", "group", "segment"])
     if run.stream or run.state:
         batches = _streamed(done, dataset, source, run, inputs)
     else:
@@ -116,10 +123,8 @@ def _unordered(
         if options.audit:
             names = scored.texts.get("id", n_rows + 1 + np.arange(scored.tally.rows))
             drawn, columns = public_draws(names, options.seed) <= options.audit, scored.columns
-            columns |= {
-                "audit": columns["accepted"] & drawn,
-                "certificate": columns.pop("certificate"),
-            }
+            younger = {name: columns.pop(name) for name in _YOUNGER_COLUMNS if name in columns}
+            columns |= {"audit": columns["accepted"] & drawn} | younger
         n_rows += scored.tally.rows
         yield scored
     if counts and (gate := predictor_of(model).gate):
@@ -150,7 +155,14 @@ def _streamed(
                         _digest(inputs), stream.last_row + 1
                     )
                     ids = first + n_rows + np.arange(len(cells))
-                result = decide(stream, cells, ids, rows.texts.get("group"), may_reuse_ids=True)
+                result = decide(
+                    stream,
+                    cells,
+                    ids,
+                    rows.texts.get("group"),
+                    rows.texts.get("segment"),
+                    may_reuse_ids=True,
+                )
             n_rows += len(result)
             yield Scored(rows.texts, columns_of(result, run.probabilities), Tally.of(result))
         done.status, done.events = status_of(stream), stream.now.lately.events

@@ -40,7 +40,9 @@ def fit_reference(
     check_output(output, inputs.files)
     known = [] if model.classes is None else np.asarray(model.classes).tolist()
     sheets, source = inputs.sheets(["label", *known], logits=model.logits)
-    check_roles_found(sheets, id=source.id, label=source.label, group=source.group)
+    check_roles_found(
+        sheets, id=source.id, label=source.label, group=source.group, segment=source.segment
+    )
     if picks := choose_answers(sheets):
         columns, source = None, replace(source, answers=answer_column_names(sheets, picks))
         labels = Dataset(sheets, {}, ["label"]).whole().texts["label"]
@@ -73,7 +75,16 @@ def fit_reference(
             model.fit(answers_or_outputs(parts, names, source), y[fitting])
             rows, y = rows.take(np.flatnonzero(~fitting)), y[~fitting]
         X = answers_or_outputs(rows.parts, names, source)
-        certify_quietly(model, X, y, rows.texts.get("group"), spec, seed)
+        certify_quietly(
+            model,
+            X,
+            y,
+            rows.texts.get("group"),
+            spec,
+            seed,
+            rows.texts.get("segment"),
+            source.segment,
+        )
     remember_source(model, replace(source, class_columns=columns))
     save(model, output)
     return dataset

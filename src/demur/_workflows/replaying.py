@@ -10,7 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.atomic import check_output
-from demur._core.categories import texts_of
+from demur._core.spelling import texts_of
 from demur._gate.estimator import GatedEstimator, predictor_of, read_for
 from demur._inputs.batch import Cells
 from demur._report.stream_pages import Replayed, write_replay
@@ -37,6 +37,7 @@ class History:
     cells: Cells
     labels: Labels  # as text
     lag: int = 0
+    segment: Labels | None = None
 
     @property
     def batch(self) -> int:
@@ -47,7 +48,7 @@ def replay_files(
     path: Path, inputs: Inputs, output: Path, options: Options, lag: int, stage: Stage
 ) -> dict[str, Replayed]:
     check_output(output, [path, *inputs.files])
-    dataset, source = open_for(model := load_fitted(path), inputs, ["id", "label"])
+    dataset, source = open_for(model := load_fitted(path), inputs, ["id", "label", "segment"])
     check_roles_found(dataset.sheets, label=source.label)
     with rows_counted_from(1):
         rows = labelled(dataset.whole(), model.classes_.tolist())
@@ -58,7 +59,12 @@ def replay_files(
                 f"{trained_on:,} of these rows are training rows, which flatter the model.",
                 stacklevel=1,
             )
-        runs = replay(model, history := History(cells, rows.texts["label"], lag), options, stage)
+        runs = replay(
+            model,
+            history := History(cells, rows.texts["label"], lag, rows.texts.get("segment")),
+            options,
+            stage,
+        )
     write_replay(output, runs, history.batch, lag)
     return runs
 
@@ -93,7 +99,9 @@ def _played(model: GatedEstimator, history: History, options: Options, tell: Any
     batch = history.batch if options.adapt else _LARGEST_BATCH * _BATCH  # labels change nothing
     with opened(None, model, options) as stream:
         for start in range(0, n_rows, batch):
-            result = decide(stream, history.cells.take(rows := slice(start, start + batch)))
+            rows = slice(start, start + batch)
+            segment = None if history.segment is None else history.segment[rows]
+            result = decide(stream, history.cells.take(rows), segment=segment)
             classes = np.asarray(result.classes)
             truth = class_codes(history.labels[rows], classes)
             accepted[rows] = result.accepted

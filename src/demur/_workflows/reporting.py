@@ -1,5 +1,6 @@
 """Write the page about a model's decisions on some files."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,12 @@ from demur._gate.estimator import GatedEstimator
 from demur._report.page import Found, Truth, write_report
 from demur._stream.monitor import Monitor, stream_of
 from demur._stream.stream import Stream
+from demur._tables.dataset import Dataset
 from demur._tables.inputs import Inputs
 from demur._tables.labels import has_label
 from demur._workflows.for_model import as_input, load_fitted, open_for, rows_counted_from
+
+_SPARE, _MOST_SPARE = "value of ", 100
 
 
 def report_files(
@@ -19,7 +23,8 @@ def report_files(
 ) -> tuple[GatedEstimator, Stream | None, Found]:
     check_output(output, [path, *inputs.files])
     model = load_fitted(path)
-    dataset, source = open_for(model, inputs, ["id", "label", "group"])
+    dataset, source = open_for(model, inputs, ["id", "label", "group", "segment"])
+    dataset, spare = _with_spare_columns(dataset)
     stream = stream_of(Monitor(model)) if in_order else None
     with rows_counted_from(1):
         rows, truth, classes = dataset.whole(), None, model.classes_
@@ -28,4 +33,28 @@ def report_files(
         ).any():
             truth = Truth.of(np.where(known, labels, ""), classes, rows.texts.get("group"))
         X = as_input(model, rows, source)
-        return model, stream, write_report(model, stream, X, truth, output, rows.texts.get("id"))
+        columns = {role.removeprefix(_SPARE): rows.texts[role] for role in spare}
+        named = rows.texts.get("id"), rows.texts.get("segment"), columns
+        return model, stream, write_report(model, stream, X, truth, output, *named)
+
+
+def _with_spare_columns(dataset: Dataset) -> tuple[Dataset, list[str]]:
+    """Read also the columns of text that the model does not, to look for uneven errors in."""
+    sheets, spare = [], list[str]()
+    for number, sheet in enumerate(dataset.sheets):
+        table, picks = sheet.table, (p for p in dataset.picks.values() if p and p.sheet == number)
+        used = {
+            *sheet.roles.values(),
+            *table.nameless,
+            *(at for pick in picks for at in pick.columns),
+        }
+        others = [at for at in range(len(table.columns)) if at not in used][:_MOST_SPARE]
+        wordy = (
+            table.wordy(others)
+            if others and table.named and (sheet.features or "label" in sheet.roles)
+            else []
+        )
+        roles = {role: at for at in wordy if (role := _SPARE + table.columns[at]) not in spare}
+        sheets.append(replace(sheet, roles=sheet.roles | roles))
+        spare += roles
+    return replace(dataset, sheets=sheets, roles=[*dataset.roles, *spare]), spare

@@ -29,7 +29,9 @@ def scored_batches(
     for rows in batches:
         with rows_counted_from(done + 1):
             predictor, checked = read_for(model, as_input(model, rows, source))
-            assessed = predictor.assessed(checked)
+            assessed = predictor.assessed(
+                checked, predictor.segment_numbers(rows.texts.get("segment"), None, checked)
+            )
         done += len(result := assessed.result)
         gate = predictor.gate
         counts = gate.drift.count(assessed.watched, assessed.predicted) if gate else None

@@ -27,6 +27,7 @@ class Study:
     y: Labels
     ids: Labels | None
     groups: Labels | None
+    segment: Labels | None
     source: Source
     dataset: Dataset
 
@@ -38,7 +39,9 @@ def unfitted(head: str, alpha: float, seed: int, believe: list[str] | None) -> M
 
 def read_study(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> Study:
     sheets, source = replace(inputs, splits=("train", "val", "test")).sheets(["label"])
-    check_roles_found(sheets, id=source.id, label=source.label, group=source.group)
+    check_roles_found(
+        sheets, id=source.id, label=source.label, group=source.group, segment=source.segment
+    )
     sheets, left_out = with_categories(sheets)
     picks = choose_views(sheets, patterns)
     dataset = Dataset(sheets, dict(picks), ROLES)
@@ -59,6 +62,7 @@ def read_study(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None
         dataset.as_stored("label", rows.texts["label"]),
         None if ids is None else dataset.as_stored("id", ids),
         rows.texts.get("group"),
+        rows.texts.get("segment"),
         source,
         dataset,
     )

@@ -66,10 +66,10 @@ class AnyOneView(Guarantee):
             limit = exceedance_threshold(harmful, n_rows, self.rate, conditions.delta)
             limits = np.maximum(limits, limit)
             if limit == math.inf:
+                least = flawless_rows(self.rate, conditions.delta)
                 return limits, (
-                    f"{conditions.failure(f'{percent(self.rate)} error', n_rows)}: with tolerate, "
-                    f"it takes at least {flawless_rows(self.rate, conditions.delta)} "
-                    f"{conditions.unit} with no error."
+                    f"{conditions.failure(f'{percent(self.rate)} error', n_rows, least)}: with "
+                    f"tolerate, it takes at least {least} {conditions.unit} with no error."
                 )
         return limits, ""
 

@@ -1,9 +1,12 @@
 """What every guarantee is tested on, and what it must offer."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._gate.scorer import Reading, Scorer
@@ -17,6 +20,12 @@ def percent(share: float) -> str:
     return f"{100 * share:.6g}%"
 
 
+def classes_in(label: object, classes: Labels) -> Mask:
+    """Return which classes a label, or a tuple of them, names."""
+    named = label if isinstance(label, tuple) else (label,)
+    return np.array([own in named for own in classes.tolist()])
+
+
 @dataclass(frozen=True)
 class Sample:
     """Calibration rows as a gate sees them."""
@@ -28,6 +37,7 @@ class Sample:
     discounted: Mask  # also faces the threshold of its surviving parts
     misleading: Floats | None = None  # its highest score for a wrong label with one part hidden
     share: float = 1.0  # of the confidence level
+    rounding: float = 0.0
 
     def counted(self, rows: Mask | bool = True, lead: Floats | float = 0.0) -> tuple[Floats, Mask]:
         """Return the scores and outcomes that the error test may use."""
@@ -50,8 +60,12 @@ class Conditions:
     scope: str = "every row is referred"
     floor: float = float("-inf")  # to stay above, unless only lower thresholds pass
     with_one_more_part: Callable[[], list[Sample]] = list
+    growth: list[float] = field(
+        default_factory=list
+    )  # the factor on the rows that each failure asks
 
-    def failure(self, what: str, count: int, of: str = "", scope: str = "") -> str:
+    def failure(self, what: str, count: int, needed: float, of: str = "", scope: str = "") -> str:
+        self.growth.append(needed / count if count else math.inf)
         return (
             f"Cannot certify {what} at {percent(self.level)} confidence from {count} "
             f"{self.unit}{of}, so {scope or self.scope}"
@@ -91,6 +105,12 @@ class Guarantee(ABC):
     def refusal(self, scorer: Scorer) -> str:
         """Return why it has no proof for this model, if so."""
         return ""
+
+    def settled(
+        self, spec: "GateSpec", usual: Callable[[], Sample], conditions: Conditions
+    ) -> "GateSpec":
+        """Return the spec with what only the calibration rows can say, from their usual pattern."""
+        return spec
 
     def restricted(self, scorer: Scorer, reading: Reading, scored: "Scored") -> "Scored":
         """Return the rows as its proof needs them scored, in calibration and later alike."""

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import bdtri
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._gate.guarantees.base import Conditions, Guarantee, Sample, Trial, percent
+from demur._gate.guarantees.base import Conditions, Guarantee, Sample, Trial, classes_in, percent
 from demur._gate.risk_control import certified_threshold, flawless_rows, passes, rows_to_certify
 
 if TYPE_CHECKING:
@@ -48,9 +49,9 @@ class ErrorBound(Guarantee):
         # It is run on a few orders of rows that are fixed in advance, and which share the level.
         delta = conditions.delta / 2 if self.favoured else conditions.delta
         orders = [(np.zeros(len(limits)), delta)]
-        if codes := [conditions.classes.tolist().index(label) for label in self.favoured]:
-            freest = np.arange(len(limits)) == min(codes, key=lambda code: limits[code])
-            orders += [(lead * freest, delta / len(_LEADS) / len(codes)) for lead in _LEADS]
+        if sets := [classes_in(label, conditions.classes) for label in self.favoured]:
+            freest = min(sets, key=lambda own: limits[own].max())
+            orders += [(lead * freest, delta / len(_LEADS) / len(sets)) for lead in _LEADS]
         best, *others = (self._along(samples, *order, limits, conditions.floor) for order in orders)
         if others:
             score, predicted = samples[0].score, samples[0].predicted
@@ -88,19 +89,19 @@ class ErrorBound(Guarantee):
         self, score: Floats, correct: Mask, delta: float, conditions: Conditions, scope: str = ""
     ) -> str:
         n_rows, least, unit = len(score), flawless_rows(self.rate, delta), conditions.unit
-        failure = conditions.failure(f"{percent(self.rate)} error", n_rows, scope=scope)
+        failure = partial(conditions.failure, f"{percent(self.rate)} error", n_rows, scope=scope)
         if n_rows < least:
-            return f"{failure}: it takes at least {least} {unit} with no error."
+            return f"{failure(least)}: it takes at least {least} {unit} with no error."
         cuts = np.quantile(score, np.linspace(0, 0.9, 10), method="lower")
         taken = [score >= cut for cut in cuts]
         counts = [(int((rows & ~correct).sum()), int(rows.sum())) for rows in taken]
         errors, size = min(counts, key=lambda c: bdtri(c[0], c[1], delta) if c[0] < c[1] else 1)
-        at_best = f"{failure}: at best, the top {size} {unit} hold {errors} errors."
+        at_best = f"at best, the top {size} {unit} hold {errors} errors."
         if errors >= self.rate * size:
-            return f"{at_best} It takes a higher max_error or a better model."
-        needed = rows_to_certify(self.rate, delta, errors / size) * n_rows // size
+            return f"{failure(math.inf)}: {at_best} It takes a higher max_error or a better model."
+        needed = max(rows_to_certify(self.rate, delta, errors / size) * n_rows // size, 2 * n_rows)
         return (
-            f"{at_best} It takes about {max(needed, 2 * n_rows)} {unit}, a higher max_error, or "
+            f"{failure(needed)}: {at_best} It takes about {needed} {unit}, a higher max_error, or "
             "fewer other demands."
         )
 

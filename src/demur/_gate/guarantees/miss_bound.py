@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._gate.guarantees.base import Conditions, Guarantee, Sample, Trial, percent
+from demur._gate.guarantees.base import Conditions, Guarantee, Sample, Trial, classes_in, percent
 from demur._gate.risk_control import exceedance_threshold, flawless_rows
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class MissBound(Guarantee):
-    label: Any
+    label: Any  # or a tuple of them, which count as one
 
     @classmethod
     def asked_by(cls, spec: "GateSpec") -> list[Self]:
@@ -25,37 +25,43 @@ class MissBound(Guarantee):
 
     @property
     def words(self) -> str:
-        return self._of(f"class {self.label}")
+        return self._of(self._whom)
+
+    @property
+    def _whom(self) -> str:
+        if not isinstance(self.label, tuple):
+            return f"class {self.label}"
+        return f"the classes {', '.join(map(str, self.label[:-1]))} and {self.label[-1]}"
 
     def _of(self, whom: str) -> str:
-        return (
-            f"at most {percent(self.rate)} of the rows of {whom} are accepted under another label"
-        )
+        other = "a label outside them" if isinstance(self.label, tuple) else "another label"
+        return f"at most {percent(self.rate)} of the rows of {whom} are accepted under {other}"
 
     @classmethod
     def words_for(cls, alike: Sequence[Self], n_classes: int) -> list[str]:
-        if len(alike) == n_classes and len({bound.rate for bound in alike}) == 1:
+        rates = [bound.rate for bound in alike if not isinstance(bound.label, tuple)]
+        if len(alike) == len(rates) == n_classes and len(set(rates)) == 1:
             return [cls._of(alike[0], "each class")]
         return [bound.words for bound in alike]
 
     def thresholds(
         self, samples: Sequence[Sample], conditions: Conditions, limits: Floats
     ) -> tuple[Floats, str]:
-        code = conditions.classes.tolist().index(self.label)
+        inside = classes_in(self.label, conditions.classes)
         for sample in samples:
-            of_class, delta = sample.truth == code, sample.share * conditions.delta
-            missed = sample.score[of_class & sample.eligible & (sample.predicted != code)]
-            limit = exceedance_threshold(missed, int(of_class.sum()), self.rate, delta)
+            of_class, delta = inside[sample.truth], sample.share * conditions.delta
+            missed = sample.score[of_class & sample.eligible & ~inside[sample.predicted]]
+            limit = exceedance_threshold(missed, count := int(of_class.sum()), self.rate, delta)
             if limit == math.inf:
-                what, whose = f"{percent(self.rate)} misses", f" of class {self.label}"
+                what, least = f"{percent(self.rate)} misses", flawless_rows(self.rate, delta)
                 return np.full(len(limits), limit), (
-                    f"{conditions.failure(what, of_class.sum(), whose)}: it takes at least "
-                    f"{flawless_rows(self.rate, delta)} {conditions.unit} of that class."
+                    f"{conditions.failure(what, count, least, f' of {self._whom}')}: it takes at "
+                    f"least {least} {conditions.unit} of that class."
                 )
-            limits = np.where(np.arange(len(limits)) == code, limits, np.maximum(limits, limit))
+            limits = np.where(inside, limits, np.maximum(limits, limit))
         return limits, ""
 
     def trials(self, label: Ints, truth: Ints, accepted: Mask, classes: Labels) -> list[Trial]:
-        code = classes.tolist().index(self.label)
-        as_other = accepted & (label != code)
-        return [Trial(self.words, truth == code, as_other, as_other)]
+        codes = np.flatnonzero(classes_in(self.label, classes))
+        as_other = accepted & ~np.isin(label, codes)
+        return [Trial(self.words, np.isin(truth, codes), as_other, as_other)]

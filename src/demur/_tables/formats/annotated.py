@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Labels, Matrix
-from demur._core.categories import as_text
 from demur._core.extras import require
+from demur._core.spelling import as_text
 from demur._tables.limits import MAX_SPARSE_SIDE, check_cells
 from demur._tables.table import ArrayTable, Block, Table
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Labels, Matrix, dense, stored_values
-from demur._core.categories import folded
 from demur._core.checks import listed
+from demur._core.spelling import folded
 from demur._tables.formats.matlab import read_mat
 from demur._tables.formats.numpy_files import npz_names, read_npz
 from demur._tables.limits import MAX_SPARSE_SIDE, check_cells

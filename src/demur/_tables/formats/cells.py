@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from demur._core.arrays import Floats, Mask
-from demur._core.categories import MINUS, MISSING_NUMBERS, NUMBER, is_number
+from demur._core.spelling import MINUS, MISSING_NUMBERS, NUMBER, is_number
 
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from demur._core.categories import is_number
+from demur._core.spelling import is_number
 from demur._tables.formats.header import HeaderHints, Row
 from demur._tables.formats.text_table import TextTable, first_rows
 from demur._tables.limits import MAX_COLUMNS, MAX_LINE

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from demur._core.categories import folded, is_number
+from demur._core.spelling import folded, is_number
 from demur._tables.formats.cells import is_word
 
 Row: TypeAlias = tuple[int, list[str]]  # its number in the file, and its cells

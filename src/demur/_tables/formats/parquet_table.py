@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from demur._core.categories import as_text
 from demur._core.folders import files_in
+from demur._core.spelling import as_text
 from demur._tables.formats.cells import NumberReader
 from demur._tables.limits import MAX_CELL
 from demur._tables.table import BATCH_ROWS, Block, Table, batch_rows

@@ -9,7 +9,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from demur._core.categories import as_typed
+from demur._core.spelling import as_typed
 from demur._tables.formats.cells import NumberReader, are_words
 from demur._tables.formats.header import HeaderHints, Row, find_header, is_comment
 from demur._tables.limits import MAX_CELL, MAX_EMPTY_ROWS

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from demur._core.categories import as_text, is_number
+from demur._core.spelling import as_text, is_number
 from demur._tables.formats.header import HeaderHints, Row
 from demur._tables.formats.text_table import HEAD_ROWS, TextTable
 from demur._tables.limits import MAX_CELL, MAX_WORKBOOK_BYTES, MAX_WORKBOOK_TEXT

@@ -65,6 +65,9 @@ class Screen(Protocol):
     def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "Screen": ...
 
     @property
+    def scaling(self) -> ProbabilityScaling: ...
+
+    @property
     def clean(self) -> ViewCalibration | None:
         """Each view's scores on clean rows."""
 
@@ -186,6 +189,10 @@ class AutoScreen:
     discount: Discount
     clean: ViewCalibration
     judges_heads: ClassVar[bool] = False
+
+    @property
+    def scaling(self) -> ProbabilityScaling:
+        return self.discount.scaling
 
     @classmethod
     def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "AutoScreen":

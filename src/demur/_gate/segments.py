@@ -1,0 +1,138 @@
+"""Segments: kinds of rows that each have a bound of their own. docs/proofs.md has the pool."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Ints, Labels, Mask
+from demur._core.caches import WithoutCaches
+from demur._core.checks import as_labels, listed
+from demur._core.frames import cells_of, column_names, paired
+from demur._core.spelling import as_text, distinct, is_missing, matched, meaning
+from demur._core.splits import shuffled_by_content
+from demur._gate.spec import GateSpec
+
+UNSEEN, EMPTY = -1, -2  # in place of a segment's number
+NO_RULE = -1
+_NAMING_SHARE = 1 / 3
+_ALWAYS_FEW = 20  # segments
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Segments(WithoutCaches):
+    column: str | None
+    names: list[str]
+    rules: Ints  # the number of each one's rule. Those in the pool share the last
+    pooled: Mask
+    of_rows: Ints  # the calibration rows' segments
+    spent: Mask  # the rows that only said which segments are in the pool
+
+    @classmethod
+    def among(
+        cls, column: Labels, name: str | None, marks: Ints, truth: Ints, fewest: int
+    ) -> "Segments":
+        """A segment is pooled if it seems to have under `fewest` rows, whatever their errors."""
+        names, of_rows = _named(column)
+        # The pool is picked on some rows and tested on the others. Picked on all of them, it
+        # would be full of rare segments that are seen once and will hardly come again.
+        naming = np.zeros(len(of_rows), dtype=bool)
+        naming[shuffled_by_content(marks, of_rows, truth)[: int(_NAMING_SHARE * len(naming))]] = (
+            True
+        )
+        counts = np.bincount(of_rows[naming & (of_rows >= 0)], minlength=len(names))
+        small = counts < _NAMING_SHARE * fewest
+        small &= small.sum() > 1  # one alone loses nothing by being tested alone
+        pooled, rules = small & (counts > 0), np.cumsum(~small) - 1
+        rules = np.where(small, np.where(pooled, (~small).sum(), NO_RULE), rules)
+        return cls(
+            name, names, rules, pooled, of_rows, naming & np.r_[small, False, False][of_rows]
+        )
+
+    def take(self, rows: Ints) -> "Segments":
+        return replace(self, of_rows=self.of_rows[rows], spent=self.spent[rows])
+
+    @property
+    def n_rules(self) -> int:
+        return int(self.rules.max()) + 1
+
+    def rules_of(self, numbers: Ints) -> Ints:
+        return np.asarray(np.r_[self.rules, NO_RULE, NO_RULE][numbers])
+
+    @cached_property
+    def tested_under(self) -> Ints:
+        return np.where(self.spent, NO_RULE, self.rules_of(self.of_rows))
+
+    @cached_property
+    def _words(self) -> Labels:
+        return np.array([*self.names, "", ""], dtype=object)
+
+    def names_of(self, numbers: Ints) -> Labels:
+        return np.asarray(self._words[numbers])
+
+    def numbers(self, column: Labels) -> Ints:
+        values, places = distinct(column)
+        texts = list(map(as_text, values))
+        number_of = matched(texts, self.names) | {"": EMPTY}
+        for value, text in zip(values, texts, strict=True):
+            if (
+                text
+                and text in number_of
+                and isinstance(value, str)
+                and value != (name := self.names[number_of[text]])
+            ):
+                warnings.warn(f"The segment {value!r} is taken as {name!r}.", stacklevel=5)
+        if unseen := sorted({text[:40] for text in texts if text not in number_of}):
+            warnings.warn(
+                f"The segment {listed(unseen)} was not among the calibration rows, so its rows are "
+                f"referred. They had {listed(self.names)}.",
+                stacklevel=5,
+            )
+        return np.array([number_of.get(text, UNSEEN) for text in texts], dtype=int)[places]
+
+
+def check_segments(column: Labels, spec: GateSpec) -> None:
+    if spec.max_referred:
+        raise ValueError("max_referred earns one bound for all rows, so it takes no segment.")
+    names = {value for value in distinct(column)[0] if not is_missing(value) and value != ""}
+    if len(names) > max(len(column) / 2, _ALWAYS_FEW):
+        raise ValueError(
+            f"The segment takes {len(names):,} values in {len(column):,} rows, like an id or a "
+            "measurement. Each segment needs dozens of rows for a bound of its own: name a column "
+            "with few values, such as a site, or cut this one into ranges."
+        )
+    if not names or max(len(str(name)) for name in names) > _LONGEST_NAME:
+        raise ValueError(f"Segments need names, of 1 to {_LONGEST_NAME} characters.")
+
+
+def _named(column: Labels) -> tuple[list[str], Ints]:
+    values, places = distinct(column)
+    texts = list(map(as_text, values))
+    counts = Counter[str]()
+    for text, count in zip(texts, np.bincount(places).tolist(), strict=True):
+        counts[text] += count
+    if n_empty := counts.pop("", 0):
+        warnings.warn(f"{n_empty:,} rows have no segment, and certify nothing.", stacklevel=6)
+    usual: dict[str, str] = {}
+    for text in sorted(counts, key=lambda own: (-counts[own], own)):
+        if (name := usual.setdefault(meaning(text), text)) != text:
+            warnings.warn(f"The segment {text!r} is taken as {name!r}.", stacklevel=6)
+    number = {word: at for at, word in enumerate(sorted(usual))}
+    names = [usual[word] for word in number]
+    return names, np.array([number.get(meaning(text), EMPTY) for text in texts])[places]
+
+
+def segment_column(segment: Any, X: Any, index: Any, n_rows: int) -> tuple[Labels, str | None]:
+    """Return one value for each row, which may be empty, and the column's name if it has one."""
+    if isinstance(segment, str):
+        if segment not in (header := column_names(X) or []):
+            raise ValueError(f"segment={segment!r} is no column of X. Give a value for each row.")
+        return cells_of(X, header.index(segment)), segment
+    column, name = as_labels(paired(segment, index, "segment")), getattr(segment, "name", None)
+    if column.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"segment needs one value for each of {n_rows} rows, not {column.shape}.")
+    return column.ravel(), name if isinstance(name, str) and name else None
