@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.tables import show
 from tests.gate import crossings
 
-RUNS = 20
+RUNS = 2  # of each crossing. There are thousands, so false certificates are counted by guarantee
 
 
 def run(data: Path, work: Path) -> None:
@@ -16,10 +16,10 @@ def run(data: Path, work: Path) -> None:
     for seed, crossing in enumerate(c for c in crossings.every_crossing() if not c.is_refused):
         n_false, accepted = crossings.false_certificates(crossing, RUNS, seed)
         untested = crossings.untested_rows(crossing, seed)
-        measured[crossing.model].append([100 * accepted, 100 * n_false / RUNS, untested])
+        measured[crossing.asked].append([100 * accepted, 100 * n_false / RUNS, untested])
     rows = [
-        [model, len(own), *np.mean(own, axis=0)[:2], np.max(own, axis=0)[1], sum(r[2] for r in own)]
-        for model, own in measured.items()
+        [asked, len(own), *np.mean(own, axis=0)[:2], sum(row[2] for row in own)]
+        for asked, own in measured.items()
     ]
-    header = ["model", "crossings", "accepted", "false", "false, at worst", "untested rows"]
+    header = ["asked", "crossings", "accepted", "false", "untested rows"]
     show(f"{RUNS} certificates each, of which {1 - crossings.LEVEL:.0%} may be false", header, rows)

@@ -121,6 +121,7 @@ def fit(
         model = unfitted(head, alpha, seed, believe)
         study = read_study(inputs, view or [], na_is_class)
         say_columns(summary, "view", study.dataset)
+        summary.say(study.grouping)
         with progress() as stage:
             n_rows = fit_views(study, model, output, spec, held_out, seed, stage)
         say_training(summary, model, n_rows)
@@ -180,6 +181,7 @@ def evaluate(
         model = unfitted(head, alpha, seed, believe)
         study = read_study(inputs, view or [], na_is_class)
         say_columns(summary, "view", study.dataset)
+        summary.say(study.grouping)
         evaluate_views(
             summary,
             study,

@@ -18,6 +18,8 @@ from rich.table import Table
 from demur._core.extras import MissingExtraError
 from demur._core.strict_json import strict_json
 
+_TABLE_ROWS = 15
+
 
 def _console(stderr: bool = False) -> Console:
     # Users' names may hold brackets or colons, which must not be read as markup.
@@ -48,8 +50,10 @@ class Summary:
         table = Table(box=box.SIMPLE_HEAD)
         for name in header:
             table.add_column(_printable(name), overflow="fold")
-        for row in rows:
+        for row in rows[:_TABLE_ROWS]:
             table.add_row(*map(_printable, row))
+        if rows[_TABLE_ROWS:]:
+            table.caption = f"and {len(rows) - _TABLE_ROWS:,} more, which --json lists"
         self.parts.append(table)
         self.facts |= facts
 

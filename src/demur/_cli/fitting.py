@@ -29,7 +29,7 @@ def say_training(summary: Summary, model: MultiViewClassifier, n_rows: int) -> N
     kept = {name: len(columns) for name, columns in pairs if columns is not None}
     text = "Heads: a kernel head per view"
     if kept:
-        reads = ", ".join(f"{count} in {name}" for name, count in kept.items())
+        reads = ", ".join(f"{count} in {name}" for name, count in list(kept.items())[:8])
         text += f", reading only the most useful columns ({reads})"
     if has_trees := scorer.model.trees is not None:
         text += ", and boosted trees across the views"

@@ -76,7 +76,7 @@ def evaluate_views(
     if by_segment:
         rows = [
             [own["segment"], own["rows"], own["accepted"], f"{own['risk'] or 0:.1%}"]
-            for own in by_segment[:20]
+            for own in by_segment
         ]
         summary.table(
             ["segment", "rows", f"accepted at {percent(search.bound)}", "wrong"],

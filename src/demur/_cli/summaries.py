@@ -7,7 +7,7 @@ from typing import Any
 
 from demur._cli.console import Summary
 from demur._gate.assessment import drift_message
-from demur._gate.certificate import assumptions, promise
+from demur._gate.certificate import assumptions, promise, shortened
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.guarantees.base import percent
 from demur._gate.inspector import STRIDE
@@ -27,7 +27,9 @@ def _certified(model: GatedEstimator, tally: Tally) -> list[str]:
     advice = (certificate := model.certificate_).advice
     if tally.accepted:  # under the certificate of another pattern
         advice = advice.replace("every row is referred", "complete rows are referred")
-    return [promise(certificate), advice, assumptions(certificate)]
+    if advice and not tally.accepted:
+        return [shortened(advice)]
+    return [promise(certificate), shortened(advice), assumptions(certificate)]
 
 
 def say_tally(
@@ -65,7 +67,11 @@ def say_tally(
                 f"{view.missing_share:.1%}",
                 view.verdict,
             ]
-            for view in health
+            for view in (
+                sorted(health, key=lambda own: own.verdict == "healthy")
+                if health[_LISTED:]
+                else health
+            )
         ]
         header = ["view", f"flagged (alpha {percent(model.alpha)})", "missing", "verdict"]
         summary.table(header, rows, alpha=model.alpha, views=[asdict(view) for view in health])

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from demur._core.spelling import (
     as_text,
     folded,
     is_number,
+    matched,
     meaning,
 )
 
@@ -34,16 +34,12 @@ _DRESSED_NUMBER = re.compile(r"[-+(<>$€£ ]*\d[\d.,' ]*[^\d]{0,6}")
 class Categories:
     levels: list[str]
 
-    @cached_property
-    def _code_of(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels)}
-
     def codes(self, cells: Labels, place: str) -> Floats:
         """Return each cell's code, or NaN. A category that is new is named."""
         if not self.levels:  # the column is left out
             return np.zeros(len(cells))
         texts = [as_text(cell) for cell in cells]
-        code_of = {text: self._code_of.get(meaning(text), np.nan) for text in set(texts)}
+        code_of = dict.fromkeys(texts, np.nan) | matched(texts, self.levels)
         unseen = [t for t, code in code_of.items() if code != code]
         if unseen := sorted(t[:40] for t in unseen if folded(t) not in MISSING_NUMBERS):
             warnings.warn(
@@ -51,6 +47,14 @@ class Categories:
                 stacklevel=2,
             )
         return np.array([code_of[text] for text in texts], dtype=float)
+
+
+@dataclass(frozen=True)
+class EmptyColumn(Categories):
+    """It held nothing at fit, so nothing is known of what it holds later."""
+
+    def codes(self, cells: Labels, place: str) -> Floats:
+        return np.full(len(cells), np.nan)
 
 
 def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | str | None:
@@ -79,7 +83,7 @@ def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | 
     if sum(counts[text] for text in numbers) > filled / 2:
         if any(counts[text] < 2 for text in words):
             return None
-        return Categories(sorted({*numbers, *words}))
+        return Categories(sorted({*numbers, *words, *({"none"} & set(counts))}))
     if len(counts) > MAX_CATEGORIES or len(counts) > max(filled / 2, 5):
         return "ids or free text"
     return Categories(sorted(counts))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.frames import index_of, paired, plain_column
-from demur._core.spelling import is_missing
+from demur._core.spelling import as_text, is_missing, matched
 
 
 class RowError(ValueError):
@@ -121,12 +121,10 @@ def encode_groups(groups: ArrayLike | None, n_rows: int) -> Ints | None:
 
 def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
     labels = check_column("y", y, n_rows).tolist()
-    position = {label: k for k, label in enumerate(classes.tolist())}
+    position, texts = {label: k for k, label in enumerate(classes.tolist())}, set(labels)
     # A class read from a file is text, where the same label in Python is a number.
-    spelled = {str(label): k for label, k in position.items()}
-    for label in set(labels) - set(position):
-        whole = isinstance(label, float) and label.is_integer()
-        position[label] = spelled.get(str(int(label) if whole else label), -1)
+    spelt = matched((as_text(label) for label in texts if label not in position), classes.tolist())
+    position = {label: position.get(label, spelt.get(as_text(label), -1)) for label in texts}
     codes = np.array([position[label] for label in labels], dtype=int)
     if (codes < 0).any():
         row = int(codes.argmin())

@@ -9,6 +9,7 @@ from hashlib import blake2b
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 from scipy.stats import binom
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense
@@ -18,6 +19,7 @@ _FEW_READINGS = 10  # with fewer distinct rows, the data are plainly discrete
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 5
 _COPIES_WORTH_A_WARNING = 0.05
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 300, 200
+_CROWDED_SHARE = 0.3
 _FALSE_REFUSAL_RATE = 1e-6
 _MOST_CHANCE_TWINS = 0.6  # of fine-grained rows
 
@@ -58,7 +60,9 @@ class Repeats:
         )
         least = max(_COMMON_COUNT * float(np.median(counts)), _COMMON_SHARE * len(marks))
         common = counts >= least
-        coarse = bool((counts > 1).any()) and _coincide_by_chance(views, np.sort(first))
+        coarse = bool((counts > 1).any()) and (
+            _coincide_by_chance(views, np.sort(first)) or _crowded(views, first, counts > 1)
+        )
         copied = (counts > 1) & ~common & (not coarse)
         if y is not None:  # copies of a record have its label too
             copied &= np.bincount(kinds, y != y[first][kinds]) == 0
@@ -99,6 +103,21 @@ def _coincide_by_chance(views: Sequence[Matrix], distinct: Ints) -> bool:
             log_chance += math.log((counts @ (counts - 1) + 1e-3) / (len(rows) * (len(rows) - 1)))
     # Halved, since columns depend on each other and so coincide together.
     return bool(log_chance / 2 + 2 * np.log(len(distinct)) > np.log(len(distinct)) / 2)
+
+
+def _crowded(views: Sequence[Matrix], distinct: Ints, repeated: Mask) -> bool:
+    """Whether rows that recur have others one step of rounding away, as ages or 0.9998 do."""
+    if any(map(sparse.issparse, views)) or sum(x.shape[1] for x in views) > _SAMPLED_COLUMNS:
+        return False
+    x = np.nan_to_num(
+        np.hstack([view[distinct] for view in views], dtype=float), posinf=0, neginf=0
+    )
+    gaps = np.diff(np.sort(x, axis=0), axis=0)
+    steps = np.where(gaps > 1e-9 * np.abs(x).max(axis=0), gaps, np.inf).min(axis=0)
+    asked = (x := x.clip(-1e100, 1e100) / steps)[repeated][:: 1 + repeated.sum() // _SAMPLED_ROWS]
+    # Two steps, since two probabilities move together.
+    nearest = KDTree(x).query(asked, [2], p=1, distance_upper_bound=2.1)[0]
+    return bool(np.isfinite(nearest).mean() > _CROWDED_SHARE)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -15,6 +16,9 @@ MISSING_NUMBERS = (*MISSING_WORDS, "none", "-", "--", ".")
 SPREADSHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
 NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
 MINUS = "\N{MINUS SIGN}"
+_PROBABILITY_OF = re.compile(
+    r"(?:p|prob|proba|probability)[_. (]+(.+?)\)?|(.+?)[_. ]+(?:prob|proba|probability)", re.I
+)
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
@@ -75,7 +79,8 @@ def distinct(column: Labels) -> tuple[list[object], Ints]:
     return list(place), places
 
 
-def _loosely(text: str) -> str:
+def loosely(text: str) -> str:
+    """Like `meaning`, with True as 1."""
     return _TRUTH_VALUES.get(word := meaning(text), word)
 
 
@@ -85,7 +90,7 @@ def matched(texts: Iterable[str], known: Iterable[object]) -> dict[str, int]:
     The closest reading wins: as it is spelt, then by its meaning, and then with True as 1.
     """
     names, left, places = [str(name) for name in known], set(texts), dict[str, int]()
-    for reading in (str, meaning, _loosely):
+    for reading in (str, meaning, loosely):
         readers = defaultdict(list)
         for place, name in enumerate(names if left else []):
             readers[reading(name)].append(place)
@@ -93,3 +98,43 @@ def matched(texts: Iterable[str], known: Iterable[object]) -> dict[str, int]:
         places |= {text: own[0] for text, own in fitting.items() if len(own) == 1}
         left = {text for text, own in fitting.items() if not own}
     return places
+
+
+def other_spelling(name: str) -> str:
+    """Return a whole id as pandas writes it beside a gap, 12.0, or the reverse."""
+    whole = re.fullmatch(r"(0|-?[1-9]\d{0,14})(\.0)?", name)
+    return name if not whole else whole[1] if whole[2] else f"{name}.0"
+
+
+def ids_as_in(ids: Labels, known: Collection[str]) -> Labels:
+    """Respell the ids that `known` has only in their other spelling. Letter case counts."""
+    own = set(ids.tolist())
+    others = {name: other_spelling(name) for name in own if name not in known}
+    new = {name: other for name, other in others.items() if other in known and other not in own}
+    return np.array([new.get(name, name) for name in ids], dtype=object) if new else ids
+
+
+def _shared_start(names: Sequence[str]) -> str:
+    alike = takewhile(lambda own: len(set(own)) == 1, zip(*names, strict=False))
+    return "".join(letters[0] for letters in alike)
+
+
+def bare_names(columns: Sequence[str]) -> list[str]:
+    """Return names without the words that they all share, such as cat for prob_cat."""
+    if len(columns) < 2:
+        parts = (_PROBABILITY_OF.fullmatch(name) for name in columns)
+        return [own[1] or own[2] if own else name for own, name in zip(parts, columns, strict=True)]
+    start, end = _shared_start(columns), _shared_start([name[::-1] for name in columns])
+    numbered = all(re.fullmatch(r"\D+\d+", name) for name in columns)  # such as class1
+    start = re.sub(r"(?<=[\W_])-?\d*$|\d+$" if numbered else r"[^\W_]+$", "", start)
+    end = re.sub(r"[^\W_]+$", "", end)
+    return [name[len(start) : len(name) - len(end)] for name in columns]
+
+
+def classes_named_by(columns: Sequence[str], classes: Iterable[object]) -> list[int | None]:
+    """Return the place of the class that each column is named after, whole or as in prob_cat."""
+    known = list(classes)
+    readings = [
+        list(map(matched(names, known).get, names)) for names in (columns, bare_names(columns))
+    ]
+    return max(readings, key=lambda places: len(set(places) - {None}))

@@ -103,7 +103,7 @@ class Certificate:
         )
         lines = [
             *(
-                [_shortened(self.advice), f"It would have said: {promise(self)}"]
+                [shortened(self.advice), f"It would have said: {promise(self)}"]
                 if failed
                 else [promise(self)]
             ),
@@ -116,13 +116,13 @@ class Certificate:
             f"  and {len(by_errors) - _LINES_SHOWN} classes with no more errors"
             * (bool(by_errors[_LINES_SHOWN:]) and not failed),
             *particulars(self),
-            "" if failed else _shortened(self.advice),
+            "" if failed else shortened(self.advice),
             assumptions(self),
         ]
         return "\n".join(filter(None, lines))
 
 
-def _shortened(advice: str) -> str:
+def shortened(advice: str) -> str:
     lines = advice.splitlines()
     more = [f"And {len(lines) - _ADVICE_SHOWN} more like these."] * (len(lines) > _ADVICE_SHOWN)
     return "\n".join(lines[:_ADVICE_SHOWN] + more)

@@ -12,7 +12,7 @@ from demur._core.arrays import Ints, Labels, Mask
 from demur._core.caches import WithoutCaches
 from demur._core.checks import as_labels, listed
 from demur._core.frames import cells_of, column_names, paired
-from demur._core.spelling import as_text, distinct, is_missing, matched, meaning
+from demur._core.spelling import as_text, distinct, is_missing, loosely, matched
 from demur._core.splits import shuffled_by_content
 from demur._gate.spec import GateSpec
 
@@ -119,11 +119,11 @@ def _named(column: Labels) -> tuple[list[str], Ints]:
         warnings.warn(f"{n_empty:,} rows have no segment, and certify nothing.", stacklevel=6)
     usual: dict[str, str] = {}
     for text in sorted(counts, key=lambda own: (-counts[own], own)):
-        if (name := usual.setdefault(meaning(text), text)) != text:
+        if (name := usual.setdefault(loosely(text), text)) != text:
             warnings.warn(f"The segment {text!r} is taken as {name!r}.", stacklevel=6)
     number = {word: at for at, word in enumerate(sorted(usual))}
     names = [usual[word] for word in number]
-    return names, np.array([number.get(meaning(text), EMPTY) for text in texts])[places]
+    return names, np.array([number.get(loosely(text), EMPTY) for text in texts])[places]
 
 
 def segment_column(segment: Any, X: Any, index: Any, n_rows: int) -> tuple[Labels, str | None]:

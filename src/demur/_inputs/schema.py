@@ -46,6 +46,9 @@ class Schema(Protocol):
     @property
     def required(self) -> list[str]: ...
 
+    def nested(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return a row with the fields of `properties`, if it came with those of a file."""
+
     def from_json(self, row: Mapping[str, Any]) -> Floats:
         """Return one row of a table."""
 

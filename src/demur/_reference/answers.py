@@ -1,5 +1,6 @@
 """Models that give only an answer, with or without its log probability."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,28 +10,39 @@ import numpy as np
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import RowError, as_labels, listed
 from demur._core.frames import cells_of, column_names, index_of, is_frame, take_columns
-from demur._core.spelling import MISSING_NUMBERS, as_text, folded, is_number, meaning
+from demur._core.spelling import MISSING_NUMBERS, as_text, folded, is_number, matched
 
-_ANSWER, _LOG_PROBABILITY = "answer", "logprob"
-_AROUND_AN_ANSWER = " .:()[]*\"'"
+_LOG_PROBABILITY, _CONFIDENCE = "logprob", "confidence"
+# But for "answer", these are also what true labels are called, so they need a confidence beside.
+_ANSWER = re.compile(r"(|.*[_.\- ])(answer|label|prediction|predicted|pred)", re.IGNORECASE)
+_AROUND_AN_ANSWER = " .,:;!?()[]{}<>*_`\"'\u201c\u201d\u2018\u2019\u3002"
 _ROUNDING = 1e-3
 
 
 def answer_columns(names: Sequence[str]) -> dict[str, list[int]]:
-    """Return where each model's MODEL_answer column is, and then its MODEL_logprob if any."""
+    """Return where each model's MODEL_answer is, and then its MODEL_logprob or MODEL_confidence."""
     position = {folded(name): at for at, name in enumerate(names)}
-    found = {}
-    for at, name in enumerate(names):
-        if folded(name).endswith(_ANSWER) and folded(name)[: -len(_ANSWER)][-1:] in "_.- ":
-            prefix = name.strip()[: -len(_ANSWER)]
-            other = position.get(folded(prefix + _LOG_PROBABILITY))
-            found[prefix[:-1]] = [at] if other is None else [at, other]
-    return found
+    columns = {}
+    matches = [
+        (at, own) for at, name in enumerate(names) if (own := _ANSWER.fullmatch(name.strip()))
+    ]
+    for at, match in sorted(
+        matches, key=lambda pair: folded(pair[1][2]) != "label"
+    ):  # the last wins
+        sureness = (
+            position.get(folded(match[1] + word)) for word in (_LOG_PROBABILITY, _CONFIDENCE)
+        )
+        others = [place for place in sureness if place is not None][:1]
+        if others or folded(match[2]) == "answer":
+            columns[match[1][:-1]] = [at, *others]
+    return dict(sorted(columns.items(), key=lambda pair: pair[1]))
 
 
 def models_in_table(table: Any) -> dict[str, Any]:
     columns = answer_columns(column_names(table) or [])
-    return {name: take_columns(table, np.array(at)) for name, at in columns.items() if name}
+    if len(columns) > 1:  # a bare "answer" beside the models' is the true one
+        columns.pop("", None)
+    return {name or "main": take_columns(table, np.array(at)) for name, at in columns.items()}
 
 
 @dataclass(frozen=True)
@@ -40,13 +52,10 @@ class AnswerKey:
     classes: Sequence[Any]
 
     def codes(self, cells: Labels, place: str = "") -> Floats:
-        exact = {as_text(label): code for code, label in enumerate(self.classes)}
-        loose = {meaning(text): code for text, code in exact.items()}
-        texts = [as_text(cell) for cell in cells]
-        code_of = {
-            text: exact.get(text, loose.get(meaning(text.strip(_AROUND_AN_ANSWER)), np.nan))
-            for text in set(texts)
-        }
+        texts, names = list(map(as_text, cells)), list(map(as_text, self.classes))
+        bare = {text: text.strip(_AROUND_AN_ANSWER) for text in set(texts)}
+        places = matched([*bare, *bare.values()], names)
+        code_of = {text: places.get(text, places.get(bare[text], np.nan)) for text in bare}
         return np.array([code_of[text] for text in texts], dtype=float)
 
 
@@ -54,6 +63,11 @@ class AnswerKey:
 class Answers:
     cells: Labels
     log_probability: Floats | None = None
+    is_logarithm: bool = True  # or else a plain confidence
+
+    @classmethod
+    def named(cls, cells: Labels, column: str, sureness: Floats) -> "Answers":
+        return cls(cells, sureness, not folded(column).endswith(_CONFIDENCE))
 
     @classmethod
     def of(cls, part: Any, classes: Labels | None) -> "Answers | None":
@@ -64,7 +78,12 @@ class Answers:
             found = list(answer_columns(column_names(part) or []).values())
             if len(found) != 1:
                 return None
-            return cls(*(cells_of(part, at) for at in found[0]))
+            said, *sureness = (cells_of(part, at) for at in found[0])
+            return (
+                cls.named(said, (column_names(part) or [])[found[0][-1]], *sureness)
+                if sureness
+                else cls(said)
+            )
         if isinstance(part, tuple) and len(part) == 2 and np.ndim(part[0]) == 1:
             if index_of(part[1]) is not None and index_of(part[0]) is not None:
                 part = part[0], part[1].reindex(part[0].index)
@@ -123,6 +142,11 @@ class Answers:
                 if not is_number(text) and folded(text) not in MISSING_NUMBERS:
                     raise RowError(f"model {name}", row, f"{text[:40]!r} is no log probability.")
             given = np.array([float(text) if is_number(text) else np.nan for text in texts])
+        if not self.is_logarithm:
+            if (outside := np.abs(given - 0.5) > 0.5 + _ROUNDING).any():
+                cause = f"the confidence {given[outside.argmax()]:g} is not between 0 and 1."
+                raise RowError(f"model {name}", int(outside.argmax()), cause)
+            return np.asarray(np.log(np.clip(given.astype(float), 1e-300, 1)))
         if (positive := given > _ROUNDING).any():
             cause = f"the log probability {given[positive.argmax()]:g} is above 0. Give its log."
             raise RowError(f"model {name}", int(positive.argmax()), cause)

@@ -66,7 +66,8 @@ class ModelReference(GatedEstimator):
     or a 3-D array. Named columns are aligned by class, and frames by their index. A single column
     is the second class. None, or a row of NaN, is an absent output. A model that gives only
     answers is a list of them, or a tuple of answers and their log probabilities; or `outputs` is
-    one table with the columns MODEL_answer and MODEL_logprob. An answer that is no class is absent.
+    one table with the columns MODEL_answer and MODEL_logprob, or label and confidence. An answer
+    that is no class is absent.
 
     Parameters
     ----------
@@ -272,6 +273,8 @@ class ModelReference(GatedEstimator):
     def _fresh(self, outputs: Any, y: ArrayLike | None) -> tuple[ReferenceScorer, ModelOutputs]:
         """Read outputs by the parameters alone, keeping only names that they do not give."""
         self._needs_fit()
+        if self.logits not in (True, False, None):
+            raise ValueError(f"logits must be True or False, not {self.logits!r}.")
         for name in ("cutoff", "consult"):
             if getattr(self, name) is not None:
                 check_fraction(name, getattr(self, name))

@@ -9,7 +9,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Labels, Matrix
 from demur._core.checks import listed
-from demur._core.spelling import folded, matched
+from demur._core.spelling import bare_names, classes_named_by, folded, matched
 from demur._reference.answers import AnswerKey, Answers, answer_columns
 from demur._tables.dataset import Pick
 from demur._tables.naming import files_by_name, named_columns, names_of_files, with_data
@@ -40,13 +40,24 @@ def choose_classes(
     """Return the class of each column. A lone column is the second of two classes."""
     if given and len(given) != max(width, 2):
         raise ValueError(f"--classes names {len(given)} classes, but there are {width} columns.")
-    if columns and width > 1 and (not given or sorted(given) == sorted(columns)):
-        return columns
+    found = given or sorted(set(labels.tolist()))
+    places = classes_named_by(columns or [], found)
+    if columns and width > 1:
+        if not given:
+            is_whole = len(matched(found, columns)) >= len(matched(found, bare_names(columns)))
+            return columns if is_whole else bare_names(columns)
+        if set(places) == set(range(width)):
+            return [given[place or 0] for place in places]
+        for at, place in enumerate(places):
+            if place not in (None, at) and not all(map(str.isdecimal, bare_names(columns))):
+                raise ValueError(
+                    f"--classes gives the column {columns[at]!r} to {given[at]!r}, but its name "
+                    f"says {given[place or 0]!r}. Put the classes in the columns' order."
+                )
     if given:
         return given
-    found = sorted(set(labels.tolist()))
-    if columns and len(found) == 2 and (second := matched(columns, np.array(found))):
-        return found if second[columns[0]] else found[::-1]
+    if columns and len(found) == 2 and places[0] is not None:
+        return found if places[0] else found[::-1]
     return [str(number) for number in range(max(width, 2))]
 
 
@@ -78,10 +89,24 @@ def choose_answers(sheets: Sequence[Sheet]) -> dict[str, Pick]:
     """Return each model's column of answers and of log probabilities, if the files have any."""
     data, picks = with_data(sheets), {}
     for (number, sheet), file in zip(data.items(), names_of_files(data), strict=True):
-        found = answer_columns([sheet.table.columns[column] for column in sheet.features])
-        for name, at in found.items():
-            picks[name or file] = Pick(number, [sheet.features[i] for i in at])
+        # A log's column "label" is the model's, though the true labels' file may have one too.
+        columns = sorted({*sheet.features, *_label_namesake(sheet)})
+        for name, at in answer_columns([sheet.table.columns[column] for column in columns]).items():
+            picks[name or file] = Pick(number, [columns[i] for i in at])
     return picks
+
+
+def _label_namesake(sheet: Sheet) -> list[int]:
+    return [at] if sheet.table.named and (at := sheet.table.find("label")) is not None else []
+
+
+def refuse_own_answers_as_truth(sheets: Sequence[Sheet], picks: Mapping[str, Pick]) -> None:
+    for pick in picks.values():
+        if (sheet := sheets[pick.sheet]).roles.get("label") == pick.columns[0]:
+            raise ValueError(
+                f"{sheet.table.place}: the column {sheet.table.columns[pick.columns[0]]!r} holds "
+                "the model's own labels. Give the true ones with --labels FILE or --label COLUMN."
+            )
 
 
 def find_answers(
@@ -89,9 +114,16 @@ def find_answers(
 ) -> dict[str, Pick | None]:
     given, picks = choose_answers(sheets), dict[str, Pick | None]()
     by_name = {folded(name): pick for name, pick in given.items()}
+    lone = (
+        list(given.values()) if len(columns) == len(given) == 1 else []
+    )  # whatever its file is called
     for name, needed in columns.items():
-        if pick := by_name.get(folded(name)):
-            pick = Pick(pick.sheet, named_columns(sheets[pick.sheet], needed))
+        if pick := by_name.get(folded(name), *lone):
+            pick = (
+                pick
+                if lone and len(pick.columns) == len(needed)
+                else Pick(pick.sheet, named_columns(sheets[pick.sheet], needed))
+            )
         elif name == main:
             raise ValueError(f"No file has the main model's column {needed[0]!r}.")
         else:
@@ -121,6 +153,8 @@ def answer_column_names(sheets: Sequence[Sheet], picks: Mapping[str, Pick]) -> d
 def answers_in(sheets: list[Sheet], main: str, names: list[str]) -> dict[str, list[str]] | None:
     """Return the columns of answers, for a model that was certified on them in Python."""
     given = answer_column_names(sheets, choose_answers(sheets))
+    if len(names) == len(given) == 1:
+        return {main: next(iter(given.values()))}
     return {name: given.get(name, [f"{name}_answer"]) for name in names} if main in given else None
 
 
@@ -132,11 +166,14 @@ def answers_or_outputs(
         return dict(parts)
     cells = np.array([*classes.tolist(), None], dtype=object)
 
-    def answers(part: Floats) -> Answers:
-        codes = np.nan_to_num(part[:, 0], nan=len(classes)).astype(int)
-        return Answers(cells[codes], part[:, 1] if part.shape[1] > 1 else None)
+    def answers(part: Floats, columns: list[str]) -> Answers:
+        said = cells[np.nan_to_num(part[:, 0], nan=len(classes)).astype(int)]
+        return Answers.named(said, columns[1], part[:, 1]) if part.shape[1] > 1 else Answers(said)
 
-    return {name: None if part is None else answers(part) for name, part in parts.items()}
+    return {
+        name: None if part is None else answers(part, source.answers[name])
+        for name, part in parts.items()
+    }
 
 
 def _pick(number: int, sheet: Sheet, names: Sequence[str] | None, classes: Sequence[str]) -> Pick:
@@ -144,11 +181,16 @@ def _pick(number: int, sheet: Sheet, names: Sequence[str] | None, classes: Seque
         return Pick(number, sheet.features)
     # A lone column is often named after its model. If it names a class, it must be the right one.
     if len(sheet.features) == 1:
-        name, second = sheet.table.columns[sheet.features[0]], folded(classes[-1])
-        if folded(name) in map(folded, classes) and folded(name) != second:
+        name = sheet.table.columns[sheet.features[0]]
+        if classes_named_by([name], classes)[0] not in (None, len(classes) - 1):
             raise ValueError(
                 f"{sheet.table.place} has the probability of {name!r} alone, but that of "
                 f"{classes[-1]!r} is needed."
             )
         return Pick(number, sheet.features)
+    own = [sheet.table.columns[column] for column in sheet.features]
+    if any(sheet.table.find(name) is None for name in names):
+        column_of = dict(zip(classes_named_by(own, bare_names(names)), sheet.features, strict=True))
+        if all(place in column_of for place in range(len(names))):
+            return Pick(number, [column_of[place] for place in range(len(names))])
     return Pick(number, named_columns(sheet, names))

@@ -10,7 +10,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Labels, Mask, log_normalised
 from demur._core.checks import RowError, as_array, listed
 from demur._core.frames import column_names, common_index, header_of, index_of, is_frame, paired
-from demur._core.spelling import is_missing
+from demur._core.spelling import bare_names, classes_named_by, is_missing, matched, texts_of
 from demur._reference.answers import Answers, models_in_table
 from demur._reference.confidence import chosen_and_rest, safe_log
 
@@ -137,6 +137,8 @@ class ModelOutputs:
 def named_outputs(outputs: Any, keys: list[str] | None) -> tuple[dict[str, Any], list[str] | None]:
     """Return each model's output, by what messages call it; and the models' names, if any."""
     if is_frame(outputs) and (models := models_in_table(outputs)):
+        if keys and len(keys) == len(models) == 1:
+            models = dict(zip(keys, models.values(), strict=True))
         outputs = models if keys is None else {key: models[key] for key in keys if key in models}
     if isinstance(outputs, Mapping):
         given = {str(name): output for name, output in outputs.items()}
@@ -176,6 +178,10 @@ def classes_of(parts: Mapping[str, Any], labels: Labels | None) -> Labels:
 
 def _named_classes(header: list[Any], known: Labels | None) -> Labels:
     names = [str(name) for name in header]
+    if known is not None and all(isinstance(name, str) for name in header):
+        texts = texts_of(known).tolist()
+        if len(matched(texts, bare_names(names))) > len(matched(texts, names)):
+            names = bare_names(names)
     numbered = known is not None and known.dtype.kind in "iuf"
     if all(isinstance(name, str) for name in header):
         # Column names are text even where the labels are numbers.
@@ -258,7 +264,8 @@ def _as_output(name: str, part: Any) -> Floats:
 
 def _column_order(name: str, part: Any, classes: Labels) -> Ints | None:
     header, wanted = list(map(str, header_of(part))), list(map(str, classes.tolist()))
-    if header == wanted[:1]:
+    places = classes_named_by(header, wanted) if column_names(part) else []
+    if header == wanted[:1] or (places == [0] and len(wanted) == 2):
         raise ValueError(
             f"model {name}: a single column must be that of the second class, {wanted[1]!r}. "
             "Give the classes in the other order."
@@ -267,6 +274,8 @@ def _column_order(name: str, part: Any, classes: Labels) -> Ints | None:
         return None
     if sorted(header) == sorted(wanted):
         return np.array([header.index(label) for label in wanted])
+    if len(header) == len(wanted) and set(places) == set(range(len(wanted))):
+        return np.argsort(np.array(places))
     if not any(isinstance(column, str) for column in header_of(part)):
         if sorted(header_of(part)) == list(range(len(header))):  # the default numbers, in any order
             return np.argsort(header_of(part)) if column_names(part) else None

@@ -10,8 +10,9 @@ import numpy as np
 
 from demur._core.arrays import Floats, Matrix
 from demur._core.checks import listed
+from demur._core.spelling import as_text, matched
 from demur._inputs.schema import JSON_NUMBER, Located, json_number
-from demur._reference.answers import Answers
+from demur._reference.answers import Answers, answer_columns
 from demur._reference.confidence import safe_log
 from demur._reference.methods import method_named
 from demur._reference.outputs import ModelOutput, ModelOutputs, named_outputs, read_outputs
@@ -57,6 +58,11 @@ class OutputSchema:
         if answers := source.answers or in_files.answers_in(sheets, main, names):
             picks = in_files.find_answers(sheets, answers, main)
             sheets = in_files.reading_answers(sheets, picks, classes)
+            given = {name: pick for name, pick in picks.items() if pick}
+            answers = answers | in_files.answer_column_names(sheets, given)
+            for pick in given.values():  # what the model said is no true label
+                if sheets[pick.sheet].roles.get("label") == pick.columns[0]:
+                    del sheets[pick.sheet].roles["label"]
         else:
             optional = main_alone or scorer.consult is not None or not scorer.heeded.all()
             picks = in_files.find_outputs(
@@ -81,9 +87,22 @@ class OutputSchema:
             {"type": "object", "properties": dict.fromkeys(self._classes, number)},
             {"type": "array", "items": number, "minItems": size, "maxItems": size},
             {"type": "object", "properties": answer, "required": ["answer"]},
+            {"type": "object", "properties": {"label": {}, "confidence": JSON_NUMBER}},
             {"type": ["string", "null", *(["number"] if size == 2 else [])]},
         ]
         return {name: {"anyOf": forms} for name in self._names}
+
+    def nested(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self.required[0] in row:
+            return row
+        keys, outputs = list(row), {}
+        for name, places in answer_columns(keys).items():
+            fields = [keys[at] for at in places]
+            outputs[name or self.required[0]] = {
+                key[len(name) + bool(name) :]: row[key] for key in fields
+            }
+            row = {key: value for key, value in row.items() if key not in fields}
+        return {**row, **outputs}
 
     def from_json(self, row: Mapping[str, Any]) -> Floats:
         outputs = [self._output(row.get(name), model) for model, name in enumerate(self._names)]
@@ -94,15 +113,19 @@ class OutputSchema:
         place = f"model {name}"
         if isinstance(given, str):
             given = {"answer": given}
-        if isinstance(given, dict) and "answer" in given and set(given) <= {"answer", "logprob"}:
-            logprob = np.array([json_number(given.get("logprob"), place)])
-            answers = Answers(np.array([str(given["answer"])], dtype=object), logprob)
-            if "logprob" not in given:
-                answers = replace(answers, log_probability=None)
+        if isinstance(given, dict) and (keys := _answer_keys(given, classes)):
+            said = np.array([as_text(given[keys[0]])], dtype=object)
+            sureness = [np.array([json_number(given[key], place)]) for key in keys[1:]]
+            answers = Answers.named(said, keys[1], *sureness) if sureness else Answers(said)
             graded = None if scorer.graded is None else bool(scorer.graded[model])
             chances = answers.like_calibration(name, graded).probabilities(name, scorer.classes)[0]
             return safe_log(chances) if scorer.logits else chances
         if isinstance(given, dict):
+            given = (
+                {classes[at]: given[key] for key, at in known.items()}
+                if len(set((known := matched(given, classes)).values())) == len(given)
+                else given
+            )
             if strays := set(given) - set(classes):
                 raise ValueError(f"{place}: the class {min(strays)!r} is unknown.")
             rest = self._left_for_each_other_class(given, model) if len(given) < len(classes) else 0
@@ -152,3 +175,13 @@ class OutputSchema:
     @property
     def table_columns(self) -> list[tuple[str, list[str]]]:
         return [(f"{name}_{label}", []) for name in self._names for label in self._classes]
+
+
+def _answer_keys(given: dict[str, Any], classes: list[str]) -> list[str]:
+    keys = list(given)
+    places = answer_columns(keys).get("", [])
+    return (
+        [keys[at] for at in places]
+        if len(places) == len(keys) and sorted(keys) != sorted(classes)
+        else []
+    )

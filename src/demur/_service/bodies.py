@@ -1,5 +1,6 @@
 """From the JSON of a request to rows and labels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -77,13 +78,13 @@ class BodyReader:
         schema, table = self.predictor.scorer.schema, []
         for row, given in zip(rows, ids, strict=True):
             try:
-                self._check_columns(row)
-                table.append(schema.from_json(row))
+                self._check_columns(fields := schema.nested(row))
+                table.append(schema.from_json(fields))
             except ValueError as error:
                 raise ValueError(f"Row {as_text(given)!r}: {error}") from error
         return schema.from_table(np.array(table))
 
-    def _check_columns(self, row: Row) -> None:
+    def _check_columns(self, row: Mapping[str, Any]) -> None:
         """The columns that the model's files had beside their features may come too."""
         schema, source = self.predictor.scorer.schema, self._source
         for name in row.keys() - schema.properties.keys():

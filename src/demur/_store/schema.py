@@ -93,6 +93,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes"),
     "Layout": ("_views.layout.Layout", "names widths columns positions table_width categories"),
     "Categories": ("_core.categories.Categories", "levels"),
+    "EmptyColumn": ("_core.categories.EmptyColumn", "levels"),
     "ViewRows": ("_views.layout.ViewRows", "matrices"),
     "ViewReading": ("_views.scorer.ViewReading", "evidence watched"),
     "Reading": (

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from demur._core.spelling import matched, meaning
+from demur._core.spelling import loosely, matched, other_spelling
 from demur._stream.adaptive import Answer
 from demur._stream.ledger import GIVEN_UP, Entry
 from demur._stream.recall import MAX_ID, ConflictError, is_text
@@ -23,6 +23,15 @@ def label(stream: Stream, names: list[str], labels: list[str]) -> dict[str, Any]
     with stream.turn():
         ledger, memory = stream.needed_ledger(), stream.now.memory
         latest = {entry.id: entry for entry in ledger.named(list(wanted))}
+        others = {other_spelling(name): name for name in wanted if name not in latest}
+        latest |= (
+            {
+                others[own.id or ""]: own
+                for own in ledger.named([o for o in others if o not in wanted])
+            }
+            if others
+            else {}
+        )
         if unknown := [name for name in wanted if name not in latest]:
             more = f", like {len(unknown) - 1:,} more" if unknown[1:] else ""
             raise UnknownIdError(
@@ -69,7 +78,7 @@ def _one_each(names: list[str], labels: list[str]) -> dict[str, str]:
     for name, text in zip(names, labels, strict=True):
         if len(text) > MAX_ID or not is_text(text):
             raise ValueError(f"Id {name!r}: a label is text of up to {MAX_ID} characters.")
-        if wanted.setdefault(name, text) != text and meaning(wanted[name]) != meaning(text):
+        if wanted.setdefault(name, text) != text and loosely(wanted[name]) != loosely(text):
             raise ConflictError(
                 f"The id {name!r} comes with two labels, {wanted[name]!r} and {text!r}."
             )

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, members, stacked_rows
-from demur._core.spelling import matched, meaning
+from demur._core.spelling import loosely, matched
 from demur._gate.estimator import GatedEstimator, predictor_of, remember_source
 from demur._gate.predictor import Predictor
 from demur._stream.following import Follower
@@ -151,8 +151,8 @@ def _known_rows(predictor: Predictor) -> list[tuple[Matrix, Labels]]:
 def _as_classes(labels: Labels, classes: Labels) -> tuple[Ints, Labels]:
     """Return the rows to learn from, and their classes, of the model's type if new ones allow."""
     codes = matched(labels, classes)
-    counts = Counter(meaning(text) for text in labels if text not in codes)
-    first_spelling = {meaning(text): text for text in labels[::-1]}
+    counts = Counter(loosely(text) for text in labels if text not in codes)
+    first_spelling = {loosely(text): text for text in labels[::-1]}
     new = [
         first_spelling[word] for word, count in counts.items() if count >= _FEWEST_OF_A_NEW_CLASS
     ]

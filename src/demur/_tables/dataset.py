@@ -10,6 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels, Matrix, dense, stacked_rows
 from demur._core.repeats import text_marks
+from demur._core.spelling import ids_as_in, loosely
 from demur._tables.limits import MAX_CELL, check_cells, check_size
 from demur._tables.roles import TRANSPOSE_HINT, Sheet
 from demur._tables.source import ROLES
@@ -181,7 +182,7 @@ class Dataset:
             )
 
     def _joined(self) -> Iterator[dict[int, Block]]:
-        blocks, positions, cells = {}, {}, 0
+        blocks, positions, cells = {}, dict[int, dict[str, int]](), 0
         for number in self._numbers:
             parts = []
             for part in self._blocks(number):
@@ -190,6 +191,7 @@ class Dataset:
             blocks[number] = block = Block.joined(parts)
             ids = block.texts[:, list(self._texts(number)).index("id")]
             refuse_repeats(self.sheets[number], ids, block.rows)
+            ids[:] = ids_as_in(ids, {name for own in positions.values() for name in own})
             positions[number] = {name: row for row, name in enumerate(ids)}
         every = list(dict.fromkeys(i for n in blocks if self._numbers[n] for i in positions[n]))
         found = {n: np.array([own.get(name, -1) for name in every]) for n, own in positions.items()}
@@ -230,8 +232,10 @@ class Dataset:
         for number, block in blocks.items():
             for role, words in zip(self._texts(number), block.texts.T, strict=True):
                 before = texts.get(role, words)
-                if (clash := (before != words) & (before != "") & (words != "")).any():
-                    row = clash.argmax()
+                differing = np.flatnonzero((before != words) & (before != "") & (words != ""))
+                for row in (
+                    row for row in differing if loosely(before[row]) != loosely(words[row])
+                ):
                     raise ValueError(
                         f"{self.sheets[number].table.place}, row {block.rows[row]}: the {role} is "
                         f"{words[row]!r}, but another file says {before[row]!r}."

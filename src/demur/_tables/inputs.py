@@ -24,7 +24,7 @@ FORMATS: dict[str, Opener] = {
     ".csv": lambda path, part, hints: [open_delimited(path, hints)],
     ".xlsx": lambda path, part, hints: [open_workbook(path, part, hints)],
     ".parquet": lambda path, part, hints: [ParquetTable(path)],
-    ".h5ad": lambda path, part, hints: [open_h5ad(path)],
+    ".h5ad": lambda path, part, hints: [open_h5ad(path, part)],
     ".npy": lambda path, part, hints: bundles.stacked_tables(read_npy(path), path, path.stem),
 }
 FORMATS |= dict.fromkeys(_DELIMITED, FORMATS[".csv"])
@@ -32,9 +32,9 @@ FORMATS |= {".xlsm": FORMATS[".xlsx"], ".pq": FORMATS[".parquet"]}
 
 
 def split_part(given: Path) -> tuple[Path, str | None]:
-    """Split FILE:PART, where the part is a sheet, a variable or a split."""
+    """Split FILE:PART, where the part is a sheet, a variable, a layer or a split."""
     name, _, part = given.name.rpartition(":")
-    if name and not given.exists() and Path(name).suffix.lower() in (*_BUNDLES, ".xlsx"):
+    if name and not given.exists() and Path(name).suffix.lower() in (*_BUNDLES, ".xlsx", ".h5ad"):
         return given.with_name(name), part
     return given, None
 

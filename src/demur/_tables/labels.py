@@ -15,8 +15,8 @@ from demur._core.spelling import (
     SPREADSHEET_ERRORS,
     folded,
     is_number,
+    loosely,
     matched,
-    meaning,
 )
 from demur._tables.dataset import Rows
 from demur._tables.limits import MAX_CLASSES
@@ -80,7 +80,7 @@ def classes_named_like_gaps(rows: Rows, na_is_class: bool | None) -> list[str]:
 def check_training_labels(labels: Labels) -> None:
     spellings = defaultdict(list)
     for label in dict.fromkeys(labels.tolist()):
-        spellings[meaning(label)].append(label)
+        spellings[loosely(label)].append(label)
     if len(spellings) > MAX_CLASSES or len(spellings) > max(20, 0.8 * len(labels)):
         raise ValueError(
             f"The {len(labels)} labels take {len(spellings)} different values. Check --label: it "
@@ -89,7 +89,7 @@ def check_training_labels(labels: Labels) -> None:
     if rare := [label for label, count in Counter(labels.tolist()).items() if count == 1]:
         warnings.warn(f"Only one row has the label {listed(rare)}. Is it misspelt?", stacklevel=1)
     for own in spellings.values():
-        if len(own) > 1 and is_number(own[0]):
+        if len(own) > 1 and any(map(is_number, own)):
             raise ValueError(f"The labels {listed(own)} are one number. Spell it one way.")
         if len(own) > 1:
             warnings.warn(f"The labels {listed(own)} are taken as different classes.", stacklevel=1)

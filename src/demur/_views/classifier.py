@@ -30,7 +30,12 @@ from demur._views.heads.kinds import head_of_each_view
 from demur._views.layout import Layout
 from demur._views.scorer import ViewScorer
 from demur._views.screens.kinds import SCREENS
-from demur._views.training_rows import name_row_counters, without_gross_cells
+from demur._views.training_rows import (
+    name_row_counters,
+    name_unused_views,
+    with_empty_columns_marked,
+    without_gross_cells,
+)
 
 _KEPT_FOR_REFITS = 4_000_000, 300, 3000  # cells, and the fewest and most rows
 
@@ -125,11 +130,13 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         layout = Layout.infer(X, self.views)
         rows, heads = layout.extract(X), head_of_each_view(self.head, layout.names)
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
+        layout = with_empty_columns_marked(layout, rows.matrices)
         believed = layout.named_cells(self.believe)
         views = without_gross_cells(rows.matrices, layout, codes, believed)
         name_row_counters(views, layout)
         # A constant view is left out altogether, so that it changes nothing.
         used = [position for position, view in enumerate(views) if not is_constant(view)] or [0]
+        name_unused_views(layout, used)
         as_given = [rows.matrices[view] for view in used]
         repeats = Repeats.among(row_marks(as_given), as_given, codes)
         if groups is None:

@@ -150,11 +150,15 @@ def _folds(
 ) -> Ints:
     unit, n_units = "groups" if grouped else "rows", len(np.unique(units))
     counts = np.bincount(np.unique(np.c_[codes, units], axis=0)[:, 0])
-    if n_units < 3 or (counts > 1).sum() < 2:
-        rarest = listed(classes[counts == counts.min()].tolist())
+    if n_units < 3:
         raise ValueError(
-            f"Cross-validation takes three {unit} or more, and two classes that have two each. "
-            f"There are {n_units}, and the class {rarest} has {counts.min()}."
+            f"Cross-validation needs at least three {unit}, and these rows have only {n_units}: "
+            "one to test on, and two to train on."
+        )
+    if (counts > 1).sum() < 2:
+        raise ValueError(
+            f"Cross-validation needs two classes that each come in at least two {unit}. These "
+            f"come in only one: {listed(classes[counts == 1].tolist())}."
         )
     if n_folds > (most := min(n_units, np.bincount(codes).max())):
         warnings.warn(f"There are too few {unit} for {n_folds} folds: using {most}.", stacklevel=4)

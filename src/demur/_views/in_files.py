@@ -44,11 +44,36 @@ def choose_views(sheets: Sequence[Sheet], patterns: Sequence[str]) -> dict[str, 
     return picks
 
 
+def grouping_in_words(sheets: Sequence[Sheet], picks: Mapping[str, Pick], by_pattern: bool) -> str:
+    if by_pattern:
+        return "The views are as --view names them."
+    if len(data := with_data(sheets)) > 1:
+        rule = "Each file is a view."
+    elif list(picks) != ["all"]:
+        rule = (
+            "Columns are grouped into views by what comes before the first _ or . in their names."
+        )
+    elif (sheet := next(iter(data.values()))).table.is_one_view or _prefixes(sheet) == _names(
+        sheet
+    ):
+        rule = "All columns are one view, since their names have no prefix before a _ or a dot."
+    else:
+        rule = (
+            "All columns are one view, since some are text and most prefixes name only one column."
+        )
+    return f"{rule} To group them otherwise, give --view NAME=GLOB for each view."
+
+
+def _names(sheet: Sheet) -> dict[int, str]:
+    return {column: sheet.table.columns[column] for column in sheet.features}
+
+
+def _prefixes(sheet: Sheet) -> dict[int, str]:
+    return {at: re.split(r"[_.]", name)[0].strip() or name for at, name in _names(sheet).items()}
+
+
 def _by_prefix(number: int, sheet: Sheet) -> dict[str, Pick]:
-    names = {column: sheet.table.columns[column] for column in sheet.features}
-    prefixes = {
-        column: re.split(r"[_.]", name)[0].strip() or name for column, name in names.items()
-    }
+    names, prefixes = _names(sheet), _prefixes(sheet)
     if prefixes == names or sheet.table.is_one_view:
         return {"all": Pick(number, sheet.features)}
     groups = defaultdict(list)

@@ -1,5 +1,6 @@
 """One view's frame or array as a matrix of numbers."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from demur._core.arrays import Floats, Labels, Matrix
-from demur._core.categories import Categories, kind_of_column, note_left_out
+from demur._core.arrays import Floats, Labels, Matrix, dense
+from demur._core.categories import Categories, EmptyColumn, kind_of_column, note_left_out
 from demur._core.checks import RowError
 from demur._core.frames import (
     cells_of,
@@ -32,7 +33,13 @@ def find_categories(part: Any, view: str) -> dict[int, Categories]:
         cells = cells_of(part, column)
         if any(isinstance(cell, Mapping | list | set) for cell in cells):
             continue  # no text either: reading it as numbers says so
-        kind = kind_of_column(Counter(map(as_text, cells)), is_categorical(part, column))
+        kind = kind_of_column(counts := Counter(map(as_text, cells)), is_categorical(part, column))
+        if kind is None and "none" in map(folded, counts):
+            warnings.warn(
+                f"In the column {_label(part, column)!r} of numbers, the word None is taken as "
+                "empty. If it means zero, write 0.",
+                stacklevel=2,
+            )
         if isinstance(kind, str):
             note_left_out(f"{_label(part, column)!r} of view {view!r}", kind)
             kind = Categories([])
@@ -64,6 +71,7 @@ def as_matrix(part: Any, view: str, categories: Mapping[int, Categories]) -> Mat
 def _mixed(
     part: Any, view: str, special: list[int], categories: Mapping[int, Categories]
 ) -> Floats:
+    part = dense(part) if sparse.issparse(part) else part
     if not part.shape[0]:
         raise ValueError(f"view {view!r} has no rows.")
     matrix = np.zeros(part.shape)
@@ -71,7 +79,9 @@ def _mixed(
         matrix[:, plain] = as_matrix(take_columns(part, plain), view, {})
     for column in special:
         place = f"view {view!r}, column {_label(part, column)!r}"
-        if column not in categories:
+        if isinstance(categories.get(column), EmptyColumn):
+            matrix[:, column] = np.nan
+        elif column not in categories:
             matrix[:, column] = _numbers(cells_of(part, column), place)
         else:
             matrix[:, column] = categories[column].codes(cells_of(part, column), place)

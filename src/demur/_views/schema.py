@@ -60,6 +60,9 @@ class ViewSchema:
             for at, categories in self._categories.items()
         }
 
+    def nested(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        return row
+
     def from_json(self, row: Mapping[str, Any]) -> Floats:
         names = self.required
         cells = [row[name] for name in names]

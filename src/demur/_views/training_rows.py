@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, count_by_row
+from demur._core.categories import EmptyColumn
 from demur._core.checks import RowError, listed
 from demur._views.layout import Layout, ViewRows
 
@@ -90,6 +92,29 @@ def _gross(column: Floats, y: Ints) -> Mask:
     counts, sizes = np.bincount(y[far], minlength=y.max() + 1), np.bincount(y)
     marks_a_class = (counts >= 3) & (counts > np.maximum(0.2 * sizes, 0.7 * far.sum()))
     return np.asarray(huge | (far & ~(marks_a_class | (counts > sizes / 2))[y]))
+
+
+def with_empty_columns_marked(layout: Layout, views: Sequence[Matrix]) -> Layout:
+    """Where rows come with names, such a column may hold anything later."""
+    categories, names = dict(layout.categories), []
+    for name, x, columns in zip(layout.names, views, layout.columns, strict=True):
+        if columns and not sparse.issparse(x):
+            empty = [c for c in np.flatnonzero(np.isnan(x[0])).tolist() if np.isnan(x[:, c]).all()]
+            if empty:
+                categories[name] = categories.get(name, {}) | dict.fromkeys(empty, EmptyColumn([]))
+            names += [columns[column] for column in empty]
+    if names:
+        warnings.warn(f"The column {listed(names)} is empty, and will never be read.", stacklevel=3)
+    return replace(layout, categories=categories) if names else layout
+
+
+def name_unused_views(layout: Layout, used: Sequence[int]) -> None:
+    if names := [name for view, name in enumerate(layout.names) if view not in used]:
+        warnings.warn(
+            f"The view {listed(names)} is left out: its columns are all constant or empty, or were "
+            "left out themselves.",
+            stacklevel=3,
+        )
 
 
 def name_row_counters(views: Sequence[Matrix], layout: Layout) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.checks import listed
+from demur._core.spelling import ids_as_in
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import predictor_of
 from demur._stream.sampling import NO_MARKING, DecidedRows, class_codes, note_strange_labels
@@ -141,7 +142,7 @@ def _labels_for(
                 f"{len(decisions.names):,} rows, not {len(labels):,}. Or name it with --id."
             )
         return labels, groups
-    row_of = {name: row for row, name in enumerate(texts["id"])}
+    row_of = {name: row for row, name in enumerate(ids_as_in(texts["id"], set(decisions.names)))}
     strays = row_of.keys() - set(decisions.names)
     if len(strays) == len(row_of):
         raise ValueError(f"{place} has none of the decisions' ids, such as {decisions.names[0]!r}.")

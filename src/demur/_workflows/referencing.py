@@ -19,6 +19,7 @@ from demur._reference.in_files import (
     choose_outputs,
     find_outputs,
     reading_answers,
+    refuse_own_answers_as_truth,
 )
 from demur._reference.methods import METHODS
 from demur._reference.schema import ABSENT
@@ -44,6 +45,7 @@ def fit_reference(
         sheets, id=source.id, label=source.label, group=source.group, segment=source.segment
     )
     if picks := choose_answers(sheets):
+        refuse_own_answers_as_truth(sheets, picks)
         columns, source = None, replace(source, answers=answer_column_names(sheets, picks))
         labels = Dataset(sheets, {}, ["label"]).whole().texts["label"]
         known = known or sorted(set(labels[has_label(labels, ())].tolist()))

@@ -16,7 +16,7 @@ from demur._tables.source import ROLES, Source
 from demur._tables.survey import with_categories
 from demur._views.classifier import MultiViewClassifier
 from demur._views.heads.kinds import HEADS
-from demur._views.in_files import choose_views
+from demur._views.in_files import choose_views, grouping_in_words
 from demur._views.layout import Layout, ViewRows
 from demur._views.matrices import as_matrix
 
@@ -30,6 +30,7 @@ class Study:
     segment: Labels | None
     source: Source
     dataset: Dataset
+    grouping: str  # how the views were chosen
 
 
 def unfitted(head: str, alpha: float, seed: int, believe: list[str] | None) -> MultiViewClassifier:
@@ -65,6 +66,7 @@ def read_study(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None
         rows.texts.get("segment"),
         source,
         dataset,
+        grouping_in_words(sheets, picks, bool(patterns)),
     )
 
 

@@ -1,6 +1,7 @@
 """A matrix of named features beside columns that describe its rows: AnnData, or a turned table."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Labels, Matrix
+from demur._core.checks import listed
 from demur._core.extras import require
 from demur._core.spelling import as_text
 from demur._tables.limits import MAX_SPARSE_SIDE, check_cells
@@ -51,14 +53,14 @@ def _distinct(names: Sequence[str], taken: list[str]) -> list[str]:
     return found
 
 
-def open_h5ad(path: Path) -> AnnotatedTable:
+def open_h5ad(path: Path, layer: str | None) -> AnnotatedTable:
     require("anndata", "anndata")
     import h5py
     from anndata.io import read_elem
 
     try:
         with h5py.File(path, "r") as file:
-            parts = [file[name] for name in ("X", "obs", "var")]
+            parts = [_matrix_in(file, path, layer), file["obs"], file["var"]]
             check_cells(path, sum(map(_cells, parts)))
             if max(parts[0].attrs.get("shape", [0])) > MAX_SPARSE_SIDE:
                 raise ValueError(f"{path}: X is longer than the limit, {MAX_SPARSE_SIDE:,}.")
@@ -66,9 +68,27 @@ def open_h5ad(path: Path) -> AnnotatedTable:
         notes = {rows.index.name or "obs_names": rows.index.to_numpy(object)}
         notes |= {str(name): column.to_numpy(object) for name, column in rows.items()}
     except (AttributeError, KeyError, OSError, TypeError) as error:
-        raise ValueError(f"{path} is damaged, or is no AnnData file with an X: {error}") from error
+        raise ValueError(f"{path} is damaged, or is no AnnData file: {error}") from error
     values = sparse.csr_array(values) if sparse.issparse(values) else values
     return AnnotatedTable(str(path), path.stem, values, list(map(str, features.index)), notes)
+
+
+def _matrix_in(file: Any, path: Path, layer: str | None) -> Any:
+    has_x = "X" in file and file["X"].attrs.get("encoding-type") != "null"
+    layers = list(file.get("layers", []))
+    if layer in (None, "X") and has_x:
+        return file["X"]
+    if layer is None and len(layers) == 1:
+        warnings.warn(f"{path} has no X, so its layer {layers[0]!r} is read.", stacklevel=1)
+        return file["layers"][layers[0]]
+    if layer in layers:
+        return file["layers"][layer]
+    has = (
+        f"the layers {listed(layers)}. Name one, as in {path}:{layers[0]}"
+        if layers
+        else "no layer."
+    )
+    raise ValueError(f"{path} has no {layer or 'X'}. It has {has}")
 
 
 def _cells(node: Any) -> int:

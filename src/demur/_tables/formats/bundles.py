@@ -14,7 +14,7 @@ from demur._core.arrays import Labels, Matrix, dense, stored_values
 from demur._core.checks import listed
 from demur._core.spelling import folded
 from demur._tables.formats.matlab import read_mat
-from demur._tables.formats.numpy_files import npz_names, read_npz
+from demur._tables.formats.numpy_files import npz_names, read_npz, read_sparse
 from demur._tables.limits import MAX_SPARSE_SIDE, check_cells
 from demur._tables.source import Source
 from demur._tables.table import ArrayTable, Table
@@ -92,7 +92,7 @@ def stacked_tables(
     if array.ndim not in (1, 2, 3) or not array.size:
         raise ValueError(f"{path} holds an array of shape {array.shape}, which is no table.")
     if array.ndim < 3:
-        return [ArrayTable(str(path), stem, array.reshape(len(array), -1))]
+        return [ArrayTable(str(path), stem, dense(array).reshape(array.shape[0], -1))]
     if len(array) > array.shape[1]:
         raise ValueError(f"{path} has the shape {array.shape}; the rows must be its second axis.")
     stems = [f"{stem}{i + 1}" for i in range(len(array))]
@@ -122,7 +122,12 @@ def column_table(value: Any, place: str, name: str) -> ArrayTable:
 
 def _variables(path: Path, source: Source, part: str | None) -> dict[str, Any]:
     if path.suffix.lower() == ".npz":
-        return read_npz(path, npz_names(path))
+        variables = read_npz(path, npz_names(path))
+        return (
+            {path.stem: read_sparse(path)}
+            if {"format", "shape", "data"} <= set(variables)
+            else variables
+        )
     return read_mat(path, [*_CELL_NAMES, *LABEL_NAMES, "Y", *source.roles, *filter(None, [part])])
 
 

@@ -9,16 +9,25 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy
+from scipy import sparse
 
-from demur._core.arrays import Floats
-from demur._tables.limits import check_cells
+from demur._core.arrays import Floats, Matrix
+from demur._tables.limits import MAX_SPARSE_SIDE, check_cells
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        EOFError,
+        KeyError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise ValueError(
             f"{path} is not a NumPy file of numbers or text, or is damaged: {error}"
         ) from error
@@ -50,3 +59,14 @@ def read_npz(path: Path, wanted: Collection[str], least_bytes: int = 8) -> dict[
     check_cells(path, cells)
     with _reading(path), np.load(path, allow_pickle=False) as arrays:
         return {name: arrays[name] for name in wanted}
+
+
+def read_sparse(path: Path) -> Matrix:
+    """Read what `scipy.sparse.save_npz` wrote, once `read_npz` has checked its size."""
+    with _reading(path):
+        matrix = sparse.load_npz(path)
+        if max(matrix.shape) > MAX_SPARSE_SIDE:
+            raise ValueError(f"it is longer than the limit, {MAX_SPARSE_SIDE:,}")
+        if hasattr(matrix, "check_format"):
+            matrix.check_format()
+        return sparse.csr_array(matrix)

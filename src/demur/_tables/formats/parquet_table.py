@@ -20,6 +20,7 @@ from demur._tables.formats.cells import NumberReader
 from demur._tables.limits import MAX_CELL
 from demur._tables.table import BATCH_ROWS, Block, Table, batch_rows
 
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PIECE_ROWS = 50_000
 _LARGE_ROW_GROUP = 16_000_000  # bytes
 _COLUMNS_AT_ONCE = 8
@@ -62,6 +63,7 @@ class ParquetTable(Table):
         for part in files_in(path, hidden="._") if path.is_dir() else [path]:
             folders = part.relative_to(path).parts[:-1]
             keys = dict(unquote(name).split("=", 1) for name in folders if "=" in name)
+            keys = {key: "" if value == _NULL_FOLDER else value for key, value in keys.items()}
             with _opened(part) as file:
                 stored, ranges = _pandas_index(file)
                 indexes += [*stored, *ranges]

@@ -70,6 +70,10 @@ class FeatureScreen:
         distances = [normal.distances(statistics[:, v]) for v, normal in enumerate(self.normal)]
         return coordinates, np.stack(distances, axis=1)
 
+    def is_far_out(self, farthest: Floats, clean: Floats) -> Mask:
+        """Whether a view is implausible beyond a score of clean rows, and by itself."""
+        return np.asarray(farthest > np.maximum(clean + _HANDICAP, _UNTRUSTED))
+
     def scores(self, farthest: Floats, discord: Floats, usable: Mask) -> tuple[Floats, Floats]:
         """Return each view's implausibility and disagreement, on one scale."""
         disagreement = self.usual.disagreement(discord, usable & (farthest < _UNTRUSTED))

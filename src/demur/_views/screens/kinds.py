@@ -22,6 +22,8 @@ from demur._views.screens.evidence import Evidence
 from demur._views.screens.features import FeatureScreen
 from demur._views.screens.plausibility import severity_of
 
+_NEARLY_ALL = 0.995
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -81,6 +83,9 @@ class Screen(Protocol):
     def implausible(self, reading: Evidence) -> Mask:
         """Return the views that are dropped for what they are by themselves."""
 
+    def broken(self, reading: Evidence) -> Mask:
+        """Return the views that are unlike nearly all clean ones, even if their weight is whole."""
+
     def suspicion(self, reading: Evidence) -> Floats:
         """Return the log odds that each view is another row's reading."""
 
@@ -117,6 +122,9 @@ class NoScreen:
         return _fused(self.rule, self.scaling, reading.support * credit[..., None], reading.usable)
 
     def implausible(self, reading: Evidence) -> Mask:
+        return reading.absurd
+
+    def broken(self, reading: Evidence) -> Mask:
         return reading.absurd
 
     def suspicion(self, reading: Evidence) -> Floats:
@@ -161,6 +169,9 @@ class UncertaintyScreen:
 
     def implausible(self, reading: Evidence) -> Mask:
         return self.clean.flagged(_uncertainty(reading))
+
+    def broken(self, reading: Evidence) -> Mask:
+        return reading.absurd
 
     def suspicion(self, reading: Evidence) -> Floats:
         return np.full(reading.present.shape, -np.inf)
@@ -238,6 +249,13 @@ class AutoScreen:
         assert reading.severity is not None
         weights = plausible_weight(reading.severity, self.discount.fading)
         return np.asarray(reading.absurd | (weights < SURVIVING_WEIGHT))
+
+    def broken(self, reading: Evidence) -> Mask:
+        assert reading.farthest is not None
+        usual = [
+            own[int(_NEARLY_ALL * len(own))] if len(own) else np.inf for own in self.clean.scores
+        ]
+        return self.features.is_far_out(reading.farthest, np.maximum(usual, self.clean.thresholds))
 
     def suspicion(self, reading: Evidence) -> Floats:
         assert reading.discord is not None
