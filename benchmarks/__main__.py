@@ -16,6 +16,7 @@ PARTS = {
     "certificate": accuracy.gate_under_faults,
     "crossings": crossings.run,
     "deployment": deployment.run,
+    "segments": deployment.by_segment,
     "adapting": adapting.run,
     "refitting": adapting.with_refits,
     "service": service.run,

@@ -1,5 +1,6 @@
 """The trouble that deployments meet, beside LightGBM and MAPIE."""
 
+import time
 from collections import defaultdict
 from itertools import product
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
-from mapie.risk_control import BinaryClassificationController
+from mapie.risk_control import BinaryClassificationController, MultiClassificationLTTController
+from mapie.risk_control.risks import build_precision_ovr
 
 from benchmarks.tables import show
 from demur import Assessment, Gate, ModelReference, Monitor, MultiViewClassifier, faults
@@ -123,6 +125,54 @@ def lasting_faults(data: Path) -> None:
         cells = (" / ".join(f"{100 * x:.1f}" for x in side) for side in np.mean(runs, axis=0))
         rows.append([name, f"{bound:.0%}", words, *cells])
     show("Accuracy / accepted / wrong (%)", ["set", "bound", "fault", "demur", "LightGBM"], rows)
+
+
+def shares(wrong: Mask, *accepted: Mask) -> list[float]:
+    return [100 * v for own in accepted for v in (own.mean(), wrong[own].sum() / max(own.sum(), 1))]
+
+
+def by_segment(data: Path, work: Path) -> None:
+    """MAPIE is run in each segment, on the same confidence and with the same promise."""
+    table = pd.read_csv(data / "records" / "adult.csv.gz").sample(frac=1, random_state=20)
+    y = table.pop("income").to_numpy(str)
+    model = MultiViewClassifier(random_state=20).fit(table[:3000], y[:3000])
+    held, new, rows = slice(3000, 9000), slice(9000, None), []
+    known = model.assess(table[held])
+    for column in ("sex", "marital"):
+        model.certify(table[held], y[held], max_error=0.05, segment=column)
+        result, theirs = model.assess(table[new], segment=column), np.zeros(len(y[new]), dtype=bool)
+        for value in table[column].unique():
+            ours, later = (table[column][own].to_numpy() == value for own in (held, new))
+            right = (known.label == y[held])[ours]
+            theirs[later] = by_mapie(known.confidence[ours], right, 0.05, result.confidence[later])
+        wrong = result.label != y[new]
+        rows.append([column, *shares(wrong, result.accepted, theirs)])
+    model.certify(table[held], y[held], max_error=0.05, by_class=True)
+    result, risks = model.assess(table[new]), build_precision_ovr([0, 1])
+    controller = MultiClassificationLTTController(lambda x: x, risks, [0.95, 0.95], 0.95)
+    controller.calibrate(known.probabilities, np.searchsorted(model.classes_, y[held]))
+    theirs = np.zeros(len(wrong), dtype=bool)
+    if controller.best_predict_param is not None:
+        theirs = ~np.isnan(controller.predict(result.probabilities).astype(float))
+    rows.append(["predicted class", *shares(wrong, result.accepted, theirs)])
+    model.certify(table[held], y[held], max_error=None, max_referred=0.2)
+    bound, result = model.certificate_.bound, model.assess(table[new])
+    theirs = by_mapie(known.confidence, known.label == y[held], bound, result.confidence)
+    rows.append(
+        [f"none; the {bound:.1%} that 20% referred earns", *shares(wrong, result.accepted, theirs)]
+    )
+    show(
+        "A 5% bound for each value (%)",
+        ["segment", "accepted", "wrong", "MAPIE: accepted", "wrong"],
+        rows,
+    )
+    chances, truth = outputs(data, "cifar10")
+    drawn, times = np.random.default_rng(0).integers(len(truth), size=1_000_000), []
+    for n_segments in (1, 1000):
+        start, segment = time.perf_counter(), np.arange(len(drawn)) % n_segments
+        ModelReference().certify(chances[:, drawn], truth[drawn], max_error=0.05, segment=segment)
+        times.append([f"{n_segments:,}", time.perf_counter() - start])
+    show("Certifying 1,000,000 rows", ["segments", "seconds"], times)
 
 
 def run(data: Path, work: Path) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
@@ -80,12 +81,24 @@ def test_chance_of_a_false_certificate_by_enumeration(mass, risk):
     bound, delta, mass, risk = 0.25, 0.2, np.array(mass), np.array(risk)
     is_false = [mass[t:] @ risk[t:] / mass[t:].sum() > bound for t in range(3)]
     chance, total = np.zeros(2), 0
+
+    @cache
+    def passes_at(threshold, level, above):  # the rows below it count only by their number
+        cells = np.array([*above, *[0] * (12 - len(above))])
+        return (
+            certified_threshold([(1.0 * (cells % 3), cells < 3, level)], bound, threshold)
+            == threshold
+        )
+
     for cells, probability in outcomes(np.r_[mass * (1 - risk), mass * risk], 12):
-        sample, total = [(1.0 * (cells % 3), cells < 3)], total + probability
+        above, total = (
+            [tuple(cells[cells % 3 >= t].tolist()) for t in range(3)],
+            total + probability,
+        )
         # Any threshold that passes may be chosen, so the worst choice must be safe too.
         for column, level in enumerate((delta, 0.75)):
-            passing = (certified_threshold([(*sample[0], level)], bound, t) == t for t in range(3))
-            chance[column] += probability * any(np.logical_and(list(passing), is_false))
+            passing = (is_false[t] and passes_at(t, level, above[t]) for t in (2, 1, 0))
+            chance[column] += probability * any(passing)
     assert total == pytest.approx(1)
     assert 0.01 < chance[0] <= delta < chance[1]
 

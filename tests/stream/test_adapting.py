@@ -1,5 +1,6 @@
 """What adapting and refitting win, and how they meet the other features."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -167,14 +168,16 @@ def test_a_refit_that_fails_or_loses_leaves_the_old_model(with_a_new_class, monk
     assert words in monitor.status()["last_refit"]
 
 
-def test_a_refit_may_not_void_a_miss_bound(sensors):
-    model = MultiViewClassifier(head="kernel").fit(*sensors.draw(100))
+def test_a_refit_may_not_void_a_miss_bound_that_any_process_brings(with_a_new_class, tmp_path):
+    (model, X, y), options = with_a_new_class, {"adapt": True, "state": tmp_path / "s"}
+    known = np.flatnonzero(y < 3)
+    bounded = copy.copy(model).certify(take(X, known), y[known], max_error=0.2, max_miss=0.2)
     with pytest.raises(ValueError, match="would void"):
-        Monitor(
-            model.certify(*sensors.draw(300), max_error=0.2, max_miss=0.2),
-            adapt=True,
-            refit_every=500,
-        )
+        Monitor(bounded, refit_every=100, **options)
+    refitting = Monitor(model, audit=1, refit_every=100, **options)
+    Monitor(model, **options).swap(bounded)
+    run(refitting, take(X, known[:150]), y[known[:150]])
+    assert "would void" in refitting.status()["last_refit"]
 
 
 def test_replay_and_refits_on_the_command_line(demur, plant):

@@ -97,7 +97,7 @@ def facts(status):
     }
     audit = status["audit"] and status["audit"]["lines"]
     most_wrong = adaptive and round(adaptive.pop("most_wrong"), 6)
-    return status | {"certificate": None, "audit": audit, "adaptive": (adaptive, most_wrong)}
+    return status | {"audit": audit, "adaptive": (adaptive, most_wrong)}
 
 
 @pytest.mark.parametrize("options", [{"audit": 0.3}, {"adapt": True}], ids=["fixed", "adaptive"])

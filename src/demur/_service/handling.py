@@ -13,7 +13,8 @@ from demur._gate.assessment import columns_of
 from demur._service.bodies import BodyReader, items_of
 from demur._service.refitting import Refitter
 from demur._stream.database import StateError
-from demur._stream.deciding import as_rows, decide
+from demur._stream.deciding import decide
+from demur._stream.entering import as_rows
 from demur._stream.labelling import label
 from demur._stream.status import status_of
 from demur._stream.stream import Stream

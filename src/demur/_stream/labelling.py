@@ -7,7 +7,7 @@ from typing import Any
 
 from demur._core.spelling import loosely, matched, other_spelling
 from demur._stream.adaptive import Answer
-from demur._stream.ledger import GIVEN_UP, Entry
+from demur._stream.ledger import GIVEN_UP, Entry, Ledger
 from demur._stream.recall import MAX_ID, ConflictError, is_text
 from demur._stream.sampling import note_strange_labels
 from demur._stream.stream import Stream
@@ -22,22 +22,7 @@ def label(stream: Stream, names: list[str], labels: list[str]) -> dict[str, Any]
     wanted = _one_each(names, labels)
     with stream.turn():
         ledger, memory = stream.needed_ledger(), stream.now.memory
-        latest = {entry.id: entry for entry in ledger.named(list(wanted))}
-        others = {other_spelling(name): name for name in wanted if name not in latest}
-        latest |= (
-            {
-                others[own.id or ""]: own
-                for own in ledger.named([o for o in others if o not in wanted])
-            }
-            if others
-            else {}
-        )
-        if unknown := [name for name in wanted if name not in latest]:
-            more = f", like {len(unknown) - 1:,} more" if unknown[1:] else ""
-            raise UnknownIdError(
-                f"The id {unknown[0]!r} is unknown{more}: no such row was assessed, or it was "
-                "pruned. No label was recorded."
-            )
+        latest = _latest(ledger, list(wanted))
         by_decider = defaultdict(list)
         for name, text in wanted.items():
             by_decider[latest[name].decider].append((latest[name], text))
@@ -71,6 +56,19 @@ def label(stream: Stream, names: list[str], labels: list[str]) -> dict[str, Any]
         )
     counts = {"recorded": len(new), "repeated": len(names) - len(changed), "audited": audited}
     return counts | {"audit": verdict and verdict.facts, "corrected": len(changed) - len(new)}
+
+
+def _latest(ledger: Ledger, names: list[str]) -> dict[str | None, Entry]:
+    latest = {entry.id: entry for entry in ledger.named(names)}
+    if others := {other_spelling(name) for name in names if name not in latest}:
+        latest |= {other_spelling(own.id or ""): own for own in ledger.named([*others - {*names}])}
+    if unknown := [name for name in names if name not in latest]:
+        more = f", like {len(unknown) - 1:,} more" if unknown[1:] else ""
+        raise UnknownIdError(
+            f"The id {unknown[0]!r} is unknown{more}: no such row was assessed, or it was pruned. "
+            "No label was recorded."
+        )
+    return latest
 
 
 def _one_each(names: list[str], labels: list[str]) -> dict[str, str]:

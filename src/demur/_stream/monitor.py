@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from demur._core.checks import as_labels, check_count
 from demur._core.frames import index_of, paired
 from demur._core.spelling import as_text
+from demur._core.strict_json import strict_json
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
 from demur._stream import records
@@ -171,7 +172,7 @@ class Monitor:
             raise ValueError(f"There are {names.size} ids, but y has shape {labels.shape}.")
         counts = label(self._stream, names_of(names), list(map(as_text, labels.tolist())))
         refit_if_due(self._stream)
-        return counts
+        return dict(strict_json(counts))
 
     def swap(self, new_model: GatedEstimator) -> Self:
         """Go on under another model. The ledger, the quarantine and the balance stay."""
@@ -182,7 +183,7 @@ class Monitor:
 
     def status(self) -> dict[str, Any]:
         """Return what `GET /status` answers. Its "summary" is the gist, in words."""
-        return status_of(begun(self))
+        return dict(strict_json(status_of(begun(self))))
 
     def decisions(self) -> "pandas.DataFrame":
         """Return the ledger: the decisions in their order, with their labels as `truth`."""

@@ -13,7 +13,7 @@ from demur._core.spelling import loosely, matched
 from demur._gate.estimator import GatedEstimator, predictor_of, remember_source
 from demur._gate.predictor import Predictor
 from demur._stream.following import Follower
-from demur._stream.handover import REFIT, hand_over
+from demur._stream.handover import REFIT, check_refits, hand_over
 from demur._stream.ledger import Reading, table_of
 from demur._stream.stream import Models, Stream
 
@@ -49,6 +49,11 @@ def due_lesson(stream: Stream) -> Lesson | None:
     with stream.turn():
         models, memory, every = stream.now.models, stream.now.memory, stream.options.refit_every
         if not every or stream.last_row - memory.refit_tried_at < every:
+            return None
+        try:  # another process may have swapped the model
+            check_refits(stream.options, models.given)
+        except ValueError as error:
+            stream.remember(last_refit=f"No refit was tried. {error}")
             return None
         ledger, columns = stream.needed_ledger(), stream.auditor.decider.columns
         sql = "FROM readings CROSS JOIN rows USING (number) WHERE truth != ''"
