@@ -84,7 +84,7 @@ def test_refused_options_leave_no_state(tmp_path, options, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_plain_monitor_has_no_ledger():
+def test_a_plain_monitor_has_no_ledger(tmp_path):
     result = (monitor := Monitor(ModelReference())).assess(OUTPUTS[:, :5])
     assert (result.id.tolist(), result.audited.any(), monitor.status()["rows"]) == (
         [1, 2, 3, 4, 5],
@@ -93,6 +93,15 @@ def test_a_plain_monitor_has_no_ledger():
     )
     with pytest.raises(ValueError, match="keeps no ledger"):
         monitor.update([1], [0])
+    save(monitor, tmp_path / "m")
+    assert load(tmp_path / "m").assess(OUTPUTS[:, :5]).id[0] == 6
+
+
+def test_times_may_be_ids():
+    monitor, times = Monitor(gate(), audit=1), pd.date_range("2026", periods=3, unit="ns")
+    monitor.assess(OUTPUTS[:, :3], times)
+    assert monitor.update(list(times), [0, 1, 2])["recorded"] == 3
+    assert monitor.decisions()["id"][0] == "2026-01-01 00:00:00"
 
 
 def test_a_row_that_comes_again_keeps_its_answer_and_counts_once(certified):

@@ -57,6 +57,9 @@ def as_text(value: object) -> str:
 
 
 def texts_of(column: Labels) -> Labels:
+    if column.dtype.kind in "iu":
+        return np.fromiter(map(str, column.tolist()), object, len(column))
+    column = column.astype("datetime64[us]") if column.dtype.kind == "M" else column
     return np.fromiter(map(as_text, column.tolist()), object, len(column))
 
 

@@ -145,6 +145,7 @@ def promise(certificate: Certificate) -> str:
     spec, n_classes = spec_of(certificate), len(certificate.by_true_class)
     words = [text for kind in GUARANTEES for text in kind.words_for(kind.asked_by(spec), n_classes)]
     each = " for each segment by itself" * bool(certificate.segments)
+    words = [text.removesuffix(", overall") for text in words] if each else words
     return f"With {percent(certificate.level)} confidence{each}, {'; and '.join(words)}."
 
 

@@ -1,6 +1,7 @@
 """Models that give only an answer, with or without its log probability."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +57,16 @@ class AnswerKey:
         bare = {text: text.strip(_AROUND_AN_ANSWER) for text in set(texts)}
         places = matched([*bare, *bare.values()], names)
         code_of = {text: places.get(text, places.get(bare[text], np.nan)) for text in bare}
+        strange = [
+            t[:40]
+            for t, code in code_of.items()
+            if code != code and folded(t) not in MISSING_NUMBERS
+        ]
+        if strange and place:
+            warnings.warn(
+                f"{place}: an answer that is no class counts as absent, such as {min(strange)!r}.",
+                stacklevel=1,
+            )
         return np.array([code_of[text] for text in texts], dtype=float)
 
 

@@ -43,8 +43,9 @@ def enter(
         for own in (predicted, segment, accepted, asked, marks, counted, ruled.chance, result.score)
     )
     who = names, digests or repeat(None), repeat(None) if groups is None else groups.tolist()
+    ids = names if np.asarray(result.id).dtype.kind == "M" else result.id
     encode = json.JSONEncoder(default=str, separators=(",", ":")).encode
-    answers = map(encode, as_rows({"id": result.id} | columns_of(result)))
+    answers = map(encode, as_rows({"id": ids} | columns_of(result)))
     place = numbers.tolist(), repeat(auditor.number)
     ledger.add(zip(*place, *facts, *who, repeat(None), answers, strict=False))
     if memory.keeps_readings and len(rows := np.flatnonzero(asked)):

@@ -1,6 +1,7 @@
 """The public face of a stream."""
 
 import os
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,9 +16,9 @@ from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
 from demur._stream import records
 from demur._stream.deciding import decide
-from demur._stream.handover import START, hand_over, models_of, swap
+from demur._stream.handover import swap
 from demur._stream.labelling import label
-from demur._stream.opening import opened
+from demur._stream.opening import SavedMonitor, opened
 from demur._stream.options import Options
 from demur._stream.quarantine import Event
 from demur._stream.recall import names_of
@@ -105,18 +106,18 @@ class Monitor:
     ) -> None:
         asked = audit, adapt, max_error, refit_every, random_state
         options = Options(*asked, refer_if_refuted, keep_readings, max_waiting, _seed(random_state))
-        self._first_model = model
+        self._start = SavedMonitor(model, None, {})
         if audit or adapt or state is not None:
             with opened(None if state is None else Path(state), model, options) as self._stream:
                 return
         options.refuse_unless_adaptive()
         self._stream = Stream(options, None)
         if is_fitted(model) or not isinstance(model, GatedEstimator):
-            hand_over(self._stream, models_of(model), START)
+            self._start.resume(self._stream)
 
     @property
     def model(self) -> GatedEstimator:
-        return self._stream.now.models.serving if self._stream.has_begun else self._first_model
+        return self._stream.now.models.serving if self._stream.has_begun else self._start.model
 
     @model.setter
     def model(self, model: GatedEstimator) -> None:
@@ -129,7 +130,8 @@ class Monitor:
 
     @property
     def events_(self) -> list[Event]:
-        return self._stream.now.lately.events if self._stream.has_begun else []
+        lately = self._stream.now.lately if self._stream.has_begun else self._start.lately
+        return lately.events if lately else []
 
     def assess(
         self,
@@ -178,7 +180,6 @@ class Monitor:
         """Go on under another model. The ledger, the quarantine and the balance stay."""
         with self._stream.turn():
             swap(self._stream, new_model)
-        self._first_model = new_model
         return self
 
     def status(self) -> dict[str, Any]:
@@ -217,18 +218,27 @@ def _seed(random_state: Any) -> int:
 
 def begun(monitor: Monitor, X: Any = None) -> Stream:
     """A ModelReference that needs no fit learns what it is from its first rows."""
-    stream, model = monitor._stream, monitor._first_model
+    stream, start = monitor._stream, monitor._start
     with stream.lock:
         if not stream.has_begun:
-            hand_over(stream, models_of(model, None if X is None else read_for(model, X)[0]), START)
+            start.resume(stream, None if X is None else read_for(start.model, X)[0])
     return stream
+
+
+def saved_form(monitor: Monitor) -> SavedMonitor:
+    with (stream := monitor._stream).turn(write=False):
+        if not stream.has_begun:
+            return monitor._start
+        return SavedMonitor(monitor.model, deepcopy(stream.now.lately), stream.now.memory.outcomes)
 
 
 def stream_of(monitor: Monitor) -> Stream:
     return monitor._stream
 
 
-def monitor_of(stream: Stream, model: GatedEstimator) -> Monitor:
+def monitor_of(start: SavedMonitor, stream: Stream | None = None) -> Monitor:
     monitor = Monitor.__new__(Monitor)
-    monitor._stream, monitor._first_model = stream, model
+    monitor._start, monitor._stream = start, stream or Stream(Options(), None)
+    if start.lately and is_fitted(start.model):
+        begun(monitor)
     return monitor

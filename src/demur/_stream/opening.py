@@ -8,6 +8,7 @@ from pathlib import Path
 
 from demur._core.atomic import check_output, replacing
 from demur._gate.estimator import GatedEstimator, predictor_of
+from demur._gate.predictor import Predictor
 from demur._store.model_file import load
 from demur._stream.database import STATE_VERSION, Database, alone_with, is_database
 from demur._stream.following import Lately
@@ -35,12 +36,11 @@ class SavedMonitor:
     lately: Lately | None
     outcomes: dict[str, int]
 
-    def resumed(self, ledger: Ledger | None) -> Stream:
-        stream = Stream(Options(), ledger)
-        if self.lately or ledger:
-            models, memory = models_of(self.model), Memory(outcomes=self.outcomes)
-            stream.now = Present(models, self.lately or models.follower.start(), memory)
-        return stream
+    def resume(self, stream: Stream, predictor: Predictor | None = None) -> None:
+        models = models_of(self.model, predictor)
+        stream.now = Present(
+            models, self.lately or models.follower.start(), Memory(outcomes=self.outcomes)
+        )
 
 
 @contextmanager
@@ -58,9 +58,8 @@ def opened(
             ledger.create()
             cause = START
         elif is_same(model, (old := stream.now.models).given):
-            stream.now = (
-                replace(stream.now, models=models) if old.serving is old.given else stream.now
-            )
+            if old.serving is old.given:
+                stream.now = replace(stream.now, models=models)
         elif old.serving is old.given or not is_same(model, old.serving):
             _refuse_other_model(path, may_swap)
             cause = SWAP
@@ -149,7 +148,8 @@ def _converted(path: Path, model: GatedEstimator | None) -> Stream:
         raise ValueError(f"{path} is no state file of `demur predict` or `demur serve`.")
     _refuse_other_model(path, model is None or is_same(model, saved.model))
     (ledger := Ledger(Database(None))).create()
-    hand_over(stream := saved.resumed(ledger), stream.now.models, START)
+    saved.resume(stream := Stream(Options(), ledger))
+    hand_over(stream, stream.now.models, START)
     return stream
 
 

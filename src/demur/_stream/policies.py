@@ -45,8 +45,11 @@ def ruled_on(stream: Stream, result: Assessment, referral: Ints, names: Any) -> 
     admitted, audited = policy.decide(result.score[rows]), np.zeros(len(referral), dtype=bool)
     stream.remember(policy=policy)
     referral[rows], audited[rows] = admitted.referral, admitted.audited
-    is_accepted, draws = admitted.referral == Referral.NONE, public_draws(names, options.seed)
+    is_accepted = admitted.referral == Referral.NONE
     chance[rows] = np.where(is_accepted & ~admitted.audited, np.nan, admitted.chance)
+    if not stream.auditor.promises:
+        return Ruled(referral, audited, audited, chance)
     # Other promises are audited on a sample at one rate, whatever the balance.
+    draws = public_draws(names, options.seed)
     draws[rows[is_accepted]] = admitted.coin[is_accepted]
     return Ruled(referral, audited, draws <= policy.balance.audit, chance)

@@ -8,7 +8,7 @@ from itertools import repeat
 import numpy as np
 
 from demur._core.arrays import Ints, Labels
-from demur._core.spelling import as_text
+from demur._core.spelling import texts_of
 from demur._gate.scorer import REASONS, Referral
 from demur._inputs.batch import Batch
 from demur._inputs.schema import Schema
@@ -23,7 +23,7 @@ class ConflictError(ValueError):
 
 
 def names_of(ids: Labels) -> list[str]:
-    names = list(map(as_text, ids.tolist()))
+    names: list[str] = texts_of(ids).tolist()
     for row, name in enumerate(names):
         if not 0 < len(name) <= MAX_ID or not is_text(name):
             raise ValueError(

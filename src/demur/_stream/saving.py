@@ -8,7 +8,7 @@ from typing import Any
 from demur._core.atomic import replacing
 from demur._store import model_file
 from demur._stream.database import is_database
-from demur._stream.monitor import Monitor, monitor_of, stream_of
+from demur._stream.monitor import Monitor, monitor_of, saved_form, stream_of
 from demur._stream.opening import SavedMonitor, reopened
 
 
@@ -22,11 +22,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         return model_file.save(model, path)
     stream, path = stream_of(model), Path(path)
     if stream.ledger is None:
-        with stream.turn(write=False):
-            held = (
-                (stream.now.lately, stream.now.memory.outcomes) if stream.has_begun else (None, {})
-            )
-            return model_file.save(SavedMonitor(model.model, *held), path)
+        return model_file.save(saved_form(model), path)
     if not ((own := stream.ledger.database.path) and path.exists() and path.samefile(own)):
         if path.with_name(f"{path.name}-wal").exists():
             raise ValueError(
@@ -43,10 +39,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     if (path := Path(path)).is_file() and path.stat().st_size and is_database(path):
         with reopened(path, write=False) as stream:
-            return monitor_of(copy(stream), stream.now.models.given)
+            return monitor_of(SavedMonitor(stream.now.models.given, None, {}), copy(stream))
     stored = model_file.load(path)
-    return (
-        monitor_of(stored.resumed(None), stored.model)
-        if isinstance(stored, SavedMonitor)
-        else stored
-    )
+    return monitor_of(stored) if isinstance(stored, SavedMonitor) else stored

@@ -68,8 +68,10 @@ def audit_file(path: Path, decisions: Path, inputs: Inputs) -> Verdict:
         np.full(len(labels), NO_MARKING) if decided.marked is None else 1 * decided.marked,
         decided.segment,
     )
-    if (stray := decided.accepted & ((rows.label < 0) | (rows.label == len(classes)))).any():
-        as_classes(decided.label[stray], classes, " Is this the model that decided?")
+    said = np.where(
+        decided.accepted, decided.label, str(classes[0])
+    )  # a referred row may have none
+    as_classes(said, classes, " Is this the model that decided?")
     by = np.argsort(order)
     named = decided.names[by], None if groups is None else groups[by]
     return verdict_on(certificate, classes, rows.take(by), *named, decided.order is not None)
