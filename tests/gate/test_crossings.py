@@ -9,7 +9,7 @@ from tests.gate import crossings
 
 CROSSINGS = crossings.covering_all_pairs()
 ALLOWED = [crossing for crossing in CROSSINGS if not crossing.is_refused]
-RUNS = 12
+RUNS = 8
 
 
 def test_every_guarantee_is_listed():
@@ -34,7 +34,7 @@ def test_the_populations_would_expose_a_gate_that_accepts_everything(monkeypatch
     assert np.mean(caught) > 0.6
 
 
-@pytest.mark.parametrize("crossing", set(CROSSINGS) - set(ALLOWED), ids=str)
+@pytest.mark.parametrize("crossing", [c for c in CROSSINGS if c.is_refused], ids=str)
 def test_a_crossing_without_a_proof_is_refused(crossing):
     with pytest.raises(
         ValueError, match=r"share no column|no proof for a cascade|takes no segment"

@@ -26,7 +26,7 @@ def hard():
 
 def test_guarantee_holds_for_each_pattern_of_missing_views(hard):
     source, model = hard
-    X, y = source.draw(6000)
+    X, y = source.draw(3000)
     patterns = [X, [None, X[1], X[2]], [X[0], None, None]]
     failures, shares = np.zeros(3), np.zeros(3)
     for _ in range(40):

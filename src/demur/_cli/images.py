@@ -17,7 +17,8 @@ from demur._gate.estimator import assess_quietly
 from demur._gate.spec import GateSpec
 from demur._gate.tally import Tally
 from demur._reference.estimator import ModelReference
-from demur._report.page import Truth, image_report
+from demur._report.labelled import Truth
+from demur._report.page import image_report
 from demur._store.model_file import save
 from demur._tables.results import check_results_path, write_results
 from demur._workflows.certifying import certify_quietly, for_classes

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demur._core.arrays import Ints, Labels
+from demur._core.arrays import Labels
 from demur._core.checks import check_column
 from demur._core.frames import paired
 from demur._core.spelling import texts_of
 from demur._gate.assessment import Assessment, columns_of
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, read_for
-from demur._gate.tally import Outcomes, Tally
-from demur._gate.uneven import Search, categorical_columns, searched
+from demur._gate.tally import Tally
+from demur._gate.uneven import Search, categorical_columns
 from demur._inputs.batch import Batch
-from demur._report import charts
+from demur._report.labelled import Truth, audited, measured, uneven
 from demur._report.rendering import render
 from demur._report.stream_pages import write_status
 from demur._stream.deciding import decide
@@ -30,33 +30,15 @@ from demur._stream.monitor import Monitor, begun
 from demur._stream.options import Options
 from demur._stream.quarantine import told_events
 from demur._stream.sampling import (
-    NO_MARKING,
     UNLABELLED,
-    DecidedRows,
-    class_codes,
-    note_strange_labels,
 )
 from demur._stream.stream import Memory, Present, Stream
-from demur._stream.verdict import Verdict, segment_numbers, verdict_on
+from demur._stream.verdict import Verdict
 
 _TITLE = "Which predictions to trust"
 _LISTED_ROWS = 20
 _THUMBNAILS = 200
 _ROWS_TO_STUDY = 20
-
-
-@dataclass(frozen=True)
-class Truth:
-    rows: Ints  # that have a label
-    labels: Labels  # as the model has them, where it does
-    groups: Labels | None = None  # of all rows
-
-    @classmethod
-    def of(cls, texts: Labels, classes: Labels, groups: Labels | None) -> "Truth":
-        note_strange_labels(texts, classes)
-        codes, known = class_codes(texts, classes), np.append(classes.astype(object), "")
-        rows = np.flatnonzero(codes != UNLABELLED)
-        return cls(rows, np.where(codes == len(classes), texts, known[codes])[rows], groups)
 
 
 @dataclass(frozen=True)
@@ -135,16 +117,12 @@ def write_report(
     numbers = predictor.segment_numbers(segment, X, rows)
     result = decide(stream, X, segment=segment) if stream else predictor.assess(rows, numbers)
     names = np.arange(1, len(result) + 1) if ids is None else ids
-    codes = _codes(truth, predictor.scorer.classes, len(rows))
-    studied = np.flatnonzero((codes != UNLABELLED) & (codes < len(predictor.scorer.classes)))
+    classes, certificate = predictor.scorer.classes, predictor.certificate
+    codes = truth.codes(classes, len(rows)) if truth else np.arange(0)
+    studied = np.flatnonzero((codes != UNLABELLED) & (codes < len(classes)))
     studied = studied if len(studied) >= _ROWS_TO_STUDY else studied[:0]
-    extras = predictor.scorer.sections(
-        predictor,
-        result,
-        rows.take(studied),
-        codes[studied],
-        None if numbers is None else numbers[studied],
-    )
+    labelled = rows.take(studied), codes[studied], None if numbers is None else numbers[studied]
+    extras = predictor.scorer.sections(predictor, result, *labelled)
     extras["alpha"] = model.get_params().get("alpha")
     if stream:
         extras["events"] = told_events(stream.now.lately.events)
@@ -154,26 +132,11 @@ def write_report(
             "figure here flatters it, and the bound says nothing about them."
         )
         warnings.warn(note, stacklevel=3)
-    if (
-        truth
-        and (certificate := predictor.certificate)
-        and certificate.bound
-        and not predictor.segments
-        and not trained_on
-    ):
+    elif truth and certificate and certificate.bound and not certificate.segments:
         columns = other_columns | categorical_columns(predictor.scorer.schema, rows, X)
-        wrong = class_codes(texts_of(result.label), predictor.scorer.classes) != codes
-        accepted = (codes != UNLABELLED) & result.accepted
-        extras["search"] = searched(columns, accepted, wrong, certificate.bound, truth.groups)
+        extras["search"] = uneven(result, truth, certificate.bound, columns)
     extras["first"] = _rows_to_check(result, names, truth, _LISTED_ROWS)
-    return _write(path, title, predictor.certificate, result, names, truth, extras)
-
-
-def _codes(truth: Truth | None, classes: Labels, n_rows: int) -> Ints:
-    codes = np.full(n_rows, UNLABELLED)
-    if truth:
-        codes[truth.rows] = class_codes(texts_of(truth.labels), classes)
-    return codes
+    return _write(path, title, certificate, result, names, truth, extras)
 
 
 def image_report(
@@ -231,49 +194,11 @@ def _write(
     truth: Truth | None,
     extras: dict[str, Any],
 ) -> Found:
-    found, measured = Found(result), None
+    sections: dict[str, Any] = {"measured": None, "verdict": None} | extras
     if truth and len(truth.rows):
-        outcomes = Outcomes.of(result, truth.labels, truth.rows)
-        bound = certificate.bound if certificate else None
-        measured = {
-            "overall": outcomes.summary(),
-            "curve": charts.risk_curve(
-                result.score[truth.rows], outcomes, bound, bool(certificate)
-            ),
-            "reliability": charts.reliability(result.confidence[truth.rows], outcomes.correct),
-            "by_class": {
-                k: outcomes.summary(truth.labels == k)
-                for k in sorted(set(truth.labels.tolist()), key=lambda k: (isinstance(k, str), k))
-            },
-        }
-        found = Found(result, outcomes.summary())
+        sections["measured"] = measured(result, truth, certificate)
         if certificate and result.classes is not None and "trained_on" not in extras:
-            classes, n_rows = result.classes, len(result)
-            decided = DecidedRows(
-                1 + np.arange(n_rows),
-                class_codes(texts_of(result.label), classes),
-                _codes(truth, classes, n_rows),
-                np.asarray(result.accepted),
-                np.full(n_rows, NO_MARKING),
-                segment_numbers(
-                    certificate,
-                    columns_of(result).get("segment") if certificate.segments else None,
-                    n_rows,
-                ),
-            )
-            verdict = verdict_on(
-                certificate, classes, decided, names, truth.groups, "events" in extras
-            )
-            found = Found(result, found.overall, verdict, extras.get("search"))
-            is_plain = truth.groups is None and certificate.unit == "rows"  # it counts every row
-            if is_plain and len(truth.rows) == n_rows:
-                can = np.isin(np.asarray(result.why_referred), ["", "unsure", "no certificate"])
-                extras["budgets"] = charts.budget_curve(
-                    np.where(can, result.score, -np.inf), outcomes.correct, certificate.level
-                )
-            extras["trail"] = is_plain and charts.audit_trail(
-                outcomes, truth.rows, n_rows, certificate
-            )
+            sections |= audited(result, truth, certificate, names, in_order="events" in extras)
     render(
         "page.html",
         path,
@@ -282,8 +207,7 @@ def _write(
         rows=len(result) + len(extras.get("unreadable", ())),
         tally=Tally.of(result),
         drift=result.drift,
-        measured=measured,
-        verdict=found.verdict,
-        **extras,
+        **sections,
     )
-    return found
+    overall = sections["measured"] and sections["measured"]["overall"]
+    return Found(result, overall, sections["verdict"], extras.get("search"))

@@ -104,9 +104,9 @@ class Follower:
     ) -> tuple[Lately, list[tuple[int, Hidden]]]:
         quarantine = lately.quarantine.draft(len(counts))
         changes = quarantine.follow(self.inspector, values, counts)
-        return Lately(quarantine) if changes[1:] else replace(
-            lately, quarantine=quarantine
-        ), changes
+        if len(changes) > 1:  # rows under another quarantine say nothing of drift under this one
+            return Lately(quarantine), changes
+        return replace(lately, quarantine=quarantine), changes
 
     def assessed(
         self, hidden: Hidden, cells: Cells, segment: Ints | None, limits_only: bool
@@ -147,9 +147,7 @@ class Follower:
         )
         if ours == theirs:
             return Lately(lately.quarantine)
-        old = {_name(channel): at for at, channel in enumerate(theirs[0])} | {
-            channel: at for at, channel in enumerate(theirs[0])
-        }
+        old = {key: at for at, channel in enumerate(theirs[0]) for key in (channel, _name(channel))}
         origins = (old.get(channel, old.get(_name(channel))) for channel in ours[0])
         places = {origin: at for at, origin in enumerate(origins) if origin is not None}
         return Lately(lately.quarantine.carried(places, self.inspector.n_values, len(ours[0])))

@@ -69,11 +69,8 @@ class Stream:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has a ledger of its own."""
         with self.turn(write=False):
-            return Stream, (
-                self.options,
-                self.ledger and Ledger(self.ledger.database.copied()),
-                self._now,
-            )
+            ledger = self.ledger and Ledger(self.ledger.database.copied())
+            return Stream, (self.options, ledger, self._now)
 
     @property
     def has_begun(self) -> bool:

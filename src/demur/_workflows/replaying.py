@@ -112,7 +112,8 @@ def _played(model: GatedEstimator, history: History, options: Options, tell: Any
             while pending and pending[0] + history.lag < stream.last_row:
                 due.append(pending.popleft())
             label(stream, [str(row + 1) for row in due], history.labels[due].tolist())
-            refit_if_due(stream)
+            if stream.last_row < n_rows:
+                refit_if_due(stream)
             tell(stream.last_row / n_rows)
         refits = [first for first, *_, cause in stream.needed_ledger().changes() if cause == REFIT]
         return Replayed(accepted, wrong, asked, status_of(stream), refits, options.refit_every)

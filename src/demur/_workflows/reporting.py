@@ -7,7 +7,8 @@ import numpy as np
 
 from demur._core.atomic import check_output
 from demur._gate.estimator import GatedEstimator
-from demur._report.page import Found, Truth, write_report
+from demur._report.labelled import Truth
+from demur._report.page import Found, write_report
 from demur._stream.monitor import Monitor, stream_of
 from demur._stream.stream import Stream
 from demur._tables.dataset import Dataset

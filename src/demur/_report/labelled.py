@@ -1,0 +1,86 @@
+"""What a report can say once some of its rows have labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Ints, Labels
+from demur._core.spelling import texts_of
+from demur._gate.assessment import Assessment, columns_of
+from demur._gate.certificate import Certificate
+from demur._gate.tally import Outcomes
+from demur._gate.uneven import Search, searched
+from demur._report import charts
+from demur._stream.sampling import (
+    NO_MARKING,
+    UNLABELLED,
+    DecidedRows,
+    class_codes,
+    note_strange_labels,
+)
+from demur._stream.verdict import segment_numbers, verdict_on
+
+
+@dataclass(frozen=True)
+class Truth:
+    rows: Ints  # that have a label
+    labels: Labels  # as the model has them, where it does
+    groups: Labels | None = None  # of all rows
+
+    @classmethod
+    def of(cls, texts: Labels, classes: Labels, groups: Labels | None) -> "Truth":
+        note_strange_labels(texts, classes)
+        codes, known = class_codes(texts, classes), np.append(classes.astype(object), "")
+        rows = np.flatnonzero(codes != UNLABELLED)
+        return cls(rows, np.where(codes == len(classes), texts, known[codes])[rows], groups)
+
+    def codes(self, classes: Labels, n_rows: int) -> Ints:
+        codes = np.full(n_rows, UNLABELLED)
+        codes[self.rows] = class_codes(texts_of(self.labels), classes)
+        return codes
+
+
+def measured(result: Assessment, truth: Truth, certificate: Certificate | None) -> dict[str, Any]:
+    outcomes, bound = (
+        Outcomes.of(result, truth.labels, truth.rows),
+        certificate.bound if certificate else None,
+    )
+    labels = sorted(set(truth.labels.tolist()), key=lambda label: (isinstance(label, str), label))
+    return {
+        "overall": outcomes.summary(),
+        "curve": charts.risk_curve(result.score[truth.rows], outcomes, bound, bool(certificate)),
+        "reliability": charts.reliability(result.confidence[truth.rows], outcomes.correct),
+        "by_class": {label: outcomes.summary(truth.labels == label) for label in labels},
+    }
+
+
+def audited(
+    result: Assessment, truth: Truth, certificate: Certificate, names: Labels, in_order: bool
+) -> dict[str, Any]:
+    classes, n_rows = np.asarray(result.classes), len(result)
+    segments = columns_of(result)["segment"] if certificate.segments else None
+    decided = DecidedRows(
+        1 + np.arange(n_rows),
+        class_codes(texts_of(result.label), classes),
+        truth.codes(classes, n_rows),
+        np.asarray(result.accepted),
+        np.full(n_rows, NO_MARKING),
+        segment_numbers(certificate, segments, n_rows),
+    )
+    verdict = verdict_on(certificate, classes, decided, names, truth.groups, in_order)
+    sections: dict[str, Any] = {"verdict": verdict, "trail": None}
+    if truth.groups is None and certificate.unit == "rows":  # these charts count every row
+        outcomes = Outcomes.of(result, truth.labels, truth.rows)
+        sections["trail"] = charts.audit_trail(outcomes, truth.rows, n_rows, certificate)
+        if len(truth.rows) == n_rows:
+            eligible = np.isin(np.asarray(result.why_referred), ["", "unsure", "no certificate"])
+            score = np.where(eligible, result.score, -np.inf)
+            sections["budgets"] = charts.budget_curve(score, outcomes.correct, certificate.level)
+    return sections
+
+
+def uneven(result: Assessment, truth: Truth, bound: float, columns: dict[str, Labels]) -> Search:
+    codes = truth.codes(classes := np.asarray(result.classes), len(result))
+    wrong = class_codes(texts_of(result.label), classes) != codes
+    return searched(columns, (codes != UNLABELLED) & result.accepted, wrong, bound, truth.groups)
