@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PIP_INSTALL = .venv/bin/pip install --quiet --disable-pip-version-check --no-compile
 
 .PHONY: demo test lint
 
@@ -19,8 +20,10 @@ lint: .venv/ready
 	.venv-demo/bin/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 
-# Most of torch and transformers is never imported, and compiling it all takes minutes.
+# pip picks torch, as it may be set up to take a small build. uv installs the rest a minute sooner,
+# unless it takes pip's settings to reach an index. Compiling all of torch would take minutes.
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --disable-pip-version-check --no-compile --editable ".[dev]"
+	$(PIP_INSTALL) uv $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+	.venv/bin/uv pip install --quiet --python .venv --editable ".[dev]" || $(PIP_INSTALL) --editable ".[dev]"
 	touch $@
