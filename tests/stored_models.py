@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import transformers
 from PIL import Image
 from scipy import sparse
 
@@ -173,6 +172,8 @@ def write_stripes(folder, n_each, seed=0):
 
 
 def write_backbones(folder):
+    import transformers
+
     transformers.set_seed(0)
     configs = {
         "conv": transformers.ResNetConfig(embedding_size=16, hidden_sizes=[32], depths=[1]),

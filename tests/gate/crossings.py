@@ -148,7 +148,8 @@ def as_input(crossing, x, dtype, without=None):
 
 def certified(crossing, x, y, rng):
     """Return a certified model, and the rows that it was given."""
-    rows = rng.integers(len(y), size=CALIBRATION * (1 + crossing.segments))
+    times = (6 if crossing.model == "cascade" else 2) if crossing.segments else 1
+    rows = rng.integers(len(y), size=times * CALIBRATION)
     groups = np.arange(len(rows)).repeat(2) if crossing.groups else None
     rows = rows if groups is None else rows[groups]
     without = rng.random(len(rows)) < 0.4 if crossing.parts == "come back" else None

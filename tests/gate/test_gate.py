@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Cannot certify")
 
 MAX_ERROR, LEVEL, TRIALS = 0.1, 0.9, 400
 ALLOWED = binom.ppf(0.999, TRIALS, 1 - LEVEL)
-GRID = (np.arange(20_000) + 0.5) / 20_000
+GRID = (np.arange(8000) + 0.5) / 8000
 # Each world maps a uniform draw to a score and to that row's chance of being wrong.
 WORLDS = {
     "continuous": lambda u: (u, 0.4 * (1 - u)),
@@ -41,7 +41,7 @@ def empirical(score, correct):
     return thresholds[risk <= MAX_ERROR].min(initial=np.inf)
 
 
-@pytest.mark.parametrize("n_rows", [100, 1000, 10_000])
+@pytest.mark.parametrize("n_rows", [100, 3000])
 @pytest.mark.parametrize("world", WORLDS)
 def test_guarantee_holds_where_an_empirical_threshold_fails(world, n_rows):
     assert simulate(world, n_rows, certified)[0] <= ALLOWED

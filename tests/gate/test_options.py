@@ -103,7 +103,7 @@ def test_each_referral_has_its_reason(certified):
         ({"max_miss": {"cat": 0.1}}, "max_miss names 'cat'"),
         ({"max_miss": 5}, "max_miss must be"),
         ({"max_miss": {1: 0}}, r"max_miss\[1\] must be"),
-        ({"max_error": None}, "give max_error, max_miss or both"),
+        ({"max_error": None}, "give max_error, max_miss or max_referred"),
         ({"min_confidence": 1}, "min_confidence must be"),
         ({"coverage": 95}, "coverage must be"),
         ({"tolerate": 2}, "tolerate must be 0 or 1"),

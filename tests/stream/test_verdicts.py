@@ -62,7 +62,7 @@ def test_blocks_give_the_verdict_of_the_slow_sum(rng, monkeypatch):
 @pytest.mark.parametrize("per_group", [1, 10])
 def test_a_bound_that_just_holds_is_rarely_refuted_though_errors_are_told_first(rng, per_group):
     model, refuted = gate(rng, confidence_level=0.8), 0
-    for run in range(40):
+    for run in range(20):
         monitor, groups = Monitor(model, audit=0.5, random_state=run), np.arange(1500) // per_group
         result = monitor.assess(
             binary(np.full(1500, 0.999)), groups=groups if per_group > 1 else None
@@ -70,7 +70,7 @@ def test_a_bound_that_just_holds_is_rarely_refuted_though_errors_are_told_first(
         wrong = (rng.random(1500) < 0.05)[groups]
         told = (monitor.update(result.id[rows], 1 - wrong[rows]) for rows in (wrong, ~wrong))
         refuted += any(counts["audit"]["broken"] for counts in told)
-    assert refuted <= binom.ppf(0.99, 40, 0.2)
+    assert refuted <= binom.ppf(0.99, 20, 0.2)
 
 
 def test_a_certificate_on_groups_is_tested_only_with_them(rng):

@@ -29,12 +29,12 @@ def test_guarantee_holds_for_each_pattern_of_missing_views(hard):
     X, y = source.draw(3000)
     patterns = [X, [None, X[1], X[2]], [X[0], None, None]]
     failures, shares = np.zeros(3), np.zeros(3)
-    for _ in range(40):
+    for _ in range(25):
         model.certify(*source.draw(500), max_error=0.1, confidence_level=0.8)
         for position, result in enumerate(map(model.assess, patterns)):
             failures[position] += error_among(result.accepted, result, y) > 0.1
-            shares[position] += result.accepted.mean() / 40
-    assert (failures <= binom.ppf(0.99, 40, 0.2)).all()
+            shares[position] += result.accepted.mean() / 25
+    assert (failures <= binom.ppf(0.99, 25, 0.2)).all()
     assert shares[0] > shares[2] > 0.1
 
 

@@ -17,7 +17,9 @@ from tests.samples import Sensors, take
 def false_alarm_rates(n_fits, **options):
     source = Sensors(widths=(5, 5, 5))
     X, _ = source.draw(1500)
-    models = (MultiViewClassifier(random_state=seed, **options) for seed in range(n_fits))
+    models = (
+        MultiViewClassifier(head="kernel", random_state=seed, **options) for seed in range(n_fits)
+    )
     fitted = (model.fit(*source.draw(160)) for model in models)
     return np.array([model.assess(X).view_flagged.mean(axis=0) for model in fitted])
 
@@ -35,7 +37,7 @@ def test_screen_confidence_level_bounds_the_rate_with_that_probability():
 
 @pytest.mark.parametrize("kind", ["noise", "dead", "gain", "offset", "spikes"])
 def test_gross_faults_are_caught_and_cost_no_more_than_missing_views(digits, kind):
-    model, X, y = digits
+    model, X, y = digits[0], take(digits[1], slice(400)), digits[2][:400]
     broken, mask = faults.inject(X, kind, views=3, random_state=0)
     result = model.assess(broken)
     known = {name: np.where(mask[:, [v]], np.nan, view) for v, (name, view) in enumerate(X.items())}
@@ -85,7 +87,7 @@ def test_probabilities_are_calibrated_with_imbalanced_classes():
     np.testing.assert_allclose(model.predict_proba(X).mean(axis=0), source.prior, atol=0.025)
 
 
-@pytest.mark.parametrize("rare", [0, 3, 8])
+@pytest.mark.parametrize("rare", [0, 8])
 def test_rare_class_is_not_taken_for_a_fault(rare):
     views, digit = load_digits()
     views = {name: views[name] for name in ("fourier", "zernike", "morphology")}

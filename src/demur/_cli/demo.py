@@ -84,9 +84,9 @@ def _ids(rows: Ints) -> list[str]:
 
 def _write_views(path: Path, views: Views, rows: Ints, y: Ints) -> None:
     columns = {
-        f"{name}_{i + 1}": [f"{value:.6g}".removeprefix("nan") for value in column]
+        f"{name}_{i + 1}": column
         for name, view in views.items()
-        for i, column in enumerate(view.T.tolist())
+        for i, column in enumerate(view.T.round(5))
     }
     write_results(path, [{"id": _ids(rows), "digit": y[rows]} | columns])
 

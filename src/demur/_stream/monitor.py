@@ -184,7 +184,7 @@ class Monitor:
 
     def status(self) -> dict[str, Any]:
         """Return what `GET /status` answers. Its "summary" is the gist, in words."""
-        return dict(strict_json(status_of(begun(self))))
+        return status_of(begun(self))
 
     def decisions(self) -> "pandas.DataFrame":
         """Return the ledger: the decisions in their order, with their labels as `truth`."""

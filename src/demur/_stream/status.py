@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from demur._core.strict_json import strict_json
 from demur._gate.certificate import Certificate, promise
 from demur._gate.guarantees.base import percent
 from demur._stream.adaptive import AdaptivePolicy, adaptive_promise
@@ -32,7 +33,7 @@ def status_of(stream: Stream) -> dict[str, Any]:
             "models": _models(stream),
             "last_refit": memory.last_refit,
         }
-    return status | {"summary": _summary(status)}
+    return dict(strict_json(status | {"summary": _summary(status)}))
 
 
 def _models(stream: Stream) -> list[dict[str, Any]]:

@@ -19,6 +19,7 @@ LANDMARKS = 2000
 _SELECTION_ROWS = 800
 _RIDGES = (0.01, 0.06, 0.3, 2.0)
 _BLOCK_ROWS = 64  # whose distances stay in the processor's cache through all passes
+_FEW_LANDMARKS = 100  # with which float64 costs nothing, and no row's batch shows in its rounding
 # In kernel widths. Far beyond the kernel's reach, and small enough to square in float32.
 _FARTHEST = 1e6
 
@@ -102,6 +103,8 @@ class KernelHead:
     def scores(self, x: Matrix) -> Floats:
         x = x if self.columns is None else dense(x[:, self.columns])
         points, scores = self.basis.points(x), np.empty((x.shape[0], self.coefficients.shape[1]))
+        if len(self.coefficients) <= _FEW_LANDMARKS:
+            points = points.astype(float)
         for start in range(0, len(scores), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
             scores[rows] = self.basis.kernel(points[rows]) @ self.coefficients
