@@ -9,7 +9,7 @@ from tests.gate import crossings
 
 CROSSINGS = crossings.covering_all_pairs()
 ALLOWED = [crossing for crossing in CROSSINGS if not crossing.is_refused]
-RUNS = 6
+RUNS = 8
 
 
 def test_every_guarantee_is_listed():
