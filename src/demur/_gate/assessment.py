@@ -118,6 +118,10 @@ class Assessment:
             warnings.warn("This model's certificate has no shortlist: certify again.", stacklevel=3)
         return self._shortlist and self._shortlist()
 
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        return _first_columns(self)
+
     def to_frame(self) -> "pandas.DataFrame":
         """Return the columns that `demur predict` writes, under the index that X had."""
         import pandas
@@ -125,7 +129,7 @@ class Assessment:
         return pandas.DataFrame(columns_of(self), index=self._index)
 
 
-def _columns(result: Assessment) -> dict[str, Any]:
+def _first_columns(result: Assessment) -> dict[str, Any]:
     columns: dict[str, Any] = {
         "label": result.label,
         "confidence": result.confidence,
@@ -143,14 +147,18 @@ def _columns(result: Assessment) -> dict[str, Any]:
     if result._shortlist and result.shortlist is not None and result.classes is not None:
         columns["shortlist"] = _named(result.shortlist, list(map(str, result.classes.tolist())))
     if result.repaired is not None:
-        by_view = [_named(cells, result.repaired.names[v]) for v, cells in result.repaired.items()]
+        by_view = [[""] * len(result)] + [
+            _named(cells, result.repaired.names[view])
+            for view, cells in result.repaired.items()
+            if any(cells.strides)  # or else it is one False for all its cells
+        ]
         columns["repaired"] = [";".join(filter(None, r)) for r in zip(*by_view, strict=True)]
     return columns
 
 
 def columns_of(result: Assessment, probabilities: bool = False) -> dict[str, Any]:
     """Return the columns of a decisions file."""
-    columns = _columns(result)
+    columns = dict(result._columns)
     if probabilities and result.classes is not None and result.probabilities is not None:
         pairs = zip(result.classes.tolist(), result.probabilities.T, strict=True)
         columns |= {f"probability_{label}": column for label, column in pairs}
@@ -187,8 +195,6 @@ def _for_the_reviewer(result: Assessment) -> dict[str, list[str]]:
 def _named(chosen: Mask, names: Sequence[str]) -> list[str]:
     """Return each row's chosen names, joined by semicolons."""
     texts = [""] * len(chosen)
-    if not any(chosen.strides) and not chosen[:1, :1].any():  # one False for a wide view
-        return texts
     for row, column in zip(*(axis.tolist() for axis in np.nonzero(chosen)), strict=True):
         texts[row] += f";{names[column]}" if texts[row] else names[column]
     return texts

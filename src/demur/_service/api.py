@@ -36,7 +36,11 @@ _STATUSES: dict[type, int] = {ConflictError: 409, UnknownIdError: 404}
 
 def _json(content: Any, status: int = 200) -> Response:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return Response(json.dumps(strict_json(content)), status, headers, "application/json")
+    try:
+        text = json.dumps(content, allow_nan=False)
+    except ValueError:  # seldom, and the walk through a large answer is slow
+        text = json.dumps(strict_json(content))
+    return Response(text, status, headers, "application/json")
 
 
 async def _body(request: Request) -> bytearray:

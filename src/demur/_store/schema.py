@@ -57,7 +57,6 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # State in production
     "Monitor": ("_stream.opening.SavedMonitor", "model lately outcomes"),
     "Lately": ("_stream.following.Lately", "quarantine watched predicted"),
-    "Trace": ("_stream.following.Trace", "values counts watched predicted"),
     "Decider": ("_stream.ledger.Decider", "name first classes columns certificate adaptive"),
     "Options": (
         "_stream.options.Options",

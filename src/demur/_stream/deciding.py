@@ -79,11 +79,14 @@ def _decided(
     )
     result = followed.result
     ruled = ruled_on(stream, result, followed.referral, names or ids)
-    if is_gated(stream):
-        accepted = ruled.referral == Referral.NONE
-        result = replace(result, accepted=accepted, why_referred=REASONS[ruled.referral])
     last = _last_columns(stream, ruled.audited, first + np.arange(len(batch)))
-    result = replace(result, id=ids, audited=ruled.audited, _last_columns=last)
+    changed: dict[str, Any] = {"id": ids, "audited": ruled.audited, "_last_columns": last}
+    if is_gated(stream):
+        changed |= {
+            "accepted": ruled.referral == Referral.NONE,
+            "why_referred": REASONS[ruled.referral],
+        }
+    result = replace(result, **changed)
     outcomes = Counter(memory.outcomes)
     outcomes.update(why or "accepted" for why in np.asarray(result.why_referred).tolist())
     stream.advance(followed.lately, followed.trace)

@@ -18,6 +18,8 @@ from demur._stream.policies import Ruled
 from demur._stream.sampling import NO_MARKING
 from demur._stream.stream import Stream
 
+_ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
+
 
 def enter(
     stream: Stream,
@@ -44,8 +46,7 @@ def enter(
     )
     who = names, digests or repeat(None), repeat(None) if groups is None else groups.tolist()
     ids = names if np.asarray(result.id).dtype.kind == "M" else result.id
-    encode = json.JSONEncoder(default=str, separators=(",", ":")).encode
-    answers = map(encode, as_rows({"id": ids} | columns_of(result)))
+    answers = map(_ENCODER.encode, as_rows({"id": ids} | columns_of(result)))
     place = numbers.tolist(), repeat(auditor.number)
     ledger.add(zip(*place, *facts, *who, repeat(None), answers, strict=False))
     if memory.keeps_readings and len(rows := np.flatnonzero(asked)):

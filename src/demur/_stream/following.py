@@ -1,5 +1,6 @@
 """Score rows in the order they came, without the columns that have been faulty for a while."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -31,6 +32,8 @@ class Lately:
         return sorted(events, key=lambda event: event.quarantined_from)
 
     def extended(self, watched: Floats, predicted: Ints) -> "Lately":
+        if not len(predicted):
+            return self
         if self.watched is None or self.predicted is None:
             blank = np.full((DRIFT_ROWS, watched.shape[1]), np.nan), np.zeros(DRIFT_ROWS, dtype=int)
             return Lately(self.quarantine, *blank).extended(watched, predicted)
@@ -47,6 +50,21 @@ class Trace:
     counts: Mask
     watched: Floats
     predicted: Ints
+
+    def packed(self) -> list[bytes]:
+        columns = (
+            self.values[np.arange(len(self.counts))],
+            self.counts,
+            self.watched,
+            self.predicted,
+        )
+        return [np.asarray(own, "<f8").tobytes() for own in columns]
+
+    @classmethod
+    def unpacked(cls, blobs: Iterable[bytes]) -> "Trace":
+        values, counts, watched, predicted = (np.frombuffer(blob, "<f8") for blob in blobs)
+        watched = watched.reshape(len(predicted), len(watched) // max(len(predicted), 1))
+        return cls(values.reshape(len(counts), -1), counts > 0, watched, predicted.astype(int))
 
 
 @dataclass(frozen=True)
@@ -87,8 +105,9 @@ class Follower:
         ]
         results, current = [part.result for part in parts], slice(len(cells) - changes[-1][0])
         trace = Trace(values, counts, parts[-1].watched[current], parts[-1].predicted[current])
+        shared = {"drift": results[-1].drift, "_index": cells.index}
         return Followed(
-            joined(results, drift=results[-1].drift, _index=cells.index),
+            joined(results, **shared) if results[1:] or cells.index is not None else results[0],
             np.concatenate([part.referral for part in parts]),
             np.concatenate([part.predicted for part in parts]),
             trace,

@@ -24,7 +24,7 @@ _TABLES = (
     "TABLE readings (number INTEGER PRIMARY KEY, cells BLOB, columns BLOB)",
     "TABLE groups (decider INTEGER, mark INTEGER, PRIMARY KEY (decider, mark)) WITHOUT ROWID",
     "TABLE blocks (decider INTEGER, number INTEGER, summary BLOB, PRIMARY KEY (decider, number))",
-    "TABLE traces (number INTEGER PRIMARY KEY, trace BLOB)",
+    "TABLE traces (number INTEGER PRIMARY KEY, cells BLOB, counts BLOB, watched BLOB, labels BLOB)",
     "TABLE runs (digest BLOB PRIMARY KEY, first INTEGER)",
 )
 GIVEN_UP = ""  # as a truth

@@ -7,11 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.predictor import Predictor
-from demur._store.model_file import from_bytes, to_bytes
 from demur._stream.adaptive import AdaptivePolicy
 from demur._stream.auditor import Auditor
 from demur._stream.following import Follower, Lately, Trace
@@ -64,6 +61,7 @@ class Stream:
         self.options, self.ledger, self._now = options, ledger, now
         self.lock, self._in_turn = threading.RLock(), False
         self._committed: Present | None = None
+        self._auditor: tuple[Models, Auditor] | None = None
         self._version: int | None = None  # of the file, when it was last read
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -87,7 +85,10 @@ class Stream:
 
     @property
     def auditor(self) -> Auditor:
-        return Auditor(self.needed_ledger(), self.now.memory.decider)
+        models, number = self.now.models, self.now.memory.decider
+        if not (self._auditor and self._auditor[0] is models and self._auditor[1].number == number):
+            self._auditor = models, Auditor(self.needed_ledger(), number)
+        return self._auditor[1]
 
     @property
     def is_stored(self) -> bool:
@@ -109,8 +110,9 @@ class Stream:
         """Without a trace, `lately` is stored whole."""
         traced = self.now.traced + len(trace.counts) if trace else _TRACED_ROWS
         if trace and self.is_stored and traced < _TRACED_ROWS:
-            stored = to_bytes(replace(trace, values=trace.values[np.arange(len(trace.counts))]))
-            self.needed_ledger().run("INSERT INTO traces VALUES (NULL, ?)", stored)
+            self.needed_ledger().run(
+                "INSERT INTO traces VALUES (NULL, ?, ?, ?, ?)", *trace.packed()
+            )
         self.now = replace(self.now, lately=lately, traced=min(traced, _TRACED_ROWS))
 
     @contextmanager
@@ -157,8 +159,8 @@ class Stream:
             given = database.kept("model")
             serving = database.kept("refitted") or given
             models = Models(given, serving, predictor_of(given), Follower(predictor_of(serving)))
-        for (stored,) in database.run("SELECT trace FROM traces ORDER BY number"):
-            trace = from_bytes(stored, database.path)
+        for _, *blobs in database.run("SELECT * FROM traces ORDER BY number"):
+            trace = Trace.unpacked(blobs)
             lately, traced = models.follower.retraced(lately, trace), traced + len(trace.counts)
         self._committed = self._now = Present(models, lately, memory, traced)
 
