@@ -176,7 +176,9 @@ class ViewScorer(WithoutCaches):
             obstacle[none_left & doubted.all(axis=1)] = Referral.IMPLAUSIBLE
             obstacle[~evidence.present.any(axis=1)] = Referral.NO_DATA
         if self.model.columns is not None:  # a certificate of format 1 was not tested with this
-            all_broken = (self.model.screen.broken(evidence) | ~surviving).all(axis=1)
+            # Cells that were filled in look odd too, and the gate allows for those.
+            broken = self.model.screen.broken(evidence) & (self.model.credit(evidence) == 1)
+            all_broken = (broken | ~surviving).all(axis=1)
             obstacle[all_broken & ~none_left] = Referral.IMPLAUSIBLE
         lost = np.zeros(surviving.shape) if evidence.seen is None else 1 - evidence.seen
         return Decision(
