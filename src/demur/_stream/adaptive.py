@@ -20,7 +20,7 @@ MAX_ERROR, AUDIT, MAX_WAITING = 0.05, 0.1, 300
 _STRIDE = 20  # rows between moves of the threshold, however they are cut into batches
 _RECENT_SCORES = 300
 # The error that is aimed at, as a share of the bound, by the balance as a share of its opening.
-_BALANCES, _AIMS = (0.0, 1.0, 2.0), (0.3, 0.85, 1.15)
+_BALANCES, _AIMS = (0.0, 1.0, 2.0), (0.4, 0.95, 1.15)
 
 
 class Admitted(NamedTuple):
