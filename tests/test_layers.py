@@ -31,7 +31,12 @@ MAY_IMPORT = {
     "torch": FILES,
     "_service": FILES | {"_workflows"},
 }
-OWNERS = {"torch": "torch", "transformers": "torch", "PIL": "torch", "distributed": "_workflows"}
+OWNERS = {
+    "torch": "torch",
+    "transformers": ("torch", "_inputs"),
+    "PIL": "torch",
+    "distributed": "_workflows",
+}
 OWNERS |= {"pyarrow": "_tables", "typer": "_cli", "rich": "_cli", "fastapi": "_service"}
 OWNERS |= {"narwhals": "_core", "lightgbm": "_views", "safetensors": ("_store", "torch")}
 

@@ -71,6 +71,7 @@ def fit(
     id_column: o.Id = None,
     group: o.Group = None,
     segment: o.Segment = None,
+    time: o.Time = None,
     view: o.Views = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
@@ -95,6 +96,7 @@ def fit(
     alpha: o.Alpha = 0.05,
     head: o.Head = "auto",
     believe: o.Believe = None,
+    encoder: o.Encoders = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
@@ -105,7 +107,7 @@ def fit(
         from demur._workflows.fitting import fit_views
         from demur._workflows.study import read_study, unfitted
 
-        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
+        roles = {"id": id_column, "label": label, "group": group, "segment": segment, "time": time}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         spec = gate_spec(
             max_error,
@@ -118,7 +120,7 @@ def fit(
             tolerate,
         )
         check_output(output, inputs.files)
-        model = unfitted(head, alpha, seed, believe)
+        model = unfitted(head, alpha, seed, believe, encoder)
         study = read_study(inputs, view or [], na_is_class)
         say_columns(summary, "view", study.dataset)
         summary.say(study.grouping)
@@ -140,6 +142,7 @@ def evaluate(
     id_column: o.Id = None,
     group: o.Group = None,
     segment: o.Segment = None,
+    time: o.Time = None,
     view: o.Views = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
@@ -161,6 +164,7 @@ def evaluate(
     alpha: o.Alpha = 0.05,
     head: o.Head = "auto",
     believe: o.Believe = None,
+    encoder: o.Encoders = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
@@ -173,12 +177,12 @@ def evaluate(
         from demur._tables.results import check_results_path
         from demur._workflows.study import read_study, unfitted
 
-        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
+        roles = {"id": id_column, "label": label, "group": group, "segment": segment, "time": time}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         check_outputs([output, rows], inputs.files)
         if rows:
             check_results_path(rows)
-        model = unfitted(head, alpha, seed, believe)
+        model = unfitted(head, alpha, seed, believe, encoder)
         study = read_study(inputs, view or [], na_is_class)
         say_columns(summary, "view", study.dataset)
         summary.say(study.grouping)
@@ -213,6 +217,7 @@ def reference(
     id_column: o.Id = None,
     group: o.Group = None,
     segment: o.Segment = None,
+    time: o.Time = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     logits: Annotated[bool, Option("--logits", help="The outputs are logits.")] = False,
@@ -260,6 +265,7 @@ def reference(
             label=label,
             group=group,
             segment=segment,
+            time=time,
             ignore=ignore,
         )
         names = classes and [name.strip() for name in classes.split(",")]
@@ -277,6 +283,46 @@ def reference(
         say_certificate(summary, model, output)
 
 
+@app.command(
+    epilog="Example: demur windows log.csv --size 128 --time at --device unit "
+    "--label state -o windows.npz"
+)
+def windows(
+    logs: Annotated[list[Path], Argument(help="Tables with a row per sample, in time order.")],
+    output: o.Output,
+    size: Annotated[int, Option(min=4, metavar="N", help="The samples in a window.")],
+    step: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="From one window to the next. By default the size."),
+    ] = None,
+    time: o.Time = None,
+    device: o.DeviceColumn = None,
+    label: o.Label = None,
+    view: o.Views = None,
+    ignore: o.Ignore = None,
+    as_json: o.Json = False,
+) -> None:
+    """Cut logs into windows for fit and predict, as .npz, .parquet or .csv."""
+    with command(as_json) as summary:
+        from demur._workflows.windowing import window_files
+
+        inputs = given_inputs(
+            logs, None, None, time=time, device=device, label=label, ignore=ignore
+        )
+        with progress() as stage:
+            stage("Cutting")
+            cut = window_files(inputs, view or [], size, step or size, output)
+        rows = [
+            [signal, *own] for signal, names in cut.channels.items() for own in enumerate(names)
+        ]
+        summary.table(["signal", "channel", "column"], rows, **vars(cut))
+        summary.say(
+            f"Cut {cut.windows:,} windows from {cut.devices:,} devices. None spans one of the "
+            f"{cut.breaks:,} gaps or changes of label."
+        )
+        summary.say(f"Wrote {output}.", output=str(output))
+
+
 @app.command(epilog="Example: demur certify model.demur recent.csv --max-error 0.01 -o new.demur")
 def certify(
     model: o.ModelFile,
@@ -288,6 +334,7 @@ def certify(
     id_column: o.Id = None,
     group: o.Group = None,
     segment: o.Segment = None,
+    time: o.Time = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     confidence_level: o.Level = 0.95,
@@ -306,7 +353,7 @@ def certify(
         from demur._cli.fitting import say_certificate
         from demur._workflows.certifying import certify_files
 
-        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
+        roles = {"id": id_column, "label": label, "group": group, "segment": segment, "time": time}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         spec = gate_spec(
             max_error,

@@ -52,6 +52,29 @@ Segment = Annotated[
         rich_help_panel=_COLUMNS,
     ),
 ]
+Time = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN", help="The rows are a log, and this says when.", rich_help_panel=_COLUMNS
+    ),
+]
+DeviceColumn = Annotated[
+    str | None,
+    Option(
+        "--device",
+        metavar="COLUMN",
+        help="Where a row comes from. Each device is followed by itself.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
+Encoders = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN=MODEL",
+        help="Also read a text with a sentence encoder, by hub name or folder.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
 MaxReferred = Annotated[
     float | None,
     Option(

@@ -34,7 +34,7 @@ def say_status(summary: Summary, status: dict[str, Any], events: list[Event]) ->
         summary.say(
             f"From row {model['from_row']:,}: {model['certificate']} ({model['cause']}).{outcome}"
         )
-    summary.say("\n".join(told_events(events) or ["Nothing was quarantined."]))
+    summary.say("\n".join(told_events(events)[-20:] or ["Nothing was quarantined."]))
     say_drift(summary, status["drift"], bool(status["adaptive"]))
     summary.facts |= status
 

@@ -25,6 +25,7 @@ def predict(
     id_column: o.Id = None,
     group: o.Group = None,
     segment: o.Segment = None,
+    device: o.DeviceColumn = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     scheduler: Annotated[
@@ -62,10 +63,23 @@ def predict(
         from demur._stream.options import Options
         from demur._workflows.predicting import Run, predict_files, write_rows_to_consult
 
-        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
+        roles = {
+            "id": id_column,
+            "label": label,
+            "group": group,
+            "segment": segment,
+            "device": device,
+        }
         inputs = given_inputs(data, None, header, ignore=ignore, transposed=transpose, **roles)
         asked = audit, adapt, max_error, refit_every, None, refer_if_refuted, not no_readings
-        run = Run(scheduler, stream, state, swap, probabilities, Options(*asked, max_waiting, seed))
+        run = Run(
+            scheduler,
+            stream or bool(device),
+            state,
+            swap,
+            probabilities,
+            Options(*asked, max_waiting, seed),
+        )
         if not needs_references:
             with progress() as stage:
                 done = predict_files(model, inputs, output, run, stage)
@@ -93,19 +107,29 @@ def report(
     id_column: o.Id = None,
     group: o.Group = None,
     segment: o.Segment = None,
+    device: o.DeviceColumn = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     transpose: o.Transpose = False,
     stream: o.Stream = False,
+    time: o.Time = None,
     as_json: o.Json = False,
 ) -> None:
     """Write one HTML page about a model's decisions. With labels it audits the bound too."""
     with command(as_json) as summary:
         from demur._cli.reporting import report_rows
 
-        roles = {"id": id_column, "label": label, "group": group, "segment": segment}
-        inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
-        report_rows(summary, model, inputs, output, stream)
+        roles = {
+            "id": id_column,
+            "label": label,
+            "group": group,
+            "segment": segment,
+            "device": device,
+        }
+        inputs = given_inputs(
+            data, labels, header, ignore=ignore, transposed=transpose, time=time, **roles
+        )
+        report_rows(summary, model, inputs, output, stream or bool(device))
 
 
 @production.command(epilog="Example: demur audit model.demur decisions.csv --labels checked.csv")
@@ -141,6 +165,7 @@ def serve(
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Its SQLite file. By default MODEL.sqlite.")
     ] = None,
+    device: o.DeviceColumn = None,
     audit: o.AuditShare = None,
     adapt: o.Adapt = False,
     max_error: o.AdaptiveError = None,
@@ -159,7 +184,15 @@ def serve(
 
         check_output(state := state or model.with_name(f"{model.name}.sqlite"), [model])
         asked = audit, adapt, max_error, refit_every, None, refer_if_refuted, not no_readings
-        serve(load_fitted(model), host, port, state, Options(*asked, max_waiting), swap, tell)
+        serve(
+            load_fitted(model),
+            host,
+            port,
+            state,
+            Options(*asked, max_waiting, device=device),
+            swap,
+            tell,
+        )
 
 
 @production.command(epilog="Example: demur label line.state checked.csv")
@@ -215,7 +248,7 @@ def status(
         check_outputs([output], [state])
         with reopened(state, write=False) as stream:
             facts = write_status(output, stream) if output else status_of(stream)
-            say_status(summary, facts, stream.now.lately.events)
+            say_status(summary, facts, stream.events)
         if output:
             summary.say(f"Wrote {output}.", output=str(output))
 
@@ -268,6 +301,7 @@ def replay(
     labels: o.Labels = None,
     id_column: o.Id = None,
     segment: o.Segment = None,
+    device: o.DeviceColumn = None,
     ignore: o.Ignore = None,
     header: o.Header = None,
     transpose: o.Transpose = False,
@@ -285,7 +319,7 @@ def replay(
         from demur._stream.options import Options
         from demur._workflows.replaying import replay_files
 
-        roles = {"id": id_column, "label": label, "segment": segment}
+        roles = {"id": id_column, "label": label, "segment": segment, "device": device}
         inputs = given_inputs(data, labels, header, ignore=ignore, transposed=transpose, **roles)
         options = Options(
             audit, True, max_error, refit_every, seed, max_waiting=max_waiting, seed=seed

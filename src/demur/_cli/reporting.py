@@ -30,7 +30,7 @@ def report_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, stre
     _say_search(summary, found.search)
     say_tally(summary, model, Tally.of(found.result), found.result.drift)
     if followed:
-        say_events(summary, followed.now.lately.events, status_of(followed))
+        say_events(summary, followed.events, status_of(followed))
     summary.say(f"Wrote {output}.", output=str(output))
 
 
@@ -65,6 +65,7 @@ def evaluate_views(
             for name, (low, high) in measures.intervals.items()
         ],
     )
+    summary.say(f"Always naming the majority class would be right in {measures.majority:.1%}.")
     summary.table(
         ["view", "accuracy alone", "points lost without it"],
         [

@@ -15,7 +15,7 @@ from demur._gate.tally import Tally
 from demur._stream.quarantine import Event, told_events
 from demur._stream.status import adaptive_lines
 
-_LISTED = 8
+_LISTED, _EVENTS_TOLD = 8, 20
 
 
 def _counted(counts: Counter[str]) -> str:
@@ -91,6 +91,9 @@ def say_events(
 ) -> None:
     events = [e for e in events if e.last_row is None or e.last_row >= rows_before - 3 * STRIDE]
     lines = told_events(events) or ["Nothing was quarantined."]
+    lines[_EVENTS_TOLD:] = [f"And {len(lines) - _EVENTS_TOLD:,} more, which --json lists."] * (
+        len(lines) > _EVENTS_TOLD
+    )
     if events and not status["adaptive"]:
         lines.append(
             "The bound does not cover the rows between a fault's start and its quarantine."
@@ -103,6 +106,7 @@ def say_events(
         "\n".join(lines),
         events=[asdict(event) for event in events],
         quarantined=status["quarantined"],
+        quarantined_by_device=status["quarantined_by_device"],
     )
 
 

@@ -84,6 +84,12 @@ def members(groups: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
 
 
+def as_slice(rows: Ints) -> Ints | slice:
+    """Rows that follow each other can be taken without a copy."""
+    follow = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
+    return slice(rows[0], rows[-1] + 1) if follow else rows
+
+
 def alike_rows(patterns: Mask) -> list[Ints]:
     """Return the row numbers of each distinct row of a boolean matrix."""
     if not len(patterns):

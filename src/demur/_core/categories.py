@@ -57,8 +57,12 @@ class EmptyColumn(Categories):
         return np.full(len(cells), np.nan)
 
 
+def is_date(text: str) -> bool:
+    return len(text) < 60 and bool(_DATE.match(text.lower()))
+
+
 def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | str | None:
-    """Return a column's categories; or why it is left out; or None if it is meant as numbers.
+    """Return a column's categories; or a word if it has other text; or None for numbers.
 
     `declared` says that its type calls it categorical, whatever its values look like.
     """
@@ -73,6 +77,12 @@ def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | 
     filled = counts.total()
     if declared and 0 < len(counts) <= MAX_CATEGORIES:
         return Categories(sorted(counts))
+    if declared and len(counts) > MAX_CATEGORIES:
+        return "many values"
+    if sum(counts[text] for text in words if re.match(r"-?\d+ days?\b", text)) > filled / 2 and (
+        len(counts) > _FEW_VALUES
+    ):
+        return "durations"
     if not words and not {"-", "none"} <= set(counts):
         return None
     if sum(counts[text] for text in words if _DATE.match(text)) > filled / 2:

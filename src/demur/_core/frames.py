@@ -52,6 +52,15 @@ def cells_of(table: Any, position: int) -> Labels:
     return cells
 
 
+def column_or_named(given: Any, X: Any, option: str) -> Any:
+    """Return the column of X that a text names, and anything else as it is."""
+    if not isinstance(given, str):
+        return given
+    if given not in (header := column_names(X) or []):
+        raise ValueError(f"{option}={given!r} is no column of X. Give a value for each row.")
+    return cells_of(X, header.index(given))
+
+
 def is_categorical(table: Any, position: int) -> bool:
     if not is_frame(table):
         return False

@@ -15,6 +15,7 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n")
 MISSING_NUMBERS = (*MISSING_WORDS, "none", "-", "--", ".")
 SPREADSHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
 NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
+MAX_ID = 1000  # characters
 MINUS = "\N{MINUS SIGN}"
 _PROBABILITY_OF = re.compile(
     r"(?:p|prob|proba|probability)[_. (]+(.+?)\)?|(.+?)[_. ]+(?:prob|proba|probability)", re.I
@@ -25,6 +26,10 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 def is_missing(value: object) -> bool:
     same = value == value  # False for NaN, and NA for pandas' NA
     return value is None or not (isinstance(same, bool | np.bool_) and same)
+
+
+def is_text(name: str) -> bool:
+    return name.isascii() or name.encode(errors="replace").decode() == name  # not half a character
 
 
 def folded(name: str) -> str:

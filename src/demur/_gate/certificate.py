@@ -72,6 +72,8 @@ class Certificate:
         Each `segment` with its `rows`, `accepted`, `errors`, whether it is `pooled`, and the
         `more_rows` that a bound of its own takes: None if no number would do. `threshold` is then
         a dict by segment.
+    log_rows : int
+        With `time`, how many rows the log had. `rows` is what they are worth.
     """
 
     rows: int
@@ -94,6 +96,7 @@ class Certificate:
     id: str = field(default="", compare=False, repr=False)
     max_referred: float | None = None
     segments: list[dict[str, Any]] = field(default_factory=list)
+    log_rows: int = 0
 
     def __str__(self) -> str:
         failed = self.advice and not self.accepted
@@ -205,6 +208,13 @@ def assumptions(certificate: Certificate) -> str:
     unit = certificate.unit
     each = " It is for one random row of a new group." if unit == "groups" else ""
     beyond = spec_of(certificate).guarantees[0].uncovered
+    if certificate.log_rows:
+        return (
+            f"The log's {certificate.log_rows:,} rows were thinned to independent {unit}, by the "
+            "memory that their errors show. That is an estimate, and no proof. It assumes that the "
+            f"future is like this stretch of time, and does not cover {beyond}.{each} For a bound "
+            "that holds whatever comes, use the adaptive gate: adapt=True (--adapt)."
+        )
     return (
         f"This assumes that new {unit} and the calibration {unit} are independent draws from one "
         f"distribution, and that nothing was fitted on the calibration {unit}.{each} It does not "

@@ -108,9 +108,19 @@ class CertifiedGate(WithoutCaches):
     def hiding(self, scorer: Scorer, hide: Callable[[Cells], Cells]) -> "CertifiedGate":
         """Return the gate for rows that lack some columns. It certifies patterns on demand."""
         asked = self.spec, self.level_share, self.unit
-        return self._without_rules(
-            scorer, *asked, hide(self.kept_cells()), self.truth, self.segments
+        if not self._encoded:
+            self._encoded.append(scorer.encoded(self.kept_cells()))
+        gate = self._without_rules(
+            scorer, *asked, hide(self._encoded[0]), self.truth, self.segments
         )[0]
+        # Of a log, only a few rows are kept, which know nothing of its memory.
+        return gate if self.drift.memory is None else replace(gate, drift=self.drift)
+
+    def with_log(self, scorer: Scorer, log: Cells) -> "CertifiedGate":
+        """Return the gate with a drift check that knows a whole log, and its memory."""
+        guess = scorer.decide(reading := scorer.read(log, watch=True))
+        drift = DriftCheck.fit(scorer, reading, guess, self.spec.strictest_rate, is_log=True)
+        return replace(self, drift=drift)
 
     def kept_cells(self) -> Cells:
         if self.cells is None:
@@ -218,6 +228,10 @@ class CertifiedGate(WithoutCaches):
     @cached_property
     def _on_demand(self) -> dict[bytes, Rule]:
         return {}
+
+    @cached_property
+    def _encoded(self) -> list[Cells]:
+        return []
 
     @cached_property
     def _calibration(self) -> list[tuple[Reading, Decision]]:

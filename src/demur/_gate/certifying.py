@@ -12,6 +12,7 @@ from demur._core.splits import independent_rows
 from demur._gate.certificate import identified
 from demur._gate.certified_gate import CertifiedGate, Ruling
 from demur._gate.describing import certificate_of
+from demur._gate.logs import in_time_order, thinned, warn_of_memory
 from demur._gate.predictor import Predictor
 from demur._gate.risk_control import flawless_rows
 from demur._gate.scorer import Scorer
@@ -32,7 +33,15 @@ def certified(
         raise ValueError(refusal)
     if "segment" in batch.roles:
         check_segments(batch.roles["segment"], spec)
+    whole, log_rows = batch.cells, len(batch) * ("time" in batch.roles)
+    if log_rows:
+        order = in_time_order(predictor.scorer, batch, truth)
+        batch, truth = batch.take(order), truth[order]
+        whole = batch.cells
     if (rows := _independent(predictor, batch, truth, seed)) is not None:
+        batch, truth = batch.take(rows), truth[rows]
+    if log_rows:
+        rows = thinned(predictor.scorer, batch.cells, truth, seed)
         batch, truth = batch.take(rows), truth[rows]
     candidates = predictor.scorer.candidates(batch.cells, truth)
     if candidates.rows is not None:
@@ -50,7 +59,16 @@ def certified(
         for scorer, share in zip(candidates.scorers, candidates.shares, strict=True)
     )
     scorer, gate, ruling = max(tried, key=_merit)
-    certificate = certificate_of(scorer, gate, ruling, truth, segments)
+    if log_rows:
+        gate = gate.with_log(scorer, whole)
+    elif unit == "rows" and len(batch) == len(whole):
+        warn_of_memory(ruling.decision, truth)
+    certificate = replace(certificate_of(scorer, gate, ruling, truth, segments), log_rows=log_rows)
+    if log_rows and certificate.advice:
+        worth = f" These {log_rows:,} rows of a log are worth only {len(batch):,} independent ones."
+        certificate = replace(
+            certificate, advice=certificate.advice + worth * (len(batch) < log_rows)
+        )
     certificate = identified(certificate, gate.drift.edges)
     if certificate.advice:
         warnings.warn(certificate.advice, stacklevel=4)

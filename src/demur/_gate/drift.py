@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtrc, rel_entr
+from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints
+from demur._core.memory import memory_of
 from demur._gate.scorer import Decision, Reading, Scorer
 
 FALSE_WARNING_RATE = 0.01
@@ -16,6 +18,7 @@ FEWEST_ROWS = 20
 DRIFT_ROWS = 1000  # the latest rows of a stream, which are compared
 _ALWAYS_MATTERS = 0.1
 _LEVELS = np.r_[0, 0.005, 0.02, np.linspace(0, 1, 11)[1:-1], 0.98, 0.995, 1]
+_FAR = 1.0  # times the range of the calibration rows, beyond it
 _RARE = 10  # rows of a class, expected on either side
 
 
@@ -35,10 +38,16 @@ class DriftCheck:
     below: Ints  # (classes, quantities, edges), of the calibration rows by predicted class
     rows: Ints  # (classes, quantities)
     least_gap: float
+    memory: Floats | None = None  # of a log: in each quantity, and last in the class shares
 
     @classmethod
     def fit(
-        cls, scorer: Scorer, reading: Reading, decision: Decision, bound: float
+        cls,
+        scorer: Scorer,
+        reading: Reading,
+        decision: Decision,
+        bound: float,
+        is_log: bool = False,
     ) -> "DriftCheck":
         values = watched_values(reading, decision)
         columns = [column[~np.isnan(column)] for column in values.T]
@@ -48,12 +57,20 @@ class DriftCheck:
         # Edges on both sides of a value see a move either way from a block of ties.
         slack = 1e-6 * (1 + np.abs(edges))
         edges = np.hstack([edges - slack, edges + slack])
+        memory = None
+        if is_log:
+            shown = np.eye(len(scorer.classes))[decision.predicted]
+            memory = np.r_[
+                memory_of(rankdata(values, axis=0, nan_policy="omit")), memory_of(shown).max()
+            ]
+            span = _FAR * np.ptp(edges, axis=1)
+            edges = np.c_[edges, edges.min(axis=1) - span, edges.max(axis=1) + span]
         by_class = [values[decision.predicted == k] for k in range(len(scorer.classes))]
         below = np.stack([_at_or_below(edges, part) for part in by_class])
         rows = np.stack([(~np.isnan(part)).sum(axis=0) for part in by_class])
         # Rows that moved could all be wrong, so a gap matters once it nears the bound.
         least_gap = min(_ALWAYS_MATTERS, bound / 2)
-        return cls([*scorer.watched_names, "confidence"], edges, below, rows, least_gap)
+        return cls([*scorer.watched_names, "confidence"], edges, below, rows, least_gap, memory)
 
     def count(self, values: Floats, predicted: Ints) -> DriftCounts:
         if len(self.rows) == 1:  # format 1 knows no classes, and watches the label as a number
@@ -69,7 +86,8 @@ class DriftCheck:
         n_new = counts.rows.sum(axis=0)
         if n_new.max() < FEWEST_ROWS:
             return []
-        shift, shares_moved = self._class_shift(counts.rows[:, -1], self.rows[:, -1])
+        memory = np.ones(len(n_new) + 1) if self.memory is None else self.memory
+        shift, shares_moved = self._class_shift(counts.rows[:, -1], self.rows[:, -1], memory[-1])
         # What is expected is the calibration rows in this batch's mix of classes. A class that
         # they lack is compared with all of them.
         known = np.where(self.rows > 0, self.rows, 1)
@@ -80,7 +98,11 @@ class DriftCheck:
         n_old = 1 / np.maximum((mix**2 / known).sum(axis=0), 1e-12)
         found = counts.below / np.maximum(n_new, 1)[:, None]
         surprise = _surprise(found, n_new[:, None], expected, n_old[:, None])
-        beyond_chance = surprise > np.log(4 * len(self.names) / FALSE_WARNING_RATE)
+        beyond_chance = surprise / memory[:-1, None] > np.log(
+            4 * len(self.names) / FALSE_WARNING_RATE
+        )
+        if self.memory is not None:  # however slow a log is, it never went this far
+            beyond_chance[:, -2:] = np.abs(found - expected)[:, -2:] > _ALWAYS_MATTERS
         gaps = np.where(beyond_chance, np.abs(found - expected), 0).max(axis=1)
         # A stretch of few classes is also a stretch of one wearer or one run, which no mix of
         # calibration rows resembles. The more lopsided it is, the larger a gap must be.
@@ -89,12 +111,13 @@ class DriftCheck:
         names = [self.names[i] for i in moved[np.argsort(-gaps[moved], kind="stable")]]
         return list(dict.fromkeys(names + ["class shares"] * shares_moved))
 
-    def _class_shift(self, new: Ints, old: Ints) -> tuple[float, bool]:
+    def _class_shift(self, new: Ints, old: Ints, memory: float) -> tuple[float, bool]:
         """Return the share of rows that changed class, and whether that is a drift."""
         n_new, n_old = new.sum(), old.sum()
         if n_new < FEWEST_ROWS or not n_old:
             return 0.0, False
         shift = float(np.abs(new / n_new - old / n_old).sum() / 2)
+        new, old, n_new, n_old = new / memory, old / memory, n_new / memory, n_old / memory
         surprise = _surprise(new / n_new, n_new, old / n_old, n_old)
         one_moved = surprise.max() > np.log(len(new) / (0.5 * FALSE_WARNING_RATE))
         # Pearson's test sees many small moves. Rare classes are pooled, to keep it accurate.

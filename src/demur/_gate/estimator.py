@@ -6,11 +6,12 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from demur._core.frames import column_or_named
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.certifying import certified
 from demur._gate.predictor import Predictor
-from demur._gate.segments import segment_column
+from demur._gate.segments import column_with_gaps
 from demur._gate.spec import GateSpec
 from demur._inputs.batch import Batch, Cells
 from demur._tables.source import Source
@@ -69,14 +70,15 @@ def certify_to(
     seed: int = 0,
     segment: Any = None,
     segment_name: str | None = None,
+    time: Any = None,
 ) -> None:
     """`seed` is for the choice of one row per group."""
     predictor, cells = model._read_to_certify(X, y)
     spec, truth = spec.checked(predictor.scorer.classes), predictor.truth(cells, y)
-    batch = Batch.of(cells, {"groups": groups})
+    batch = Batch.of(cells, {"groups": groups, "time": column_or_named(time, X, "time")})
     name = None
     if segment is not None:
-        batch.roles["segment"], name = segment_column(segment, X, cells.index, len(cells))
+        batch.roles["segment"], name = column_with_gaps(segment, X, cells.index, len(cells))
     model._keep_certified(certified(predictor, batch, truth, spec, seed, segment_name or name))
 
 

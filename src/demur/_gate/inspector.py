@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 from demur._core.arrays import Floats, Ints, Mask
@@ -17,7 +18,7 @@ class Hidden:
     channels: Mask
     sides: Ints  # -1 or 1 where recent readings lay at the low or high end of the range, else 0
 
-    @property
+    @cached_property
     def key(self) -> bytes:
         return self.channels.tobytes() + self.sides.astype("i1").tobytes()
 

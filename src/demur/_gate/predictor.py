@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Matrix
+from demur._core.arrays import Floats, Ints, Labels, Matrix
 from demur._core.checks import encode_labels, listed
 from demur._core.frames import paired
 from demur._core.repeats import FittedRows
@@ -14,7 +14,7 @@ from demur._gate.certificate import Certificate
 from demur._gate.certified_gate import CertifiedGate
 from demur._gate.drift import FEWEST_ROWS, watched_values
 from demur._gate.scorer import REASONS, Decision, Reading, Referral, Scorer
-from demur._gate.segments import Segments, segment_column
+from demur._gate.segments import Segments, column_with_gaps
 from demur._inputs.batch import Cells
 from demur._tables.source import Source
 
@@ -35,6 +35,7 @@ class TrainingRows:
 
     table: Matrix
     truth: Ints
+    texts: Labels | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Predictor:
 
     def segment_numbers(self, segment: Any, X: Any, cells: Cells) -> Ints | None:
         if self.segments and segment is not None:
-            return self.segments.numbers(segment_column(segment, X, cells.index, len(cells))[0])
+            return self.segments.numbers(column_with_gaps(segment, X, cells.index, len(cells))[0])
         if self.segments:
             by = f" of the column {self.segments.column!r}" * bool(self.segments.column)
             raise ValueError(

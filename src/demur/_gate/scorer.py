@@ -138,6 +138,9 @@ class Scorer(Protocol):
 
     def candidates(self, cells: Any, truth: Ints) -> Candidates: ...
 
+    def encoded(self, cells: Any) -> Any:
+        """Return cells that are quicker to read again, and that an inspector takes."""
+
     def read(self, cells: Any, *, watch: bool = False) -> Reading: ...
 
     def decide(self, reading: Any) -> Decision: ...

@@ -22,6 +22,10 @@ class Cells(Protocol):
     @property
     def matrices(self) -> Sequence[Matrix]: ...
 
+    @property
+    def texts(self) -> Labels | None:
+        """The columns that are kept as written."""
+
     def __len__(self) -> int: ...
 
     def take(self, rows: Ints | slice) -> Self: ...
@@ -52,5 +56,6 @@ class Batch:
 def rows_to_keep(cells: Cells, most_cells: int, fewest: int, most: int | None = None) -> Ints:
     """Return all rows or, if they are large, a random part of them."""
     size = max(sum(matrix.size for matrix in cells.matrices), 1)
+    size += 0 if cells.texts is None else sum(map(len, cells.texts.flat))
     fitting = max(most_cells * len(cells) // size, fewest)
     return np.sort(np.random.default_rng(0).permutation(len(cells))[:fitting][:most])

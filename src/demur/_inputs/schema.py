@@ -1,17 +1,17 @@
 """How a model's rows are found in Python's objects, in files and in JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from demur._core.arrays import Floats, Matrix
+from demur._core.arrays import Floats, Labels, Matrix
 from demur._inputs.batch import Cells
 from demur._tables.source import Source
 
 if TYPE_CHECKING:  # the readers are slow to import, and only files need them
-    from demur._tables.dataset import Pick
+    from demur._tables.dataset import Pick, Rows
     from demur._tables.inputs import Inputs
     from demur._tables.roles import Sheet
 
@@ -27,6 +27,7 @@ class Located:
     source: Source
     needs_ids: bool  # to join several files
     absent: str  # what it means that a file lacks an id
+    texts: Sequence[str] = ()  # the roles under which written columns are read
 
 
 class Schema(Protocol):
@@ -36,7 +37,7 @@ class Schema(Protocol):
 
     def locate(self, inputs: "Inputs", main_alone: bool) -> Located: ...
 
-    def from_files(self, parts: Mapping[str, Matrix | None], source: Source) -> Any:
+    def from_files(self, rows: "Rows", source: Source) -> Any:
         """Return X, given what was read from the located columns."""
 
     @property
@@ -52,7 +53,11 @@ class Schema(Protocol):
     def from_json(self, row: Mapping[str, Any]) -> Floats:
         """Return one row of a table."""
 
-    def from_table(self, table: Matrix) -> Cells: ...
+    @property
+    def text_columns(self) -> list[str]:
+        """Those that are kept as written, beside the table."""
+
+    def from_table(self, table: Matrix, texts: Labels | None = None) -> Cells: ...
 
     def table(self, cells: Any) -> Matrix: ...
 

@@ -153,6 +153,7 @@ class ModelReference(GatedEstimator):
         coverage: float = 0.95,
         segment: ArrayLike | str | None = None,
         max_referred: float | None = None,
+        time: ArrayLike | None = None,
     ) -> Self:
         """Set the gate from labelled rows that neither the models nor `fit` saw.
 
@@ -165,12 +166,18 @@ class ModelReference(GatedEstimator):
             As for `fit`.
         max_error, confidence_level, groups, by_class, max_miss, min_confidence, coverage
             As for `MultiViewClassifier.certify`.
-        segment, max_referred
+        segment, max_referred, time
             Likewise.
         """
         spec = GateSpec(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
         certify_to(
-            self, outputs, y, groups, replace(spec, max_referred=max_referred), segment=segment
+            self,
+            outputs,
+            y,
+            groups,
+            replace(spec, max_referred=max_referred),
+            segment=segment,
+            time=time,
         )
         return self
 

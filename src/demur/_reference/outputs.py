@@ -108,6 +108,10 @@ class ModelOutputs:
         return len(self.models[0].values)
 
     @property
+    def texts(self) -> None:
+        return None
+
+    @property
     def matrices(self) -> list[Floats]:
         return [model.values for model in self.models]
 

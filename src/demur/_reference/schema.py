@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Matrix
+from demur._core.arrays import Floats, Labels, Matrix
 from demur._core.checks import listed
 from demur._core.spelling import as_text, matched
 from demur._inputs.schema import JSON_NUMBER, Located, json_number
@@ -20,6 +20,7 @@ from demur._tables.source import Source
 
 if TYPE_CHECKING:
     from demur._reference.scorer import ReferenceScorer
+    from demur._tables.dataset import Rows
     from demur._tables.inputs import Inputs
 
 ABSENT = "the model is absent there"
@@ -70,10 +71,10 @@ class OutputSchema:
             )
         return Located(sheets, picks, replace(source, answers=answers), True, ABSENT)
 
-    def from_files(self, parts: Mapping[str, Matrix | None], source: Source) -> Any:
+    def from_files(self, rows: "Rows", source: Source) -> Any:
         from demur._reference.in_files import answers_or_outputs
 
-        return answers_or_outputs(parts, self.scorer.classes, source)
+        return answers_or_outputs(rows.parts, self.scorer.classes, source)
 
     @property
     def required(self) -> list[str]:
@@ -160,7 +161,11 @@ class OutputSchema:
             )
         return rest
 
-    def from_table(self, table: Matrix) -> ModelOutputs:
+    @property
+    def text_columns(self) -> list[str]:
+        return []
+
+    def from_table(self, table: Matrix, texts: Labels | None = None) -> ModelOutputs:
         pairs = zip(self._names, np.split(table, len(self._names), axis=1), strict=True)
         return ModelOutputs([ModelOutput(repr(n), x, None, self.scorer.logits) for n, x in pairs])
 

@@ -130,6 +130,9 @@ class ReferenceScorer(WithoutCaches):
         watched = self.heeded & ~self.with_main()
         return ReferenceInspector(self.parts, self.classes, self.main, watched, self._consulting)
 
+    def encoded(self, cells: ModelOutputs) -> ModelOutputs:
+        return cells
+
     def read(self, rows: ModelOutputs, *, watch: bool = False) -> OutputReading:
         return OutputReading(rows, rows.present())
 

@@ -20,6 +20,7 @@ def write_evaluation(
     names: Labels,
     search: Search,
     by_segment: list[dict[str, Any]],
+    is_log: bool,
 ) -> None:
     result, highest = found.assessment, found.suspicion.max(axis=1)
     suspects = [
@@ -43,4 +44,5 @@ def write_evaluation(
         suspects=suspects,
         search=search,
         by_segment=by_segment,
+        is_log=is_log,
     )

@@ -88,7 +88,7 @@ def report(
     elif rows.index is not None and not np.array_equal(rows.index, np.arange(len(rows))):
         ids = rows.index.to_numpy()
     stream = _trial_of(begun(monitor, X)) if monitor else None
-    write_report(estimator, stream, X, truth, Path(path), ids, segment, {}, title)
+    write_report(estimator, stream, X, truth, Path(path), ids, segment, {}, None, title)
 
 
 def _trial_of(stream: Stream) -> Stream:
@@ -111,11 +111,16 @@ def write_report(
     ids: Any,
     segment: Any,
     other_columns: dict[str, Labels],
+    device: Labels | None = None,
     title: str = _TITLE,
 ) -> Found:
     predictor, rows = read_for(model, X)
     numbers = predictor.segment_numbers(segment, X, rows)
-    result = decide(stream, X, segment=segment) if stream else predictor.assess(rows, numbers)
+    result = (
+        decide(stream, X, segment=segment, device=device)
+        if stream
+        else predictor.assess(rows, numbers)
+    )
     names = np.arange(1, len(result) + 1) if ids is None else ids
     classes, certificate = predictor.scorer.classes, predictor.certificate
     codes = truth.codes(classes, len(rows)) if truth else np.arange(0)
@@ -125,7 +130,7 @@ def write_report(
     extras = predictor.scorer.sections(predictor, result, *labelled)
     extras["alpha"] = model.get_params().get("alpha")
     if stream:
-        extras["events"] = told_events(stream.now.lately.events)
+        extras["events"] = told_events(stream.events)
     if trained_on := predictor.fitted_among(rows):
         extras["trained_on"] = note = (
             f"{trained_on:,} of these rows are training rows. The model has seen them, so every "

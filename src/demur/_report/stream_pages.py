@@ -31,7 +31,7 @@ def write_status(path: Path, stream: Stream) -> dict[str, Any]:
         status, n_rows, events = (
             status_of(stream),
             max(stream.last_row, 1),
-            stream.now.lately.events,
+            stream.events,
         )
         changes = [own for own in stream.needed_ledger().changes() if own[-1] != START]
         rows, accepted, labelled, audited, wrong = counts_along(stream, step := _step(n_rows))

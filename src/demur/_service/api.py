@@ -96,8 +96,8 @@ def create_app(
     app.add_middleware(_Guard, token=token)
     name, scorer = handler.reader.id_name, handler.reader.predictor.scorer
     ids, schema = {name: {"type": ["string", "integer"]}}, scorer.schema
-    by = handler.reader.segment_name
-    named = ids | ({by: {"type": ["string", "number", "boolean", "null"]}} if by else {})
+    by = filter(None, (handler.reader.segment_name, handler.reader.device_name))
+    named = ids | {role: {"type": ["string", "number", "boolean", "null"]} for role in by}
     row = _takes("rows", named | schema.properties, list(dict.fromkeys([*named, *schema.required])))
     label = {"label": {"examples": scorer.classes.tolist()}}
 

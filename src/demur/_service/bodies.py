@@ -1,5 +1,6 @@
 """From the JSON of a request to rows and labels."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,10 +10,10 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.checks import listed
-from demur._core.spelling import as_text, folded
+from demur._core.spelling import MAX_ID, as_text, folded, is_text
 from demur._gate.predictor import Predictor
 from demur._inputs.batch import Cells
-from demur._stream.recall import MAX_ID, is_text
+from demur._inputs.encoders.text import within_limit
 from demur._tables.source import Source
 
 Row = dict[str, Any]
@@ -38,6 +39,7 @@ def items_of(body: Any, key: str) -> list[Row]:
 class BodyReader:
     predictor: Predictor
     segment_name: str | None
+    device_name: str | None = None  # if every row must have it
 
     @property
     def _source(self) -> Source:
@@ -74,6 +76,17 @@ class BodyReader:
             raise ValueError(f"Each row needs its segment, in {name!r}. Send null if it is empty.")
         return np.fromiter((row[name] for row in rows), object, len(rows))
 
+    def devices(self, rows: list[Row]) -> Labels | None:
+        if not (name := self.device_name or self._source.device) or not (
+            self.device_name or any(name in row for row in rows)
+        ):
+            return None
+        if any(
+            isinstance(row.get(name, [] if self.device_name else None), list | dict) for row in rows
+        ):
+            raise ValueError(f"Each row needs its device, in {name!r}. Send null if it has none.")
+        return np.fromiter((row.get(name) for row in rows), object, len(rows))
+
     def cells(self, rows: list[Row], ids: list[Any]) -> Cells:
         schema, table = self.predictor.scorer.schema, []
         for row, given in zip(rows, ids, strict=True):
@@ -82,14 +95,32 @@ class BodyReader:
                 table.append(schema.from_json(fields))
             except ValueError as error:
                 raise ValueError(f"Row {as_text(given)!r}: {error}") from error
-        return schema.from_table(np.array(table))
+        texts = [self._texts(rows, name) for name in schema.text_columns]
+        return schema.from_table(np.array(table), np.column_stack(texts) if texts else None)
+
+    @staticmethod
+    def _texts(rows: list[Row], name: str) -> Labels:
+        if any(isinstance(row.get(name), list | dict) for row in rows):
+            raise ValueError(f"The column {name!r} takes one value.")
+        if any(name not in row for row in rows):
+            warnings.warn(f"The column {name!r} is lacking, and is taken as empty.", stacklevel=1)
+        cells = np.fromiter((as_text(row.get(name)) for row in rows), object, len(rows))
+        return within_limit(cells, f"Column {name!r}")
 
     def _check_columns(self, row: Mapping[str, Any]) -> None:
         """The columns that the model's files had beside their features may come too."""
         schema, source = self.predictor.scorer.schema, self._source
         for name in row.keys() - schema.properties.keys():
             spare = map(
-                folded, ("id", "group", self.segment_name or "id", *source.roles, *source.ignore)
+                folded,
+                (
+                    "id",
+                    "group",
+                    self.segment_name or "id",
+                    self.device_name or "id",
+                    *source.roles,
+                    *source.ignore,
+                ),
             )
             if not any(folded(name) == own or fnmatchcase(folded(name), own) for own in spare):
                 raise ValueError(f"the column {name[:80]!r} is unknown.")

@@ -32,7 +32,11 @@ class Handler:
     @property
     def reader(self) -> BodyReader:
         models = self.stream.now.models
-        return BodyReader(models.follower.predictor, models.given_predictor.segment_column)
+        return BodyReader(
+            models.follower.predictor,
+            models.given_predictor.segment_column,
+            self.stream.options.device,
+        )
 
     @contextmanager
     def _turn(self, n_items: int) -> Iterator[dict[str, Any]]:
@@ -55,7 +59,12 @@ class Handler:
             cells, named = reader.cells(rows, ids), np.array(list(map(as_text, ids)), dtype=object)
             try:
                 result = decide(
-                    self.stream, cells, named, reader.groups(rows), reader.segments(rows)
+                    self.stream,
+                    cells,
+                    named,
+                    reader.groups(rows),
+                    reader.segments(rows),
+                    reader.devices(rows),
                 )
             except RowError as error:
                 raise ValueError(

@@ -1,11 +1,13 @@
 """A stream's status, for Prometheus."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+_NAMED_DEVICES = 20
 _ADAPTIVE = {
     "balance": "Errors that the adaptive gate may still make.",
     "closed": "1 while too many errors keep the adaptive gate closed.",
@@ -32,6 +34,17 @@ class Metrics:
         for view, columns in (dict.fromkeys(self.parts, ()) | status["quarantined"]).items():
             held.add_metric([view], len(columns))
         yield held
+        faulty = status["quarantined_by_device"]
+        yield GaugeMetricFamily("demur_devices", "Devices that are followed.", status["devices"])
+        yield GaugeMetricFamily(
+            "demur_devices_quarantined", "Devices with a quarantine.", len(faulty)
+        )
+        words = f"Columns in quarantine, for the {_NAMED_DEVICES} devices that have most."
+        worst = GaugeMetricFamily("demur_device_quarantined", words, labels=["device"])
+        counts = Counter({device: sum(map(len, own.values())) for device, own in faulty.items()})
+        for device, count in counts.most_common(_NAMED_DEVICES):
+            worst.add_metric([device], count)
+        yield worst
         if audit := status["audit"]:
             yield GaugeMetricFamily("demur_audit_broken", "1 if refuted.", audit["broken"])
             errors = sum(promise["errors"] for promise in audit["promises"])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ class Codec:
                 return {"float": str(value)}
             case None | bool() | int() | float() | str():
                 return value
+            case PurePath():
+                return str(value)
             case list():
                 return [self.encode(part) for part in value]
             case tuple():

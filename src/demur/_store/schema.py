@@ -9,7 +9,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # Estimators
     "MultiViewClassifier": (
         "_views.classifier.MultiViewClassifier",
-        "views head fusion screen alpha screen_confidence_level random_state believe "
+        "views head fusion screen alpha screen_confidence_level random_state believe encoder "
         "core=_predictor? classes_? view_names_? n_features_in_? feature_names_in_?",
     ),
     "ModelReference": (
@@ -29,7 +29,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     # The gate
     "Core": ("_gate.predictor.Predictor", "scorer fitted_rows gate certificate source training"),
-    "TrainingRows": ("_gate.predictor.TrainingRows", "table truth"),
+    "TrainingRows": ("_gate.predictor.TrainingRows", "table truth texts"),
     "FittedRows": ("_core.repeats.FittedRows", "marks twin_rate total groups"),
     "FittedGroups": ("_core.repeats.FittedGroups", "marks only_count"),
     "Certification": (
@@ -51,16 +51,16 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_gate.certificate.Certificate",
         "rows accepted errors bound level threshold by_true_class advice by_class max_miss "
         "min_confidence floor_share coverage tolerate unit patterns note id max_referred "
-        "segments",
+        "segments log_rows",
     ),
-    "DriftCheck": ("_gate.drift.DriftCheck", "names edges below rows least_gap"),
+    "DriftCheck": ("_gate.drift.DriftCheck", "names edges below rows least_gap memory"),
     # State in production
-    "Monitor": ("_stream.opening.SavedMonitor", "model lately outcomes"),
+    "Monitor": ("_stream.opening.SavedMonitor", "model lately outcomes fleet"),
     "Lately": ("_stream.following.Lately", "quarantine watched predicted"),
-    "Decider": ("_stream.ledger.Decider", "name first classes columns certificate adaptive"),
+    "Decider": ("_stream.ledger.Decider", "name first classes columns certificate adaptive texts"),
     "Options": (
         "_stream.options.Options",
-        "audit adapt max_error refit_every refer_if_refuted keep_readings max_waiting seed",
+        "audit adapt max_error refit_every refer_if_refuted keep_readings max_waiting seed device",
     ),
     "Memory": (
         "_stream.stream.Memory",
@@ -82,18 +82,37 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_stream.quarantine.Quarantine",
         "recent numbers run run_start quarantined sides rows_seen rows_counted events open_events",
     ),
-    "Event": ("_stream.quarantine.Event", "view column looks first_row last_row quarantined_from"),
+    "Event": (
+        "_stream.quarantine.Event",
+        "view column looks first_row last_row quarantined_from device",
+    ),
     "Audit": ("_stream.audit.Audit", "max_error confidence_level state=_state?"),
     "AuditState": (
         "_stream.audit.AuditState",
         "labels errors log_wealth excess excess_since alarm",
     ),
     # Views
-    "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes"),
-    "Layout": ("_views.layout.Layout", "names widths columns positions table_width categories"),
+    "ViewScorer": ("_views.scorer.ViewScorer", "layout=given used model classes derived"),
+    "Layout": (
+        "_views.layout.Layout",
+        "names widths columns positions table_width categories signals written left_out",
+    ),
     "Categories": ("_core.categories.Categories", "levels"),
     "EmptyColumn": ("_core.categories.EmptyColumn", "levels"),
-    "ViewRows": ("_views.layout.ViewRows", "matrices"),
+    "ViewRows": ("_views.layout.ViewRows", "matrices texts"),
+    "Written": ("_inputs.encoders.written.Written", "name kind view position is_named"),
+    "Derived": ("_views.encoding.Derived", "name encoder texts signal channel"),
+    "SignalEncoder": (
+        "_inputs.encoders.signals.SignalEncoder",
+        "samples centre scale dilations kernels levels",
+    ),
+    "TextEncoder": ("_inputs.encoders.text.TextEncoder", "way features rarity"),
+    "SentenceEncoder": ("_inputs.encoders.sentences.SentenceEncoder", "name digest probe"),
+    "CodeEncoder": ("_inputs.encoders.codes.CodeEncoder", "column values effects"),
+    "DateEncoder": (
+        "_inputs.encoders.dates.DateEncoder",
+        "columns day_first is_duration kept features",
+    ),
     "ViewReading": ("_views.scorer.ViewReading", "evidence watched"),
     "Reading": (
         "_views.screens.evidence.Evidence",
@@ -101,15 +120,16 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "ViewModel": (
         "_views.model.ViewModel",
-        "cleaners heads screen trees columns usual_seen believed",
+        "cleaners heads screen trees columns usual_seen believed linear",
     ),
-    "Cleaner": ("_views.cleaning.Cleaner", "keep_sparse limit subspace levels"),
+    "Cleaner": ("_views.cleaning.Cleaner", "keep_sparse limit subspace levels is_whole"),
     "Subspace": ("_views.subspace.Subspace", "factors centre directions variances noise"),
     "ColumnModel": (
         "_views.column_model.ColumnModel",
         "whole view_of numeric scores centre loadings noise error_scale limits usual_error "
-        "resting coarse examples",
+        "resting coarse examples blocks",
     ),
+    "Blocks": ("_views.blocks.Blocks", "members contrasts usual limits"),
     "NormalScores": ("_views.column_model.NormalScores", "quantiles unit"),
     "Calibration": (
         "_views.probability_scaling.ProbabilityScaling",
@@ -121,6 +141,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "KernelBasis": ("_views.heads.kernel.KernelBasis", "scaling width landmarks"),
     "Scaling": ("_views.heads.scaling.Scaling", "root unit_length centre factors damped"),
     "JointTrees": ("_views.heads.trees.JointTrees", "text columns weights"),
+    "JointLinear": ("_views.heads.linear.JointLinear", "coefficients offsets intercept weights"),
     "EvidentialHeads": ("_views.heads.evidential_layers.EvidentialHeads", "members"),
     "EvidentialLayers": (
         "_views.heads.evidential_layers.EvidentialLayers",
@@ -157,7 +178,8 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # Files
     "Source": (
         "_tables.source.Source",
-        "id label group ignore file_per_view class_columns answers header transposed segment",
+        "id label group ignore file_per_view class_columns answers header transposed "
+        "segment time device",
     ),
     # Images
     "ImageModel": ("torch._images.model.ImageModel", "recipe n_members reference normal has_main"),

@@ -129,16 +129,23 @@ def _gate(old: dict[str, Any], n_parts: int, drift: Part, truth: Any, reading: P
 
 
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
-    "Certificate": {"id": "", "max_referred": None, "segments": []},
+    "Certificate": {"id": "", "max_referred": None, "segments": [], "log_rows": 0},
     "Certification": {"outdated": False, "segments": None},
+    "Cleaner": {"is_whole": False},
     "Core": {"training": None},
+    "DriftCheck": {"memory": None},
+    "Layout": {"signals": {}, "written": [], "left_out": {}},
+    "ColumnModel": {"blocks": None},
+    "Event": {"device": None},
     "FittedRows": {"groups": None},
-    "MultiViewClassifier": {"believe": None},
+    "MultiViewClassifier": {"believe": None, "encoder": None},
     "ReferenceScorer": {"graded": None},
     "Rule": {"spared": None, "by_segment": None, "growth": 1.0},
-    "Source": {"segment": None},
+    "Source": {"segment": None, "time": None, "device": None},
     "Target": {"max_referred": None, "earned": None},
-    "ViewModel": {"believed": None},
+    "ViewModel": {"believed": None, "linear": None},
+    "ViewRows": {"texts": None},
+    "ViewScorer": {"derived": []},
 }
 
 
@@ -153,7 +160,7 @@ def from_2(part: Part) -> Part:
                 "watched": None,
                 "predicted": None,
             }
-            new |= {"lately": quarantine and Part("Lately", held), "outcomes": {}}
+            new |= {"lately": quarantine and Part("Lately", held), "outcomes": {}, "fleet": None}
         case "Watch":
             new["sides"] = np.zeros(len(new["quarantined"]), dtype=int)
         case "Certification":

@@ -1,7 +1,9 @@
 """Decide the next rows of a stream."""
 
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ from demur._core.checks import RowError
 from demur._gate.assessment import Assessment, columns_of, joined, reordered
 from demur._gate.estimator import is_fitted, predictor_of, read_for
 from demur._gate.scorer import REASONS, Referral
+from demur._gate.segments import column_with_gaps
 from demur._inputs.batch import Batch, Cells
 from demur._stream.entering import as_rows, enter, withdraw
+from demur._stream.fleet import device_names
 from demur._stream.handover import SWAP, hand_over, models_of
 from demur._stream.policies import is_gated, ruled_on
 from demur._stream.recall import digests_of, names_of, recalled
@@ -29,6 +33,7 @@ def decide(
     ids: Any = None,
     groups: Any = None,
     segment: Any = None,
+    device: Any = None,
     may_reuse_ids: bool = False,
 ) -> Assessment:
     """A row that has come before under its id gets the answer that it got, and counts once."""
@@ -37,6 +42,9 @@ def decide(
         segments = stream.now.models.given_predictor.segment_numbers(segment, X, batch.cells)
         if segments is not None:
             batch.roles["segment"] = segments
+        if device is not None:
+            column = column_with_gaps(device, X, batch.cells.index, len(batch), "device")[0]
+            batch.roles["device"] = device_names(column)
         numbers = stream.last_row + 1 + np.arange(len(batch))
         given = batch.roles.get("ids", numbers)
         if stream.ledger is None:
@@ -74,12 +82,16 @@ def _decided(
     stream: Stream, batch: Batch, ids: Labels, names: list[str] | None, digests: list[bytes] | None
 ) -> Assessment:
     memory, follower, first = stream.now.memory, stream.now.models.follower, stream.last_row + 1
-    followed = follower.follow(
-        stream.now.lately, batch.cells, batch.roles.get("segment"), limits_only=bool(memory.policy)
-    )
+    devices, segment = batch.roles.get("device"), batch.roles.get("segment")
+    with nullcontext() if devices is None else stream.with_fleet() as fleet:
+        named: dict[str, Any] = {"devices": devices, "rows_before": first - 1}
+        by_device = partial(fleet.follow, **named) if fleet else None
+        followed = follower.follow(
+            stream.now.lately, batch.cells, segment, bool(memory.policy), by_device
+        )
     result = followed.result
     ruled = ruled_on(stream, result, followed.referral, names or ids)
-    last = _last_columns(stream, ruled.audited, first + np.arange(len(batch)))
+    last = _last_columns(stream, batch, ruled.audited, first + np.arange(len(batch)))
     changed: dict[str, Any] = {"id": ids, "audited": ruled.audited, "_last_columns": last}
     if is_gated(stream):
         changed |= {
@@ -96,13 +108,18 @@ def _decided(
     return result
 
 
-def _last_columns(stream: Stream, audited: Mask, numbers: Ints) -> dict[str, Any]:
+def _last_columns(stream: Stream, batch: Batch, audited: Mask, numbers: Ints) -> dict[str, Any]:
     memory, certificate = stream.now.memory, stream.now.models.given_predictor.certificate
+    device = {"device": batch.roles["device"]} if "device" in batch.roles else {}
     if not is_gated(stream):
-        return {"stream_row": numbers}
+        return {"stream_row": numbers} | device
     name = certificate.id if certificate and not memory.policy else stream.auditor.decider.name
     marks = {"audit": audited} if memory.policy or stream.options.audit else {}
-    return marks | {"certificate": name, "stream_row": numbers, "warning": REFUTED * memory.refuted}
+    return (
+        marks
+        | {"certificate": name, "stream_row": numbers, "warning": REFUTED * memory.refuted}
+        | device
+    )
 
 
 def _with_recalled(
@@ -117,7 +134,7 @@ def _with_recalled(
     shared = {"id": None, "audited": nothing, "accepted": nothing if is_gated(stream) else None}
     result = joined([*parts, again], drift=parts[0].drift if parts else [], _index=None, **shared)
     result = reordered(result, np.argsort(np.r_[fresh, others]))
-    result = replace(result, _last_columns=_last_columns(stream, nothing, numbers))
+    result = replace(result, _last_columns=_last_columns(stream, batch, nothing, numbers))
     # The columns are those of today's model, so that all batches of a file have the same.
     answers = stream.needed_ledger().answers(numbers.tolist())
     rows = [

@@ -50,8 +50,8 @@ def enter(
     place = numbers.tolist(), repeat(auditor.number)
     ledger.add(zip(*place, *facts, *who, repeat(None), answers, strict=False))
     if memory.keeps_readings and len(rows := np.flatnonzero(asked)):
-        table = stream.now.models.follower.predictor.scorer.schema.table(batch.cells.take(rows))
-        ledger.add_readings(numbers[rows].tolist(), readings_of(table))
+        schema = stream.now.models.follower.predictor.scorer.schema
+        ledger.add_readings(numbers[rows].tolist(), readings_of(schema, batch.cells.take(rows)))
     auditor.after_decisions(stream.last_row)
     stream.remember(waiting=memory.waiting + int(asked.sum()))
 

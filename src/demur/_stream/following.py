@@ -1,21 +1,24 @@
 """Score rows in the order they came, without the columns that have been faulty for a while."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask
-from demur._gate.assessment import Assessment, joined
+from demur._core.arrays import Floats, Ints, Mask, as_slice
+from demur._gate.assessment import Assessment, joined, reordered
 from demur._gate.drift import DRIFT_ROWS
-from demur._gate.inspector import Hidden
+from demur._gate.inspector import Hidden, Inspector
 from demur._gate.predictor import Assessed, Predictor
 from demur._inputs.batch import Cells
 from demur._stream.quarantine import Event, Quarantine
 
-_REMEMBERED_QUARANTINES = 8
+_REMEMBERED_QUARANTINES = 32
+
+# Takes in the values of the rows that have a device, and says which quarantine each is under.
+ByDevice = Callable[[Inspector, Any, Mask], list[tuple[Hidden, Ints]]]
 
 
 @dataclass(frozen=True)
@@ -85,31 +88,57 @@ class Follower:
         return Follower, (self.predictor,)
 
     def start(self) -> Lately:
-        return Lately(Quarantine.empty(self.inspector.n_values, len(self.inspector.channels)))
+        return Lately(Quarantine.empty(self.inspector))
 
     def follow(
-        self, lately: Lately, cells: Cells, segment: Ints | None = None, limits_only: bool = False
+        self,
+        lately: Lately,
+        cells: Cells,
+        segment: Ints | None = None,
+        limits_only: bool = False,
+        by_device: ByDevice | None = None,
     ) -> Followed:
+        cells = self.predictor.scorer.encoded(cells)
         values, counts = self.inspector.values(cells)
-        lately, changes = self._reviewed(lately, values, counts)
+        under, unnamed = (
+            by_device(self.inspector, values, counts) if by_device else [],
+            np.ones(len(cells), dtype=bool),
+        )
+        if under:
+            unnamed[np.concatenate([rows for _, rows in under])] = False
+        lately, changes = self._reviewed(lately, values, counts & unnamed)
         ends = [start for start, _ in changes[1:]] + [len(cells)]
-        parts = [
-            self.assessed(
-                hidden,
-                cells if end - start == len(cells) else cells.take(slice(start, end)),
-                None if segment is None else segment[start:end],
-                limits_only,
+        for (start, hidden), end in zip(changes, ends, strict=True):
+            under.append((hidden, start + np.flatnonzero(unnamed[start:end])))
+        groups = _merged(under)
+        parts = {}
+        for key, (hidden, rows) in groups.items():
+            own = cells if len(rows) == len(cells) else cells.take(as_slice(rows))
+            parts[key] = self.assessed(
+                hidden, own, None if segment is None else segment[rows], limits_only
             )
-            for (start, hidden), end in zip(changes, ends, strict=True)
-            if start < end
-        ]
-        results, current = [part.result for part in parts], slice(len(cells) - changes[-1][0])
-        trace = Trace(values, counts, parts[-1].watched[current], parts[-1].predicted[current])
-        shared = {"drift": results[-1].drift, "_index": cells.index}
+        # Drift is watched on the rows that are under the stream's own quarantine as it now is.
+        since, key = changes[-1][0], changes[-1][1].key
+        watched, current = (
+            (parts[key], groups[key][1] >= since)
+            if key in parts
+            else (next(iter(parts.values())), slice(0))
+        )
+        trace = Trace(
+            values, counts & unnamed, watched.watched[current], watched.predicted[current]
+        )
+        result, order = (
+            watched.result,
+            np.argsort(np.concatenate([rows for _, rows in groups.values()])),
+        )
+        if len(parts) > 1 or cells.index is not None:
+            result = joined(
+                [part.result for part in parts.values()], drift=result.drift, _index=cells.index
+            )
         return Followed(
-            joined(results, **shared) if results[1:] or cells.index is not None else results[0],
-            np.concatenate([part.referral for part in parts]),
-            np.concatenate([part.predicted for part in parts]),
+            result if isinstance(as_slice(order), slice) else reordered(result, order),
+            np.concatenate([part.referral for part in parts.values()])[order],
+            np.concatenate([part.predicted for part in parts.values()])[order],
             trace,
             lately.extended(trace.watched, trace.predicted),
         )
@@ -121,8 +150,8 @@ class Follower:
     def _reviewed(
         self, lately: Lately, values: Floats, counts: Mask
     ) -> tuple[Lately, list[tuple[int, Hidden]]]:
-        quarantine = lately.quarantine.draft(len(counts))
-        changes = quarantine.follow(self.inspector, values, counts)
+        quarantine = lately.quarantine.draft(int(counts.sum()))
+        changes = quarantine.follow(self.inspector, values, np.flatnonzero(counts))
         if len(changes) > 1:  # rows under another quarantine say nothing of drift under this one
             return Lately(quarantine), changes
         return replace(lately, quarantine=quarantine), changes
@@ -130,7 +159,8 @@ class Follower:
     def assessed(
         self, hidden: Hidden, cells: Cells, segment: Ints | None, limits_only: bool
     ) -> Assessed:
-        cells = self.inspector.without(cells, hidden) if hidden.channels.any() else cells
+        if hidden.channels.any():
+            cells = self.inspector.without(self.predictor.scorer.encoded(cells), hidden)
         return self._without(hidden).assessed(cells, segment, limits_only=limits_only)
 
     def _without(self, hidden: Hidden) -> Predictor:
@@ -151,26 +181,35 @@ class Follower:
             return []
         return gate.drift.drifted(gate.drift.count(lately.watched, lately.predicted))
 
-    def quarantined(self, lately: Lately) -> dict[str, list[Any]]:
+    def named(self, channels: Mask) -> dict[str, list[Any]]:
         columns: dict[str, list[Any]] = {}
-        for channel in np.flatnonzero(lately.quarantine.quarantined).tolist():
+        for channel in np.flatnonzero(channels).tolist():
             view = self.inspector.channels[channel][0]
             columns.setdefault(view, []).extend(self.inspector.columns_in(channel))
         return columns
 
-    def taking_over(self, other: "Follower", lately: Lately) -> Lately:
-        """Carry another model's quarantine over, by the names of the columns."""
+    def places_from(self, other: "Follower") -> dict[int, int] | None:
+        """Return where another model's channels lie here, by name; or None if all is the same."""
         ours, theirs = (
             (own.inspector.channels, own.predictor.scorer.schema.table_columns)
             for own in (self, other)
         )
         if ours == theirs:
-            return Lately(lately.quarantine)
+            return None
         old = {key: at for at, channel in enumerate(theirs[0]) for key in (channel, _name(channel))}
         origins = (old.get(channel, old.get(_name(channel))) for channel in ours[0])
-        places = {origin: at for at, origin in enumerate(origins) if origin is not None}
-        return Lately(lately.quarantine.carried(places, self.inspector.n_values, len(ours[0])))
+        return {origin: at for at, origin in enumerate(origins) if origin is not None}
+
+
+def _merged(under: list[tuple[Hidden, Ints]]) -> dict[bytes, tuple[Hidden, Ints]]:
+    """Rows under the same quarantine share its certificate, whatever their device."""
+    groups: dict[bytes, tuple[Hidden, list[Ints]]] = {}
+    for hidden, rows in under:
+        if len(rows):
+            groups.setdefault(hidden.key, (hidden, []))[1].append(rows)
+    return {key: (own, np.sort(np.concatenate(rows))) for key, (own, rows) in groups.items()}
 
 
 def _name(channel: tuple[str, Any]) -> object:
-    return channel[1] if isinstance(channel[1], str) else channel
+    is_named = isinstance(channel[1], str) and not channel[1].startswith("channel ")
+    return channel[1] if is_named else channel

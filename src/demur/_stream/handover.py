@@ -10,7 +10,7 @@ from demur._gate.predictor import Predictor
 from demur._gate.scorer import Referral
 from demur._store.model_file import are_same
 from demur._stream.adaptive import AUDIT, MAX_WAITING, AdaptivePolicy
-from demur._stream.following import Follower
+from demur._stream.following import Follower, Lately
 from demur._stream.ledger import Decider
 from demur._stream.options import Options, both_spellings
 from demur._stream.stream import Memory, Models, Present, Stream
@@ -34,9 +34,16 @@ def is_same(first: GatedEstimator, second: GatedEstimator) -> bool:
 def hand_over(stream: Stream, models: Models, cause: str, memory: Memory | None = None) -> None:
     """The ledger, the quarantine and the balance stay."""
     follower, predictor = models.follower, models.follower.predictor
+    places = None
     if stream.has_begun:
-        lately = follower.taking_over(stream.now.models.follower, stream.now.lately)
-        memory = memory or stream.now.memory
+        memory, places = (
+            memory or stream.now.memory,
+            follower.places_from(stream.now.models.follower),
+        )
+        quarantine = stream.now.lately.quarantine
+        lately = Lately(
+            quarantine if places is None else quarantine.carried(places, follower.inspector)
+        )
     else:
         lately, memory = follower.start(), memory or Memory()
     rows, policy = lately.quarantine.rows_seen, memory.policy
@@ -45,12 +52,18 @@ def hand_over(stream: Stream, models: Models, cause: str, memory: Memory | None 
         memory = replace(memory, refit_tried_at=rows, learnt_up_to=rows, last_refit="")
         if policy:
             (policy := policy.draft()).head_start(*_calibration_outcomes(predictor), rows)
+    if places is not None and stream.fleet:
+        stream.fleet.carry(places, stream.now.models.follower.inspector, follower.inspector, rows)
     stream.now = Present(models, lately, replace(memory, policy=policy, changes=memory.changes + 1))
     if stream.ledger:
         name = decider_name(models, bool(policy)) + f"-refit-at-{rows}" * (cause == REFIT)
         scorer, certificate = predictor.scorer, predictor.certificate
         about = rows + 1, scorer.classes, scorer.schema.table_columns, certificate, bool(policy)
-        stream.remember(decider=stream.ledger.hand_over(Decider(name, *about), cause))
+        stream.remember(
+            decider=stream.ledger.hand_over(
+                Decider(name, *about, scorer.schema.text_columns), cause
+            )
+        )
         (auditor := stream.auditor).after_decisions(rows)
         stream.remember(refuted=bool((verdict := auditor.verdict()) and verdict.broken))
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from demur._core.spelling import loosely, matched, other_spelling
+from demur._core.spelling import MAX_ID, is_text, loosely, matched, other_spelling
 from demur._stream.adaptive import Answer
 from demur._stream.ledger import GIVEN_UP, Entry, Ledger
-from demur._stream.recall import MAX_ID, ConflictError, is_text
+from demur._stream.recall import ConflictError
 from demur._stream.sampling import note_strange_labels
 from demur._stream.stream import Stream
 

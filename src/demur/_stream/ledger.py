@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,11 @@ from scipy import sparse
 
 from demur._core.arrays import Labels, Matrix
 from demur._gate.certificate import Certificate
+from demur._inputs.batch import Cells
+from demur._inputs.schema import Schema
 from demur._store.model_file import from_bytes, to_bytes
 from demur._stream.database import Database
+from demur._stream.fleet import create_fleet
 
 _TABLES = (
     "TABLE IF NOT EXISTS kept (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
@@ -21,7 +24,7 @@ _TABLES = (
     "accepted INTEGER, asked INTEGER, mark INTEGER, counted INTEGER, chance REAL, score REAL, "
     "id TEXT, digest BLOB, member_of TEXT, truth TEXT, answer TEXT)",
     "INDEX rows_by_id ON rows (id) WHERE id IS NOT NULL",
-    "TABLE readings (number INTEGER PRIMARY KEY, cells BLOB, columns BLOB)",
+    "TABLE readings (number INTEGER PRIMARY KEY, cells BLOB, columns BLOB, texts TEXT)",
     "TABLE groups (decider INTEGER, mark INTEGER, PRIMARY KEY (decider, mark)) WITHOUT ROWID",
     "TABLE blocks (decider INTEGER, number INTEGER, summary BLOB, PRIMARY KEY (decider, number))",
     "TABLE traces (number INTEGER PRIMARY KEY, cells BLOB, counts BLOB, watched BLOB, labels BLOB)",
@@ -61,14 +64,29 @@ class Decider:
     columns: list[tuple[str, list[str]]]
     certificate: Certificate | None
     adaptive: bool
+    texts: list[str] = field(default_factory=list)  # the columns that are kept as written
 
 
 class Reading(NamedTuple):
     cells: bytes
     columns: bytes | None = None  # of a sparse row
+    texts: str | None = None  # as JSON
 
 
-def readings_of(table: Matrix) -> list[Reading]:
+def readings_of(schema: Schema, cells: Cells) -> list[Reading]:
+    numbers = _packed(schema.table(cells))
+    if cells.texts is None:
+        return numbers
+    pairs = zip(numbers, cells.texts.tolist(), strict=True)
+    return [own._replace(texts=json.dumps(texts)) for own, texts in pairs]
+
+
+def texts_in(readings: Sequence[Reading], width: int) -> Labels | None:
+    rows = [json.loads(own.texts) if own.texts else [""] * width for own in readings]
+    return np.array(rows, dtype=object) if width else None
+
+
+def _packed(table: Matrix) -> list[Reading]:
     def canonical(values: Any) -> Any:
         return np.where(values == values, values + 0.0, np.nan).astype("<f8", copy=False)
 
@@ -99,6 +117,7 @@ class Ledger:
     def create(self) -> None:
         for table in _TABLES:
             self.run(f"CREATE {table}")
+        create_fleet(self.database)
         self.database.stamp()
 
     def decider(self, number: int) -> Decider:
@@ -131,7 +150,7 @@ class Ledger:
 
     def add_readings(self, numbers: Sequence[int], readings: Sequence[Reading]) -> None:
         rows = ((number, *own) for number, own in zip(numbers, readings, strict=True))
-        self.database.run_for("INSERT INTO readings VALUES (?, ?, ?)", rows)
+        self.database.run_for("INSERT INTO readings VALUES (?, ?, ?, ?)", rows)
 
     def named(self, ids: Sequence[str]) -> list[Entry]:
         """Return all rows with these ids, oldest first."""

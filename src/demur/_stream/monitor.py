@@ -73,7 +73,7 @@ class Monitor:
     model
         The one that decides now.
     quarantined_ : dict
-        The quarantined columns of each view; empty if there are none.
+        The quarantined columns of each view, on any device. `status` has them by device.
     events_ : list
         The last 1,000 quarantines that ended, and those that last. Print them.
 
@@ -125,21 +125,22 @@ class Monitor:
 
     @property
     def quarantined_(self) -> dict[str, list[Any]]:
-        now = self._stream.now if self._stream.has_begun else None
-        return now.models.follower.quarantined(now.lately) if now else {}
+        return self._stream.quarantined()[0] if self._stream.has_begun else {}
 
     @property
     def events_(self) -> list[Event]:
-        lately = self._stream.now.lately if self._stream.has_begun else self._start.lately
-        return lately.events if lately else []
+        if self._stream.has_begun:
+            return self._stream.events
+        return self._start.lately.events if self._start.lately else []
 
     def assess(
         self,
         X: Any,
         ids: ArrayLike | None = None,
+        device: ArrayLike | str | None = None,
+        segment: ArrayLike | str | None = None,
         *,
         groups: ArrayLike | None = None,
-        segment: ArrayLike | str | None = None,
     ) -> Assessment:
         """Decide the next rows. If they are refused, the monitor stays as it was.
 
@@ -152,10 +153,12 @@ class Monitor:
             under its id gets the same answer and counts once.
         groups : (rows,) array, optional
             Who each row belongs to. The audit counts one row of each group.
+        device : (rows,) array or the name of a column, optional
+            Where each row comes from. Each device has a quarantine of its own.
         segment : (rows,) array or the name of a column, optional
             Needed if the model was certified by segment.
         """
-        result = decide(begun(self, X), X, ids, groups, segment)
+        result = decide(begun(self, X), X, ids, groups, segment, device)
         return result if self._stream.now.memory.policy else warn_of_drift(result)
 
     def update(self, ids: ArrayLike, y: ArrayLike) -> dict[str, Any]:
@@ -229,7 +232,10 @@ def saved_form(monitor: Monitor) -> SavedMonitor:
     with (stream := monitor._stream).turn(write=False):
         if not stream.has_begun:
             return monitor._start
-        return SavedMonitor(monitor.model, deepcopy(stream.now.lately), stream.now.memory.outcomes)
+        fleet = stream.fleet.packed() if stream.fleet else None
+        return SavedMonitor(
+            monitor.model, deepcopy(stream.now.lately), stream.now.memory.outcomes, fleet
+        )
 
 
 def stream_of(monitor: Monitor) -> Stream:

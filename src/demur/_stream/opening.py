@@ -6,11 +6,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from demur._core.arrays import Ints
 from demur._core.atomic import check_output, replacing
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.predictor import Predictor
 from demur._store.model_file import load
 from demur._stream.database import STATE_VERSION, Database, alone_with, is_database
+from demur._stream.fleet import Fleet
 from demur._stream.following import Lately
 from demur._stream.handover import (
     ADAPT,
@@ -35,9 +37,13 @@ class SavedMonitor:
     model: GatedEstimator
     lately: Lately | None
     outcomes: dict[str, int]
+    fleet: Ints | None = None
 
     def resume(self, stream: Stream, predictor: Predictor | None = None) -> None:
         models = models_of(self.model, predictor)
+        if self.fleet is not None:
+            with stream.with_fleet() as fleet:
+                fleet.take_from(Fleet.unpacked(self.fleet))
         stream.now = Present(
             models, self.lately or models.follower.start(), Memory(outcomes=self.outcomes)
         )

@@ -19,6 +19,7 @@ class Options:
     keep_readings: bool = True
     max_waiting: int | None = None
     seed: int = 0  # of the marks that go by id
+    device: str | None = None  # the field of a request that names it
 
     def __post_init__(self) -> None:
         checks: dict[str, Any] = {"audit": check_share, "max_error": check_fraction}

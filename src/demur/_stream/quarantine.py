@@ -1,5 +1,6 @@
 """The memory of a stream: recent rows, what is in quarantine, and what happened."""
 
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -9,8 +10,8 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Mask
 from demur._gate.inspector import STRIDE, WINDOW, Hidden, Inspector, Recent
 
-_KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
-_KEPT_EVENTS = 1000
+KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
+KEPT_EVENTS = 1000
 _LOOKS_TOLD = 4
 
 
@@ -28,6 +29,7 @@ class Event:
         Where the fault seems to begin and end. `last_row` is None while it lasts.
     quarantined_from : int
         The first row decided without it. The certificate does not cover the rows in between.
+    device : str or None
     """
 
     view: str
@@ -36,12 +38,15 @@ class Event:
     first_row: int
     last_row: int | None
     quarantined_from: int
+    device: str | None = None
 
     def __str__(self) -> str:
         return _told([self])
 
 
 def _place(event: Event) -> str:
+    if re.fullmatch(r"channel \d+", str(event.column)):
+        return f"{event.view}, {event.column}"
     if isinstance(event.column, str):
         return f"{event.column} (view {event.view})"
     return event.view if event.column is None else f"{event.view}[{event.column}]"
@@ -54,7 +59,9 @@ def _told(alike: Sequence[Event]) -> str:
     first = min(e.first_row for e in alike)
     end = "on" if event.last_row is None else f"to {max(e.last_row or 0 for e in alike):,}"
     return (
-        f"{', '.join(places)}{more}: {event.looks}, from about row {first:,} {end}. Quarantined "
+        f"Device {event.device}: "
+        * (event.device is not None)
+        + f"{', '.join(places)}{more}: {event.looks}, from about row {first:,} {end}. Quarantined "
         f"from row {event.quarantined_from:,}."
     )
 
@@ -63,7 +70,9 @@ def told_events(events: Sequence[Event]) -> list[str]:
     """Return a sentence for each event. Many columns that failed together share one."""
     together: dict[object, list[Event]] = {}
     for event in events:
-        together.setdefault((event.quarantined_from, event.last_row is None), []).append(event)
+        together.setdefault(
+            (event.quarantined_from, event.last_row is None, event.device), []
+        ).append(event)
     lines: list[str] = []
     for batch in together.values():
         by_look = [
@@ -90,8 +99,9 @@ class Quarantine:
     open_events: dict[int, Event] = field(default_factory=dict)
 
     @classmethod
-    def empty(cls, n_values: int, n_channels: int) -> "Quarantine":
-        recent, numbers = np.full((_KEPT_ROWS, n_values), np.nan), np.zeros(_KEPT_ROWS, dtype=int)
+    def empty(cls, inspector: Inspector) -> "Quarantine":
+        n_values, n_channels = inspector.n_values, len(inspector.channels)
+        recent, numbers = np.full((KEPT_ROWS, n_values), np.nan), np.zeros(KEPT_ROWS, dtype=int)
         run, start = np.zeros((2, n_values), dtype=int)
         return cls(
             recent,
@@ -102,9 +112,9 @@ class Quarantine:
             np.zeros(n_channels, dtype=int),
         )
 
-    def carried(self, places: dict[int, int], n_values: int, n_channels: int) -> "Quarantine":
+    def carried(self, places: dict[int, int], inspector: Inspector) -> "Quarantine":
         """Return it for other columns. `places` has the new place of each channel that stays."""
-        new, old_at, new_at = self.empty(n_values, n_channels), list(places), list(places.values())
+        new, old_at, new_at = self.empty(inspector), list(places), list(places.values())
         for name in ("run", "run_start", "quarantined", "sides"):
             getattr(new, name)[new_at] = getattr(self, name)[old_at]
         lasting = self.open_events.items()
@@ -127,16 +137,16 @@ class Quarantine:
         return Hidden(self.quarantined, self.sides)
 
     def _slots(self, n_rows: int) -> Ints:
-        return np.arange(max(self.rows_counted - n_rows, 0), self.rows_counted) % _KEPT_ROWS
+        return np.arange(max(self.rows_counted - n_rows, 0), self.rows_counted) % KEPT_ROWS
 
     def follow(
-        self, inspector: Inspector, values: Floats, counts: Mask
+        self, inspector: Inspector, values: Floats, counted: Ints
     ) -> list[tuple[int, Hidden]]:
-        """Take in rows. Return the positions from which each quarantine applies to them."""
-        changes, counted, done = [(0, self.hidden)], np.flatnonzero(counts), 0
+        """Take in the rows that count. Return the position from which each quarantine applies."""
+        changes, done = [(0, self.hidden)], 0
         while done < len(counted):
             rows = counted[done : done + STRIDE - self.rows_counted % STRIDE]
-            first = self.rows_counted % _KEPT_ROWS
+            first = self.rows_counted % KEPT_ROWS
             self.recent[first : first + len(rows)] = values[rows]
             self.numbers[first : first + len(rows)] = self.rows_seen + 1 + rows
             self.rows_counted, done = self.rows_counted + len(rows), done + len(rows)
@@ -150,12 +160,12 @@ class Quarantine:
         if self.rows_counted < WINDOW:
             return False
         lasting = {channel: event.looks for channel, event in self.open_events.items()}
-        recent = Recent(self.recent[self._slots(_KEPT_ROWS)], self.run, self.quarantined, lasting)
+        recent = Recent(self.recent[self._slots(KEPT_ROWS)], self.run, self.quarantined, lasting)
         hidden = inspector.faulty(recent)
         if hidden.key == self.hidden.key:
             return False
         faulty, self.sides = hidden.channels, hidden.sides
-        numbers, concerned = self.numbers[self._slots(_KEPT_ROWS)], faulty | self.quarantined
+        numbers, concerned = self.numbers[self._slots(KEPT_ROWS)], faulty | self.quarantined
         looks, shown = inspector.describe(recent, concerned)
         for channel, look, showing in zip(
             np.flatnonzero(concerned).tolist(), looks, shown.T, strict=True
@@ -173,7 +183,7 @@ class Quarantine:
                 event = self.open_events.pop(channel)
                 last = int(numbers[min(balance.argmax(), len(numbers) - 1)]) - 1
                 self.events.append(replace(event, last_row=max(last, event.first_row)))
-        del self.events[:-_KEPT_EVENTS]
+        del self.events[:-KEPT_EVENTS]
         self.quarantined = faulty
         return True
 

@@ -8,13 +8,12 @@ from itertools import repeat
 import numpy as np
 
 from demur._core.arrays import Ints, Labels
-from demur._core.spelling import texts_of
+from demur._core.spelling import MAX_ID, is_text, texts_of
 from demur._gate.scorer import REASONS, Referral
 from demur._inputs.batch import Batch
 from demur._inputs.schema import Schema
 from demur._stream.ledger import Entry, Ledger, readings_of
 
-MAX_ID = 1000  # characters
 _DIGESTED_ROWS = 1000  # at a time
 
 
@@ -32,18 +31,18 @@ def names_of(ids: Labels) -> list[str]:
     return names
 
 
-def is_text(name: str) -> bool:
-    return name.isascii() or name.encode(errors="replace").decode() == name  # not half a character
-
-
 def digests_of(schema: Schema, batch: Batch) -> list[bytes]:
     cells, segment = batch.cells, batch.roles.get("segment")
     salts = repeat(b"") if segment is None else (b"%d" % number for number in segment.tolist())
     parts = (slice(start, start + _DIGESTED_ROWS) for start in range(0, len(cells), _DIGESTED_ROWS))
     return [
-        blake2b(reading.cells + (reading.columns or b""), digest_size=16, salt=next(salts)).digest()
+        blake2b(
+            own.cells + (own.columns or b"") + (own.texts or "").encode(),
+            digest_size=16,
+            salt=next(salts),
+        ).digest()
         for part in parts
-        for reading in readings_of(schema.table(cells.take(part)))
+        for own in readings_of(schema, cells.take(part))
     ]
 
 

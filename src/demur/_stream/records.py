@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, dense
-from demur._stream.ledger import Decider, Ledger, Reading, table_of
+from demur._stream.ledger import Decider, Ledger, Reading, table_of, texts_in
 from demur._stream.stream import Stream
 from demur._tables.source import Source
 
@@ -71,7 +71,8 @@ def _batches(
     is_text = {
         name: bool(levels) for (own,) in kept for name, levels in ledger.decider(own).columns
     }
-    fields = "answer, member_of, truth, decider" + ", cells, columns" * with_readings
+    is_text |= {name: True for (own,) in kept for name in ledger.decider(own).texts}
+    fields = "answer, member_of, truth, decider" + ", cells, columns, texts" * with_readings
     rows, size, is_first = (
         ledger.database.each(f"SELECT {fields} {chosen} ORDER BY number"),
         1 + _BATCH_CELLS // (width + len(is_text)),
@@ -94,11 +95,15 @@ def _batches(
 
 def _readings(decider: Decider, rows: list[Any]) -> Columns:
     nothing = np.full(width := len(decider.columns), np.nan, "<f8").tobytes()
-    table = dense(table_of([Reading(row[4] or nothing, row[5]) for row in rows], width))
-    return {
+    readings = [Reading(row[4] or nothing, *row[5:]) for row in rows]
+    table, texts = dense(table_of(readings, width)), texts_in(readings, len(decider.texts))
+    numbers = {
         name: [levels[int(code)] if code == code else "" for code in cells] if levels else cells
         for (name, levels), cells in zip(decider.columns, table.T.tolist(), strict=True)
     }
+    return numbers | dict(
+        zip(decider.texts, [] if texts is None else texts.T.tolist(), strict=True)
+    )
 
 
 def counts_along(stream: Stream, step: int) -> Floats:

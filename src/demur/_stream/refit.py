@@ -14,7 +14,7 @@ from demur._gate.estimator import GatedEstimator, predictor_of, remember_source
 from demur._gate.predictor import Predictor
 from demur._stream.following import Follower
 from demur._stream.handover import REFIT, check_refits, hand_over
-from demur._stream.ledger import Reading, table_of
+from demur._stream.ledger import Reading, table_of, texts_in
 from demur._stream.stream import Models, Stream
 
 _MOST_ROWS = 3000
@@ -33,6 +33,7 @@ class Lesson:
     changes: int  # of the model, so far
     numbers: Ints  # of the labelled rows, oldest first
     table: Matrix
+    texts: Labels | None
     labels: Labels  # as text
     weights: Floats
     tested: Mask
@@ -55,7 +56,7 @@ def due_lesson(stream: Stream) -> Lesson | None:
         except ValueError as error:
             stream.remember(last_refit=f"No refit was tried. {error}")
             return None
-        ledger, columns = stream.needed_ledger(), stream.auditor.decider.columns
+        ledger, now = stream.needed_ledger(), stream.auditor.decider
         sql = "FROM readings CROSS JOIN rows USING (number) WHERE truth != ''"
         ((n_new,),) = ledger.run(
             f"SELECT count(*) {sql} AND readings.number > ?", memory.learnt_up_to
@@ -63,11 +64,14 @@ def due_lesson(stream: Stream) -> Lesson | None:
         if n_new < _FEWEST_NEW_LABELS:
             return None
         rows = ledger.run(
-            f"SELECT number, decider, truth, ifnull(chance, 1), cells, columns {sql} "
+            f"SELECT number, decider, truth, ifnull(chance, 1), cells, columns, texts {sql} "
             "ORDER BY readings.number DESC LIMIT ?",
             _MOST_ROWS,
         )[::-1]
-        alike = {own for own in {row[1] for row in rows} if ledger.decider(own).columns == columns}
+        deciders = {number: ledger.decider(number) for number in {row[1] for row in rows}}
+        alike = {
+            n for n, own in deciders.items() if (own.columns, own.texts) == (now.columns, now.texts)
+        }
         numbers, _, labels, chances, *readings = zip(
             *(r for r in rows if r[1] in alike), strict=True
         )
@@ -82,7 +86,8 @@ def due_lesson(stream: Stream) -> Lesson | None:
         models,
         memory.changes,
         np.array(numbers),
-        table_of(list(map(Reading, *readings)), len(columns)),
+        table_of(stored := list(map(Reading, *readings)), len(now.columns)),
+        texts_in(stored, len(now.texts)),
         np.array(labels, dtype=object),
         1 / np.array(chances),
         np.isin(np.arange(len(numbers)), tested),
@@ -122,14 +127,15 @@ def refit_if_due(stream: Stream) -> None:
 def _fitted(lesson: Lesson) -> GatedEstimator:
     given, predictor = lesson.models.given, lesson.models.given_predictor
     learnt = np.flatnonzero(~lesson.tested)
-    parts = [*_known_rows(predictor), (lesson.table[learnt], lesson.labels[learnt])]
-    tables = [table for table, _ in parts]
+    parts = [
+        *_known_rows(predictor),
+        (lesson.table[learnt], _of(lesson.texts, learnt), lesson.labels[learnt]),
+    ]
+    tables, texts, labels = zip(*parts, strict=True)
     table = stacked_rows(
         list(map(sparse.csr_array, tables)) if any(map(sparse.issparse, tables)) else tables
     )
-    usable, y = _as_classes(
-        np.concatenate([labels for _, labels in parts]), predictor.scorer.classes
-    )
+    usable, y = _as_classes(np.concatenate(labels), predictor.scorer.classes)
     newest = np.zeros(len(y), dtype=bool)
     for rows in members(np.unique(y, return_inverse=True)[1]):
         newest[rows[-_KEPT_OF_A_CLASS:]] = True
@@ -137,20 +143,27 @@ def _fitted(lesson: Lesson) -> GatedEstimator:
     model: GatedEstimator = clone(given)
     if model.random_state is None:  # so that a restart changes nothing
         model.random_state = int(lesson.numbers[-1])
-    model.fit(predictor.scorer.schema.from_table(table[usable[newest]].astype(float)), y[newest])
+    written = None if lesson.texts is None else np.concatenate(texts)[usable[newest]]
+    model.fit(
+        predictor.scorer.schema.from_table(table[usable[newest]].astype(float), written), y[newest]
+    )
     remember_source(model, predictor.source)
     return model
 
 
-def _known_rows(predictor: Predictor) -> list[tuple[Matrix, Labels]]:
+def _of(texts: Labels | None, rows: Ints) -> Labels | None:
+    return None if texts is None else texts[rows]
+
+
+def _known_rows(predictor: Predictor) -> list[tuple[Matrix, Labels | None, Labels]]:
     known, gate = [], predictor.gate
     if predictor.training:
-        known.append((predictor.training.table, predictor.training.truth))
+        known.append((predictor.training.table, predictor.training.texts, predictor.training.truth))
     if gate and gate.cells is not None:
-        newest = slice(-_MOST_ROWS, None)
-        known.append((predictor.scorer.schema.table(gate.cells.take(newest)), gate.truth[newest]))
+        cells = gate.cells.take(newest := slice(-_MOST_ROWS, None))
+        known.append((predictor.scorer.schema.table(cells), cells.texts, gate.truth[newest]))
     names = np.array(list(map(str, predictor.scorer.classes.tolist())), dtype=object)
-    return [(table, names[truth]) for table, truth in known]
+    return [(table, texts, names[truth]) for table, texts, truth in known]
 
 
 def _as_classes(labels: Labels, classes: Labels) -> tuple[Ints, Labels]:
@@ -181,7 +194,7 @@ def _loss(model: GatedEstimator, lesson: Lesson) -> float:
     """Return the log loss on the tested rows, each standing for those that were not labelled."""
     predictor, rows = predictor_of(model), np.flatnonzero(lesson.tested)
     logs = predictor.decide(
-        predictor.scorer.schema.from_table(lesson.table[rows])
+        predictor.scorer.schema.from_table(lesson.table[rows], _of(lesson.texts, rows))
     ).log_probabilities()
     codes = matched(lesson.labels[rows], predictor.scorer.classes)
     of_truth = [

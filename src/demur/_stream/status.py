@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from demur._core.checks import listed
 from demur._core.strict_json import strict_json
 from demur._gate.certificate import Certificate, promise
 from demur._gate.guarantees.base import percent
@@ -19,12 +20,13 @@ def status_of(stream: Stream) -> dict[str, Any]:
         lately, memory, follower = stream.now.lately, stream.now.memory, stream.now.models.follower
         certificate = None if memory.policy else follower.predictor.certificate
         verdict = stream.auditor.verdict() if stream.ledger else None
+        quarantined, by_device = stream.quarantined()
         status = {
             "certificate": certificate and asdict(certificate) | {"promise": promise(certificate)},
-            "quarantined": follower.quarantined(lately),
+            "quarantined": quarantined,
             "drift": follower.drifted(lately),
             "audit": verdict and verdict.facts,
-            "events": [str(event) for event in lately.events],
+            "events": [str(event) for event in stream.events],
             "decisions": dict(memory.outcomes),
             "rows": stream.last_row - memory.decided_again,
             "labels": memory.labels,
@@ -32,6 +34,8 @@ def status_of(stream: Stream) -> dict[str, Any]:
             "adaptive": memory.policy and _adaptive(memory.policy, stream.now.models),
             "models": _models(stream),
             "last_refit": memory.last_refit,
+            "devices": stream.fleet.count() if stream.fleet else 0,
+            "quarantined_by_device": by_device,
         }
     return dict(strict_json(status | {"summary": _summary(status)}))
 
@@ -108,6 +112,10 @@ def _summary(status: dict[str, Any]) -> list[str]:
         lines.append(f"{certificate['promise']} That holds only until the data drifts.")
     else:
         lines.append("The model is not certified, so no row is accepted.")
+    if status["devices"]:
+        faulty = status["quarantined_by_device"]
+        named = f": {listed(faulty)}" * bool(faulty)
+        lines.append(f"{len(faulty):,} of {status['devices']:,} devices have a quarantine{named}.")
     return lines + [status["last_refit"]] * bool(status["last_refit"])
 
 

@@ -2,18 +2,23 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.predictor import Predictor
 from demur._stream.adaptive import AdaptivePolicy
 from demur._stream.auditor import Auditor
+from demur._stream.database import Database
+from demur._stream.fleet import Fleet, create_fleet
 from demur._stream.following import Follower, Lately, Trace
 from demur._stream.ledger import Ledger
 from demur._stream.options import Options
+from demur._stream.quarantine import Event
 
 _TRACED_ROWS = 200  # after which `Lately` is stored whole again
 
@@ -57,7 +62,14 @@ class Present:
 class Stream:
     """It is used in a `turn`, which one thread and one process has at a time."""
 
-    def __init__(self, options: Options, ledger: Ledger | None, now: Present | None = None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        ledger: Ledger | None,
+        now: Present | None = None,
+        fleet: Fleet | None = None,
+    ) -> None:
+        self.fleet = Fleet(ledger.database) if ledger else fleet
         self.options, self.ledger, self._now = options, ledger, now
         self.lock, self._in_turn = threading.RLock(), False
         self._committed: Present | None = None
@@ -68,7 +80,8 @@ class Stream:
         """A copy has a ledger of its own."""
         with self.turn(write=False):
             ledger = self.ledger and Ledger(self.ledger.database.copied())
-            return Stream, (self.options, ledger, self._now)
+            fleet = Fleet(self.fleet.database.copied()) if self.fleet and not ledger else None
+            return Stream, (self.options, ledger, self._now, fleet)
 
     @property
     def has_begun(self) -> bool:
@@ -97,6 +110,31 @@ class Stream:
     @property
     def last_row(self) -> int:
         return self.now.lately.quarantine.rows_seen
+
+    @property
+    def events(self) -> list[Event]:
+        with self.lock:
+            events = self.now.lately.events + (self.fleet.events() if self.fleet else [])
+        return sorted(events, key=lambda event: event.quarantined_from)
+
+    def quarantined(self) -> tuple[dict[str, list[Any]], dict[str, dict[str, list[Any]]]]:
+        """Return the columns that are in any quarantine, and those of each device that has one."""
+        with self.lock:
+            named, by_device = (
+                self.now.models.follower.named,
+                self.fleet.quarantined() if self.fleet else {},
+            )
+            anywhere = np.any([self.now.lately.quarantine.quarantined, *by_device.values()], axis=0)
+        return named(anywhere), {device: named(own) for device, own in by_device.items()}
+
+    @contextmanager
+    def with_fleet(self) -> Iterator[Fleet]:
+        """Without a ledger, devices have a temporary file of their own."""
+        if self.fleet is None:
+            create_fleet(database := Database(None))
+            self.fleet = Fleet(database)
+        with nullcontext() if self.ledger else self.fleet.database.transaction(write=True):
+            yield self.fleet
 
     def needed_ledger(self) -> Ledger:
         if self.ledger is None:

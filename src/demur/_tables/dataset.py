@@ -46,7 +46,7 @@ class Dataset:
     picks: dict[str, Pick | None]  # None for a view that no file has
     roles: Sequence[str]  # those to read
     absent: str = "the view is missing there"  # what it means that a file lacks an id
-    never_empty: Sequence[str] = ("id", "group")  # of the roles
+    never_empty: Sequence[str] = ("id", "group", "time")  # of the roles
     id_hashes: list[Ints] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -217,7 +217,8 @@ class Dataset:
             lacks = (
                 f"{place} lacks {absent.sum()} of {len(ids)} ids, such as {ids[absent.argmax()]!r}"
             )
-            outcome = self.absent if is_data else "those rows have no label"
+            only_labels = not is_data and "label" in self.sheets[number].roles
+            outcome = "those rows have no label" if only_labels else self.absent
             warnings.warn(f"{lacks}: {outcome}.", stacklevel=1)
         if not is_data and n_rows > (~absent).sum():
             warnings.warn(f"{place} has ids that no other file has: passed over.", stacklevel=1)

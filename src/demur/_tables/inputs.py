@@ -47,6 +47,7 @@ class Inputs:
     header: bool | None
     splits: Sequence[str] = ("test", "val", "train")  # of a bundle, by preference
     given: Source | None = None  # the flags alone, if `source` has a model's memory in it
+    has_signals: bool = False
 
     @property
     def files(self) -> list[Path]:
@@ -56,7 +57,9 @@ class Inputs:
         """Open the data: views, or with `logits` set either way, model outputs."""
         tables: list[Table] = []
         for path, part in map(split_part, self.paths):
-            if path.suffix.lower() not in _BUNDLES or not path.is_file():
+            if path.suffix.lower() == ".npy" and path.is_file() and logits is None:
+                tables += bundles.npy_tables(read_npy(path), path, self.has_signals)
+            elif path.suffix.lower() not in _BUNDLES or not path.is_file():
                 tables += self._plain(path, part, known, self.source.header)
             elif logits is None:
                 tables += bundles.view_tables(path, part, self.splits, self.source)
@@ -85,6 +88,11 @@ class Inputs:
                     warnings.warn(f"--ignore {pattern} matches no column.", stacklevel=1)
         found = {table.header_found for table in tables} - {None}
         source = self.source
+        if any(table.signal or table.named_signals for table in tables):
+            every = (*tables, *label_tables)
+            source = source.beside_signals(
+                {name for own in every if own.named for name in own.columns}
+            )
         if logits is None:
             features = [name for name in known if name != "label"]
             tables, source = oriented(tables, label_tables, source, features)

@@ -96,16 +96,12 @@ def check_roles_found(sheets: Sequence[Sheet], **wanted: str | None) -> None:
 
 
 def _sheet(table: Table, source: Source, as_views: bool = False) -> Sheet:
-    wanted = {
-        "id": source.id,
-        "label": source.label,
-        "group": source.group,
-        "segment": source.segment,
-    }
     # Positions count columns in text files. In a bundle they would hit every view.
     if isinstance(table, ArrayTable) and not table.named:
         return Sheet(table, {}, list(range(len(table.columns))))
-    roles = {role: at for role, name in wanted.items() if (at := table.find(name)) is not None}
+    roles = {
+        role: at for role, name in source.by_role.items() if (at := table.find(name)) is not None
+    }
     ignored = {column for pattern in source.ignore for column in table.matching(pattern)}
     spoken_for = (at for role, at in roles.items() if not (as_views and role == "segment"))
     taken = {*spoken_for, *ignored, *table.nameless}

@@ -1,9 +1,11 @@
 """Which columns of a user's files are not features. A model remembers this."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-ROLES = ("id", "label", "group", "segment")
+ROLES = ("id", "label", "group", "segment", "time")
+_IN_WINDOWS = ("id", "label", "device", "time")
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,25 @@ class Source:
     header: bool | None = None  # whether the text files of fit had one
     transposed: bool = False  # as told to fit
     segment: str | None = None  # which may be a feature too
+    time: str | None = None
+    device: str | None = None
+
+    @property
+    def by_role(self) -> dict[str, str]:
+        return {
+            role: name for role in (*ROLES, "device") if (name := getattr(self, role)) is not None
+        }
 
     @property
     def roles(self) -> list[str]:
-        return [
-            name for name in (self.id, self.label, self.group, self.segment) if name is not None
-        ]
+        return list(self.by_role.values())
+
+    def beside_signals(self, names: Collection[str]) -> "Source":
+        """The columns that `demur windows` adds need no flag."""
+        usual: dict[str, Any] = {
+            role: role for role in _IN_WINDOWS if role in names and getattr(self, role) not in names
+        }
+        return replace(self, **usual)
 
     def over(self, remembered: "Source | None") -> "Source":
         """Fill what was not given from what a model remembers."""

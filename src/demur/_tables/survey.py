@@ -1,20 +1,20 @@
-"""Before a model is fitted: which columns of text are categories, and which are left out."""
+"""Before a model is fitted: which columns of text are categories, and which hold other text."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from demur._core.categories import Categories, kind_of_column, note_left_out
+from demur._core.categories import Categories, kind_of_column
 from demur._tables.limits import check_size
 from demur._tables.roles import Sheet
 
 _ENOUGH_VALUES = 2000  # to tell that a column is no category
 
 
-def with_categories(sheets: Sequence[Sheet]) -> tuple[list[Sheet], list[str]]:
-    """Return the sheets with their categories, and the names of the columns that are left out."""
-    surveyed, left_out = [], []
-    for sheet in sheets:
+def with_categories(sheets: Sequence[Sheet]) -> tuple[list[Sheet], list[tuple[int, int]]]:
+    """Return the sheets with their categories, and where the columns of other text lie."""
+    surveyed, others = [], []
+    for number, sheet in enumerate(sheets):
         table = sheet.table
         check_size(table, len(sheet.features))
         wordy = table.wordy(sheet.features) if sheet.features else []
@@ -28,9 +28,8 @@ def with_categories(sheets: Sequence[Sheet]) -> tuple[list[Sheet], list[str]]:
             if isinstance(kind, Categories):
                 coders[column] = kind
             elif kind:
-                note_left_out(f"{table.columns[column]!r} of {table.place}", kind)
                 dropped.add(column)
-                left_out.append(table.columns[column])
+                others.append((number, column))
         features = [column for column in sheet.features if column not in dropped]
         surveyed.append(replace(sheet, features=features, coders=coders))
-    return surveyed, left_out
+    return surveyed, others

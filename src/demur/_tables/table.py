@@ -1,10 +1,12 @@
 """What every kind of file looks like once it is open."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +17,7 @@ from demur._tables.limits import MAX_COLUMNS
 
 BATCH_CELLS = 1_000_000
 BATCH_ROWS = 8192
+SAMPLE_NAME = re.compile(r"(.+)_\[(\d+)\]\[(\d+)\]")  # a signal, its channel and its sample
 _INDEX_NAMES = ("Unnamed: ", "__index_level_", "__null_dask_index__")
 
 
@@ -69,6 +72,7 @@ class Table(ABC):
         self.ends_empty = False
         self.header_found: bool | None = None  # where that is a matter of judgement
         self.is_one_view = False  # whatever its names' prefixes are
+        self.signal: tuple[int, int] | None = None  # channels and samples, if it is one
         self._positions = defaultdict(list)
         for position, name in enumerate(self.columns):
             self._positions[folded(name)].append(position)
@@ -100,6 +104,25 @@ class Table(ABC):
             raise ValueError(f"{self.place} has more than one column {name!r}. Rename one.")
         return found[0] if found else None
 
+    @cached_property
+    def named_signals(self) -> dict[str, list[int]]:
+        """The columns of each signal that it holds by name, in the order of their samples."""
+        signals = defaultdict(list)
+        for at, name in enumerate(self.columns):
+            if name.endswith("]") and (own := SAMPLE_NAME.fullmatch(name)):
+                signals[own[1]].append((int(own[2]), int(own[3]), at))
+        return {view: [at for *_, at in sorted(own)] for view, own in signals.items()}
+
+    def shape_of(self, columns: list[int]) -> tuple[int, int] | None:
+        """Return the channels and samples, if these columns are a signal."""
+        if columns not in self.named_signals.values():
+            return self.signal if len(columns) == len(self.columns) else None
+        last = SAMPLE_NAME.fullmatch(self.columns[columns[-1]])
+        shape = (int(last[2]) + 1, int(last[3]) + 1) if last else (0, 0)
+        if shape[0] * shape[1] != len(columns):
+            raise ValueError(f"{self.place} lacks some samples before {self.columns[columns[-1]]}.")
+        return shape
+
     def matching(self, pattern: str) -> list[int]:
         wanted = folded(pattern)
         return self._positions.get(wanted) or [
@@ -111,8 +134,10 @@ class ArrayTable(Table):
     """A matrix of numbers, or one named column of labels or ids."""
 
     def __init__(self, place: str, stem: str, values: Matrix, name: str | None = None) -> None:
+        signal = values.shape[1:] if values.ndim == 3 else None
+        values = values.reshape(len(values), -1) if signal else values
         super().__init__(place, stem, [""] * values.shape[1] if name is None else [name])
-        self.values = values
+        self.values, self.signal = values, signal
         if name is not None and values.dtype.kind in "iuf":
             self.integers = (
                 {0} if ((np.abs(values) < 2**53) & (values.round() == values)).all() else set()

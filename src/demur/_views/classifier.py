@@ -11,9 +11,9 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from demur._core.arrays import Floats, Ints, Labels, Matrix, compact
+from demur._core.arrays import Floats, Ints, Labels, compact
 from demur._core.checks import as_labels, check_choice, check_column, check_fraction, encode_groups
-from demur._core.frames import header_of, paired
+from demur._core.frames import column_or_named, header_of, paired
 from demur._core.repeats import FittedRows, Repeats, row_marks
 from demur._core.threads import single_threaded_blas
 from demur._evidence.conformal import rows_to_flag
@@ -24,18 +24,12 @@ from demur._gate.estimator import GatedEstimator, assess_quietly, certify_to, pr
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
 from demur._inputs.batch import Batch, rows_to_keep
-from demur._views.cleaning import is_constant
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
-from demur._views.heads.kinds import head_of_each_view
-from demur._views.layout import Layout
+from demur._views.heads.kinds import HEADS, head_of_each_view
+from demur._views.layout import Layout, ViewRows
+from demur._views.preparing import prepared
 from demur._views.scorer import ViewScorer
 from demur._views.screens.kinds import SCREENS
-from demur._views.training_rows import (
-    name_row_counters,
-    name_unused_views,
-    with_empty_columns_marked,
-    without_gross_cells,
-)
 
 _KEPT_FOR_REFITS = 4_000_000, 300, 3000  # cells, and the fewest and most rows
 
@@ -45,7 +39,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
 
     X is a list or dict of 2-D arrays, data frames or sparse matrices, one per view; or one table
     with `views`. NaN is a missing cell, and a row of NaN a missing view. Columns of text are
-    categories. Data frames are read by column name, and paired by their index.
+    categories, free text, dates or codes. A view of shape (rows, channels, samples) is a signal.
+    Data frames are read by column name, and paired by their index.
 
     Parameters
     ----------
@@ -67,6 +62,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
     believe : list, optional
         Columns or views that are never repaired or quarantined, such as a flow that a real fault
         can take to zero. A reading past the training range counts as the end of that range.
+    encoder : dict, optional
+        For a column of free text, a pretrained sentence encoder's hub name or folder.
 
     Attributes
     ----------
@@ -96,6 +93,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         screen_confidence_level: float | None = None,
         random_state: int | np.random.RandomState | None = None,
         believe: Sequence[Any] | None = None,
+        encoder: Mapping[str, Any] | None = None,
     ) -> None:
         self.views = views
         self.head = head
@@ -105,6 +103,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         self.screen_confidence_level = screen_confidence_level
         self.random_state = random_state
         self.believe = believe
+        self.encoder = encoder
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -112,7 +111,14 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         tags.input_tags.sparse = True
         return tags
 
-    def fit(self, X: Any, y: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        groups: ArrayLike | None = None,
+        time: ArrayLike | str | None = None,
+    ) -> Self:
         """Fit the heads and the screen. A few gross cells are named, and taken as empty.
 
         Parameters
@@ -121,45 +127,59 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         y : (rows,) labels
         groups : (rows,) array, optional
             Who each row belongs to. A group's rows stay together in every split.
+        time : (rows,) numbers or dates, or the name of a column of dates, optional
+            For a log, in any order. Splits are blocks of time, and heads are judged on the latest.
         """
         check_choice("fusion", self.fusion, RULES)
         check_choice("screen", self.screen, SCREENS)
         alpha, level = check_fraction("alpha", self.alpha), self.screen_confidence_level
         if level is not None:
             check_fraction("screen_confidence_level", level)
-        layout = Layout.infer(X, self.views)
+        if not isinstance(self.encoder, Mapping | None):
+            raise ValueError("encoder must be a dict from a column's name to a model's.")
+        layout = Layout.infer(X, self.views, time if isinstance(time, str) else None)
         rows, heads = layout.extract(X), head_of_each_view(self.head, layout.names)
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
-        layout = with_empty_columns_marked(layout, rows.matrices)
-        believed = layout.named_cells(self.believe)
-        views = without_gross_cells(rows.matrices, layout, codes, believed)
-        name_row_counters(views, layout)
-        # A constant view is left out altogether, so that it changes nothing.
-        used = [position for position, view in enumerate(views) if not is_constant(view)] or [0]
-        name_unused_views(layout, used)
-        as_given = [rows.matrices[view] for view in used]
-        repeats = Repeats.among(row_marks(as_given), as_given, codes)
-        if groups is None:
-            repeats.warn_of_copies()
-        groups = Batch.of(rows, {"groups": groups}).roles.get("groups")
-        units = repeats.units(encode_groups(groups, len(codes)))
-        if len(np.unique(units)) < 2:
-            raise ValueError("All rows are in one group, which leaves none to hold out.")
+        roles = Batch.of(rows, {"groups": groups, "time": column_or_named(time, X, "time")}).roles
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        heads, levels = [heads[v] for v in used], [_levels(layout, v) for v in used]
-        settings = Settings(heads, self.fusion, SCREENS[self.screen], alpha, level, levels)
+        ready = prepared(layout, rows, codes, roles, self.believe, self.encoder or {}, rng)
+        encoding, used = ready.encoding, ready.used
+        origins = [encoding.origin(view) for view in used]
+        # The views that an encoder makes get the head that all have, or else the default.
+        other = (
+            heads[0]
+            if heads[0].fit_all or not isinstance(self.head, dict | list | tuple)
+            else HEADS["auto"]
+        )
+        settings = Settings(
+            [
+                other if own else heads[encoding.plain[v]]
+                for v, own in zip(used, origins, strict=True)
+            ],
+            self.fusion,
+            SCREENS[self.screen],
+            alpha,
+            level,
+            [_levels(encoding.layout, view) for view in used],
+            [bool(own and own.encoder.is_whole) for own in origins],
+            tries_linear=bool(ready.timeline) or any(origins),
+        )
         with single_threaded_blas():
-            model = fit_view_model([views[v] for v in used], codes, units, settings, rng)
-        scorer = ViewScorer(layout, used, model.believing([believed[v] for v in used]), classes)
+            model = fit_view_model(ready.views, codes, ready.units, ready.timeline, settings, rng)
+        layout, believed = encoding.given, encoding.believed(self.believe)
+        model = model.believing([believed[view] for view in used])
+        scorer = ViewScorer(layout, used, model, classes, encoding.derived)
         if model.screen.clean:
             total = math.ceil(rows_to_flag(alpha, level) / LARGEST_CALIBRATION_SHARE)
             advice = f" Fit on at least {total} independent rows that have the view."
             warn_if_too_few(model.screen.clean, scorer.parts, alpha, level, advice)
 
         kept = rows.take(kept_rows := rows_to_keep(rows, *_KEPT_FOR_REFITS))
-        training = TrainingRows(compact(scorer.schema.table(kept)), codes[kept_rows])
-        self._predictor = Predictor(scorer, FittedRows.of(repeats, groups), training=training)
-        self.classes_, self.view_names_ = classes, list(layout.names)
+        training = TrainingRows(compact(scorer.schema.table(kept)), codes[kept_rows], kept.texts)
+        self._predictor = Predictor(
+            scorer, FittedRows.of(ready.repeats, roles.get("groups")), training=training
+        )
+        self.classes_, self.view_names_ = classes, list(encoding.layout.names)
         self.n_features_in_ = layout.table_width or sum(layout.widths)
         self.__dict__.pop("feature_names_in_", None)
         if any(isinstance(name, str) for name in header_of(X)):
@@ -198,6 +218,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         tolerate: int = 0,
         segment: ArrayLike | str | None = None,
         max_referred: float | None = None,
+        time: ArrayLike | str | None = None,
     ) -> Self:
         """Set the gate from labelled rows that `fit` never saw.
 
@@ -232,9 +253,12 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             level, and `assess` then needs it too. Small ones are pooled.
         max_referred : float, optional
             With `max_error=None`, refer about this share. `certificate_.bound` is what that earns.
+        time : as for `fit`, optional
+            The rows are a log. It is thinned to what it is worth in independent rows, and the
+            bounds assume that the future is like this stretch.
         """
         asked = max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
-        certify_to(self, X, y, groups, GateSpec(*asked, max_referred), segment=segment)
+        certify_to(self, X, y, groups, GateSpec(*asked, max_referred), segment=segment, time=time)
         return self
 
     def assess(self, X: Any, segment: ArrayLike | str | None = None) -> Assessment:
@@ -258,8 +282,9 @@ def view_scorer(model: GatedEstimator) -> ViewScorer:
     return scorer
 
 
-def split_units(views: Sequence[Matrix], y: Ints, groups: ArrayLike | None) -> Ints:
+def split_units(rows: ViewRows, y: Ints, groups: ArrayLike | None) -> Ints:
     """Return numbers that join the rows which no split may part."""
+    views = rows.to_compare(range(len(rows.matrices)))
     return Repeats.among(row_marks(views), views, y).units(encode_groups(groups, len(y)))
 
 

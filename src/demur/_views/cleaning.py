@@ -20,8 +20,9 @@ from demur._views.subspace import Subspace
 ABSURD_FACTOR = 1e8  # times the largest training value
 
 
-def seen_share(x: Matrix) -> Floats:
-    return np.asarray(1 - count_by_row(x, np.isnan) / x.shape[1])
+def seen_share(x: Matrix, is_whole: bool = False) -> Floats:
+    gaps = count_by_row(x, np.isnan)
+    return np.asarray(1.0 - (gaps > 0 if is_whole else gaps / x.shape[1]))
 
 
 def is_constant(x: Matrix) -> bool:
@@ -36,9 +37,12 @@ class Cleaner:
     limit: float
     subspace: Subspace
     levels: Ints | None = None  # each column's number of categories, if any has some
+    is_whole: bool = False  # a row with one gap is missing
 
     @classmethod
-    def fit(cls, x: Matrix, levels: Ints, rows: Ints, rng: np.random.Generator) -> "Cleaner":
+    def fit(
+        cls, x: Matrix, levels: Ints, is_whole: bool, rows: Ints, rng: np.random.Generator
+    ) -> "Cleaner":
         """Learn to fill empty cells from `rows` alone."""
         values = stored_values(x)
         largest = max(
@@ -46,14 +50,16 @@ class Cleaner:
         )
         categories = levels if levels.any() else None
         sample = _one_hot(x[rows], categories)
-        sample = sample[np.flatnonzero(seen_share(sample))]
+        sample = sample[np.flatnonzero(seen_share(sample, is_whole))]
         if not sample.shape[0]:
             sample = np.zeros((1, sample.shape[1]))
         # Decided by content, so that the same numbers give the same model in any container.
         filled = np.count_nonzero(stored_values(sample)) / np.prod(sample.shape)
         keep_sparse = bool(x.shape[1] > 256 and filled < 0.15 and categories is None)
         subspace = Subspace.fit_with_gaps(_stored_as(sample, keep_sparse), rng)
-        return cls(keep_sparse, ABSURD_FACTOR * (float(largest) or 1), subspace, categories)
+        return cls(
+            keep_sparse, ABSURD_FACTOR * (float(largest) or 1), subspace, categories, is_whole
+        )
 
     def clean(self, x: Matrix) -> tuple[Matrix, Floats, Mask]:
         """Return finite rows, each one's share of seen cells, and which rows were absurd.
@@ -64,7 +70,7 @@ class Cleaner:
         if max(values.max(initial=0), -values.min(initial=0)) <= np.float64(self.limit):
             x = _one_hot(x, self.levels)
             return _stored_as(x, self.keep_sparse), np.ones(n_rows), np.zeros(n_rows, dtype=bool)
-        seen = seen_share(x)
+        seen = seen_share(x, self.is_whole)
         absurd = count_by_row(x, lambda cells: np.abs(cells) > np.float64(self.limit)) > 0
         x = _one_hot(x.astype(float), self.levels)
         blank = absurd | (seen == 0)

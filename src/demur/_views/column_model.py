@@ -25,6 +25,7 @@ from demur._core.arrays import (
     squared_norms,
 )
 from demur._core.caches import WithoutCaches
+from demur._views.blocks import Blocks
 
 MAX_WIDTH = 2000
 _RANK = 48
@@ -40,6 +41,7 @@ _MOST_ROUNDS = 8
 _STEPS = 32
 _MOST_EXAMPLES = 2000
 _NEIGHBOURHOOD = 0.1  # examples count until they are about this much further than the nearest
+_LASTING = 0.95  # of the rows, that repeat the last one
 _COMMON = 0.25  # of one class's rows
 
 
@@ -114,6 +116,7 @@ class ColumnModel(WithoutCaches):
     resting: Floats  # (channels, few): values, NaN too, that a sound column may keep for long
     coarse: Mask  # it often repeats a value
     examples: Ints  # training rows' normal scores, in steps of 1 / _STEPS
+    blocks: Blocks | None = None
 
     @classmethod
     def fit(
@@ -134,6 +137,8 @@ class ColumnModel(WithoutCaches):
         ones = np.ones(len(centre))
         examples = fitting[:: 1 + len(fitting) // _MOST_EXAMPLES] * _STEPS
         resting, coarse = _habits(values, y)
+        if not numeric.all():
+            resting = np.c_[resting, _lasting_categories(values, numeric)]
         described = (whole, view_of, numeric, scores, centre, loadings, noise)
         stored = examples.round().clip(-127, 127).astype(np.int8)
         model = cls(*described, ones, ones, ones, resting, coarse, stored)
@@ -144,7 +149,13 @@ class ColumnModel(WithoutCaches):
         reached = np.quantile(errors, 0.999, axis=0, method="higher")
         limits = np.maximum(_LEAST_LIMIT * (1 + 10 / len(y)), _BEYOND_CLEAN * reached)
         usual = np.max([np.median(errors[rows], axis=0) for rows in members(y)], axis=0)
-        return replace(model, error_scale=scale, limits=limits, usual_error=usual)
+        return replace(
+            model,
+            error_scale=scale,
+            limits=limits,
+            usual_error=usual,
+            blocks=Blocks.fit(z, loadings, noise, y),
+        )
 
     def standard(self, values: Floats) -> Floats:
         return np.where(self.numeric, self.scores.of(values) - self.centre, np.nan)
@@ -265,6 +276,13 @@ class ColumnModel(WithoutCaches):
             if not len(rows := rows[found.any(axis=1)]):
                 break
         return bad, unread | bad
+
+
+def _lasting_categories(values: Floats, numeric: Mask) -> Floats:
+    """Return all values of a category that comes in long runs, as a recipe or a shift does."""
+    lasts = ~numeric & ((values[1:] == values[:-1]).mean(axis=0) > _LASTING)
+    codes = np.arange(np.nanmax(values[:, lasts], initial=-1) + 1)
+    return np.where(lasts[:, None], codes, -np.inf)
 
 
 def _habits(values: Floats, y: Ints) -> tuple[Floats, Mask]:

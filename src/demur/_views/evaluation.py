@@ -1,6 +1,7 @@
 """Cross-validation that respects groups, with every choice made inside the folds."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,24 +12,29 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from demur._core.arrays import Floats, Ints, Labels, dense, stacked_rows
+from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import check_column, listed
-from demur._core.frames import paired
-from demur._gate.assessment import Assessment, joined, reordered
+from demur._core.frames import column_or_named, paired
+from demur._core.timeline import Timeline
+from demur._core.times import as_times
+from demur._gate.assessment import Assessment, Repaired, joined, reordered
 from demur._gate.estimator import predictor_of
+from demur._gate.predictor import Predictor
+from demur._inputs.batch import Batch
 from demur._views.classifier import (
     MultiViewClassifier,
     encode_training_labels,
     split_units,
     view_scorer,
 )
-from demur._views.heads.selection import class_separation
 from demur._views.layout import Layout, ViewRows
 from demur._views.measures import Measures, measure
+from demur._views.merits import column_merits, telling_words
+from demur._views.preparing import windows_of
 from demur._views.scorer import ViewScorer
 from demur._views.training_rows import check_no_huge_cells
 
-_TRIED_COLUMNS, _SHUFFLED_ROWS, _SHUFFLED_CELLS = 25, 150, 20_000_000
+_STRETCHES = 20
 _NO_SUSPICION = -50.0
 
 
@@ -45,7 +51,7 @@ class Evaluation:
     fold : (rows,) array
     measures
         `accuracy`, `balanced_accuracy`, `auc`, their 95% `intervals`, `confusion`, `by_view`,
-        `columns`, `by_group` and `by_bound`.
+        `columns`, `words`, `left_out`, `majority`, `by_group` and `by_bound`.
     """
 
     assessment: Assessment
@@ -60,6 +66,8 @@ def evaluate(
     y: ArrayLike,
     groups: ArrayLike | None = None,
     folds: int = 5,
+    *,
+    time: ArrayLike | str | None = None,
 ) -> Evaluation:
     """Cross-validate a MultiViewClassifier. The model itself is not changed.
 
@@ -70,6 +78,8 @@ def evaluate(
     X, y, groups
         As for `fit`. A group's rows, and copies of a row, stay in one fold.
     folds : int
+    time : as for `fit`, optional
+        Folds are then blocks of time, and the rows next to one are not trained on.
 
     Examples
     --------
@@ -80,10 +90,13 @@ def evaluate(
     """
     if not isinstance(model, MultiViewClassifier):
         raise TypeError("evaluate takes a MultiViewClassifier.")
-    layout = Layout.infer(X, model.views)
+    layout = Layout.infer(X, model.views, time if isinstance(time, str) else None)
     rows = replace(layout.extract(X), layout=layout)
     y, groups = paired(y, rows.index, "y"), paired(groups, rows.index, "groups")
-    return cross_validate(model, rows, y, groups, folds, lambda *_: None)
+    times = Batch.of(rows, {"time": column_or_named(time, X, "time")}).roles.get("time")
+    return cross_validate(
+        model, rows, y, groups, None if times is None else as_times(times), folds, lambda *_: None
+    )
 
 
 def cross_validate(
@@ -91,6 +104,7 @@ def cross_validate(
     rows: ViewRows,
     y: Any,
     groups: Any,
+    time: Floats | None,
     n_folds: int,
     on_fold: Callable[[int, int], None],
 ) -> Evaluation:
@@ -100,39 +114,60 @@ def cross_validate(
     classes, codes = encode_training_labels(y, len(rows))
     check_no_huge_cells(rows, codes)
     groups = None if groups is None else check_column("groups", groups, len(rows))
-    units = split_units(rows.matrices, codes, groups)
-    fold = _folds(codes, units, n_folds, classes, groups is not None, model.random_state)
-    shape = len(rows), len(rows.layout.names)
-    probabilities, suspicion = np.zeros((len(rows), len(classes))), np.full(shape, _NO_SUSPICION)
-    alone, without = np.full((2, *shape), -1)
-    results, merits, notes = [], dict[str, float](), dict[str, str]()
+    units = split_units(rows, codes, groups)
+    timeline = None if time is None else Timeline.of(time, codes, units)
+    if timeline:
+        fold = timeline.equal_blocks(n_folds)
+    else:
+        fold = _folds(codes, units, n_folds, classes, groups is not None, model.random_state)
+    probabilities, tested, notes = np.zeros((len(rows), len(classes))), [], dict[str, str]()
+    merits, left_out = defaultdict[str, float](float), dict[str, str]()
     for number in range(fold.max() + 1):
         on_fold(number, fold.max() + 1)
-        rest, out = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+        clear = timeline.clear_of(fold == number, windows_of(rows)) if timeline else fold != number
+        rest, out = np.flatnonzero(clear), np.flatnonzero(fold == number)
+        known = {"groups": groups, "time": time}
         with warnings.catch_warnings(record=True, action="always") as caught:
             fitted = clone(model).fit(
-                rows.take(rest), codes[rest], groups=None if groups is None else groups[rest]
+                rows.take(rest),
+                codes[rest],
+                **{k: v[rest] for k, v in known.items() if v is not None},
             )
         for text in (str(warning.message) for warning in caught):  # each kind once
             notes.setdefault("".join(filter(str.isalpha, text))[:30], text)
-        scorer, test = view_scorer(fitted), rows.take(out)
-        reading = scorer.read(test)
-        results.append(result := predictor_of(fitted).assessed_from(reading).result)
-        probabilities[np.ix_(out, scorer.classes)] = result.probabilities
-        odds = scorer.model.screen.suspicion(reading.evidence)
-        suspicion[out[:, None], scorer.used] = np.maximum(odds, _NO_SUSPICION)
-        alone[out], without[out] = np.bincount(codes[rest]).argmax(), result.label[:, None]
-        for view, only in zip(scorer.used, np.eye(len(scorer.used), dtype=bool), strict=True):
-            for found, kept in ((alone, only), (without, ~only)):
-                found[out, view] = scorer.classes[scorer.decide(reading.keeping(kept)).predicted]
-        for name, merit in _merits(scorer, rows.take(rest), codes[rest], test, codes[out]).items():
-            merits[name] = merits.get(name, 0) + merit * len(out) / len(rows)
+        scorer = view_scorer(fitted)
+        test, left_out = scorer.encoded(rows.take(out)), scorer.given.left_out | left_out
+        tested.append(
+            _tested(predictor_of(fitted), scorer, test, np.bincount(codes[rest]).argmax())
+        )
+        probabilities[np.ix_(out, scorer.classes)] = tested[-1][0].probabilities
+        for name, merit in column_merits(
+            scorer, rows.take(rest), codes[rest], test, codes[out]
+        ).items():
+            merits[name] += merit * len(out) / len(rows)
     for note in notes.values():
         warnings.warn(f"In a fold: {note}", stacklevel=3)
+    # A column may give a view in some folds only.
+    names = [
+        n
+        for n in tested[0][0].view_names or []
+        if all(n in (r.view_names or []) for r, _ in tested)
+    ]
+    results, by_view = zip(*(_of_views(*own, names) for own in tested), strict=True)
     unset = dict.fromkeys(("classes", "_log_probabilities", "_index", "_votes"))
     order = np.argsort(np.argsort(fold, kind="stable"))
     result = reordered(joined(results, drift=[], **unset), order)
-    measures = measure(result, probabilities, codes, classes, units, groups, alone, without, merits)
+    suspicion, alone, without = np.concatenate(by_view, axis=1)[:, order]
+    if timeline:  # intervals resample stretches of time
+        units = timeline.equal_blocks(_STRETCHES)
+    columns = {
+        "columns": merits,
+        "left_out": left_out,
+        "words": telling_words(scorer, rows, codes, classes),
+    }
+    measures = measure(
+        result, probabilities, codes, classes, units, groups, alone, without, columns
+    )
     with np.errstate(divide="ignore"):
         logs = partial(np.asarray, np.log(probabilities))
     result = replace(
@@ -143,6 +178,32 @@ def cross_validate(
         _index=rows.index,
     )
     return Evaluation(result, suspicion, fold, measures)
+
+
+def _tested(
+    predictor: Predictor, scorer: ViewScorer, test: ViewRows, commonest: Any
+) -> tuple[Assessment, Floats]:
+    """Return the result, and for each view: the suspicion, and the labels alone and without it."""
+    result = predictor.assessed_from(reading := scorer.read(test)).result
+    suspicion, alone, without = by_view = np.empty((3, len(test), len(scorer.layout.names)))
+    suspicion[:], alone[:], without[:] = _NO_SUSPICION, commonest, result.label[:, None]
+    odds = scorer.model.screen.suspicion(reading.evidence)
+    suspicion[:, scorer.used] = np.maximum(odds, _NO_SUSPICION)
+    for view, only in zip(scorer.used, np.eye(len(scorer.used), dtype=bool), strict=True):
+        for labels, kept in ((alone, only), (without, ~only)):
+            labels[:, view] = scorer.classes[scorer.decide(reading.keeping(kept)).predicted]
+    return result, by_view
+
+
+def _of_views(result: Assessment, by_view: Floats, names: list[str]) -> tuple[Assessment, Floats]:
+    at, fields = (
+        list(map((result.view_names or []).index, names)),
+        ("pvalues", "flagged", "reason", "weight"),
+    )
+    changed = {f"view_{name}": getattr(result, f"view_{name}")[:, at] for name in fields}
+    assert result.repaired is not None
+    repaired = Repaired.of({name: result.repaired[name] for name in names}, result.repaired.names)
+    return replace(result, view_names=names, repaired=repaired, **changed), by_view[..., at]
 
 
 def _folds(
@@ -180,37 +241,3 @@ def _folds(
     if (lacking := (in_folds <= fold.max()) & ~few).any():
         warnings.warn(f"A fold lacks the class {listed(classes[lacking].tolist())}.", stacklevel=4)
     return fold
-
-
-def _merits(
-    scorer: ViewScorer, training: ViewRows, y: Ints, test: ViewRows, truth: Ints
-) -> dict[str, float]:
-    """Return the rise in held-out log loss when each promising column is shuffled."""
-    layout, rng = scorer.layout, np.random.default_rng(0)
-    known = np.flatnonzero(np.isin(truth, scorer.classes))
-    most = _SHUFFLED_CELLS // (_TRIED_COLUMNS * sum(x[:1].size for x in test.matrices) + 1)
-    rows = np.sort(rng.permutation(known)[: int(np.clip(most, 10, _SHUFFLED_ROWS))])
-    if len(rows) < 2:
-        return {}
-    test, truth = test.take(rows), np.searchsorted(scorer.classes, truth[rows])
-    promising = []
-    for view, cleaner in zip(scorer.used, scorer.model.cleaners, strict=True):
-        x, seen, absurd = cleaner.clean(training.matrices[view])
-        usable = np.flatnonzero((seen > 0) & ~absurd)
-        merit = class_separation(x[usable], y[usable]) if len(usable) else np.zeros(x.shape[1])
-        if cleaner.levels is not None:
-            widths = np.maximum(cleaner.levels, 1)
-            merit = np.maximum.reduceat(merit, np.cumsum(widths) - widths)
-        promising += [(merit[c], view, c) for c in np.argsort(-merit)[:_TRIED_COLUMNS].tolist()]
-    tried = sorted(promising, reverse=True)[:_TRIED_COLUMNS]
-    copies = [[x] * (len(tried) + 1) for x in test.matrices]
-    for turn, (_, view, column) in enumerate(tried, 1):
-        x = test.matrices[view]
-        x = copies[view][turn] = x.copy() if isinstance(x, np.ndarray) else x.tolil()
-        x[:, [column]] = rng.permutation(dense(test.matrices[view][:, [column]]))
-    # Not repaired, since repair would put the column back.
-    evidence = scorer.read(ViewRows([stacked_rows(parts) for parts in copies])).evidence
-    logs = scorer.model.fuse(evidence).log_probabilities.reshape(len(tried) + 1, len(rows), -1)
-    losses = -logs[:, np.arange(len(rows)), truth].mean(axis=1)
-    names = [layout.cell_names[layout.names[view]][column] for _, view, column in tried]
-    return dict(zip(names, (losses[1:] - losses[0]).tolist(), strict=True))

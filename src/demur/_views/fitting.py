@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Matrix
-from demur._core.splits import balanced_sample, hold_out_groups, one_per_group
+from demur._core.splits import balanced_sample, group_folds, hold_out_groups, one_per_group
+from demur._core.timeline import Timeline
 from demur._evidence.conformal import rows_to_flag
 from demur._evidence.fusion import fuse_support
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import MAX_WIDTH, ColumnModel, channel_values
 from demur._views.heads.kinds import HeadKind, Training, fit_heads
+from demur._views.heads.linear import fit_linear
 from demur._views.heads.trees import fit_trees
 from demur._views.model import ViewModel, clean_views
 from demur._views.probability_scaling import fit_probability_scaling
@@ -21,6 +23,7 @@ LARGEST_CALIBRATION_SHARE = 0.4
 _CALIBRATION_SHARE = 0.25
 _CALIBRATION_ROWS = 2000
 _GEOMETRY_ROWS = 3000
+_BLOCKS, _JUDGING_FOLDS = 5, 4
 _SCORED_ROWS = 5000
 _SCORED_CELLS = 4_000_000
 _GAPPY_TRAINING_ROWS = 0.1  # a row is charged for gaps beyond those of this share of them
@@ -34,15 +37,33 @@ class Settings:
     alpha: float
     confidence_level: float | None
     levels: list[Ints]  # by view and column: its number of categories, or 0
+    whole: list[bool]  # by view: its features stand or fall together
+    tries_linear: bool
 
 
 def fit_view_model(
-    raw: Sequence[Matrix], y: Ints, groups: Ints, settings: Settings, rng: np.random.Generator
+    raw: Sequence[Matrix],
+    y: Ints,
+    groups: Ints,
+    timeline: Timeline | None,
+    settings: Settings,
+    rng: np.random.Generator,
 ) -> ViewModel:
     rule, alpha, level = settings.rule, settings.alpha, settings.confidence_level
-    fitting, held = _split(groups, rows_to_flag(alpha, level), rng)
+    if timeline:
+        groups = timeline.equal_blocks(_BLOCKS)
+        inner = np.flatnonzero(timeline.inner(groups))
+        inner = inner if len(np.unique(groups[inner])) == groups.max() + 1 else np.arange(len(y))
+        fitting, latest = (
+            np.flatnonzero(groups < groups.max()),
+            inner[groups[inner] == groups.max()],
+        )
+        held = np.sort(rng.permutation(latest)[:_CALIBRATION_ROWS])
+    else:
+        inner, (fitting, held) = np.arange(len(y)), _split(groups, rows_to_flag(alpha, level), rng)
     sample = fitting[balanced_sample(y[fitting], _GEOMETRY_ROWS, rng)]
-    cleaners = [Cleaner.fit(x, n, sample, rng) for x, n in zip(raw, settings.levels, strict=True)]
+    described = zip(raw, settings.levels, settings.whole, strict=True)
+    cleaners = [Cleaner.fit(*own, sample, rng) for own in described]
     views, seen, _ = clean_views(cleaners, raw)
     present, prior = seen > 0, np.bincount(y) / len(y)
     n_scored = int(np.clip(_SCORED_CELLS // (len(views) * len(prior)), 500, _SCORED_ROWS))
@@ -52,7 +73,7 @@ def fit_view_model(
             shown, present[fitting], y[fitting], prior, groups[fitting], scored, rule
         )
     else:
-        scored = np.union1d(balanced_sample(y, n_scored, rng), held)
+        scored = np.union1d(inner[balanced_sample(y[inner], n_scored, rng)], held)
         training = Training(views, present, y, prior, groups, scored, rule)
     heads, support = fit_heads(settings.heads, training, rng)
     had = training.present[scored]
@@ -62,15 +83,22 @@ def fit_view_model(
     fading = np.array([head.fades for head in settings.heads])
     rows = (views, seen, y, groups, sample, held)
     ground = Groundwork(*rows, training, support, heads.support, scaling, fading, alpha, level)
-    screen, trees = settings.screen.fit(ground, rng), None
+    screen, trees, linear = settings.screen.fit(ground, rng), None, None
     if all(head.allows_trees for head in settings.heads):
-        others = scaling.log_probabilities(fuse_support(support, 1.0 * had, rule), had.sum(axis=1))
-        complete = np.flatnonzero(training.present.all(axis=1))
-        trees = fit_trees(
-            training.views, training.y, training.groups, complete, scored, others, rng
-        )
+
+        def others(kept: Floats) -> Floats:
+            return scaling.log_probabilities(fuse_support(support, kept, rule), kept.sum(axis=1))
+
+        # With a timeline, heads that read across views must earn their place on the latest rows.
+        judged = training.groups == training.groups.max()
+        if not timeline:
+            judged = group_folds(training.groups, training.y, _JUDGING_FOLDS, rng) == 0
+        logs, complete = others(1.0 * had), np.flatnonzero(training.present.all(axis=1))
+        if settings.tries_linear:
+            linear, logs = fit_linear(training, judged, others, rng)
+        trees = fit_trees(training.views, training.y, judged, complete, scored, logs, rng)
     columns = _fit_columns(raw, cleaners, settings.levels, y, sample, held)
-    return ViewModel(cleaners, heads, screen, trees, columns, _usual_seen(seen))
+    return ViewModel(cleaners, heads, screen, trees, columns, _usual_seen(seen), linear=linear)
 
 
 def _fit_columns(
@@ -81,7 +109,10 @@ def _fit_columns(
     sample: Ints,
     held: Ints,
 ) -> ColumnModel:
-    whole = [c.keep_sparse or x.shape[1] > MAX_WIDTH for c, x in zip(cleaners, raw, strict=True)]
+    whole = [
+        c.keep_sparse or c.is_whole or x.shape[1] > MAX_WIDTH
+        for c, x in zip(cleaners, raw, strict=True)
+    ]
     numeric = [[True] if w else counts == 0 for w, counts in zip(whole, levels, strict=True)]
     view_of = np.repeat(np.arange(len(raw)), list(map(len, numeric)))
     rows = np.r_[sample, held]

@@ -9,6 +9,8 @@ from dataclasses import replace
 from demur._core.categories import Categories
 from demur._core.checks import listed
 from demur._core.spelling import folded
+from demur._inputs.encoders.written import Written
+from demur._inputs.signal_shapes import check_shape
 from demur._tables.dataset import Pick
 from demur._tables.limits import MAX_VIEWS
 from demur._tables.naming import files_by_name, named_columns, names_of_files, with_data
@@ -49,6 +51,8 @@ def grouping_in_words(sheets: Sequence[Sheet], picks: Mapping[str, Pick], by_pat
         return "The views are as --view names them."
     if len(data := with_data(sheets)) > 1:
         rule = "Each file is a view."
+    elif any(sheet.table.signal for sheet in data.values()):
+        return ""
     elif list(picks) != ["all"]:
         rule = (
             "Columns are grouped into views by what comes before the first _ or . in their names."
@@ -69,11 +73,16 @@ def _names(sheet: Sheet) -> dict[int, str]:
 
 
 def _prefixes(sheet: Sheet) -> dict[int, str]:
-    return {at: re.split(r"[_.]", name)[0].strip() or name for at, name in _names(sheet).items()}
+    names = _names(sheet)
+    prefixes = {at: re.split(r"[_.]", name)[0].strip() or name for at, name in names.items()}
+    signals = sheet.table.named_signals.items()
+    return prefixes | {at: view for view, columns in signals for at in columns if at in names}
 
 
 def _by_prefix(number: int, sheet: Sheet) -> dict[str, Pick]:
     names, prefixes = _names(sheet), _prefixes(sheet)
+    if sheet.table.signal:
+        return {sheet.table.stem: Pick(number, sheet.features)}
     if prefixes == names or sheet.table.is_one_view:
         return {"all": Pick(number, sheet.features)}
     groups = defaultdict(list)
@@ -117,10 +126,20 @@ def find_views(sheets: Sequence[Sheet], layout: Layout, source: Source) -> dict[
         columns = _all_features(data[first], "the model", layout.table_width or 0)
         own = (Pick(first, [columns[i] for i in at]) for at in layout.positions)
         return dict(zip(layout.names, own, strict=True))
-    homes = _homes(data, layout, source)
     picks: dict[str, Pick | None] = dict.fromkeys(layout.names)
+    for number, sheet in data.items():
+        named = sheet.table.named_signals.items()
+        picks |= {view: Pick(number, columns) for view, columns in named if view in layout.signals}
+    if any(picks.values()) and len(data) == 1:
+        homes = {name: first for name, own in zip(layout.names, layout.columns, strict=True) if own}
+    else:
+        homes = _homes(data, layout, source)
     for name, width, names in zip(layout.names, layout.widths, layout.columns, strict=True):
-        if name not in homes:
+        if (shape := layout.signals.get(name)) and (picks[name] or name in homes):
+            pick = picks[name] = picks[name] or Pick(homes[name], data[homes[name]].features)
+            table = data[pick.sheet].table
+            check_shape(f"{table.place}, view {name!r},", table.shape_of(pick.columns), shape)
+        elif name not in homes:
             warnings.warn(f"No file holds the view {name!r}, so it is missing.", stacklevel=1)
         elif names and (data[homes[name]].table.named or not source.file_per_view):
             picks[name] = Pick(homes[name], named_columns(data[homes[name]], names))
@@ -140,6 +159,35 @@ def reading_categories(
         if pick := picks[name]:
             coders[pick.sheet] |= {pick.columns[at]: found for at, found in categories.items()}
     return [replace(sheet, coders=found) for sheet, found in zip(sheets, coders, strict=True)]
+
+
+def written_in_views(
+    sheets: Sequence[Sheet], written: Sequence[Written], patterns: Sequence[str]
+) -> tuple[list[Written], list[str]]:
+    """Return the written columns that --view names, and the patterns that name others too."""
+    wanted, left, names = set[str](), [], {own.name for own in written}
+    for given in patterns:
+        matches = [
+            (s, at) for s in sheets for at in s.table.matching(given.partition("=")[2].strip())
+        ]
+        wanted |= (named := {sheet.table.columns[at] for sheet, at in matches} & names)
+        left += [given] * (not named or any(at in sheet.features for sheet, at in matches))
+    if unused := [own.name for own in written if own.name not in wanted]:
+        warnings.warn(f"In no view, and so not used: {listed(unused)}.", stacklevel=1)
+    return [own for own in written if own.name in wanted], left
+
+
+def reading_written(
+    sheets: Sequence[Sheet], written: Sequence[Written]
+) -> tuple[list[Sheet], list[str]]:
+    """Return the sheets, set to read these columns as text, and the roles that they then have."""
+    roles, found = [dict(sheet.roles) for sheet in sheets], []
+    for own in written:
+        for sheet, its_roles in zip(sheets, roles, strict=True):
+            if own.role not in found and (at := sheet.table.find(own.name)) is not None:
+                its_roles[own.role] = at
+                found.append(own.role)
+    return [replace(sheet, roles=own) for sheet, own in zip(sheets, roles, strict=True)], found
 
 
 def _homes(sheets: dict[int, Sheet], layout: Layout, source: Source) -> dict[str, int]:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
+from demur._core.arrays import Floats, Ints, Mask, Matrix, as_slice, dense
 from demur._gate.inspector import STRIDE, WINDOW, Hidden, Recent
 from demur._views.column_model import ColumnModel, channel_values
+from demur._views.encoding import Encoding
 from demur._views.layout import Layout, ViewRows
 
 _STEP = 4  # one row in so many is tested against the other columns
@@ -41,23 +42,31 @@ class _Values:
         return self.shape[0]
 
     def __getitem__(self, rows: Ints) -> Floats:
-        return channel_values([x[rows[0] : rows[-1] + 1] for x in self.views], self.whole)
+        at = as_slice(rows)
+        return channel_values([x[at] for x in self.views], self.whole)
 
 
 @dataclass(frozen=True)
 class ViewInspector:
-    layout: Layout
+    encoding: Encoding
     used: list[int]
     model: ColumnModel
     believed: Mask | None
 
+    @property
+    def layout(self) -> Layout:
+        return self.encoding.layout
+
     @cached_property
     def channels(self) -> list[tuple[str, Any]]:
-        return [
-            (self.layout.names[view], label)
-            for view, whole in zip(self.used, self.model.whole, strict=True)
-            for label in ([None] if whole else self.layout.labels[view])
-        ]
+        channels: list[tuple[str, Any]] = []
+        for view, whole in zip(self.used, self.model.whole, strict=True):
+            if (origin := self.encoding.origin(view)) and origin.signal:
+                channels.append((origin.signal, f"channel {origin.channel}"))
+            else:
+                labels = [None] if whole else self.layout.labels[view]
+                channels += [(self.layout.names[view], label) for label in labels]
+        return channels
 
     @property
     def n_values(self) -> int:
@@ -110,7 +119,7 @@ class ViewInspector:
 
     def _with_twins(self, faulty: Mask) -> Mask:
         """A column that several views read is hidden from them all."""
-        if not (faulty.any() and (shared := self.layout.shared_columns(self.used))):
+        if not (faulty.any() and (shared := self.encoding.shared_columns(self.used))):
             return faulty
         read = [set(shared).intersection(self.columns_in(c)) for c in range(len(faulty))]
         broken = set[Any]().union(*(read[channel] for channel in np.flatnonzero(faulty)))
@@ -135,6 +144,8 @@ class ViewInspector:
         z = self.model.standard(recent.values[step - 1 - STRIDE :: step])
         odd = self.model.errors(z, z != z)[1] > self.model.usual_error + _ALLOWANCE
         odd |= np.abs(z) > _OUT_OF_RANGE
+        if blocks := self.model.blocks:
+            odd = np.c_[odd, blocks.errors(z) > blocks.usual + _ALLOWANCE]
         return bool(odd.sum(axis=0).max() >= _GLANCED_ROWS - 1)
 
     def _stuck(self, recent: Recent) -> Mask:
@@ -177,7 +188,26 @@ class ViewInspector:
                 break
             others = np.where(still | aside, 0, found[worse])
             aside |= others >= min(others.max(), max(2, 0.8 * others.max()))
-        return np.asarray(aside & (far_off | (found[rank] > 1)))
+        faulty = aside & (far_off | (found[rank] > 1))
+        return np.asarray(
+            faulty | self._shifted_blocks(z, gaps | still | faulty, alike, quarantined)
+        )
+
+    def _shifted_blocks(self, z: Floats, unread: Mask, alike: float, quarantined: Mask) -> Mask:
+        """Return the columns of the block that the others contradict most, as a whole and each."""
+        model, blocks, rank = self.model, self.model.blocks, int((1 - _MOST_ROWS) * len(z))
+        if blocks is None:
+            return np.zeros(len(quarantined), dtype=bool)
+        known = np.where(unread, model.errors(z, unread)[0], z) if unread.any() else z
+        usual = blocks.usual + _ALLOWANCE
+        excess = np.sort(blocks.errors(known), axis=0)[rank] / np.maximum(
+            usual, (1 - alike) * usual + alike * blocks.limits
+        )
+        if excess.max() <= 1:
+            return np.zeros(len(quarantined), dtype=bool)
+        block = blocks.members[excess.argmax()]
+        errors = np.sort(model.errors(z, unread | block)[1], axis=0)[rank]
+        return np.asarray(block & (errors > _ALLOWANCE + 1))
 
     def describe(self, recent: Recent, faulty: Mask) -> tuple[list[str], Mask]:
         model, values = self.model, recent.values
@@ -195,6 +225,8 @@ class ViewInspector:
                 shown[:, channel] = column != column
             elif stuck[channel] or recent.run[channel] >= STRIDE:
                 looks.append("dead, at 0" if last == 0 else f"stuck at {self._word(channel, last)}")
+            elif self.encoding.origin(self.used[model.view_of[channel]]):
+                looks.append("at odds with the other channels")
             else:
                 looks.append(_look(column[-STRIDE:], expected[-STRIDE:, channel]))
         return looks, shown[:, faulty]

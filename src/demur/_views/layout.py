@@ -10,11 +10,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from demur._core.arrays import Ints, Mask, Matrix
+from demur._core.arrays import Ints, Labels, Mask, Matrix
 from demur._core.caches import WithoutCaches
-from demur._core.categories import Categories
+from demur._core.categories import Categories, note_left_out
 from demur._core.checks import as_array, listed
 from demur._core.frames import (
+    cells_of,
     column_names,
     header_of,
     index_of,
@@ -24,8 +25,12 @@ from demur._core.frames import (
     paired_parts,
     take_columns,
 )
+from demur._core.repeats import text_marks
+from demur._core.spelling import texts_of
 from demur._gate.inspector import Hidden
-from demur._views.matrices import as_matrix, find_categories
+from demur._inputs.encoders.written import Written, kind_of_written, written_cells
+from demur._inputs.signal_shapes import flat_signal, sample_names, signal_shape
+from demur._views.matrices import as_matrix, find_categories, is_column_of_text
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,22 @@ class ViewRows:
     index: Any = None
     layout: "Layout | None" = None
     quarantined: Hidden | None = None  # channels that were emptied, to be filled in from the others
+    texts: Labels | None = None  # (rows, columns that are kept as written)
+    is_encoded: bool = False  # its matrices are the views that the heads read
 
     def __len__(self) -> int:
         return int(self.matrices[0].shape[0])
 
     def take(self, rows: Ints | slice) -> "ViewRows":
-        return ViewRows([view[rows] for view in self.matrices], None, self.layout, self.quarantined)
+        texts = None if self.texts is None else self.texts[rows]
+        return replace(self, matrices=[x[rows] for x in self.matrices], index=None, texts=texts)
+
+    def to_compare(self, views: Sequence[int]) -> list[Matrix]:
+        """Return numbers that are equal for equal rows."""
+        if self.texts is None:
+            return [self.matrices[view] for view in views]
+        marks = text_marks(map("\0".join, self.texts.tolist())).astype(float)
+        return [*(self.matrices[view] for view in views), marks[:, None]]
 
 
 @dataclass(frozen=True)
@@ -54,9 +69,13 @@ class Layout(WithoutCaches):
     positions: list[Ints] | None = None  # by view, if X was one table
     table_width: int | None = None
     categories: dict[str, dict[int, Categories]] = field(default_factory=dict)  # by view, column
+    signals: dict[str, tuple[int, int]] = field(default_factory=dict)  # channels and samples
+    written: list[Written] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # what each such column holds
 
     @classmethod
-    def infer(cls, X: Any, views: Mapping[Any, Any] | None) -> "Layout":
+    def infer(cls, X: Any, views: Mapping[Any, Any] | None, skipped: str | None = None) -> "Layout":
+        """`skipped` names a column of dates that is no feature."""
         if isinstance(X, ViewRows) and X.layout is not None:
             return X.layout
         if (parts := _separate_views(X)) is not None:
@@ -65,10 +84,18 @@ class Layout(WithoutCaches):
             for name, part in parts.items():
                 if part is None:
                     raise ValueError(f"view {name!r} is None, but every view needs rows for fit.")
-            parts = {name: _as_table(part, name) for name, part in parts.items()}
+            signals = {name: shape for name, part in parts.items() if (shape := signal_shape(part))}
+            parts = {
+                name: flat_signal(part, name, signals[name])
+                if name in signals
+                else _as_table(part, name)
+                for name, part in parts.items()
+            }
             widths = [part.shape[1] for part in parts.values()]
             columns = [column_names(part) for part in parts.values()]
-            return cls(list(parts), widths, columns).with_categories_of(list(parts.values()))
+            return cls(list(parts), widths, columns, signals=signals).with_categories_of(
+                list(parts.values()), skipped
+            )
         table = _as_table(X)
         header, width = column_names(table), table.shape[1]
         if views is None:
@@ -80,13 +107,26 @@ class Layout(WithoutCaches):
         layout = cls(_names(views), [len(at) for at in positions], columns, positions, width)
         if not non_numeric_columns(table):
             return layout
-        return layout.with_categories_of([take_columns(table, at) for at in positions])
+        return layout.with_categories_of([take_columns(table, at) for at in positions], skipped)
 
-    def with_categories_of(self, parts: Sequence[Any]) -> "Layout":
+    def with_categories_of(self, parts: Sequence[Any], skipped: str | None) -> "Layout":
         widths, columns, categories = list(self.widths), list(self.columns), {}
         positions = self.positions and list(self.positions)
+        written, left_out = dict[str, Written](), dict[str, str]()
         for view, (name, part) in enumerate(zip(self.names, parts, strict=True)):
             found = find_categories(part, name)
+            for at in (at for at, own in found.items() if not own.levels):
+                named = columns[view] is not None
+                label = self.labels[view][at] if named else f"{name}[{self.labels[view][at]}]"
+                if label != skipped and label not in written:
+                    kind, holds = kind_of_written(label, texts_of(cells_of(part, at)).tolist())
+                    if kind:
+                        place = int(positions[view][at]) if positions else at
+                        written[label] = Written(label, kind, name, place, named)
+                    else:
+                        note_left_out(
+                            f"{label!r} of view {name!r}", left_out.setdefault(label, holds)
+                        )
             kept = [i for i in range(widths[view]) if i not in found or found[i].levels]
             # A column that is left out need not come again, where names or positions tell.
             if kept and len(kept) < widths[view] and ((names := columns[view]) or positions):
@@ -97,16 +137,25 @@ class Layout(WithoutCaches):
             if found:
                 categories[name] = found
         return replace(
-            self, widths=widths, columns=columns, positions=positions, categories=categories
+            self,
+            widths=widths,
+            columns=columns,
+            positions=positions,
+            categories=categories,
+            written=list(written.values()),
+            left_out=left_out,
         )
 
     @cached_property
     def labels(self) -> list[Sequence[Any]]:
         """Each view's column names or, without any, their positions in what was passed."""
-        return [
+        labels: list[Sequence[Any]] = [
             names or (self.positions[view].tolist() if self.positions else range(width))
             for view, (names, width) in enumerate(zip(self.columns, self.widths, strict=True))
         ]
+        for name, shape in self.signals.items():
+            labels[self.names.index(name)] = sample_names(*shape)
+        return labels
 
     @cached_property
     def cell_names(self) -> dict[str, Sequence[str]]:
@@ -126,7 +175,7 @@ class Layout(WithoutCaches):
         pairs = (zip(self.positions[v].tolist(), self.labels[v], strict=True) for v in views)
         return list(dict.fromkeys(label for own in pairs for at, label in own if readers[at] > 1))
 
-    def named_cells(self, names: Any) -> list[Mask]:
+    def named_cells(self, names: Any, strict: bool = True) -> list[Mask]:
         """Return, by view, the columns that `believe` names by themselves or by their view."""
         wanted = [] if names is None else [names] if np.isscalar(names) else list(names)
         masks = [np.zeros(width, dtype=bool) for width in self.widths]
@@ -138,7 +187,7 @@ class Layout(WithoutCaches):
                 at = [own.index(name) for own in spellings if name in own]
                 mask[slice(None) if name == self.names[view] else at] = True
                 known |= bool(at)
-            if not known:
+            if strict and not known:
                 every = [column for own in self.cell_names.values() for column in own]
                 raise ValueError(
                     f"believe names {name!r}, which is no view and none of the columns "
@@ -152,9 +201,11 @@ class Layout(WithoutCaches):
             return X
         parts = _separate_views(X)
         if parts is None:
-            parts, index = self._cut(_as_table(X)), index_of(X)
+            parts, index = self._cut(table := _as_table(X)), index_of(X)
+            holders = dict.fromkeys(self.names, table)
         else:
             parts, index = paired_parts(self._by_name(parts, isinstance(X, Mapping)), "view")
+            holders = parts
         found = {
             name: self._matched(parts[name], view)
             for view, name in enumerate(self.names)
@@ -169,7 +220,23 @@ class Layout(WithoutCaches):
                     f"view {name!r} has {view.shape[0]} rows, but view {first!r} has {n_rows}. "
                     "Views must be of equal length: fill a missing row with NaN."
                 )
-        return ViewRows(self.completed(found, n_rows), index)
+        texts = self._texts(holders, n_rows) if self.written else None
+        return ViewRows(self.completed(found, n_rows), index, texts=texts)
+
+    def _texts(self, holders: Mapping[str, Any], n_rows: int) -> Labels:
+        tables = {
+            name: _as_table(part, name)
+            for name, part in holders.items()
+            if part is not None and name not in self.signals
+        }
+        columns = {}
+        for own in self.written:
+            for table in (tables[view] for view in tables if own.view in (view, None)):
+                if (at := own.place_in(column_names(table), table.shape[1])) is not None:
+                    columns[own.name] = texts_of(cells_of(table, at))
+            if own.view in holders and own.view not in tables:
+                columns[own.name] = np.full(n_rows, "", dtype=object)
+        return written_cells(self.written, columns, n_rows)
 
     def completed(self, found: Mapping[str, Matrix | None], n_rows: int) -> list[Matrix]:
         return [
@@ -218,6 +285,8 @@ class Layout(WithoutCaches):
 
     def _matched(self, part: Any, view: int) -> Matrix:
         name, columns = self.names[view], self.columns[view]
+        if name in self.signals:
+            return as_matrix(flat_signal(part, name, self.signals[name]), name, {})
         part = _as_table(part, name)
         if not columns:
             part = _in_counting_order(part)
@@ -266,7 +335,12 @@ def _as_table(X: Any, view: str | None = None) -> Any:
     if (type(X) is np.ndarray and X.ndim == 2 and X.size) or is_frame(X):
         return X
     if getattr(X, "ndim", 2) > 2 and view is None:
-        raise ValueError(f"X has {X.ndim} dimensions. Pass its views as a list of 2-D arrays.")
+        raise ValueError(
+            f"X has {X.ndim} dimensions. Pass a list or dict of views: each a 2-D array, or a "
+            'signal of shape (rows, channels, samples), as in {"acc": X}.'
+        )
+    if is_column_of_text(X):
+        return X.to_frame() if hasattr(X, "to_frame") else np.array(X, dtype=object)[:, None]
     X = as_array(X) if hasattr(X, "detach") else X
     try:
         if isinstance(X, list | tuple):

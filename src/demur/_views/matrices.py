@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from demur._core.arrays import Floats, Labels, Matrix, dense
-from demur._core.categories import Categories, EmptyColumn, kind_of_column, note_left_out
+from demur._core.categories import Categories, EmptyColumn, kind_of_column
 from demur._core.checks import RowError
 from demur._core.frames import (
     cells_of,
@@ -27,7 +27,7 @@ _WORDS_FOR_NUMBERS = dict.fromkeys(MISSING_NUMBERS, np.nan) | {"true": 1.0, "fal
 
 
 def find_categories(part: Any, view: str) -> dict[int, Categories]:
-    """Return the categories of each column of text. One that is left out has none."""
+    """Return the categories of each column of text. One of other text has none."""
     found = {}
     for column in non_numeric_columns(part):
         cells = cells_of(part, column)
@@ -41,11 +41,20 @@ def find_categories(part: Any, view: str) -> dict[int, Categories]:
                 stacklevel=2,
             )
         if isinstance(kind, str):
-            note_left_out(f"{_label(part, column)!r} of view {view!r}", kind)
             kind = Categories([])
         if kind is not None:
             found[column] = kind
     return found
+
+
+def is_column_of_text(X: Any) -> bool:
+    if not (isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1):
+        return False
+    return isinstance(next((cell for cell in X if not _is_gap(cell)), None), str)
+
+
+def _is_gap(cell: Any) -> bool:
+    return np.isscalar(cell) | (cell is None) and is_missing(cell)
 
 
 def as_matrix(part: Any, view: str, categories: Mapping[int, Categories]) -> Matrix:

@@ -1,6 +1,6 @@
 """A study's figures, from out-of-fold results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,9 @@ class Measures:
     columns: dict[str, float]  # the rise in log loss when each is shuffled
     by_group: list[dict[str, Any]]
     by_bound: list[dict[str, Any]]
+    majority: float = 0.0  # the accuracy of always naming the largest class
+    left_out: dict[str, str] = field(default_factory=dict)  # what each such column holds
+    words: list[dict[str, Any]] = field(default_factory=list)
 
 
 def measure(
@@ -37,7 +40,7 @@ def measure(
     groups: Labels | None,
     alone: Ints,
     without: Ints,
-    merits: dict[str, float],
+    of_columns: dict[str, Any],
 ) -> Measures:
     """Labels are codes here. `alone` and `without` hold them for each view."""
     correct, units = result.label == truth, np.unique(units, return_inverse=True)[1]
@@ -75,7 +78,12 @@ def measure(
         classes=classes.tolist(),
         confusion=confusion.tolist(),
         by_view=by_view,
-        columns=dict(sorted(((n, m) for n, m in merits.items() if m > 0), key=lambda p: -p[1])),
+        columns=dict(
+            sorted(((n, m) for n, m in of_columns["columns"].items() if m > 0), key=lambda p: -p[1])
+        ),
+        majority=float(np.bincount(truth).max() / len(truth)),
+        left_out=of_columns["left_out"],
+        words=of_columns["words"],
         by_group=[] if groups is None else _by_group(groups, correct),
         by_bound=[_at_bound(result.score, correct, bound) for bound in _BOUNDS],
     )

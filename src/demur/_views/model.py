@@ -13,6 +13,7 @@ from demur._gate.drift import DRIFT_ROWS
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import ColumnModel, channel_values
 from demur._views.heads.kinds import Heads
+from demur._views.heads.linear import JointLinear
 from demur._views.heads.trees import JointTrees
 from demur._views.screens.evidence import Evidence
 from demur._views.screens.kinds import Screen
@@ -44,6 +45,7 @@ class ViewModel:
     columns: ColumnModel | None = None
     usual_seen: Floats | None = None  # the share of cells that training rows had, by view
     believed: Mask | None = None  # the channels that are never repaired or quarantined
+    linear: JointLinear | None = None
 
     def believing(self, columns: Sequence[Mask]) -> "ViewModel":
         assert self.columns is not None
@@ -87,8 +89,9 @@ class ViewModel:
             cleaned, seen, absurd = clean_views(self.cleaners, [x[rows] for x in views])
             seen = seen if guessed is None else np.maximum(seen - guessed[rows], 0)
             joint = self.trees.log_probabilities(cleaned) if self.trees else None
+            linear = self.linear.terms(cleaned) if self.linear else None
             reading = Evidence(
-                seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint
+                seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint, linear=linear
             )
             watched = self._watched(cleaned, reading.usable, chosen[rows]) if watch else seen[:, :0]
             return self.screen.read(reading, cleaned, seen), watched
@@ -154,6 +157,9 @@ class ViewModel:
             credit = self.credit(part)
             fused = self.screen.decide(part, credit)
             log_probabilities = fused.log_probabilities
+            if self.linear and part.linear is not None:
+                kept = fused.weights * credit
+                log_probabilities = self.linear.pooled(log_probabilities, part.linear, kept)
             if self.trees and part.joint is not None:
                 log_probabilities = self.trees.pooled(
                     log_probabilities, part.joint, fused.weights, credit

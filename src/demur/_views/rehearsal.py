@@ -1,5 +1,7 @@
 """Break each view of some labelled rows in turn, and measure what that costs."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,14 +19,19 @@ _QUICK_CELLS, _MOST_CELLS = 800_000, 20_000_000  # of all copies: for time, and 
 
 
 def rehearsal(
-    predictor: Predictor, given: ViewRows, truth: Labels, segment: Ints | None
+    predictor: Predictor,
+    encoded: Callable[[ViewRows], ViewRows],
+    given: ViewRows,
+    truth: Labels,
+    segment: Ints | None,
 ) -> dict[str, Any]:
-    n_views, width = len(given.matrices), sum(view.shape[1] for view in given.matrices)
+    widths = [view.shape[1] for view in encoded(given.take(slice(1))).matrices]
+    n_views, width = len(widths), sum(widths)
     copied_rows = min(_REHEARSAL_COPIES, _QUICK_CELLS // width)
     most = int(np.clip(copied_rows // n_views, _FEWEST_REHEARSED, _REHEARSAL_ROWS))
     most = max(min(most, _MOST_CELLS // (width * n_views)), 2)
     rows = np.sort(np.random.default_rng(0).permutation(len(truth))[:most])
-    given, truth = given.take(rows), truth[rows]
+    given, truth = encoded(given.take(rows)), truth[rows]
     segment = None if segment is None else segment[rows]
     copied = None if segment is None else np.tile(segment, n_views)
     donors_by = truth if len(np.unique(truth)) > 1 else None
@@ -39,7 +46,7 @@ def rehearsal(
             stacked_rows([bad if turn == view else dense(sound) for turn in range(n_views)])
             for view, (sound, bad) in enumerate(zip(given.matrices, broken, strict=True))
         ]
-        result = predictor.assessed(ViewRows(copies), copied, watch=False).result
+        result = predictor.assessed(replace(given, matrices=copies), copied, watch=False).result
         outcomes = Outcomes.of(result, np.tile(truth, n_views))
         for view, found in enumerate(by_view.values()):
             found.append(outcomes.summary(slice(view * len(rows), (view + 1) * len(rows))))

@@ -1,6 +1,6 @@
 """The multi-view model as the gate sees it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -15,11 +15,15 @@ from demur._gate.inspector import Hidden
 from demur._gate.predictor import Predictor
 from demur._gate.scorer import NO_LABEL, Candidates, Decision, Referral
 from demur._gate.tally import Tally
+from demur._inputs.encoders.dates import DateEncoder
+from demur._inputs.encoders.text import TextEncoder
 from demur._views.cleaning import seen_share
+from demur._views.encoding import Derived, Encoding
 from demur._views.health import ViewHealth, health_strip, view_health
 from demur._views.inspector import ViewInspector
 from demur._views.layout import Layout, ViewRows
 from demur._views.model import MONITORED, ViewModel
+from demur._views.preparing import views_to_compare
 from demur._views.rehearsal import rehearsal
 from demur._views.schema import ViewSchema
 from demur._views.screens.discount import SURVIVING_WEIGHT
@@ -56,21 +60,42 @@ class ViewReading:
 
 @dataclass(frozen=True)
 class ViewScorer(WithoutCaches):
-    layout: Layout
+    given: Layout
     used: list[int]  # the views that are not constant
     model: ViewModel
     classes: Labels
+    derived: list[Derived] = field(default_factory=list)
     # The kernel works in float32. On four data sets, scores moved by up to half of this.
     rounding: ClassVar[float] = 0.01
     is_cascade: ClassVar[bool] = False
 
     @cached_property
     def schema(self) -> ViewSchema:
-        return ViewSchema(self.layout)
+        return ViewSchema(self.given)
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding(self.given, self.derived)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Of the views that the heads read."""
+        return self.encoding.layout
+
+    def _are(self, kind: str) -> Mask:
+        return np.array([self.encoding.kind(view) == kind for view in self.used])
+
+    @cached_property
+    def _are_text(self) -> Mask:
+        """Where one of these is of no use, it holds only unknown words, which is no fault."""
+        return self._are(TextEncoder.kind)
+
+    def encoded(self, rows: ViewRows) -> ViewRows:
+        return self.encoding.encoded(rows)
 
     @property
     def shared_columns(self) -> list[Any]:
-        return self.layout.shared_columns(self.used)
+        return self.encoding.shared_columns(self.used)
 
     @property
     def parts(self) -> list[str]:
@@ -81,7 +106,7 @@ class ViewScorer(WithoutCaches):
         return [f"view {name}" for name in self.parts for _ in range(MONITORED)]
 
     def marks(self, rows: ViewRows) -> Ints:
-        return row_marks([rows.matrices[view] for view in self.used])
+        return row_marks(rows.to_compare(views_to_compare(self.given, self.used)))
 
     def candidates(self, rows: ViewRows, truth: Ints) -> Candidates:
         return Candidates([self], [1.0])
@@ -95,20 +120,32 @@ class ViewScorer(WithoutCaches):
                 "This model is of format 1, and knows too little of its columns to watch them: "
                 "fit again."
             )
-        return ViewInspector(self.layout, self.used, self.model.columns, self.model.believed)
+        return ViewInspector(self.encoding, self.used, self.model.columns, self.model.believed)
 
     def read(self, rows: ViewRows, *, watch: bool = False) -> ViewReading:
-        views = self._believed([rows.matrices[view] for view in self.used])
-        if rows.quarantined is None:
-            return ViewReading(*self.model.read(views, watch=watch), rows.matrices)
-        present, hidden = np.column_stack([seen_share(x) > 0 for x in views]), rows.quarantined
-        views, _, guessed = self.model.repair(views, present, present & False, hidden.channels)
+        rows, present, guessed = self.encoded(rows), None, None
+        views, hidden = (
+            self._believed([rows.matrices[view] for view in self.used]),
+            rows.quarantined,
+        )
+        if hidden:
+            pairs = zip(views, self.model.cleaners, strict=True)
+            present = np.column_stack([seen_share(x, own.is_whole) > 0 for x, own in pairs])
+            views, _, guessed = self.model.repair(views, present, present & False, hidden.channels)
         evidence, watched = self.model.read(views, watch=watch, guessed=guessed)
+        if watch and self.derived:  # any one batch is of one day or season
+            watched[:, np.repeat(self._are(DateEncoder.kind), MONITORED)] = np.nan
         return ViewReading(evidence, watched, rows.matrices, None, hidden, present)
 
     def _believed(self, views: list[Matrix]) -> list[Matrix]:
-        believed = self.model.believed
-        return views if believed is None else self.model.within_range(views, believed)
+        return self.model.within_range(views, self._clipped) if self._clipped.any() else views
+
+    @cached_property
+    def _clipped(self) -> Mask:
+        believed, columns = self.model.believed, self.model.columns
+        if believed is None or columns is None:
+            return np.zeros(0, dtype=bool)
+        return np.asarray(believed & ~np.array(columns.whole)[columns.view_of])
 
     def decide(self, reading: ViewReading) -> Decision:
         evidence, repaired = self._repaired(reading)
@@ -174,7 +211,7 @@ class ViewScorer(WithoutCaches):
             doubted = self.model.screen.implausible(evidence) | ~evidence.present
             obstacle[none_left] = Referral.CONFLICT
             obstacle[none_left & doubted.all(axis=1)] = Referral.IMPLAUSIBLE
-            obstacle[~evidence.present.any(axis=1)] = Referral.NO_DATA
+            obstacle[~self._has_data(evidence).any(axis=1)] = Referral.NO_DATA
         if self.model.columns is not None:  # a certificate of format 1 was not tested with this
             # Cells that were filled in look odd too, and the gate allows for those.
             broken = self.model.screen.broken(evidence) & (self.model.credit(evidence) == 1)
@@ -196,6 +233,10 @@ class ViewScorer(WithoutCaches):
             log_probabilities=partial(np.asarray, log_probabilities),
         )
 
+    def _has_data(self, evidence: Evidence) -> Mask:
+        """Unknown words follow from a row's content, so unlike a gap they pick no rule."""
+        return np.asarray(evidence.present & ~(evidence.absurd & self._are_text))
+
     def health(self, tally: Tally) -> list[ViewHealth]:
         return view_health(self, tally)
 
@@ -211,16 +252,20 @@ class ViewScorer(WithoutCaches):
         health = {"health": list(zip(self.health(Tally.of(result)), strips, strict=True))}
         if not len(truth):
             return health
-        return health | {"rehearsal": rehearsal(predictor, cells, self.classes[truth], segment)}
+        return health | {
+            "rehearsal": rehearsal(predictor, self.encoded, cells, self.classes[truth], segment)
+        }
 
     def details(self, reading: ViewReading, decision: Decision) -> dict[str, Any]:
         evidence, used, layout = reading.evidence, self.used, self.layout
         found, n_rows = self.model.screen.test(evidence), len(decision.score)
         missing = np.zeros((n_rows, len(layout.names)), dtype=bool)
-        missing[:, used] = ~evidence.present
+        missing[:, used] = ~self._has_data(evidence)
         for unused in set(range(len(layout.names))) - set(used):
             if reading.views is not None:
-                missing[:, unused] = seen_share(reading.views[unused]) == 0
+                missing[:, unused] = (
+                    seen_share(reading.views[unused], unused >= len(self.encoding.plain)) == 0
+                )
         pvalues, weights = np.ones(missing.shape), 1.0 - missing
         pvalues[:, used] = np.where(evidence.absurd, 0, found.pvalues)
         weights[:, used] = decision.weights

@@ -26,6 +26,9 @@ def without_gross_cells(
     """Return the views with sentinels and dropouts made empty, and name those."""
     cleaned, places, total = [], [], 0
     for name, x, kept in zip(layout.names, views, believed, strict=True):
+        if name in layout.signals:  # its encoder passes over what is huge
+            cleaned.append(x)
+            continue
         found = {} if sparse.issparse(x) else _gross_cells(x, y)
         found = {column: rows for column, rows in found.items() if not kept[column]}
         x = x.copy() if found else x
@@ -105,7 +108,15 @@ def with_empty_columns_marked(layout: Layout, views: Sequence[Matrix]) -> Layout
             names += [columns[column] for column in empty]
     if names:
         warnings.warn(f"The column {listed(names)} is empty, and will never be read.", stacklevel=3)
-    return replace(layout, categories=categories) if names else layout
+    return (
+        replace(
+            layout,
+            categories=categories,
+            left_out=layout.left_out | dict.fromkeys(names, "nothing"),
+        )
+        if names
+        else layout
+    )
 
 
 def name_unused_views(layout: Layout, used: Sequence[int]) -> None:
@@ -120,7 +131,7 @@ def name_unused_views(layout: Layout, used: Sequence[int]) -> None:
 def name_row_counters(views: Sequence[Matrix], layout: Layout) -> None:
     names = []
     for name, x in zip(layout.names, views, strict=True):
-        if not sparse.issparse(x) and len(x) >= _FEWEST_VALUES:
+        if not sparse.issparse(x) and len(x) >= _FEWEST_VALUES and name not in layout.signals:
             with np.errstate(invalid="ignore"):
                 candidates = np.flatnonzero(
                     (np.diff(x[:3], axis=0) > 0).all(axis=0) & (x[0] % 1 == 0)

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from demur._core.arrays import Labels
+from demur._core.arrays import Floats, Labels
 from demur._core.atomic import check_output
 from demur._core.spelling import matched
 from demur._gate.estimator import GatedEstimator, certify_to, remember_source
@@ -15,7 +15,7 @@ from demur._tables.inputs import Inputs
 from demur._tables.labels import as_classes, labelled
 from demur._tables.roles import check_roles_found
 from demur._tables.source import ROLES
-from demur._workflows.for_model import as_input, load_fitted, open_for, rows_counted_from
+from demur._workflows.for_model import as_input, load_fitted, open_for, rows_counted_from, times_in
 
 EVERY_CLASS = ""  # as a key of max_miss
 
@@ -50,10 +50,11 @@ def certify_quietly(
     seed: int,
     segment: Labels | None = None,
     column: str | None = None,
+    time: Floats | None = None,
 ) -> None:
     with warnings.catch_warnings():  # the certificate carries this advice
         warnings.filterwarnings("ignore", ".*Cannot certify")
-        certify_to(model, X, y, groups, spec, seed, segment, column)
+        certify_to(model, X, y, groups, spec, seed, segment, column, time)
 
 
 def certify_files(
@@ -63,8 +64,8 @@ def certify_files(
     model = load_fitted(path)
     spec = for_classes(spec, classes := model.classes_)
     dataset, source = open_for(model, replace(inputs, splits=("val", "test", "train")), ROLES)
-    # Without its group column, a grouped model's certificate would claim too much.
-    check_roles_found(dataset.sheets, label=source.label, group=source.group)
+    # Without its group or time column, a model's certificate would claim too much.
+    check_roles_found(dataset.sheets, label=source.label, group=source.group, time=source.time)
     with rows_counted_from(1):
         rows = labelled(dataset.whole(), classes.tolist())
         y, X = as_classes(rows.texts["label"], classes), as_input(model, rows, source)
@@ -77,6 +78,7 @@ def certify_files(
             seed,
             rows.texts.get("segment"),
             source.segment,
+            times_in(rows, source),
         )
     remember_source(model, source)
     save(model, output)

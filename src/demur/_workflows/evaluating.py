@@ -43,6 +43,7 @@ def evaluate_files(
             study.rows,
             study.y,
             study.groups,
+            study.time,
             folds,
             lambda done, total: stage(f"Fold {done + 1} of {total}", done / total),
         )
@@ -74,7 +75,7 @@ def evaluate_files(
         else _by_segment(study.segment, result.score, correct, accepted, bound)
     )
     names = np.arange(1, len(study.y) + 1) if study.ids is None else study.ids
-    write_evaluation(page, evaluation, study.y, names, search, by_segment)
+    write_evaluation(page, evaluation, study.y, names, search, by_segment, study.time is not None)
     if table:
         written = {} if study.ids is None else {study.source.id or "id": study.ids}
         written |= columns_of(result, probabilities=True) | {

@@ -4,14 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from demur._core.arrays import Labels, Mask
+from demur._core.arrays import Ints, Labels, Mask
 from demur._core.checks import listed
 from demur._core.splits import hold_out_groups
+from demur._core.timeline import Timeline
 from demur._gate.estimator import remember_source
 from demur._gate.segments import check_segments
 from demur._gate.spec import GateSpec
 from demur._store.model_file import save
 from demur._views.classifier import MultiViewClassifier, split_units
+from demur._views.preparing import windows_of
 from demur._views.training_rows import check_no_huge_cells
 from demur._workflows.certifying import certify_quietly, for_classes
 from demur._workflows.for_model import Stage, rows_counted_from
@@ -40,23 +42,22 @@ def fit_views(
     )
     to_certify = any(asked) or spec.min_confidence != "auto"
     y, groups, held = study.y, study.groups, np.zeros(len(study.y), dtype=bool)
-    classes, codes = np.unique(y, return_inverse=True)
+    (classes, codes), clear = np.unique(y, return_inverse=True), ~held
     if to_certify:
         spec = for_classes(spec, classes)
         if study.segment is not None:
             check_segments(study.segment, spec)  # before the long work
-        held = _held_out(split_units(study.rows.matrices, codes, groups), y, held_out, seed)
+        held, clear = _held_out(study, codes, held_out, seed)
         with rows_counted_from(1):  # before the split, which would change the rows' numbers
             check_no_huge_cells(study.rows, codes)
-    training, kept = np.flatnonzero(~held), np.flatnonzero(held)
+    training, kept = np.flatnonzero(clear), np.flatnonzero(held)
     with rows_counted_from(1):
         stage(f"Training on {len(training):,} rows")
         rows = study.rows.take(training) if held.any() else study.rows
-        model.fit(rows, y[training], groups=None if groups is None else groups[training])
+        model.fit(rows, y[training], groups=_of(groups, training), time=_of(study.time, training))
         if to_certify:
-            stage(f"Certifying on {len(kept):,} other rows")
-            others = None if groups is None else groups[kept]
-            segment = None if study.segment is None else study.segment[kept]
+            stage(f"Certifying on {len(kept):,} {'other' if study.time is None else 'later'} rows")
+            others, segment, time = (_of(own, kept) for own in (groups, study.segment, study.time))
             certify_quietly(
                 model,
                 study.rows.take(kept),
@@ -66,20 +67,31 @@ def fit_views(
                 seed,
                 segment,
                 study.source.segment,
+                time,
             )
     remember_source(model, study.source)
     save(model, output)
     return len(training)
 
 
-def _held_out(units: Labels, y: Labels, share: float, seed: int) -> Mask:
+def _of(column: Labels | None, rows: Ints) -> Labels | None:
+    return None if column is None else column[rows]
+
+
+def _held_out(study: Study, codes: Ints, share: float, seed: int) -> tuple[Mask, Mask]:
+    """Return the rows to certify on, and those to train on."""
+    units, y = split_units(study.rows, codes, study.groups), study.y
     n_held = min(round(share * len(np.unique(units))), _MOST_HELD_OUT)
-    held = hold_out_groups(units, n_held, np.random.default_rng(seed))
-    if lost := set(y.tolist()) - set(y[~held].tolist()):
+    clear = ~(held := hold_out_groups(units, n_held, np.random.default_rng(seed)))
+    if study.time is not None:
+        timeline = Timeline.of(study.time, codes, units)
+        if (held := timeline.positions > 1 - share).any():
+            clear = timeline.clear_of(held, windows_of(study.rows))
+    if lost := set(y.tolist()) - set(y[clear].tolist()):
         raise ValueError(
             f"Keeping rows back to certify on leaves none of the class {listed(sorted(lost))} to "
             "train on. Add rows of it, lower --held-out, or try another --seed."
         )
     if not held.any():
         raise ValueError("There are too few rows or groups to keep some back to certify on.")
-    return held
+    return held, clear

@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from demur._core.arrays import Floats
 from demur._core.checks import RowError
+from demur._core.times import times_of
 from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of
 from demur._store.model_file import load
 from demur._tables.dataset import Dataset, Rows
@@ -45,12 +47,21 @@ def open_for(
             f"{data[0].table.place} has no id column {source.id!r}, by which this model's files "
             "are joined. Name the one that it has with --id."
         )
-    needed = ["id", "group"] if roles == ROLES else ["id"]  # only certify needs every group
-    return Dataset(sheets, picks, roles, located.absent, needed), source
+    needed = ["id", "time", *["group"] * (roles == ROLES)]  # only certify needs every group
+    return Dataset(sheets, picks, [*roles, *located.texts], located.absent, needed), source
 
 
 def as_input(model: GatedEstimator, rows: Rows, source: Source) -> Any:
-    return predictor_of(model).scorer.schema.from_files(rows.parts, source)
+    return predictor_of(model).scorer.schema.from_files(rows, source)
+
+
+def times_in(rows: Rows, source: Source) -> Floats | None:
+    with rows_counted_from(1):
+        return (
+            times_of(rows.texts["time"], f"Column {source.time!r}")
+            if "time" in rows.texts
+            else None
+        )
 
 
 @contextmanager

@@ -39,6 +39,7 @@ _YOUNGER_COLUMNS = (
     "segment",
     "likeliest",
     "who_said_what",
+    "device",
 )  # an id of such a name replaces it
 
 
@@ -87,7 +88,7 @@ def predict_files(path: Path, inputs: Inputs, output: Path, run: Run, stage: Sta
     done = Predicted(model := load_fitted(path))
     if run.options.audit and not (predictor_of(model).gate or run.options.adapt):
         raise ValueError("--audit marks accepted rows, and this model is not certified.")
-    dataset, source = open_for(model, inputs, ["id", "group", "segment"])
+    dataset, source = open_for(model, inputs, ["id", "group", "segment", "device"])
     if run.stream or run.state:
         batches = _streamed(done, dataset, source, run, inputs)
     else:
@@ -161,11 +162,12 @@ def _streamed(
                     ids,
                     rows.texts.get("group"),
                     rows.texts.get("segment"),
+                    rows.texts.get("device"),
                     may_reuse_ids=True,
                 )
             n_rows += len(result)
             yield Scored(rows.texts, columns_of(result, run.probabilities), Tally.of(result))
-        done.status, done.events = status_of(stream), stream.now.lately.events
+        done.status, done.events = status_of(stream), stream.events
         done.drifted, done.model = done.status["drift"], stream.now.models.serving
         if repeated := n_rows - (stream.last_row - done.rows_before):
             warnings.warn(

@@ -8,6 +8,7 @@ import numpy as np
 
 from demur._core.atomic import check_output
 from demur._core.splits import hold_out_groups
+from demur._core.timeline import Timeline
 from demur._gate.estimator import assess_quietly, remember_source
 from demur._gate.spec import GateSpec
 from demur._reference.estimator import ModelReference
@@ -30,7 +31,7 @@ from demur._tables.labels import as_classes, has_label, labelled
 from demur._tables.roles import check_roles_found
 from demur._tables.source import ROLES
 from demur._workflows.certifying import certify_quietly, for_classes
-from demur._workflows.for_model import rows_counted_from
+from demur._workflows.for_model import rows_counted_from, times_in
 
 _FITTING_SHARE = 0.3
 
@@ -41,9 +42,7 @@ def fit_reference(
     check_output(output, inputs.files)
     known = [] if model.classes is None else np.asarray(model.classes).tolist()
     sheets, source = inputs.sheets(["label", *known], logits=model.logits)
-    check_roles_found(
-        sheets, id=source.id, label=source.label, group=source.group, segment=source.segment
-    )
+    check_roles_found(sheets, **source.by_role)
     if picks := choose_answers(sheets):
         refuse_own_answers_as_truth(sheets, picks)
         columns, source = None, replace(source, answers=answer_column_names(sheets, picks))
@@ -73,6 +72,8 @@ def fit_reference(
             units = np.arange(len(y)) if groups is None else groups
             n_units = max(1, int(_FITTING_SHARE * len(np.unique(units))))
             fitting = hold_out_groups(units, n_units, np.random.default_rng(seed))
+            if (time := times_in(rows, source)) is not None:  # the earliest
+                fitting = Timeline.of(time, 0 * fitting, units).positions < _FITTING_SHARE
             parts = rows.take(np.flatnonzero(fitting)).parts
             model.fit(answers_or_outputs(parts, names, source), y[fitting])
             rows, y = rows.take(np.flatnonzero(~fitting)), y[~fitting]
@@ -86,6 +87,7 @@ def fit_reference(
             seed,
             rows.texts.get("segment"),
             source.segment,
+            times_in(rows, source),
         )
     remember_source(model, replace(source, class_columns=columns))
     save(model, output)

@@ -38,6 +38,7 @@ class History:
     labels: Labels  # as text
     lag: int = 0
     segment: Labels | None = None
+    device: Labels | None = None
 
     @property
     def batch(self) -> int:
@@ -48,7 +49,9 @@ def replay_files(
     path: Path, inputs: Inputs, output: Path, options: Options, lag: int, stage: Stage
 ) -> dict[str, Replayed]:
     check_output(output, [path, *inputs.files])
-    dataset, source = open_for(model := load_fitted(path), inputs, ["id", "label", "segment"])
+    dataset, source = open_for(
+        model := load_fitted(path), inputs, ["id", "label", "segment", "device"]
+    )
     check_roles_found(dataset.sheets, label=source.label)
     with rows_counted_from(1):
         rows = labelled(dataset.whole(), model.classes_.tolist())
@@ -61,7 +64,9 @@ def replay_files(
             )
         runs = replay(
             model,
-            history := History(cells, rows.texts["label"], lag, rows.texts.get("segment")),
+            history := History(
+                cells, rows.texts["label"], lag, rows.texts.get("segment"), rows.texts.get("device")
+            ),
             options,
             stage,
         )
@@ -100,8 +105,10 @@ def _played(model: GatedEstimator, history: History, options: Options, tell: Any
     with opened(None, model, options) as stream:
         for start in range(0, n_rows, batch):
             rows = slice(start, start + batch)
-            segment = None if history.segment is None else history.segment[rows]
-            result = decide(stream, history.cells.take(rows), segment=segment)
+            segment, device = (
+                None if c is None else c[rows] for c in (history.segment, history.device)
+            )
+            result = decide(stream, history.cells.take(rows), segment=segment, device=device)
             classes = np.asarray(result.classes)
             truth = class_codes(history.labels[rows], classes)
             accepted[rows] = result.accepted

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demur._core.arrays import Labels
-from demur._core.categories import Categories
+from demur._core.arrays import Floats, Labels
+from demur._core.categories import Categories, note_left_out
 from demur._core.checks import check_choice
+from demur._inputs.encoders.written import Written, kind_of_written
+from demur._inputs.signal_shapes import check_shape
 from demur._tables.dataset import Dataset, Pick, column_names
 from demur._tables.inputs import Inputs
 from demur._tables.labels import check_training_labels, classes_named_like_gaps, labelled
@@ -16,9 +18,10 @@ from demur._tables.source import ROLES, Source
 from demur._tables.survey import with_categories
 from demur._views.classifier import MultiViewClassifier
 from demur._views.heads.kinds import HEADS
-from demur._views.in_files import choose_views, grouping_in_words
+from demur._views.in_files import choose_views, grouping_in_words, reading_written, written_in_views
 from demur._views.layout import Layout, ViewRows
-from demur._views.matrices import as_matrix
+from demur._views.schema import ViewSchema
+from demur._workflows.for_model import times_in
 
 
 @dataclass(frozen=True)
@@ -28,50 +31,99 @@ class Study:
     ids: Labels | None
     groups: Labels | None
     segment: Labels | None
+    time: Floats | None
     source: Source
     dataset: Dataset
     grouping: str  # how the views were chosen
 
 
-def unfitted(head: str, alpha: float, seed: int, believe: list[str] | None) -> MultiViewClassifier:
+def unfitted(
+    head: str, alpha: float, seed: int, believe: list[str] | None, encoders: list[str] | None
+) -> MultiViewClassifier:
     check_choice("--head", head, HEADS)
-    return MultiViewClassifier(head=head, alpha=alpha, random_state=seed, believe=believe or None)
+    named = dict(given.partition("=")[::2] for given in encoders or [])
+    if not all([*named, *named.values()]):
+        raise ValueError(
+            "--encoder takes COLUMN=MODEL, as in text=sentence-transformers/all-MiniLM-L6-v2."
+        )
+    return MultiViewClassifier(
+        head=head, alpha=alpha, random_state=seed, believe=believe or None, encoder=named or None
+    )
 
 
 def read_study(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> Study:
     sheets, source = replace(inputs, splits=("train", "val", "test")).sheets(["label"])
-    check_roles_found(
-        sheets, id=source.id, label=source.label, group=source.group, segment=source.segment
-    )
-    sheets, left_out = with_categories(sheets)
+    check_roles_found(sheets, **source.by_role)
+    sheets, others = with_categories(sheets)
+    written, left_out = _written(sheets, others)
+    unread = [sheets[number].table.columns[at] for number, at in others]
+    if patterns:  # then they say all that is read
+        written, patterns = written_in_views(sheets, written, patterns)
+        sheets = sheets if patterns else [replace(sheet, features=[]) for sheet in sheets]
+    if written and not any(sheet.features for sheet in sheets):  # a layout needs one view
+        number, at = others[position := unread.index(written[0].name)]
+        sheets[number] = replace(sheets[number], features=[at], coders={at: Categories([])})
+        del unread[position]
+    sheets, roles = reading_written(sheets, written)
     picks = choose_views(sheets, patterns)
-    dataset = Dataset(sheets, dict(picks), ROLES)
+    dataset = Dataset(sheets, dict(picks), [*ROLES, *roles])
     rows = dataset.whole()
     rows = labelled(rows, classes_named_like_gaps(rows, na_is_class))
     check_training_labels(rows.texts["label"])
-    layout = _layout(sheets, picks, bool(patterns))
+    layout = replace(_layout(sheets, picks, bool(patterns)), written=written, left_out=left_out)
     n_files = len({pick.sheet for pick in picks.values()})
     source = replace(
         source,
         file_per_view=n_files > 1 or not any(layout.columns),
-        ignore=[*source.ignore, *left_out],
+        ignore=[*source.ignore, *unread],
     )
-    views = [as_matrix(rows.parts[name], name, {}) for name in picks]
     ids = rows.texts.get("id")
     return Study(
-        ViewRows(views, None, layout),
+        replace(ViewSchema(layout).from_files(rows, source), layout=layout),
         dataset.as_stored("label", rows.texts["label"]),
         None if ids is None else dataset.as_stored("id", ids),
         rows.texts.get("group"),
         rows.texts.get("segment"),
+        times_in(rows, source),
         source,
         dataset,
         grouping_in_words(sheets, picks, bool(patterns)),
     )
 
 
+def _written(
+    sheets: Sequence[Sheet], places: list[tuple[int, int]]
+) -> tuple[list[Written], dict[str, str]]:
+    """Return the columns that encoders read, and what those that are left out hold."""
+    written, left_out = list[Written](), dict[str, str]()
+    for number, at in places:
+        name, table = sheets[number].table.columns[at], sheets[number].table
+        kind, holds = None, "text under a name that another file has too"
+        if (
+            sum(
+                sheet.table.find(name) is not None
+                for sheet in sheets
+                if sheet.table.named or not table.named
+            )
+            == 1
+        ):
+            cells = [cell for block in table.read([], [at]) for cell in block.texts[:, 0]]
+            kind, holds = kind_of_written(name, cells)
+        if kind:
+            written.append(Written(name, kind))
+        else:
+            note_left_out(f"{name!r} of {table.place}", left_out.setdefault(name, holds))
+    return written, left_out
+
+
 def _layout(sheets: Sequence[Sheet], picks: dict[str, Pick], by_pattern: bool) -> Layout:
-    columns = [column_names(sheets, pick) for pick in picks.values()]
+    shapes = {name: sheets[pick.sheet].table.shape_of(pick.columns) for name, pick in picks.items()}
+    signals = {name: shape for name, shape in shapes.items() if shape}
+    for name, shape in signals.items():
+        check_shape(f"The view {name!r}", shape, shape)
+    columns = [
+        None if name in signals else column_names(sheets, pick) for name, pick in picks.items()
+    ]
     categories = {
         name: {
             position: coder
@@ -82,10 +134,14 @@ def _layout(sheets: Sequence[Sheet], picks: dict[str, Pick], by_pattern: bool) -
     }
     widths = [len(pick.columns) for pick in picks.values()]
     layout = Layout(
-        list(picks), widths, columns, categories={v: c for v, c in categories.items() if c}
+        list(picks),
+        widths,
+        columns,
+        categories={v: c for v, c in categories.items() if c},
+        signals=signals,
     )
     files = {pick.sheet for pick in picks.values()}
-    if by_pattern and len(files) == 1 and not any(columns):
+    if by_pattern and len(files) == 1 and not any(columns) and not signals:
         features = sheets[files.pop()].features
         positions = [np.searchsorted(features, pick.columns) for pick in picks.values()]
         return replace(layout, positions=positions, table_width=len(features))

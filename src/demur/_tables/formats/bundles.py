@@ -27,6 +27,8 @@ _SPLIT = re.compile(r"(?:^|_)(train|val|test)(?:$|_)", re.IGNORECASE)
 def view_tables(path: Path, part: str | None, splits: Sequence[str], source: Source) -> list[Table]:
     """`part` is a variable or a split that the user named; else the first of `splits` is read."""
     variables = _of_one_split(_variables(path, source, part), path, [part] if part else splits)
+    if any(getattr(value, "ndim", 0) == 3 for value in variables.values()):
+        source = source.beside_signals(variables)
     columns = _role_columns(variables, path, source)
     cells = [name for name, value in variables.items() if value.dtype == object]
     if part in variables:
@@ -83,6 +85,13 @@ def label_tables(
         return [column_table(variables[part or next(iter(variables))], str(path), "label")]
     variables = _of_one_split(variables, path, [part] if part else splits)
     return list(_role_columns(variables, path, source))
+
+
+def npy_tables(array: Matrix, path: Path, is_signal: bool) -> list[Table]:
+    """Unless a signal is expected, a short first axis counts views, and not rows."""
+    if array.ndim == 3 and array.size and (is_signal or len(array) > array.shape[1]):
+        return [ArrayTable(str(path), path.stem, array)]
+    return stacked_tables(array, path, path.stem)
 
 
 def stacked_tables(
@@ -170,11 +179,21 @@ def _may_be_labels(value: Any) -> bool:
 
 def _rows_first(views: dict[str, Any], n_rows: int | None, path: Path) -> dict[str, Matrix]:
     for name, view in views.items():
-        if getattr(view, "ndim", 0) not in (1, 2) or view.dtype.kind not in "biuf":
+        if getattr(view, "ndim", 0) not in (1, 2, 3) or view.dtype.kind not in "biuf":
             raise ValueError(f"{path}: {name} is not a matrix of real numbers.")
         if sparse.issparse(view) and max(view.shape) > MAX_SPARSE_SIDE:
             raise ValueError(f"{path}: {name} is longer than the limit, {MAX_SPARSE_SIDE:,}.")
     views = {name: x.reshape(-1, 1) if x.ndim == 1 else x for name, x in views.items()}
+    if signals := {name: x for name, x in views.items() if x.ndim == 3}:
+        n_rows = n_rows or len(next(iter(signals.values())))
+        for name, x in signals.items():
+            if len(x) != n_rows:
+                raise ValueError(
+                    f"{path}: {name} has the shape {x.shape}, but there are {n_rows} rows. A "
+                    "signal must be (rows, channels, samples)."
+                )
+        others = {name: x for name, x in views.items() if name not in signals}
+        return views | (_rows_first(others, n_rows, path) if others else {})
     first = next(iter(views.values())).shape
     fitting = [
         n for n in ([n_rows] if n_rows else first) if all(n in x.shape for x in views.values())

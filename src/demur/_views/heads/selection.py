@@ -35,10 +35,10 @@ def best_columns(x: Matrix, y: Ints, size: int) -> Ints:
     return np.argsort(-class_separation(x, y), kind="stable")[:size]
 
 
-def is_clear_gain(gains: Floats, before: Floats) -> bool:
+def is_clear_gain(gains: Floats, before: Floats, least: float = 0.05) -> bool:
     """Whether rows' log losses fell by more than chance, and by enough to matter."""
     by_chance = 2 * gains.std() / np.sqrt(len(gains))
-    return bool(gains.mean() > max(by_chance, 0.05 * before.mean()))
+    return bool(gains.mean() > max(by_chance, least * before.mean()))
 
 
 def fit_selecting_head(

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Matrix, dense, log_normalised
+from demur._core.arrays import Floats, Ints, Mask, Matrix, dense, log_normalised
 from demur._core.caches import WithoutCaches
 from demur._core.loglinear import fit_log_linear
-from demur._core.splits import group_folds
 from demur._views.heads.selection import class_separation, is_clear_gain
 from demur._views.screens.discount import SURVIVING_WEIGHT
 
 # Trees stay sure under drift, so they are not tried where the other heads leave little to gain.
 _LEAST_ERROR = 0.04
-_FEWEST_ROWS_TO_JUDGE = 60
+FEWEST_ROWS_TO_JUDGE = 60
 _MOST_COLUMNS = 200
 _MOST_WORK = 30_000_000  # rows x columns x classes
 _MOST_ROUNDS, _PATIENCE = 300, 10
@@ -67,19 +66,18 @@ def _table(views: Sequence[Matrix], columns: Sequence[Ints]) -> Floats:
 def fit_trees(
     views: Sequence[Matrix],
     y: Ints,
-    groups: Ints,
+    held: Mask,
     complete: Ints,
     scored: Ints,
     others: Floats,
     rng: np.random.Generator,
 ) -> JointTrees | None:
-    """Return trees if they help on held-out rows, for which `others` has log probabilities.
+    """Return trees if they help on the `held` rows, for which `others` has log probabilities.
 
     `complete` are the rows that have every view.
     """
-    n_classes, folds = others.shape[1], group_folds(groups, y, 4, rng)
-    judging = (folds[scored] == 0) & np.isin(scored, complete)
-    if judging.sum() < _FEWEST_ROWS_TO_JUDGE:
+    n_classes, judging = others.shape[1], held[scored] & np.isin(scored, complete)
+    if judging.sum() < FEWEST_ROWS_TO_JUDGE:
         return None
     if (others.argmax(axis=1) != y[scored]).mean() < _LEAST_ERROR:
         return None
@@ -87,7 +85,7 @@ def fit_trees(
 
     width = min(sum(x.shape[1] for x in views), _MOST_COLUMNS)
     rows = np.sort(rng.permutation(complete)[: max(_MOST_WORK // (width * n_classes), 2000)])
-    trial, judged, others = rows[folds[rows] != 0], scored[judging], others[judging]
+    trial, judged, others = rows[~held[rows]], scored[judging], others[judging]
     if len(np.unique(y[trial])) < 2:
         return None
     merit = [class_separation(x[trial], y[trial]) for x in views]

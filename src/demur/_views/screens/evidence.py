@@ -21,6 +21,7 @@ class Evidence:
     discord: Floats | None = None
     seen: Floats | None = None  # the share of cells that were neither empty nor repaired
     joint: Floats | None = None
+    linear: Floats | None = None
 
     @property
     def usable(self) -> Mask:

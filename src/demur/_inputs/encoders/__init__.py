@@ -1,0 +1,1 @@
+"""Turn what is no number into features: signals, text, dates and codes."""

@@ -1,0 +1,182 @@
+"""From the views that a user has to those that the heads read.
+
+Numbers and categories stay as they are. Each channel of a signal becomes a view, and so do a
+text's words, its characters, a column of many values, and all dates together.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Ints, Mask, Matrix, stored_values
+from demur._core.caches import WithoutCaches
+from demur._core.categories import EmptyColumn, note_left_out
+from demur._core.checks import listed
+from demur._core.splits import group_folds
+from demur._core.threads import threaded_map
+from demur._inputs.encoders.base import Encoder
+from demur._inputs.encoders.codes import CodeEncoder
+from demur._inputs.encoders.dates import DateEncoder
+from demur._inputs.encoders.sentences import SentenceEncoder
+from demur._inputs.encoders.signals import SignalEncoder
+from demur._inputs.encoders.text import WAYS, TextEncoder
+from demur._inputs.encoders.written import CODES, DATES, DURATIONS, TEXT
+from demur._views.layout import Layout, ViewRows
+
+_FOLDS = 10
+_SHARED_ROWS = 200  # from which threads pay
+
+
+@dataclass(frozen=True)
+class Derived:
+    name: str
+    encoder: Encoder
+    texts: list[int]  # among the written columns
+    signal: str | None = None
+    channel: int = 0
+
+    def cells(self, rows: ViewRows, given: Layout) -> Any:
+        if self.signal is None:
+            assert rows.texts is not None
+            return rows.texts[:, self.texts]
+        samples, table = (
+            given.signals[self.signal][1],
+            rows.matrices[given.names.index(self.signal)],
+        )
+        return table[:, self.channel * samples :][:, :samples]
+
+
+@dataclass(frozen=True)
+class Encoding(WithoutCaches):
+    given: Layout
+    derived: list[Derived]
+
+    @cached_property
+    def plain(self) -> list[int]:
+        """The given views that are read as they are."""
+        given = self.given
+
+        def holds_only_writing(view: int) -> bool:
+            coders = given.categories.get(given.names[view], {}).values()
+            unread = sum(not own.levels and not isinstance(own, EmptyColumn) for own in coders)
+            return unread == given.widths[view] and bool(self.derived)
+
+        views = enumerate(given.names)
+        return [v for v, name in views if name not in given.signals and not holds_only_writing(v)]
+
+    @cached_property
+    def layout(self) -> Layout:
+        given, features = self.given, [list(own.encoder.features) for own in self.derived]
+        if not self.derived:
+            return given
+        names = [given.names[view] for view in self.plain]
+        made = [own.name for own in self.derived]
+        layout = Layout(
+            [*names, *(name + "'" * (name in names) for name in made)],
+            [*(given.widths[view] for view in self.plain), *map(len, features)],
+            [*(given.columns[view] for view in self.plain), *features],
+            categories=given.categories,
+        )
+        # The given columns keep the names that they have without these views.
+        vars(layout)["labels"] = [*(given.labels[view] for view in self.plain), *features]
+        vars(layout)["cell_names"] = {name: given.cell_names[name] for name in names} | dict(
+            zip(layout.names[len(names) :], features, strict=True)
+        )
+        return layout
+
+    def origin(self, view: int) -> Derived | None:
+        return self.derived[view - len(self.plain)] if view >= len(self.plain) else None
+
+    def kind(self, view: int) -> str:
+        return own.encoder.kind if (own := self.origin(view)) else "table"
+
+    def shared_columns(self, views: Sequence[int]) -> list[Any]:
+        readers = Counter(at for v in views if (own := self.origin(v)) for at in own.texts)
+        plain = [self.plain[view] for view in views if not self.origin(view)]
+        written = [self.given.written[at].name for at, count in readers.items() if count > 1]
+        return self.given.shared_columns(plain) + written
+
+    def believed(self, names: Any) -> list[Mask]:
+        """What was written is no sensor, and so is always believed."""
+        known = {own.name for own in self.derived} | {own.name for own in self.given.written}
+        wanted = [] if names is None else [names] if np.isscalar(names) else list(names)
+        masks = self.given.named_cells([name for name in wanted if name not in known])
+        return [masks[view] for view in self.plain] + [
+            np.full(
+                len(own.encoder.features),
+                bool(own.texts) or bool({own.name, own.signal} & {*wanted}),
+            )
+            for own in self.derived
+        ]
+
+    def encoded(self, rows: ViewRows) -> ViewRows:
+        if rows.is_encoded or not self.derived:
+            return rows
+        made = threaded_map(
+            lambda own: own.encoder.encode(own.cells(rows, self.given)),
+            self.derived,
+            16 if len(rows) >= _SHARED_ROWS else 1,
+        )
+        views = [*(rows.matrices[view] for view in self.plain), *made]
+        return ViewRows(views, rows.index, is_encoded=True)
+
+
+def fit_encoding(
+    given: Layout,
+    rows: ViewRows,
+    y: Ints,
+    units: Ints,
+    pretrained: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> tuple[Encoding, list[Matrix]]:
+    """Return it, and the training rows in the views that it makes."""
+    derived, made, left_out = list[Derived](), dict[int, Matrix](), {}
+    columns = {
+        kind: [at for at, own in enumerate(given.written) if own.kind == kind]
+        for kind in (TEXT, DATES, DURATIONS, CODES)
+    }
+    names, texts = [own.name for own in given.written], rows.texts
+    if strays := set(pretrained) - {names[at] for at in columns[TEXT]}:
+        raise ValueError(
+            f"encoder (--encoder) names {min(strays)!r}, which is no column of free text. Those "
+            f"are: {listed([names[at] for at in columns[TEXT]]) or 'none'}."
+        )
+    n_channels = sum(channels for channels, _ in given.signals.values())
+    for view, (channels, _) in given.signals.items():
+        windows = rows.matrices[given.names.index(view)].reshape(len(rows), channels, -1)
+        for at in range(channels):
+            signal = SignalEncoder.fit(windows[:, at], n_channels, rng)
+            derived.append(Derived(f"{view}, channel {at}", signal, [], view, at))
+    for at in columns[TEXT] if texts is not None else []:
+        assert texts is not None
+        ways = {way: TextEncoder.fit(texts[:, at], way, rng) for way in WAYS}
+        derived += [Derived(f"{names[at]}, {way}", own, [at]) for way, own in ways.items() if own]
+        if names[at] in pretrained:
+            sentences = SentenceEncoder.named(pretrained[names[at]])
+            derived.append(Derived(f"{names[at]}, sentences", sentences, [at]))
+        elif not any(ways.values()):
+            left_out[names[at]] = "text in which nothing comes twice"
+    for at in columns[CODES]:
+        assert texts is not None
+        codes, made[len(derived)] = CodeEncoder.fit(
+            texts[:, at], names[at], y, group_folds(units, y, _FOLDS, rng)
+        )
+        derived.append(Derived(names[at], codes, [at]))
+    if timed := columns[DATES] + columns[DURATIONS]:
+        assert texts is not None
+        dates = DateEncoder.fit(
+            texts[:, timed], [names[at] for at in timed], [at in columns[DURATIONS] for at in timed]
+        )
+        derived += [Derived("dates", dates, timed)] if dates else []
+        left_out |= {} if dates else {names[at]: "dates that only count time" for at in timed}
+    for name, holds in left_out.items():
+        note_left_out(repr(name), holds)
+    for at, own in enumerate(derived):
+        x = made[at] = made[at] if at in made else own.encoder.encode(own.cells(rows, given))
+        stored_values(x)[np.isinf(stored_values(x))] = np.nan
+    encoding = Encoding(replace(given, left_out=given.left_out | left_out), derived)
+    return encoding, [made[at] for at in range(len(derived))]

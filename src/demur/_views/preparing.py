@@ -1,0 +1,79 @@
+"""From the rows that `fit` is given to the views, splits and encoders that it works with."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Labels, Matrix
+from demur._core.checks import encode_groups
+from demur._core.memory import LOG_ADVICE, follow_their_neighbours
+from demur._core.repeats import Repeats, row_marks
+from demur._core.timeline import Timeline
+from demur._core.times import as_times
+from demur._inputs.batch import Role
+from demur._views.cleaning import is_constant
+from demur._views.encoding import Encoding, fit_encoding
+from demur._views.layout import Layout, ViewRows
+from demur._views.training_rows import (
+    name_row_counters,
+    name_unused_views,
+    with_empty_columns_marked,
+    without_gross_cells,
+)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    encoding: Encoding
+    used: list[int]  # a constant view is left out altogether, so that it changes nothing
+    views: list[Matrix]
+    repeats: Repeats
+    units: Ints
+    timeline: Timeline | None
+
+
+def prepared(
+    layout: Layout,
+    rows: ViewRows,
+    y: Ints,
+    roles: Mapping[Role, Labels],
+    believe: Any,
+    pretrained: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> Prepared:
+    layout, groups = with_empty_columns_marked(layout, rows.matrices), roles.get("groups")
+    views = without_gross_cells(rows.matrices, layout, y, layout.named_cells(believe, strict=False))
+    name_row_counters(views, layout)
+    varied = [view for view, x in enumerate(views) if not is_constant(x)] or [0]
+    compared = rows.to_compare(views_to_compare(layout, varied))
+    repeats = Repeats.among(row_marks(compared), compared, y)
+    units = repeats.units(encode_groups(groups, len(y)))
+    if len(np.unique(units)) < 2:
+        raise ValueError("All rows are in one group, which leaves none to hold out.")
+    timeline = Timeline.of(as_times(roles["time"]), y, units) if "time" in roles else None
+    if groups is None:
+        repeats.warn_of_copies()
+        if not timeline and follow_their_neighbours(views, y):
+            warnings.warn(f"These rows are much like their neighbours. {LOG_ADVICE}", stacklevel=3)
+    apart = timeline.equal_blocks(10) if timeline else units
+    encoding, made = fit_encoding(layout, rows, y, apart, pretrained, rng)
+    encoding.believed(believe)  # refuses unknown names before the long work
+    views, used = [*(views[view] for view in encoding.plain), *made], varied
+    if made:
+        used = [view for view, x in enumerate(views) if not is_constant(x)] or [0]
+    name_unused_views(encoding.layout, used)
+    return Prepared(encoding, used, [views[view] for view in used], repeats, units, timeline)
+
+
+def views_to_compare(layout: Layout, used: Sequence[int]) -> Sequence[int]:
+    """Return the given views by which a row is known again."""
+    return range(len(layout.names)) if layout.written or layout.signals else used
+
+
+def windows_of(rows: ViewRows) -> list[Floats]:
+    assert rows.layout
+    shapes, names = rows.layout.signals.items(), rows.layout.names
+    return [rows.matrices[names.index(view)].reshape(-1, *shape) for view, shape in shapes]
