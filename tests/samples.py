@@ -59,3 +59,35 @@ def assert_same_decisions(first, second):
     """Tables of decisions may differ by float32's rounding, which depends on BLAS and the batch."""
     first, second = (frame.reset_index(drop=True) for frame in (first, second))
     pd.testing.assert_frame_equal(first, second, rtol=0, atol=1e-3)
+
+
+def vibrations(y, n_samples, rng):
+    """Return three channels in which only the frequency tells the class."""
+    phases = rng.uniform(0, 7, (len(y), 3, 1)) + (0.5 + 0.7 * y[:, None, None]) * np.arange(
+        n_samples
+    )
+    return np.sin(phases) + 0.4 * rng.normal(size=phases.shape)
+
+
+TOPICS = {
+    "billing": "invoice refund charged payment receipt fee",
+    "login": "password locked account reset sign code",
+    "parcel": "delivery late courier package lost address",
+}
+
+
+def tickets(n_rows, rng):
+    """Made-up messages, with columns that say nothing, and their topics."""
+    y, filler = (
+        rng.choice(list(TOPICS), n_rows),
+        ["my", "the", "please", "help", "is", "today", "why"],
+    )
+    words = ([*rng.choice(TOPICS[topic].split(), 2), *rng.choice(filler, 4)] for topic in y)
+    columns = {
+        "message": [" ".join(rng.permutation(own)) for own in words],
+        "age": rng.normal(40, 10, n_rows).round(1),
+        "link": [f"https://example.org/t/{n}" for n in rng.permutation(n_rows)],
+        "token": [rng.bytes(16).hex() for _ in y],
+        "ref": [f"T-{n:05}" for n in rng.permutation(n_rows)],
+    }
+    return pd.DataFrame(columns), y

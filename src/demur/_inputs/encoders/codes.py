@@ -13,6 +13,7 @@ from demur._core.spelling import meaning
 from demur._inputs.encoders.text import is_empty
 
 _MOST_DIRECTIONS = 16
+_AS_UNSEEN = 12  # one training row in so many, so that the screen knows such rows
 _USUAL_ROWS = (2.0, 200.0)  # the fewest and most that a value's own rows are mixed with
 
 
@@ -43,6 +44,7 @@ class CodeEncoder(WithoutCaches):
         for fold in np.unique(folds):
             out = seen & (folds == fold)
             features[out] = (effects_in(seen & ~out) @ directions)[codes[out]]
+        features[seen & (np.arange(len(y)) % _AS_UNSEEN == 0)] = 0
         return cls(column, values.tolist(), effects @ directions), features
 
     @property

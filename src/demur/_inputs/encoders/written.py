@@ -22,6 +22,7 @@ _NAMED_AS_ID = re.compile(r"(.*[_. -])?(id|uuid|guid|hash|url|key)|index")
 _WORD = re.compile(r"(?<!\S)\W*[^\W\d_]{2,}\W*(?!\S)")
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_DIGITS = re.compile(r"\d+")
 _JUDGED_CELLS = 2000
 _RECURRING = 0.25  # of the cells, that must repeat an earlier one for values to be learnt
 
@@ -83,7 +84,8 @@ def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
     lengths = [
         len(_WORD.findall(cell[:300])) + len(_UNSPACED.findall(cell[:300])) / 2 for cell in sample
     ]
-    if sample and np.mean(lengths) >= (2.5 if recur else 1.5):
+    is_numbered = len({_DIGITS.sub("", cell) for cell in sample}) < 2  # as in "seen on ward 17"
+    if not is_numbered and np.mean(lengths) >= (2.5 if recur else 1.5):
         return TEXT, ""
     if recur and not _NAMED_AS_ID.fullmatch(folded(name)):
         return CODES, ""

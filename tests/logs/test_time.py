@@ -1,0 +1,184 @@
+"""Logs are split in blocks of time, and certified for what they are worth."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+from scipy.special import expit, ndtr
+
+from demur import ModelReference, MultiViewClassifier, evaluate
+from demur._core.memory import memory_of
+from demur._core.timeline import Timeline
+from demur._core.times import as_times
+
+
+def slow(rng, shape, keep):
+    """Standard normal columns, which keep this share of their last value."""
+    noise = rng.normal(size=(shape[0] + 500, *shape[1:]))
+    return lfilter([np.sqrt(1 - keep**2)], [1, -keep], noise, axis=0)[500:]
+
+
+def log(rng, n_rows, keep=0.97):
+    y = 1 * (slow(rng, (n_rows,), keep) > 0)
+    return slow(rng, (n_rows, 6), keep) + 2 * y[:, None] * [1, 1, 1, 0, 0, 0], y
+
+
+def notes(work):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        work()
+    return " ".join(str(note.message) for note in caught)
+
+
+@pytest.fixture(scope="module")
+def logged():
+    x, y = log(np.random.default_rng(0), 7000)
+    model = MultiViewClassifier(random_state=0).fit(x[:600], y[:600], time=np.arange(600))
+    return model, x[600:], y[600:]
+
+
+def test_memory_is_that_of_the_process_also_where_devices_take_turns(rng):
+    assert (memory_of(rng.normal(size=(2000, 200))) == 1).mean() > 0.97
+    alone = memory_of(slow(rng, (20_000, 20), 0.9))
+    in_turns = memory_of(slow(rng, (1000, 20, 20), 0.9).reshape(-1, 20))
+    assert 15 < np.median(alone) < 35  # (1 + 0.9) / (1 - 0.9) is 19
+    assert 15 < np.median(in_turns) < 35
+
+
+def test_blocks_keep_ties_and_groups_and_have_a_margin(rng):
+    time, y = rng.permutation(np.arange(500).repeat(2)), rng.integers(2, size=1000)
+    timeline = Timeline.of(time, y, np.arange(1000))
+    blocks = timeline.equal_blocks(5)
+    np.testing.assert_array_equal(blocks, time // 100)
+    assert set(time[~timeline.clear_of(blocks == 2)]) == set(range(190, 310))
+    groups = time // 30
+    blocks = Timeline.of(time, y, groups).equal_blocks(5)
+    assert all(len(set(blocks[groups == group])) == 1 for group in set(groups))
+
+
+def test_classes_that_were_recorded_in_turn_are_in_every_block():
+    y = np.arange(4).repeat(100)
+    blocks = Timeline.of(np.arange(400.0), y, np.arange(400)).equal_blocks(5)
+    np.testing.assert_array_equal(blocks, np.tile(np.arange(5).repeat(20), 4))
+
+
+def test_windows_that_share_samples_are_never_on_both_sides(rng):
+    windows = np.lib.stride_tricks.sliding_window_view(rng.normal(size=(2, 240)), 40, axis=1)
+    windows = windows.swapaxes(0, 1)[::2]
+    timeline, at = Timeline(np.linspace(0, 1, 101), 0), np.arange(101)
+    clear = timeline.clear_of((at >= 40) & (at < 60), [windows])
+    assert not clear[23:77].any()
+    assert clear[:21].all()
+    assert clear[79:].all()
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        ["2024-03-25 09:00", "2024-04-03T10:00:00", "2024-04-03 12:30:00.5"],
+        ["25/03/2024 09:00", "03/04/2024 10:00", "3/4/24 12:30"],
+        ["3/25/2024 9:00 AM", "4/3/2024 10:00 AM", "4/3/2024 1:30 PM"],
+        ["02.03.2024", "01.04.2024", "02.04.2024"],
+        ["2024-03-25T09:00+02:00", "2024-03-25T08:00Z", "2024-03-25T05:00-05:00"],
+        ["25 Mar 2024", "Apr 3, 2024", "4-May-24"],
+        ["9", "10", "10,5"],
+        ["9:05", "10:00", "23:59:30"],
+    ],
+)
+def test_times_as_people_write_them(spelt):
+    assert (np.diff(as_times(np.array(spelt, dtype=object))) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("spelt", "cause"),
+    [
+        (["03/04/2024", "05/04/2024"], "day or the month first"),
+        (["13/04/2024", "04/13/2024"], "others the month"),
+        (["2024-03-01", "soon"], 'row 1: "soon" is no time'),
+    ],
+)
+def test_a_doubtful_time_is_refused(spelt, cause):
+    with pytest.raises(ValueError, match=cause):
+        as_times(np.array(spelt, dtype=object))
+
+
+def test_a_log_without_time_is_warned_of_and_a_sorted_table_is_not(rng):
+    x, y = log(rng, 300)
+    fit = MultiViewClassifier(head="kernel", screen=None).fit
+    assert "time=" in notes(lambda: fit(x, y))
+    assert "time=" not in notes(lambda: fit(x, y, time=np.arange(300)))
+    x, y = log(rng, 300, keep=0)
+    for order in (np.argsort(y), np.argsort(x[:, 4])):
+        assert "time=" not in notes(lambda order=order: fit(x[order], y[order]))
+
+
+def bursty_outputs(rng, n_rows, risk, keep):
+    """Every row has the same score, and errors come in bursts."""
+    wrong = ndtr(slow(rng, (n_rows,), keep)) < risk
+    return [np.tile([0.01, 0.99], (n_rows, 1))], 1 - wrong
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_thinning_keeps_false_certificates_near_the_level(rng):
+    def passed(risk, **time):
+        runs = (bursty_outputs(rng, 4000, risk, 0.97) for _ in range(40))
+        gates = (
+            ModelReference().certify(*own, max_error=0.2, confidence_level=0.9, **time)
+            for own in runs
+        )
+        return np.mean([gate.certificate_.accepted > 0 for gate in gates])
+
+    assert passed(0.21) > 0.15
+    assert passed(0.21, time=np.arange(4000)) <= 0.1
+    assert passed(0.02, time=np.arange(4000)) > 0.9
+
+
+def test_certify_says_what_a_log_is_worth_in_any_order(rng):
+    (x,), y = bursty_outputs(rng, 4000, 0.03, 0.97)
+    assert "time=" in notes(lambda: ModelReference().certify([x], y, max_error=0.2))
+    time, order = pd.date_range("2024", periods=4000, freq="s"), rng.permutation(4000)
+    first = ModelReference().certify([x], y, max_error=0.2, time=time).certificate_
+    second = ModelReference().certify([x[order]], y[order], max_error=0.2, time=time[order])
+    assert first == second.certificate_
+    assert first.rows < 400 < first.log_rows == 4000
+    assert all(words in str(first) for words in ("future is like", "--adapt", "no proof"))
+    independent = [expit(rng.normal(3, size=(1000, 1)) * [-1, 1])], np.ones(1000, dtype=int)
+    gate = ModelReference(classes=[0, 1]).certify(*independent, time=np.arange(1000))
+    assert gate.certificate_.rows == 1000
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_drift_check_allows_for_a_logs_memory_and_still_sees_a_fault(logged):
+    model, x, y = logged
+
+    def warning_share(shift=0, **time):
+        model.certify(x[:3200], y[:3200], max_error=0.2, **time)
+        return np.mean([bool(model.assess(own + shift).drift) for own in np.split(x[3200:], 16)])
+
+    assert warning_share() > 0.7
+    assert warning_share(time=np.arange(3200)) < 0.15
+    assert warning_share(12, time=np.arange(3200)) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_evaluate_with_time_does_not_reward_neighbours(rng):
+    x, y = slow(rng, (400, 6), 0.99), 1 * (slow(rng, (400,), 0.95) > 0)
+    model = MultiViewClassifier(head="kernel", screen=None, random_state=0)
+    assert evaluate(model, x, y, folds=3).measures.auc > 0.75
+    assert evaluate(model, x, y, folds=3, time=np.arange(400)).measures.auc < 0.6
+
+
+def test_commands_certify_on_the_latest_rows_of_a_shuffled_log(demur, rng):
+    x, y = log(rng, 900, keep=0.5)
+    table = pd.DataFrame(x, columns=list("abcdef")).assign(label=y)
+    table["at"] = pd.date_range("2024-03-10", periods=900, freq="h").strftime("%d/%m/%Y %H:%M")
+    table.loc[630:, "label"] = rng.integers(2, size=270)
+    table.sample(frac=1, random_state=0).to_csv(demur.folder / "log.csv", index=False)
+    fitted = demur.ok("fit log.csv --time at --max-error 0.2 -o m")
+    assert (fitted["rows"], fitted["encoded"]) == (612, {})
+    assert (fitted["certificate"]["log_rows"], fitted["certificate"]["accepted"]) == (270, 0)
+    table.drop(columns="at").to_csv(demur.folder / "bare.csv", index=False)
+    assert demur.ok("predict m bare.csv -o d.csv")["rows"] == 900
+    assert "no time column 'at'" in demur.refused("certify m bare.csv --max-error 0.2 -o n")
+    assert demur.ok("report m log.csv -o r.html")["rows"] == 900
