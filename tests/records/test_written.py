@@ -112,7 +112,8 @@ def test_a_table_of_text_alone_and_its_study(demur):
         "billing"
     }
     page = (demur.folder / "e.html").read_text()
-    assert all(f'id="{part}"' in page for part in ("majority", "words", "left-out"))
+    assert all(f'id="{part}"' in page for part in ("words", "left-out"))
+    assert "always naming the majority class" in page
     assert list(demur.ok("fit t.csv --head kernel --view a=mess* -o m")["encoded"]) == ["message"]
     assert demur.ok("predict m t.csv -o d.csv")["rows"] == 150
 
