@@ -20,7 +20,7 @@ _SHORT_AXIS, _MANY_CELLS = 16, 4000
 
 
 def dense(x: Matrix) -> Floats:
-    return np.asarray(x.toarray() if sparse.issparse(x) else x)
+    return x if type(x) is np.ndarray else np.asarray(x.toarray() if sparse.issparse(x) else x)
 
 
 def stacked_rows(parts: Sequence[Matrix]) -> Matrix:
@@ -28,7 +28,7 @@ def stacked_rows(parts: Sequence[Matrix]) -> Matrix:
 
 
 def stored_values(x: Matrix) -> Floats:
-    return np.asarray(x.data if sparse.issparse(x) else x)
+    return x if type(x) is np.ndarray else np.asarray(x.data if sparse.issparse(x) else x)
 
 
 def compact(x: Matrix) -> Matrix:
@@ -48,7 +48,7 @@ def count_by_row(x: Matrix, test: Callable[[Floats], Mask]) -> Ints:
 def squared_norms(x: Matrix) -> Floats:
     if not isinstance(x, np.ndarray):
         return np.asarray(x.multiply(x).sum(axis=1)).ravel()
-    return np.asarray(np.einsum("ij,ij->i", x, x))
+    return np.asarray(np.vecdot(x, x))
 
 
 def scaled(x: Matrix, factors: Floats) -> Matrix:
@@ -84,6 +84,11 @@ def members(groups: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
 
 
+def row_blocks(n_rows: int, size: int) -> list[slice]:
+    size = max(size, 1)
+    return [slice(start, start + size) for start in range(0, max(n_rows, 1), size)]
+
+
 def as_slice(rows: Ints) -> Ints | slice:
     """Rows that follow each other can be taken without a copy."""
     follow = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
@@ -94,23 +99,31 @@ def alike_rows(patterns: Mask) -> list[Ints]:
     """Return the row numbers of each distinct row of a boolean matrix."""
     if not len(patterns):
         return []
-    if (patterns == patterns[0]).all():
+    if len(patterns) == 1 or (patterns == patterns[0]).all():
         return [np.arange(len(patterns))]
     packed = np.ascontiguousarray(np.packbits(patterns, axis=1))
     return members(np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1])
 
 
+def padded(parts: Sequence[Floats], fill: float = 0.0) -> Floats:
+    """Stack arrays of different shapes, each filled up to the largest."""
+    stack = np.full((len(parts), *np.max([part.shape for part in parts], axis=0)), fill)
+    for own, part in zip(stack, parts, strict=True):
+        own[tuple(map(slice, part.shape))] = part
+    return stack
+
+
 def with_rows(values: Floats, rows: Ints, others: Floats) -> Floats:
     """Return a copy in which the given rows are replaced."""
-    values = values.copy()
+    values = values.copy("K")
     values[rows] = others
     return values
 
 
 def largest(x: Floats) -> Floats:
     """Reduce the last axis. NumPy's own way is slow where that axis is short and rows are many."""
-    if x.shape[-1] > _SHORT_AXIS or x.size < _MANY_CELLS:
-        return np.asarray(x.max(axis=-1))
+    if x.size < _MANY_CELLS or x.shape[-1] > _SHORT_AXIS or x.flags.f_contiguous:
+        return np.asarray(np.maximum.reduce(x, axis=-1))
     return np.asarray(reduce(np.maximum, np.moveaxis(x, -1, 0)))
 
 

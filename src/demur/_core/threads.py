@@ -22,9 +22,8 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._pools: Any = None
-        self._limit: Any = None
+        self._before: list[tuple[Any, int]] = []
         self._callers = 0
-        self._allowed = 1
 
     @contextmanager
     def __call__(self) -> Iterator[int]:
@@ -32,16 +31,18 @@ class _BlasLimit:
         with self._lock:
             if self._callers == 0:
                 self._pools = self._pools or ThreadpoolController().select(user_api="blas")
-                self._allowed = max((pool["num_threads"] for pool in self._pools.info()), default=1)
-                self._limit = self._pools.limit(limits=1)
+                self._before = [(pool, pool.num_threads) for pool in self._pools.lib_controllers]
+                for pool, _ in self._before:
+                    pool.set_num_threads(1)
             self._callers += 1
         try:
-            yield self._allowed
+            yield max((threads for _, threads in self._before), default=1)
         finally:
             with self._lock:
                 self._callers -= 1
                 if self._callers == 0:
-                    self._limit.restore_original_limits()
+                    for pool, threads in self._before:
+                        pool.set_num_threads(threads)
 
 
 single_threaded_blas = _BlasLimit()

@@ -9,13 +9,6 @@ from scipy.stats import binom
 from demur._core.arrays import Floats, Mask
 
 
-def upper_tail_pvalues(calibration: Floats, scores: Floats) -> Floats:
-    """Return the conformal p-value of each score, NaN for NaN; `calibration` is sorted."""
-    # Ties count against flagging, which keeps the p-value valid for discrete scores.
-    at_least = len(calibration) - np.searchsorted(calibration, scores, side="left")
-    return np.where(np.isnan(scores), np.nan, (1 + at_least) / (1 + len(calibration)))
-
-
 def threshold_rank(n_rows: int, alpha: float, confidence_level: float | None) -> int:
     """Return r such that scores above the r-th smallest are flagged; n_rows + 1 if none can be."""
     ranks = np.arange(1, n_rows + 1)
@@ -55,8 +48,11 @@ class ViewCalibration:
         return cls(scores, np.array(thresholds))
 
     def pvalues(self, scores: Floats) -> Floats:
+        # Ties count against flagging, which keeps the p-value valid for discrete scores.
         pairs = zip(self.scores, scores.T, strict=True)
-        return np.column_stack([upper_tail_pvalues(clean, new) for clean, new in pairs])
+        below = np.array([clean.searchsorted(new) for clean, new in pairs]).T
+        sizes = np.array([len(clean) for clean in self.scores])
+        return np.where(np.isnan(scores), np.nan, (1 + sizes - below) / (1 + sizes))
 
     def flagged(self, scores: Floats) -> Mask:
         return np.asarray(np.isnan(scores) | (scores > self.thresholds))

@@ -48,7 +48,7 @@ def fuse_without_each(support: Floats, weights: Floats, rule: str) -> Floats:
     """Return (rows, views, classes): the fused support with each view left out in turn."""
     tempered = support * weights[..., None]
     if rule == "bcf":
-        return np.asarray(fuse_support(support, weights, rule)[:, None] - tempered)
+        return np.asarray(np.subtract(tempered.sum(axis=1, keepdims=True), tempered, out=tempered))
     # Sums from both ends, since subtracting one huge evidence would lose the others.
     evidence = to_evidence(tempered)
     others = np.zeros_like(evidence)

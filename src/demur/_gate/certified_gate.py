@@ -210,7 +210,8 @@ class CertifiedGate(WithoutCaches):
         patterns = patterns_of(guess, self.gap_limits)
         rows = np.flatnonzero(patterns[:, pattern].all(axis=1))
         if not patterns.all() or not pattern.all():
-            guess = scorer.decide(reading := reading.take(rows).keeping(pattern))
+            reading = reading if len(rows) == len(patterns) else reading.take(rows)
+            guess = scorer.decide(reading := reading.keeping(pattern))
         scored = score_rows(scorer, self.spec, self.gap_limits, reading, guess)
         really_so = (patterns[rows] == pattern).all(axis=1)
         is_all = len(rows) == patterns.any(axis=1).sum()

@@ -54,6 +54,9 @@ class ReferenceInspector:
         ]
         return replace(rows, models=models)
 
+    def calm(self, strides: Floats) -> Mask:
+        return np.zeros(len(strides), dtype=bool)  # the full test costs no more
+
     def faulty(self, recent: Recent) -> Hidden:
         run = recent.run[: len(self.names)]
         mark, label, sureness = np.split(recent.values[-WINDOW:], 3, axis=1)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask
+from demur._core.arrays import Floats, Ints, Mask, row_blocks
+from demur._core.threads import threaded_map
 from demur._gate.inspector import STRIDE, WINDOW, Hidden, Inspector, Recent
 
 KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
 KEPT_EVENTS = 1000
 _LOOKS_TOLD = 4
+_GLANCED_CELLS = 800_000
 
 
 @dataclass(frozen=True)
@@ -144,19 +146,24 @@ class Quarantine:
     ) -> list[tuple[int, Hidden]]:
         """Take in the rows that count. Return the position from which each quarantine applies."""
         changes, done = [(0, self.hidden)], 0
+        first_review = -self.rows_counted % STRIDE
+        calm = _calm_ends(inspector, values, counted[first_review:]) + first_review
+        passed_over = set(calm.tolist())
         while done < len(counted):
             rows = counted[done : done + STRIDE - self.rows_counted % STRIDE]
             first = self.rows_counted % KEPT_ROWS
             self.recent[first : first + len(rows)] = values[rows]
             self.numbers[first : first + len(rows)] = self.rows_seen + 1 + rows
             self.rows_counted, done = self.rows_counted + len(rows), done + len(rows)
-            if self.rows_counted % STRIDE == 0 and self._review(inspector):
+            if self.rows_counted % STRIDE:
+                break
+            self._extend_runs()
+            if (done not in passed_over or self.quarantined.any()) and self._review(inspector):
                 changes.append((int(rows[-1]) + 1, self.hidden))
         self.rows_seen += len(values)
         return changes
 
     def _review(self, inspector: Inspector) -> bool:
-        self._extend_runs()
         if self.rows_counted < WINDOW:
             return False
         lasting = {channel: event.looks for channel, event in self.open_events.items()}
@@ -188,15 +195,37 @@ class Quarantine:
         return True
 
     def _extend_runs(self) -> None:
-        slots = self._slots(STRIDE + 1)
-        rows = self.recent[slots]
-        changed = rows[1:] != rows[:-1]
-        if (empty := rows != rows).any():
-            changed &= ~(empty[1:] & empty[:-1])
-        if len(slots) == STRIDE:  # the first row starts every run that was not carried over
-            changed = np.vstack([self.run == 0, changed])
-        moved, since = changed.any(axis=0), np.zeros(rows.shape[1], dtype=int)
-        resting = np.flatnonzero(~changed[-1])
-        since[resting] = changed[::-1, resting].argmax(axis=0)
-        self.run = np.where(moved, since + 1, self.run + STRIDE)
-        self.run_start = np.where(moved, self.numbers[slots[-1 - since]], self.run_start)
+        end = (self.rows_counted - 1) % KEPT_ROWS + 1
+        # Most readings differ from the one before, and need no look further back.
+        resting = np.flatnonzero(~_differ(self.recent[end - 1], self.recent[end - 2]))
+        run, start = np.ones_like(self.run), np.full_like(self.run_start, self.numbers[end - 1])
+        if len(resting):
+            slots = self._slots(STRIDE + 1)
+            rows = self.recent[:, resting][slots]
+            changed = _differ(rows[1:], rows[:-1])
+            if len(slots) == STRIDE:  # the first row starts every run that was not carried over
+                changed = np.vstack([self.run[resting] == 0, changed])
+            moved, since = changed.any(axis=0), changed[::-1].argmax(axis=0)
+            run[resting] = np.where(moved, since + 1, self.run[resting] + STRIDE)
+            start[resting] = np.where(
+                moved, self.numbers[slots[-1 - since]], self.run_start[resting]
+            )
+        self.run, self.run_start = run, start
+
+
+def _differ(first: Floats, second: Floats) -> Mask:
+    return np.asarray((first != second) & ((first == first) | (second == second)))
+
+
+def _calm_ends(inspector: Inspector, values: Floats, rows: Ints) -> Ints:
+    """Return after how many of these rows a review would find nothing. Many are judged at once."""
+    strides = rows[: len(rows) // STRIDE * STRIDE].reshape(-1, STRIDE)
+    if len(strides) < 3:
+        return np.zeros(0, dtype=int)
+
+    def judged(block: slice) -> Mask:
+        return inspector.calm(values[strides[block].ravel()].reshape(*strides[block].shape, -1))
+
+    size = _GLANCED_CELLS // (STRIDE * inspector.n_values)
+    calm = np.concatenate(threaded_map(judged, row_blocks(len(strides), size)))
+    return STRIDE * (2 + np.flatnonzero(calm[1:] & calm[:-1]))

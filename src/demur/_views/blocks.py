@@ -54,4 +54,4 @@ class Blocks:
         )
 
     def errors(self, z: Floats) -> Floats:
-        return np.asarray(np.abs(np.nan_to_num(z) @ self.contrasts))
+        return np.asarray(np.abs(np.where(z == z, z, 0) @ self.contrasts))

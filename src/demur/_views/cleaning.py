@@ -67,7 +67,7 @@ class Cleaner:
         Missing and absurd rows come back as zeros, for the caller to ignore.
         """
         n_rows, values = x.shape[0], stored_values(x)
-        if max(values.max(initial=0), -values.min(initial=0)) <= np.float64(self.limit):
+        if not values.size or float(max(values.max(), -values.min())) <= self.limit:
             x = _one_hot(x, self.levels)
             return _stored_as(x, self.keep_sparse), np.ones(n_rows), np.zeros(n_rows, dtype=bool)
         seen = seen_share(x, self.is_whole)

@@ -18,6 +18,7 @@ from demur._core.arrays import (
     Mask,
     Matrix,
     alike_rows,
+    as_slice,
     count_by_row,
     dense,
     members,
@@ -157,6 +158,12 @@ class ColumnModel(WithoutCaches):
             blocks=Blocks.fit(z, loadings, noise, y),
         )
 
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each view's channels."""
+        edges = np.searchsorted(self.view_of, np.arange(len(self.whole) + 1)).tolist()
+        return list(map(slice, edges[:-1], edges[1:]))
+
     def standard(self, values: Floats) -> Floats:
         return np.where(self.numeric, self.scores.of(values) - self.centre, np.nan)
 
@@ -187,12 +194,11 @@ class ColumnModel(WithoutCaches):
         """Return what the cells that are read predict, and how far each cell is from the others'
         prediction of it, in standard errors. An empty cell has no error."""
         expected, errors = np.empty(z.shape), np.empty(z.shape)
-        for rows in alike_rows(unread):
-            to_factors, standard_error = self._solution(unread[rows[0]])
-            read = np.where(unread[rows[0]], 0, z[rows])
-            expected[rows] = read @ to_factors @ self.loadings.T
+        for rows in map(as_slice, alike_rows(unread)):
+            to_factors, standard_error = self._solution(own := unread[rows][0])
+            expected[rows] = np.where(own, 0, z[rows]) @ to_factors @ self.loadings.T
             errors[rows] = np.abs(z[rows] - expected[rows]) / standard_error
-        return expected, np.where(z == z, errors, 0)
+        return expected, np.fmax(errors, 0, out=errors)
 
     @cached_property
     def _examples(self) -> tuple[Floats, Floats]:
@@ -234,6 +240,12 @@ class ColumnModel(WithoutCaches):
         beyond = (z - z.clip(-_EDGE, _EDGE)) * self.scores.unit[channels]
         held[moved] = self.scores.values(z, channels) + beyond
         return held
+
+    def is_questioned(self, z: Floats, unread: Mask, suspect: Mask) -> Mask:
+        """Return the rows in which `contradicted` may find something. It is far quicker."""
+        odd = np.abs(z + self.centre) > _PAST_RANGE
+        odd |= self.errors(z, unread | (z != z))[1] > self.limits
+        return np.asarray((odd & suspect).any(axis=1))
 
     def contradicted(self, z: Floats, unread: Mask, suspect: Mask) -> tuple[Mask, Mask]:
         """Return the suspect cells that can be repaired, and all that must not be read."""

@@ -90,6 +90,18 @@ class ViewInspector:
                 views[view] = np.where(columns, np.nan, dense(views[view]))
         return replace(rows, matrices=views, quarantined=hidden)
 
+    def calm(self, strides: Floats) -> Mask:
+        model, last = self.model, strides[:, -1]
+        stands = (strides == last[:, None]).all(axis=1)
+        stands[stands] = ~(model.resting[stands.nonzero()[1]] == last[stands, None]).any(axis=1)
+        empty = np.isnan(strides[:, _STEP - 1 :: _STEP]).sum(axis=1) > _MOST_ROWS * STRIDE / _STEP
+        odd = stands | (empty & ~self._often_empty)
+        return np.asarray(~odd.any(axis=1) & ~self._hint_of_fault(strides))
+
+    @cached_property
+    def _often_empty(self) -> Mask:
+        return np.asarray(np.isnan(self.model.resting).any(axis=1))
+
     def faulty(self, recent: Recent) -> Hidden:
         faulty = self._with_twins(self._faulty(recent))
         if self.believed is not None:
@@ -128,7 +140,11 @@ class ViewInspector:
     def _faulty(self, recent: Recent) -> Mask:
         model, sampled = self.model, recent.values[_STEP - 1 - WINDOW :: _STEP]
         still = self._stuck(recent) | self._empty(sampled, recent.quarantined)
-        if not (still.any() or recent.quarantined.any() or self._hint_of_fault(recent)):
+        if not (
+            still.any()
+            or recent.quarantined.any()
+            or self._hint_of_fault(recent.values[None, -STRIDE:])[0]
+        ):
             return np.asarray(still)
         z = model.standard(sampled)
         wrong = self._contradicted(z, still, recent.quarantined)
@@ -138,15 +154,25 @@ class ViewInspector:
             wrong |= (share > 0.5)[model.view_of]
         return np.asarray(still | wrong)
 
-    def _hint_of_fault(self, recent: Recent) -> bool:
+    def _hint_of_fault(self, strides: Floats) -> Mask:
         """A look at a few rows, which spares a healthy stream the full test."""
         step = STRIDE // _GLANCED_ROWS
-        z = self.model.standard(recent.values[step - 1 - STRIDE :: step])
+        rows = strides[:, step - 1 :: step]
+        # All but one must be odd in the same column, which the first three mostly rule out.
+        counts, hinted = self._odd_rows(rows[:, :3]), np.zeros(len(rows), dtype=bool)
+        if len(left := np.flatnonzero(counts.max(axis=1) >= 2)):
+            counts = counts[left] + self._odd_rows(rows[left, 3:])
+            hinted[left] = counts.max(axis=1) >= _GLANCED_ROWS - 1
+        return hinted
+
+    def _odd_rows(self, rows: Floats) -> Ints:
+        """Count, of (strides, rows, channels) readings, the odd ones in each column and block."""
+        z = self.model.standard(rows.reshape(-1, self.n_values))
         odd = self.model.errors(z, z != z)[1] > self.model.usual_error + _ALLOWANCE
         odd |= np.abs(z) > _OUT_OF_RANGE
         if blocks := self.model.blocks:
-            odd = np.c_[odd, blocks.errors(z) > blocks.usual + _ALLOWANCE]
-        return bool(odd.sum(axis=0).max() >= _GLANCED_ROWS - 1)
+            odd = np.hstack([odd, blocks.errors(z) > blocks.usual + _ALLOWANCE])
+        return np.asarray(odd.reshape(*rows.shape[:2], -1).sum(axis=1))
 
     def _stuck(self, recent: Recent) -> Mask:
         stuck = recent.run >= np.where(self.model.coarse, _STUCK_ROWS_IF_COARSE, _STUCK_ROWS)
@@ -157,8 +183,7 @@ class ViewInspector:
 
     def _empty(self, sampled: Floats, quarantined: Mask) -> Mask:
         share = np.isnan(sampled).mean(axis=0)
-        often = np.isnan(self.model.resting).any(axis=1)
-        return np.asarray((share > np.where(quarantined, 0.3, _MOST_ROWS)) & ~often)
+        return np.asarray((share > np.where(quarantined, 0.3, _MOST_ROWS)) & ~self._often_empty)
 
     def _contradicted(self, z: Floats, still: Mask, quarantined: Mask) -> Mask:
         model, gaps = self.model, z != z

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy import sparse
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix
+from demur._core.arrays import Floats, Ints, Mask, Matrix, row_blocks
 from demur._core.threads import threaded_map
 from demur._evidence.fusion import uncertainty_of_support
 from demur._gate.drift import DRIFT_ROWS
@@ -16,13 +16,13 @@ from demur._views.heads.kinds import Heads
 from demur._views.heads.linear import JointLinear
 from demur._views.heads.trees import JointTrees
 from demur._views.screens.evidence import Evidence
-from demur._views.screens.kinds import Screen
+from demur._views.screens.kinds import Findings, Screen
 
 MONITORED = 5  # quantities per view that the drift check watches
 _WATCHED_ROWS = 10_000  # of a larger batch, a random sample tells as much
 _CHUNK_ROWS = 1920
 _CHUNK_CELLS = 4_000_000
-_REPAIRED_ROWS = 500  # at a time
+_REPAIRED_ROWS = 200  # at a time
 # Only a view that looks odd by itself is searched for broken cells. So clean rows cost nothing,
 # and hiding one view cannot change how a sound one is read.
 _SUSPECT = 3.0
@@ -34,6 +34,7 @@ class Fused:
     uncertainty: Floats
     weights: Floats  # by the screen alone
     contradicted: Mask
+    credit: Floats
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,15 @@ class ViewModel:
 
     def most_extreme(self, views: Sequence[Matrix], sides: Ints | int) -> list[Matrix]:
         assert self.columns is not None
-        values = channel_values(views, self.columns.whole)
-        return self._as_views(self.columns.most_extreme(values, sides), views)
+        values, move = channel_values(views, self.columns.whole), self.columns.most_extreme
+        blocks = [values[rows] for rows in row_blocks(len(values), _REPAIRED_ROWS)]
+        return self._as_views(np.vstack(threaded_map(partial(move, sides=sides), blocks)), views)
 
     def _as_views(self, values: Floats, views: Sequence[Matrix]) -> list[Matrix]:
         """A view that is one channel stays as it is."""
         assert self.columns is not None
-        whole, view_of = self.columns.whole, self.columns.view_of
-        return [x if whole[view] else values[:, view_of == view] for view, x in enumerate(views)]
+        parts = zip(views, self.columns.whole, self.columns.spans, strict=True)
+        return [x if whole else values[:, span] for x, whole, span in parts]
 
     def read(
         self, views: Sequence[Matrix], *, watch: bool = False, guessed: Floats | None = None
@@ -112,10 +114,10 @@ class ViewModel:
 
     def repair(
         self, views: Sequence[Matrix], present: Mask, suspects: Mask, quarantined: Mask | None
-    ) -> tuple[list[Matrix], list[Mask], Floats]:
+    ) -> tuple[list[Matrix], Mask, Floats]:
         """Fill in contradicted cells and quarantined channels, from the views that are present.
 
-        Return the views, their contradicted cells, and the share of cells that are now guesses.
+        Return the views, the contradicted channels, and the share of cells that are now guesses.
         """
         columns = self.columns
         assert columns is not None
@@ -134,16 +136,11 @@ class ViewModel:
                 values[filled] = columns.readings(guesses, filled.nonzero()[1])
             return values, bad, filled
 
-        chunks = [slice(i, i + _REPAIRED_ROWS) for i in range(0, len(present), _REPAIRED_ROWS)]
-        values, bad, filled = map(
-            np.concatenate, zip(*threaded_map(repair_chunk, chunks), strict=True)
-        )
-        cells = [
-            sparse.csr_array(x.shape, dtype=bool) if whole else bad[:, columns.view_of == view]
-            for view, (x, whole) in enumerate(zip(views, columns.whole, strict=True))
-        ]
-        guessed = [filled[:, columns.view_of == view].mean(axis=1) for view in range(len(views))]
-        return self._as_views(values, views), cells, np.column_stack(guessed)
+        parts = threaded_map(repair_chunk, row_blocks(len(present), _REPAIRED_ROWS))
+        values, bad, filled = map(np.concatenate, zip(*parts, strict=True))
+        starts, sizes = [span.start for span in columns.spans], np.bincount(columns.view_of)
+        guessed = np.add.reduceat(filled, starts, axis=1, dtype=float) / sizes
+        return self._as_views(values, views), bad, guessed
 
     def credit(self, reading: Evidence) -> Floats:
         """Return the factor on each view's support for the cells that were guessed."""
@@ -153,7 +150,7 @@ class ViewModel:
 
     def fuse(self, reading: Evidence) -> Fused:
         def fuse_chunk(rows: slice) -> tuple[Floats, ...]:
-            part = reading.take(rows)
+            part = reading.take(rows) if len(chunks) > 1 else reading
             credit = self.credit(part)
             fused = self.screen.decide(part, credit)
             log_probabilities = fused.log_probabilities
@@ -165,11 +162,27 @@ class ViewModel:
                     log_probabilities, part.joint, fused.weights, credit
                 )
             uncertainty = uncertainty_of_support(fused.fused)
-            return np.minimum(log_probabilities, 0), uncertainty, fused.weights, fused.contradicted
+            return (
+                np.minimum(log_probabilities, 0),
+                uncertainty,
+                fused.weights,
+                fused.contradicted,
+                credit,
+            )
 
         n_rows, n_views, n_classes = reading.support.shape
-        parts = threaded_map(fuse_chunk, _chunks(n_rows, n_views * n_classes))
-        return Fused(*map(np.concatenate, zip(*parts, strict=True)))
+        chunks = _chunks(n_rows, n_views * n_classes)
+        # Fusing makes no call to BLAS, so one chunk needs no limit on its threads.
+        parts = threaded_map(fuse_chunk, chunks) if chunks[1:] else [fuse_chunk(chunks[0])]
+        return Fused(*(map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]))
+
+    def test(self, reading: Evidence) -> Findings:
+        if len(chunks := row_blocks(len(reading.present), 4 * _CHUNK_ROWS)) == 1:
+            return self.screen.test(reading)
+        parts = threaded_map(
+            lambda rows: vars(self.screen.test(reading.take(rows))).values(), chunks
+        )
+        return Findings(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _watched(self, views: Sequence[Matrix], usable: Mask, chosen: Mask) -> Floats:
         watched = np.full((*usable.shape, MONITORED), np.nan)
@@ -188,9 +201,8 @@ def clean_views(
     cleaned, seen, absurd = zip(
         *(cleaner.clean(x) for cleaner, x in zip(cleaners, views, strict=True)), strict=True
     )
-    return list(cleaned), np.column_stack(seen), np.column_stack(absurd)
+    return list(cleaned), np.array(seen).T, np.array(absurd).T
 
 
 def _chunks(n_rows: int, width: int) -> list[slice]:
-    size = int(np.clip(_CHUNK_CELLS // max(width, 1), 96, _CHUNK_ROWS))
-    return [slice(start, start + size) for start in range(0, max(n_rows, 1), size)]
+    return row_blocks(n_rows, min(max(_CHUNK_CELLS // max(width, 1), 96), _CHUNK_ROWS))

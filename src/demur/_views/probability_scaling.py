@@ -22,11 +22,15 @@ class ProbabilityScaling:
     gain_slope: float
     bias: Floats
 
-    def log_probabilities(self, fused: Floats, total_weight: Floats) -> Floats:
+    def logits(self, fused: Floats, total_weight: Floats) -> Floats:
         share, log_share = _shares(total_weight, self.n_views)
         logits = np.exp(self.log_gain + self.gain_slope * log_share) * fused
-        logits += self.log_prior + share * self.bias
-        return log_normalised(logits)
+        logits += np.multiply(share, self.bias, out=np.empty_like(logits))
+        logits += self.log_prior
+        return np.asarray(logits)
+
+    def log_probabilities(self, fused: Floats, total_weight: Floats) -> Floats:
+        return log_normalised(self.logits(fused, total_weight))
 
 
 def _shares(total_weight: Floats, n_views: int) -> tuple[Floats, Floats]:

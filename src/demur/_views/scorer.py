@@ -18,6 +18,7 @@ from demur._gate.tally import Tally
 from demur._inputs.encoders.dates import DateEncoder
 from demur._inputs.encoders.text import TextEncoder
 from demur._views.cleaning import seen_share
+from demur._views.column_model import channel_values
 from demur._views.encoding import Derived, Encoding
 from demur._views.health import ViewHealth, health_strip, view_health
 from demur._views.inspector import ViewInspector
@@ -30,6 +31,7 @@ from demur._views.screens.discount import SURVIVING_WEIGHT
 from demur._views.screens.evidence import Evidence
 
 _SOUND, _IMPLAUSIBLE, _DISAGREES, _MISSING = range(4)
+_GLANCED_ROWS = 500
 _REASONS = np.array(["", "implausible", "disagrees", "missing"], dtype=object)
 
 
@@ -43,6 +45,8 @@ class ViewReading:
     positions: Ints | None = None  # of the rows in `views`
     quarantined: Hidden | None = None
     filled_from: Mask | None = None  # the views from which quarantined columns were filled in
+    # By position, for the rows that were searched before, with other views hidden.
+    normal_scores: dict[int, Floats] = field(default_factory=dict, compare=False)
 
     def take(self, rows: Ints) -> "ViewReading":
         positions = rows if self.positions is None else self.positions[rows]
@@ -148,18 +152,22 @@ class ViewScorer(WithoutCaches):
         return np.asarray(believed & ~np.array(columns.whole)[columns.view_of])
 
     def decide(self, reading: ViewReading) -> Decision:
-        evidence, repaired = self._repaired(reading)
-        decision = replace(self._decision(evidence), repaired=repaired)
+        suspects = self.model.suspects(reading.evidence)
+        if reading.quarantined is None and not suspects.any():
+            return self._decision(reading.evidence)
+        evidence, repaired = self._repaired(reading, suspects)
+        decision = self._decision(evidence)
         gaps = decision.lost if reading.evidence.seen is None else 1 - reading.evidence.seen
-        return replace(decision, gaps=gaps, as_read=self._as_read(reading, decision))
-
-    def _as_read(self, reading: ViewReading, decision: Decision) -> Ints:
-        """Return the labels if what was overruled were the most extreme case seen in training."""
-        labels, evidence = np.full(len(decision.score), NO_LABEL), reading.evidence
-        sides = 0 if reading.quarantined is None else reading.quarantined.sides
-        overruled = np.asarray((self.model.suspects(evidence) & ~decision.surviving).any(axis=1))
-        for rows, _ in decision.repaired or []:
+        overruled = np.asarray((suspects & ~decision.surviving).any(axis=1))
+        for rows, _ in repaired or []:
             overruled[rows] = True
+        as_read = self._as_read(reading, decision, overruled)
+        return replace(decision, gaps=gaps, as_read=as_read, repaired=repaired)
+
+    def _as_read(self, reading: ViewReading, decision: Decision, overruled: Mask) -> Ints:
+        """Return the labels if what was overruled were the most extreme case seen in training."""
+        labels = np.full(len(decision.score), NO_LABEL)
+        sides = 0 if reading.quarantined is None else reading.quarantined.sides
         if reading.views is None or not len(rows := np.flatnonzero(overruled | np.any(sides))):
             return labels
         views = self.model.most_extreme(self._cells(reading, rows), sides)
@@ -181,24 +189,45 @@ class ViewScorer(WithoutCaches):
         at = rows if reading.positions is None else reading.positions[rows]
         return self._believed([reading.views[view][at] for view in self.used])
 
-    def _repaired(self, reading: ViewReading) -> tuple[Evidence, Any]:
-        evidence, suspects = reading.evidence, self.model.suspects(reading.evidence)
+    def _questioned(self, reading: ViewReading, rows: Ints, suspects: Mask) -> Ints:
+        """Most suspects are sound, and each new pattern would search those of calibration again."""
+        columns, known = self.model.columns, reading.normal_scores
+        if columns is None or len(rows) > _GLANCED_ROWS:
+            return rows
+        at = (rows if reading.positions is None else reading.positions[rows]).tolist()
+        if new := [row for row, position in enumerate(at) if position not in known]:
+            z = columns.standard(channel_values(self._cells(reading, rows[new]), columns.whole))
+            known.update(zip((at[row] for row in new), z, strict=True))
+        absent, suspect = (
+            own[rows][:, columns.view_of] for own in (~reading.evidence.present, suspects)
+        )
+        return np.asarray(
+            rows[columns.is_questioned(np.array([known[p] for p in at]), absent, suspect)]
+        )
+
+    def _repaired(self, reading: ViewReading, suspects: Mask) -> tuple[Evidence, Any]:
+        evidence = reading.evidence
         # What was filled in from a view that is now hidden must be filled in again without it.
         stale = np.zeros(len(suspects), dtype=bool)
         if reading.filled_from is not None:
             stale = (reading.filled_from != evidence.present).any(axis=1)
         if reading.views is None or not len(rows := np.flatnonzero(suspects.any(axis=1) | stale)):
             return evidence, None
+        if reading.quarantined is None and not len(
+            rows := self._questioned(reading, rows, suspects)
+        ):
+            return evidence, None
         hidden = reading.quarantined.channels if reading.quarantined else None
-        mended, cells, guessed = self.model.repair(
+        mended, bad, guessed = self.model.repair(
             self._cells(reading, rows), evidence.present[rows], suspects[rows], hidden
         )
-        found = [mask.nonzero() for mask in cells]
-        changed = np.union1d(np.flatnonzero(stale[rows]), np.concatenate([r for r, _ in found]))
+        changed = np.flatnonzero(stale[rows] | bad.any(axis=1))
         if not len(changed):
             return evidence, None
         again = self.model.read([x[changed] for x in mended], guessed=guessed[changed])[0]
         again = again.keeping(evidence.present[rows[changed]])
+        assert self.model.columns is not None
+        found = (bad[:, span].nonzero() for span in self.model.columns.spans)
         repaired = [(rows[row], column) for row, column in found]
         return evidence.with_rows(rows[changed], again), repaired
 
@@ -214,7 +243,7 @@ class ViewScorer(WithoutCaches):
             obstacle[~self._has_data(evidence).any(axis=1)] = Referral.NO_DATA
         if self.model.columns is not None:  # a certificate of format 1 was not tested with this
             # Cells that were filled in look odd too, and the gate allows for those.
-            broken = self.model.screen.broken(evidence) & (self.model.credit(evidence) == 1)
+            broken = self.model.screen.broken(evidence) & (fused.credit == 1)
             all_broken = (broken | ~surviving).all(axis=1)
             obstacle[all_broken & ~none_left] = Referral.IMPLAUSIBLE
         lost = np.zeros(surviving.shape) if evidence.seen is None else 1 - evidence.seen
@@ -229,7 +258,7 @@ class ViewScorer(WithoutCaches):
             gaps=lost,
             lost=lost,
             as_read=np.full(len(predicted), NO_LABEL),
-            weights=fused.weights * self.model.credit(evidence),
+            weights=fused.weights * fused.credit,
             log_probabilities=partial(np.asarray, log_probabilities),
         )
 
@@ -258,7 +287,7 @@ class ViewScorer(WithoutCaches):
 
     def details(self, reading: ViewReading, decision: Decision) -> dict[str, Any]:
         evidence, used, layout = reading.evidence, self.used, self.layout
-        found, n_rows = self.model.screen.test(evidence), len(decision.score)
+        found, n_rows = self.model.test(evidence), len(decision.score)
         missing = np.zeros((n_rows, len(layout.names)), dtype=bool)
         missing[:, used] = ~self._has_data(evidence)
         for unused in set(range(len(layout.names))) - set(used):
@@ -273,18 +302,16 @@ class ViewScorer(WithoutCaches):
         flag = np.where(found.disagrees & ~evidence.absurd, _DISAGREES, _IMPLAUSIBLE)
         reasons[:, used] = np.where(found.flagged | evidence.absurd, flag, _SOUND)
         reasons[missing], pvalues[missing] = _MISSING, np.nan
-        repaired = {
-            name: np.broadcast_to(False, (n_rows, width))
-            for name, width in zip(layout.names, layout.widths, strict=True)
-        }
+        none = np.broadcast_to(False, (n_rows, max(layout.widths)))
+        repaired = {name: none[:, :n] for name, n in zip(layout.names, layout.widths, strict=True)}
         for name, cells in zip(self.parts, decision.repaired or [], strict=False):
             if len(cells[0]):
                 repaired[name] = repaired[name].copy()
                 repaired[name][cells] = True
-        said = (evidence.support + self.model.screen.scaling.log_prior).argmax(axis=2)
+        prior = self.model.screen.scaling.log_prior
         return {
             "_voters": self.parts,
-            "_votes": partial(np.where, evidence.usable & decision.present, said, NO_LABEL),
+            "_votes": partial(_votes, evidence.support, prior, evidence.usable & decision.present),
             "view_names": list(layout.names),
             "view_pvalues": pvalues,
             "view_flagged": reasons != _SOUND,
@@ -292,3 +319,7 @@ class ViewScorer(WithoutCaches):
             "view_weight": weights,
             "repaired": Repaired.of(repaired, layout.cell_names),
         }
+
+
+def _votes(support: Floats, log_prior: Floats, asked: Mask) -> Ints:
+    return np.where(asked, (support + log_prior).argmax(axis=2), NO_LABEL)

@@ -3,29 +3,34 @@
 Its scores estimate p(class | view) - p(class), and fade to zero away from the training rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
 
-from demur._core.arrays import Floats, Ints, Matrix, dense, squared_norms, stored_values
+from demur._core.arrays import Floats, Ints, Matrix, dense, row_blocks, squared_norms, stored_values
+from demur._core.caches import WithoutCaches
 from demur._core.splits import balanced_sample
+from demur._views.heads.landmarks import first_close_head
 from demur._views.heads.ridge import exact_ridge, landmark_ridge
 from demur._views.heads.scaling import Scaling, candidate_scalings, half_whitened
-from demur._views.heads.sharpness import single_view_loss
+from demur._views.heads.sharpness import calibrated, single_view_loss
 
 MAX_EXACT_ROWS = 4000
 LANDMARKS = 2000
+_FEWEST_TO_THIN = 1000  # held-out rows
 _SELECTION_ROWS = 800
 _RIDGES = (0.01, 0.06, 0.3, 2.0)
-_BLOCK_ROWS = 64  # whose distances stay in the processor's cache through all passes
+_FEWEST_ROWS, _SPARSE_ROWS = 64, 500  # of a block
+_BLOCK_CELLS = 200_000  # distances that stay in the processor's cache through all passes
 _FEW_LANDMARKS = 100  # with which float64 costs nothing, and no row's batch shows in its rounding
 # In kernel widths. Far beyond the kernel's reach, and small enough to square in float32.
 _FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
-class KernelBasis:
+class KernelBasis(WithoutCaches):
     """Landmarks, stored so that one product with `points` gives squared distances in widths."""
 
     scaling: Scaling
@@ -44,18 +49,23 @@ class KernelBasis:
         stored = _extended(-2 * points, np.ones(x.shape[0]), squared_norms(points)).T
         return cls(scaling, width, stored.tocsr() if sparse.issparse(x) else stored.copy())
 
+    @cached_property
+    def _damped(self) -> Floats | None:
+        return None if self.scaling.damped is None else self.scaling.damped.astype(np.float32)
+
     def points(self, x: Matrix) -> Matrix:
-        points = self.scaling.apply(x)
-        if sparse.issparse(points):
+        points = self.scaling.undamped(x)
+        if not isinstance(points, np.ndarray):
             points = _in_widths(points, self.width)
             return _extended(points, squared_norms(points), np.ones(x.shape[0]))
-        extended = np.ones((len(points), points.shape[1] + 2), dtype=np.float32)
-        inner = extended[:, :-2]
-        with np.errstate(over="ignore"):
-            np.divide(points, self.width, out=inner, casting="same_kind")
-            extended[:, -2] = squared_norms(inner)
-        if not extended[:, -2].max() < _FARTHEST**2:
-            extended[:, -2] = squared_norms(inner.clip(-_FARTHEST, _FARTHEST, out=inner))
+        extended = np.empty((len(points), points.shape[1] + 2), dtype=np.float32)
+        inner, extended[:, -1] = extended[:, :-2], 1
+        if not max(points.max(), -points.min()) < (farthest := _FARTHEST * self.width):
+            points = points.clip(-farthest, farthest)
+        np.multiply(points, 1 / self.width, out=inner, casting="same_kind")
+        if (damped := self._damped) is not None:
+            inner -= (inner @ damped) @ damped.T
+        np.vecdot(inner, inner, out=extended[:, -2])
         return extended
 
     def kernel(self, points: Matrix) -> Floats:
@@ -102,12 +112,13 @@ class KernelHead:
 
     def scores(self, x: Matrix) -> Floats:
         x = x if self.columns is None else dense(x[:, self.columns])
-        points, scores = self.basis.points(x), np.empty((x.shape[0], self.coefficients.shape[1]))
-        if len(self.coefficients) <= _FEW_LANDMARKS:
-            points = points.astype(float)
-        for start in range(0, len(scores), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            scores[rows] = self.basis.kernel(points[rows]) @ self.coefficients
+        scores = np.empty((x.shape[0], self.coefficients.shape[1]))
+        is_dense, n_landmarks = isinstance(x, np.ndarray), len(self.coefficients)
+        size = _BLOCK_CELLS // (n_landmarks + x.shape[1]) if is_dense else _SPARSE_ROWS
+        for rows in row_blocks(len(scores), max(size, _FEWEST_ROWS)):
+            points = self.basis.points(x[rows])
+            points = points.astype(float) if n_landmarks <= _FEW_LANDMARKS else points
+            scores[rows] = self.basis.kernel(points) @ self.coefficients
         return scores
 
 
@@ -119,28 +130,56 @@ def kernel_ridge(basis: KernelBasis, targets: Floats, ridge: float) -> KernelHea
 
 
 def fit_kernel_head(
-    x: Matrix, y: Ints, prior: Floats, groups: Ints, scored: Ints, rng: np.random.Generator
+    x: Matrix,
+    y: Ints,
+    prior: Floats,
+    groups: Ints,
+    scored: Ints,
+    tolerance: float,
+    rng: np.random.Generator,
 ) -> tuple[KernelHead, Floats]:
     """Return the head, and its leave-one-group-out scores for the sorted rows `scored`."""
     targets = np.eye(len(prior))[y]
     targets -= targets.mean(axis=0)
     sample = balanced_sample(y, _SELECTION_ROWS, rng)
     scaling, ridge = _select(x[sample], y[sample], len(prior), groups[sample])
-    if len(y) <= MAX_EXACT_ROWS:
-        basis = KernelBasis.fit(scaling, x)
-        coefficients, held_out = exact_ridge(basis.gram(), targets, groups, ridge)
-        held_out = held_out[scored]
-    else:
-        basis = KernelBasis.fit(scaling, x[balanced_sample(y, LANDMARKS, rng)])
-        coefficients, held_out = landmark_ridge(
-            lambda rows: basis.kernel(basis.points(x[rows])),
-            basis.gram(),
-            targets,
-            groups,
-            ridge,
-            scored,
+    is_exact = len(y) <= MAX_EXACT_ROWS
+    rows = np.arange(len(y)) if is_exact else balanced_sample(y, LANDMARKS, rng)
+    basis = KernelBasis.fit(scaling, x if is_exact else x[rows])
+    gram = basis.gram()
+
+    def fit_on(kept: Ints | slice, judged: Ints) -> tuple[KernelHead, Floats]:
+        own, columns = replace(basis, landmarks=basis.landmarks[:, kept].copy()), gram[:, kept]
+
+        def kernel_rows(at: Ints) -> Floats:
+            return columns[at] if is_exact else own.kernel(own.points(x[at]))
+
+        found = landmark_ridge(kernel_rows, columns[kept], targets, groups, ridge, judged)
+        return KernelHead(own, np.ascontiguousarray(found[0], np.float32)), found[1]
+
+    if is_exact:
+        coefficients, held_out = exact_ridge(gram, targets, groups, ridge)
+        head, held_out = (
+            KernelHead(basis, np.ascontiguousarray(coefficients, np.float32)),
+            held_out[scored],
         )
-    return KernelHead(basis, np.ascontiguousarray(coefficients, dtype=np.float32)), held_out
+    else:
+        head, held_out = fit_on(slice(None), scored)
+    if len(scored) < _FEWEST_TO_THIN:
+        return head, held_out
+    # A landmark's own held-out score is distorted, so the rows that judge are never landmarks.
+    rng = rng.spawn(1)[0]
+    judges = np.sort(rng.permutation(len(scored))[: len(scored) // 5])
+    logs_of = calibrated(held_out, y[scored], prior)
+    whole = logs_of(held_out[judges])
+
+    def tried(kept: Ints) -> tuple[KernelHead, float]:
+        smaller, scores = fit_on(kept, scored[judges])
+        return smaller, (np.exp(whole) * (whole - logs_of(scores))).sum(axis=1).mean() / tolerance
+
+    # Rows with large coefficients are those that the others do not explain.
+    weights = squared_norms(head.coefficients.astype(float)) * ~np.isin(rows, scored[judges])
+    return first_close_head(gram, weights, tried, rng) or head, held_out
 
 
 def _select(x: Matrix, y: Ints, n_classes: int, groups: Ints) -> tuple[Scaling, float]:

@@ -15,6 +15,7 @@ from demur._core.splits import group_folds
 from demur._core.threads import threaded_map
 from demur._views.cleaning import is_constant
 from demur._views.heads.kernel import KernelHead, fit_kernel_head
+from demur._views.heads.landmarks import tolerance_among
 from demur._views.heads.selection import fit_selecting_head
 from demur._views.heads.sharpness import fit_sharpness, support_of
 
@@ -84,11 +85,11 @@ class SharpenedHeads:
     prior: Floats
 
     def support(self, views: Sequence[Matrix]) -> Floats:
-        scores = [
-            np.zeros((x.shape[0], len(self.prior))) if member is None else member.scores(x)
-            for member, x in zip(self.members, views, strict=True)
-        ]
-        return support_of(np.stack(scores, axis=1), self.sharpness, self.prior)
+        scores = np.zeros((views[0].shape[0], len(views), len(self.prior)), order="F")
+        for view, (member, x) in enumerate(zip(self.members, views, strict=True)):
+            if member is not None:
+                scores[:, view] = member.scores(x)
+        return support_of(scores, self.sharpness, self.prior)
 
     @property
     def kept_columns(self) -> list[Ints | None]:
@@ -96,7 +97,9 @@ class SharpenedHeads:
 
 
 Member = KernelHead | ClassifierHead
-FitOne = Callable[[Matrix, Ints, Floats, Ints, Ints, np.random.Generator], tuple[Member, Floats]]
+FitOne = Callable[
+    [Matrix, Ints, Floats, Ints, Ints, float, np.random.Generator], tuple[Member, Floats]
+]
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ def fit_heads(
         return heads[0].fit_all(training, rng)
     scored, prior = training.scored, training.prior
     scores = np.zeros((len(scored), len(heads), len(prior)))
-    rngs = rng.spawn(len(heads))
+    rngs, tolerance = rng.spawn(len(heads)), tolerance_among(len(heads))
 
     def fit_one(view: int) -> Member | None:
         fit, x, present = heads[view].fit_one, training.views[view], training.present[:, view]
@@ -165,7 +168,9 @@ def fit_heads(
         if fit is None or len(np.unique(y)) < 2 or is_constant(x):
             return None
         wanted = np.searchsorted(rows, scored[present[scored]])
-        member, scores[present[scored], view] = fit(x, y, prior, groups, wanted, rngs[view])
+        member, scores[present[scored], view] = fit(
+            x, y, prior, groups, wanted, tolerance, rngs[view]
+        )
         return member
 
     most = 4 if all(head.thread_safe for head in heads) else 1  # four kernel heads take 1 GB
@@ -182,6 +187,7 @@ def _fit_classifier_head(
     prior: Floats,
     groups: Ints,
     scored: Ints,
+    tolerance: float,
     rng: np.random.Generator,
 ) -> tuple[ClassifierHead, Floats]:
     seed, n_classes = int(rng.integers(2**31)), len(prior)

@@ -19,10 +19,9 @@ def exact_ridge(gram: Floats, targets: Floats, groups: Ints, ridge: float) -> tu
     root = invert(factor, overwrite_c=True)[0]  # the system's inverse is root @ root.T
     coefficients = root @ (root.T @ targets.astype(root.dtype))
     residuals = coefficients / squared_norms(root)[:, None]
-    for rows in members(groups):
-        if len(rows) > 1:
-            block = root[rows].astype(float)
-            residuals[rows] = np.linalg.solve(block @ block.T, coefficients[rows])
+    for rows in _larger_groups(groups):
+        block = root[rows].astype(float)
+        residuals[rows] = np.linalg.solve(block @ block.T, coefficients[rows])
     return coefficients, targets - residuals
 
 
@@ -72,7 +71,16 @@ def landmark_ridge(
         kernel = kernel_rows(rows).astype(float)
         whitened = linalg.solve_triangular(factor, kernel.T, lower=True, check_finite=False).T
         residuals = targets[rows] - kernel @ coefficients
-        for own in members(groups[rows]):
+        leverage = squared_norms(whitened)
+        held_out[rows] = targets[rows] - residuals / (1 - leverage)[:, None]
+        for own in _larger_groups(groups[rows]):
             complement = np.eye(len(own)) - whitened[own] @ whitened[own].T
             held_out[rows[own]] = targets[rows[own]] - np.linalg.solve(complement, residuals[own])
     return coefficients, held_out[scored]
+
+
+def _larger_groups(groups: Ints) -> list[Ints]:
+    """Return the rows of each group that has several."""
+    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    shared = np.flatnonzero(sizes[numbers] > 1)
+    return [shared[own] for own in members(numbers[shared])] if len(shared) else []

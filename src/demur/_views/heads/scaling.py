@@ -20,6 +20,10 @@ class Scaling:
     damped: Floats | None = None  # (columns, directions), each scaled by how much it is damped
 
     def apply(self, x: Matrix) -> Matrix:
+        x = self.undamped(x)
+        return x if self.damped is None else x - (x @ self.damped) @ self.damped.T
+
+    def undamped(self, x: Matrix) -> Matrix:
         if self.root and sparse.issparse(x):
             x = abs(x).sqrt().multiply(x.sign())
         elif self.root:
@@ -32,8 +36,6 @@ class Scaling:
         else:
             x = x - self.centre
             x *= self.factors
-        if self.damped is not None:
-            x -= (x @ self.damped) @ self.damped.T
         return x
 
 

@@ -42,10 +42,16 @@ def is_clear_gain(gains: Floats, before: Floats, least: float = 0.05) -> bool:
 
 
 def fit_selecting_head(
-    x: Matrix, y: Ints, prior: Floats, groups: Ints, scored: Ints, rng: np.random.Generator
+    x: Matrix,
+    y: Ints,
+    prior: Floats,
+    groups: Ints,
+    scored: Ints,
+    tolerance: float,
+    rng: np.random.Generator,
 ) -> tuple[KernelHead, Floats]:
     """Like `fit_kernel_head`. Columns are chosen anew for each fold, so no choice leaks."""
-    head, held_out = fit_kernel_head(x, y, prior, groups, scored, rng)
+    head, held_out = fit_kernel_head(x, y, prior, groups, scored, tolerance, rng)
     sizes = [size for size in _SIZES if 3 * size <= x.shape[1]]
     folds = group_folds(groups, y, _FOLDS, rng)
     if not sizes or folds.max() < _FOLDS - 1 or len(scored) < 10 * _FOLDS:
@@ -73,15 +79,15 @@ def fit_selecting_head(
     if not is_clear_gain(before - losses[size], before):
         return head, held_out
 
-    def fit_on(rows: Ints, ranking: Ints) -> KernelHead:
+    def fit_on(rows: Ints, ranking: Ints, judged: Ints) -> KernelHead:
         columns = np.sort(ranking[:size])
         few = dense(x[:, columns][rows])
-        fitted = fit_kernel_head(few, y[rows], prior, groups[rows], np.arange(1), rng)[0]
+        fitted = fit_kernel_head(few, y[rows], prior, groups[rows], judged, tolerance, rng)[0]
         return replace(fitted, columns=columns)
 
     for fold, ranking in enumerate(rankings):
         rest, out = np.flatnonzero(folds != fold), folds[scored] == fold
         if out.any():
             rest = rest[balanced_sample(y[rest], 5 * _TRIAL_ROWS, rng)]
-            held_out[out] = fit_on(rest, ranking).scores(x[scored[out]])
-    return fit_on(np.arange(len(y)), best_columns(x[pool], y[pool], size)), held_out
+            held_out[out] = fit_on(rest, ranking, np.arange(1)).scores(x[scored[out]])
+    return fit_on(np.arange(len(y)), best_columns(x[pool], y[pool], size), scored), held_out

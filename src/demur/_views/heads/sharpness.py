@@ -1,8 +1,10 @@
 """From heads' scores to support, log(1 + e/K), by a sharpness fitted on held-out scores."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask, largest, log_normalised
+from demur._core.arrays import Floats, Ints, Mask, log_normalised
 from demur._core.loglinear import fit_log_linear
 
 # Regression scores are too noisy near probability zero to take their logarithm as it is.
@@ -13,11 +15,14 @@ _PENALTY = np.array([0.02, 3.0])
 _LOWEST = (0.3, 0.05)
 
 
+def _logarithmic(scores: Floats, prior: Floats) -> Floats:
+    softening = np.minimum(_SOFTENING, prior)
+    return np.asarray(np.log((np.maximum(scores + prior, 0) + softening) / (prior + softening)))
+
+
 def _terms(scores: Floats, prior: Floats) -> Floats:
     """Return a linear and a logarithmic term, both zero where the scores are."""
-    softening = np.minimum(_SOFTENING, prior)
-    ratio = (np.maximum(scores + prior, 0) + softening) / (prior + softening)
-    return np.stack([scores, np.log(ratio)])
+    return np.stack([scores, _logarithmic(scores, prior)])
 
 
 def single_view_loss(scores: Floats, y: Ints, prior: Floats) -> float:
@@ -25,12 +30,18 @@ def single_view_loss(scores: Floats, y: Ints, prior: Floats) -> float:
     return fit_log_linear(terms, y, start=_START, penalty=_PENALTY, offset=np.log(prior))[1]
 
 
+def calibrated(scores: Floats, y: Ints, prior: Floats) -> Callable[[Floats], Floats]:
+    """Return what turns such scores into log probabilities."""
+    offset = np.log(prior)
+    weights = fit_log_linear(
+        _terms(scores, prior), y, start=_START, penalty=_PENALTY, offset=offset
+    )[0]
+    return lambda new: log_normalised(np.tensordot(weights, _terms(new, prior), 1) + offset)
+
+
 def single_view_losses(scores: Floats, y: Ints, prior: Floats) -> Floats:
     """Return each row's log loss."""
-    terms = _terms(scores, prior)
-    weights = fit_log_linear(terms, y, start=_START, penalty=_PENALTY, offset=np.log(prior))[0]
-    log_probabilities = log_normalised(np.tensordot(weights, terms, 1) + np.log(prior))
-    return np.asarray(-log_probabilities[np.arange(len(y)), y])
+    return np.asarray(-calibrated(scores, y, prior)(scores)[np.arange(len(y)), y])
 
 
 def fit_sharpness(
@@ -64,6 +75,5 @@ def fit_sharpness(
 
 def support_of(scores: Floats, sharpness: Floats, prior: Floats) -> Floats:
     """Return support of shape (rows, views, classes), zero for each view's weakest class."""
-    linear, logarithmic = _terms(scores, prior)
-    logits = linear * sharpness[:, :1] + logarithmic * sharpness[:, 1:]
-    return np.asarray(logits + largest(-logits)[..., None])
+    logits = scores * sharpness[:, :1] + _logarithmic(scores, prior) * sharpness[:, 1:]
+    return np.asarray(logits - logits.min(axis=-1, keepdims=True))

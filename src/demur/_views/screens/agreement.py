@@ -7,17 +7,20 @@ views are missing.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 from scipy import linalg
 
-from demur._core.arrays import Floats, Ints, Mask, squared_norms
+from demur._core.arrays import Floats, Ints, Mask, padded, row_blocks
+from demur._core.caches import WithoutCaches
 
 MAX_PARTNERS = 5
 MAX_CULPRITS = 3
 _DEGREES_OF_FREEDOM = 4
 _SUSPICIOUS = 1.5
+_BLOCK_CELLS = 120_000  # that stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,6 @@ class Pair:
     def information(self) -> float:
         return float(-np.log1p(-(self.correlations**2)).sum() / 2)
 
-    def discord(self, coordinates: Sequence[Floats]) -> Floats:
-        """Return the log likelihood ratio of independent to paired, with Student's tails."""
-        a = coordinates[self.first] @ self.first_directions
-        b = coordinates[self.second] @ self.second_directions
-        unexplained = (b - self.correlations * a) / np.sqrt(1 - self.correlations**2)
-        shared = _DEGREES_OF_FREEDOM + squared_norms(a)
-        ratio = (shared + squared_norms(unexplained)) / (shared + squared_norms(b))
-        power = _DEGREES_OF_FREEDOM / 2 + len(self.correlations)
-        return np.asarray(power * np.log(ratio) - self.information)
-
 
 def _whitening(x: Floats) -> Floats:
     covariance = x.T @ x / max(len(x), 1)
@@ -67,7 +60,7 @@ def _whitening(x: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Partners:
+class Partners(WithoutCaches):
     """For each view, the views that it is compared with."""
 
     views: Ints  # (views, partners)
@@ -88,12 +81,41 @@ class Partners:
             views = np.argsort(-information, axis=1)[:, : min(MAX_PARTNERS, n_views - 1)]
         return cls(views, [pairs[link] for link in sorted(_links(views))])
 
-    def discord(self, coordinates: Sequence[Floats]) -> Floats:
-        """Return (rows, views, partners) log likelihood ratios."""
-        by_link = {(pair.first, pair.second): pair.discord(coordinates) for pair in self.pairs}
-        discord = np.empty((len(coordinates[0]), *self.views.shape))
-        for (view, slot), partner in np.ndenumerate(self.views):
-            discord[:, view, slot] = by_link[min(view, partner), max(view, partner)]
+    @cached_property
+    def _stacked(self) -> tuple[Floats, ...]:
+        """The pairs as one array for each field, and the pair at each of a view's partners."""
+        pairs, found = self.pairs, padded([pair.correlations for pair in self.pairs])[:, None]
+        directions = [own for p in pairs for own in (p.first_directions, p.second_directions)]
+        at = {(pair.first, pair.second): position for position, pair in enumerate(pairs)}
+        rows = enumerate(self.views.tolist())
+        return (
+            np.array([[pair.first, pair.second] for pair in pairs]).ravel(),
+            padded(directions),
+            found,
+            1 / np.sqrt(1 - found**2),
+            np.array([[_DEGREES_OF_FREEDOM / 2 + len(pair.correlations)] for pair in pairs]),
+            np.array([[pair.information] for pair in pairs]),
+            np.array([[at[min(view, p), max(view, p)] for p in own] for view, own in rows]),
+        )
+
+    def discord(self, coordinates: Floats) -> Floats:
+        """Return (rows, views, partners) log likelihood ratios of independent to paired.
+
+        They have Student's tails. `coordinates` are (views, rows, rank), filled up with zeros.
+        """
+        discord = np.empty((coordinates.shape[1], *self.views.shape), order="F")
+        if not self.pairs:
+            return discord
+        views, directions, correlations, scales, powers, information, slots = self._stacked
+        for rows in row_blocks(len(discord), _BLOCK_CELLS // (len(views) * directions.shape[1])):
+            both = coordinates[views, rows, : directions.shape[1]] @ directions
+            unexplained, norms = (
+                (both[1::2] - correlations * both[::2]) * scales,
+                np.vecdot(both, both),
+            )
+            shared = _DEGREES_OF_FREEDOM + norms[::2]
+            ratio = (shared + np.vecdot(unexplained, unexplained)) / (shared + norms[1::2])
+            discord[rows] = (powers * np.log(ratio) - information)[slots].transpose(2, 0, 1)
         return discord
 
 
@@ -121,8 +143,8 @@ class UsualDiscord:
         """Return (rows, views) standard scores, not counting discord with a likelier culprit."""
         trusted = trusted.copy()
         total, scores = self._summed(discord, trusted)
-        rows = np.arange(len(trusted))
-        for _ in range(MAX_CULPRITS):
+        rows = np.flatnonzero((scores > _SUSPICIOUS).any(axis=1))
+        for _ in range(MAX_CULPRITS if len(rows) else 0):
             suspects = np.where(trusted[rows] & (scores[rows] > _SUSPICIOUS), total[rows], -np.inf)
             # Between the last two views, the fault cannot be pinned on one.
             found = np.isfinite(suspects).any(axis=1) & (trusted[rows].sum(axis=1) > 2)

@@ -5,12 +5,13 @@ row" is weighed against "none does", from class and feature agreement, and the c
 probabilities are averaged over those hypotheses.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask, log_normalised, log_sum_exp
+from demur._core.arrays import Floats, Ints, Mask, largest, log_normalised
+from demur._core.caches import WithoutCaches
 from demur._core.loglinear import fit_log_linear
 from demur._evidence.fusion import fuse_support, fuse_without_each
 from demur._views.probability_scaling import ProbabilityScaling
@@ -23,13 +24,8 @@ _SWAP_ODDS = 0.25  # prior odds that some view of a row is swapped
 _FADING, _OTHER = (4.0, 3.0), (3.5, 0.5)
 _LEAST_AGREEMENT = 1e-3  # heads are not calibrated well enough to be surer than this
 _REHEARSAL_ROWS = 2000
-
-
-def plausible_weight(severity: Floats, fading: Mask) -> Floats:
-    start, halving = np.where(fading[:, None], _FADING, _OTHER).T
-    excess = np.clip(severity - start, 0, 1e6) / halving
-    weight = 1 / (1 + excess**3)
-    return np.where(weight < 0.01, 0, weight)
+_SURE = 0.9
+_TINY = 1e-300
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class Discounted:
 
 
 @dataclass(frozen=True)
-class Discount:
+class Discount(WithoutCaches):
     rule: str
     scaling: ProbabilityScaling
     partners: Ints
@@ -58,7 +54,7 @@ class Discount:
         fading: Mask,
         partners: Partners,
         support: Floats,
-        coordinates: Sequence[Floats],
+        coordinates: Floats,
         present: Mask,
         rng: np.random.Generator,
     ) -> "Discount":
@@ -74,83 +70,102 @@ class Discount:
         happened = (rng.random(size) < 0.5) & present[rows, swapped] & present[donors, swapped]
         sources = np.repeat(rows[:, None], n_views, axis=1)
         sources[happened, swapped[happened]] = donors[happened]
-        discord = partners.discord([own[sources[:, v]] for v, own in enumerate(coordinates)])
+        discord = partners.discord(coordinates[np.arange(n_views)[:, None], sources.T])
         weights = present[rows].astype(float)
-        terms = untrained._terms(support[sources, np.arange(n_views)], discord, weights)[0]
+        found = untrained._terms(support[sources, np.arange(n_views)], discord, weights)
+        terms = np.stack([*found[:2], np.ones(weights.shape)])
         coefficients, _ = fit_log_linear(
             np.pad(terms, ((0, 0), (0, 0), (1, 0))),
             np.where(happened, swapped + 1, 0),
             start=start,
             penalty=1.0,
-            offset=_hypotheses(np.zeros(weights.shape), weights, odds=1.0),
+            offset=log_normalised(_log_odds(np.zeros(weights.shape), weights, odds=1.0)),
             lowest=(0, 0, -10),
         )
         return replace(untrained, coefficients=coefficients)
 
+    @cached_property
+    def _patience(self) -> Floats:
+        return np.where(self.fading[:, None], _FADING, _OTHER).T
+
+    def plausible_weight(self, severity: Floats) -> Floats:
+        excess = (severity - self._patience[0]).clip(0, 1e6) / self._patience[1]
+        weight = 1 / (1 + excess * excess * excess)
+        return np.asarray(weight * (weight >= 0.01))
+
     def apply(self, support: Floats, discord: Floats, severity: Floats, usable: Mask) -> Discounted:
-        weights = usable * plausible_weight(severity, self.fading)
+        # With rows innermost, sums over a few views or classes run as whole vectors.
+        support, discord, severity, usable = map(
+            np.asfortranarray, (support, discord, severity, usable)
+        )
+        weights = usable * self.plausible_weight(severity)
         # A view that already looks odd by itself is the likelier culprit.
-        suspicion = np.clip(severity - 3, 0, 6)
+        suspicion = (severity - 3).clip(0, 6)
         ratios, without, alone = self._weigh(support, discord, weights)
-        posterior = _hypotheses(ratios + suspicion, weights, _SWAP_ODDS)
-        for _ in range(MAX_CULPRITS - 1):
+        posterior = _softmax(_log_odds(ratios + suspicion, weights, _SWAP_ODDS))
+        for _ in range(MAX_CULPRITS - 1 if posterior[:, 0].min(initial=1) < 1 - _SURE else 0):
             # With views to spare, set a sure culprit aside and look for another.
-            sure = (posterior[:, 1:] > np.log(0.9)) & (weights.sum(axis=1, keepdims=True) > 4)
+            sure = (posterior[:, 1:] > _SURE) & (weights.sum(axis=1, keepdims=True) > 4)
             if not len(rows := np.flatnonzero(sure.any(axis=1))):
                 break
-            weights[rows] *= 1 - sure[rows] * np.exp(posterior[rows, 1:])
+            weights[rows] *= 1 - sure[rows] * posterior[rows, 1:]
             ratios[rows], without[rows], _ = self._weigh(
                 support[rows], discord[rows], weights[rows]
             )
-            posterior[rows] = _hypotheses(ratios[rows] + suspicion[rows], weights[rows], _SWAP_ODDS)
+            odds = _log_odds(ratios[rows] + suspicion[rows], weights[rows], _SWAP_ODDS)
+            posterior[rows] = _softmax(odds)
         fused = fuse_support(support, weights, self.rule)
-        together = self.scaling.log_probabilities(fused, weights.sum(axis=1))
-        joint = np.concatenate([together[:, None], without], axis=1) + posterior[..., None]
-
-        standing = weights >= SURVIVING_WEIGHT
-        two = np.flatnonzero(standing.sum(axis=1) == 2)
-        named = alone[two][standing[two]].argmax(axis=1).reshape(-1, 2)
-        independent = ratios[two][standing[two]].reshape(-1, 2).mean(axis=1) > 0
-        contradicted = np.zeros(len(weights), dtype=bool)
-        contradicted[two] = (named[:, 0] != named[:, 1]) & independent
-        kept = weights * (1 - np.exp(posterior[:, 1:]))
-        mixed = log_sum_exp(joint.transpose(0, 2, 1))
-        return Discounted(mixed, fuse_support(support, kept, self.rule), kept, contradicted)
+        together = _softmax(self.scaling.logits(fused, weights.sum(axis=1)))
+        mixed = posterior[:, :1] * together + np.einsum("nv,nvk->nk", posterior[:, 1:], without)
+        standing, contradicted = weights >= SURVIVING_WEIGHT, np.zeros(len(weights), dtype=bool)
+        if len(two := np.flatnonzero(standing.sum(axis=1) == 2)):
+            named = alone[two][standing[two]].argmax(axis=1).reshape(-1, 2)
+            independent = ratios[two][standing[two]].reshape(-1, 2).mean(axis=1) > 0
+            contradicted[two] = (named[:, 0] != named[:, 1]) & independent
+        kept = weights * (1 - posterior[:, 1:])
+        logs = np.log(mixed + _TINY)
+        return Discounted(logs, fuse_support(support, kept, self.rule), kept, contradicted)
 
     def swap_odds(self, support: Floats, discord: Floats, weights: Floats) -> Floats:
         """Return the log odds of each view being swapped, against none being so."""
-        posterior = _hypotheses(self._weigh(support, discord, weights)[0], weights, _SWAP_ODDS)
-        return np.asarray(posterior[:, 1:] - posterior[:, :1])
+        return _log_odds(self._weigh(support, discord, weights)[0], weights, _SWAP_ODDS)[:, 1:]
 
     def _weigh(
         self, support: Floats, discord: Floats, weights: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        terms, without, alone = self._terms(support, discord, weights)
-        return np.einsum("t,tnv->nv", self.coefficients, terms), without, alone
+        classes, features, without, alone = self._terms(support, discord, weights)
+        of_classes, of_features, constant = self.coefficients.tolist()
+        return of_classes * classes + of_features * features + constant, without, alone
 
-    def _terms(
-        self, support: Floats, discord: Floats, weights: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """Return the terms, and log probabilities without each view and from it alone."""
-        log_prior = self.scaling.log_prior
-        without = self.scaling.log_probabilities(
-            fuse_without_each(support, weights, self.rule),
-            weights.sum(axis=1, keepdims=True) - weights,
+    def _terms(self, support: Floats, discord: Floats, weights: Floats) -> tuple[Floats, ...]:
+        """Return the two discords, and probabilities without each view and from it alone."""
+        log_prior, others = self.scaling.log_prior, weights.sum(axis=1, keepdims=True) - weights
+        without = _softmax(
+            self.scaling.logits(fuse_without_each(support, weights, self.rule), others)
         )
-        alone = log_normalised(support * self.lone_gains[:, None] + log_prior)
-        agreement = np.einsum("nvk,k->nv", np.exp(without + alone), np.exp(-log_prior))
-        features = np.einsum("nvp,nvp->nv", discord, weights[:, self.partners])
-        terms = np.stack([-np.log(agreement + _LEAST_AGREEMENT), features, np.ones(weights.shape)])
-        return terms, without, alone
+        alone = support * self.lone_gains[:, None]
+        alone = _softmax(np.add(alone, log_prior, out=alone))
+        agreement = np.einsum("nvk,nvk,k->nv", without, alone, np.exp(-log_prior))
+        features = np.einsum("nvp,nvp->nv", discord, weights.T[self.partners.T].T)
+        return -np.log(agreement + _LEAST_AGREEMENT), features, without, alone
 
 
-def _hypotheses(ratios: Floats, weights: Floats, odds: float) -> Floats:
-    """Return log probabilities of "no view is swapped", then of each view being so."""
+def _softmax(logits: Floats) -> Floats:
+    """Overwrite the logits with probabilities."""
+    logits -= largest(logits)[..., None]
+    np.exp(logits, out=logits)
+    logits *= 1 / logits.sum(axis=-1, keepdims=True)
+    return logits
+
+
+def _log_odds(ratios: Floats, weights: Floats, odds: float) -> Floats:
+    """Return 0 for "no view is swapped", then the log odds of each view being so."""
     # A view can only be blamed if another is there to contradict it.
-    others = np.clip(weights.sum(axis=1, keepdims=True) - weights, 0, 1)
-    prior = odds * weights * others / np.maximum(weights.sum(axis=1, keepdims=True), 1)
-    with np.errstate(divide="ignore"):
-        return log_normalised(np.hstack([np.zeros((len(prior), 1)), ratios + np.log(prior)]))
+    total = weights.sum(axis=1, keepdims=True)
+    prior = odds * weights * (total - weights).clip(0, 1) / np.maximum(total, 1)
+    found = np.zeros((len(prior), prior.shape[1] + 1), order="F")
+    found[:, 1:] = np.where(prior > 0, ratios + np.log(prior + _TINY), -np.inf)
+    return found
 
 
 def fit_lone_gains(

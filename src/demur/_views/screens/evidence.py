@@ -28,7 +28,9 @@ class Evidence:
         return np.asarray(self.present & ~self.absurd)
 
     def take(self, rows: Ints | slice) -> "Evidence":
-        return self._each(lambda array: array[rows], self)
+        return self._each(
+            lambda array: array[rows] if isinstance(rows, slice) else array.T.take(rows, -1).T, self
+        )
 
     def keeping(self, views: Mask) -> "Evidence":
         return replace(self, present=self.present & views, absurd=self.absurd & views)

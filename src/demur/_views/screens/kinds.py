@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, largest
+from demur._core.caches import WithoutCaches
 from demur._evidence.conformal import ViewCalibration
 from demur._evidence.fusion import fuse_support, to_evidence, to_support, uncertainty_of_support
 from demur._views.heads.kinds import Training
@@ -16,7 +18,6 @@ from demur._views.screens.discount import (
     Discount,
     Discounted,
     fit_lone_gains,
-    plausible_weight,
 )
 from demur._views.screens.evidence import Evidence
 from demur._views.screens.features import FeatureScreen
@@ -179,7 +180,7 @@ class UncertaintyScreen:
 
 def _with_features(
     reading: Evidence, features: FeatureScreen, views: Sequence[Matrix], seen: Floats
-) -> tuple[Evidence, list[Floats]]:
+) -> tuple[Evidence, Floats]:
     coordinates, distances = features.read(views, seen)
     discord = features.partners.discord(coordinates)
     farthest, severity = largest(distances), severity_of(distances)
@@ -195,7 +196,7 @@ def _oddness(reading: Evidence, features: FeatureScreen) -> tuple[Floats, Floats
 
 
 @dataclass(frozen=True)
-class AutoScreen:
+class AutoScreen(WithoutCaches):
     features: FeatureScreen
     discount: Discount
     clean: ViewCalibration
@@ -242,20 +243,26 @@ class AutoScreen:
     def decide(self, reading: Evidence, credit: Floats) -> Discounted:
         assert reading.discord is not None
         assert reading.severity is not None
-        support = reading.support * credit[..., None]
+        support = (
+            reading.support if credit.min(initial=1) == 1 else reading.support * credit[..., None]
+        )
         return self.discount.apply(support, reading.discord, reading.severity, reading.usable)
 
     def implausible(self, reading: Evidence) -> Mask:
         assert reading.severity is not None
-        weights = plausible_weight(reading.severity, self.discount.fading)
+        weights = self.discount.plausible_weight(reading.severity)
         return np.asarray(reading.absurd | (weights < SURVIVING_WEIGHT))
 
     def broken(self, reading: Evidence) -> Mask:
         assert reading.farthest is not None
+        return self.features.is_far_out(reading.farthest, self._usual)
+
+    @cached_property
+    def _usual(self) -> Floats:
         usual = [
             own[int(_NEARLY_ALL * len(own))] if len(own) else np.inf for own in self.clean.scores
         ]
-        return self.features.is_far_out(reading.farthest, np.maximum(usual, self.clean.thresholds))
+        return np.asarray(np.maximum(usual, self.clean.thresholds))
 
     def suspicion(self, reading: Evidence) -> Floats:
         assert reading.discord is not None

@@ -1,11 +1,12 @@
 """How unusual a view's reading is by itself, whatever the other views say."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
-from demur._core.arrays import Floats, Ints, Matrix, largest, squared_norms
+from demur._core.arrays import Floats, Ints, Matrix, largest, padded, squared_norms
 from demur._views.subspace import Subspace
 
 # The statistics are logarithms of squared distances, so this is a change of about 2%.
@@ -33,26 +34,40 @@ class ViewGeometry:
         whitening = linalg.inv(linalg.cholesky(covariance))
         return cls(subspace, whitening, means @ whitening)
 
-    def measure(self, x: Matrix, seen_share: Floats) -> tuple[Floats, Floats]:
-        """Return each row's coordinates, and four log distances.
+
+class Geometries:
+    """The geometries of all views as one stack, so that a row costs few calls."""
+
+    def __init__(self, views: Sequence[ViewGeometry]) -> None:
+        self.subspaces = [view.subspace for view in views]
+        self._whitening = padded([view.whitening for view in views])
+        self._means = padded([2 * view.class_means for view in views])
+        self._norms = padded([squared_norms(view.class_means) for view in views], np.inf)[..., None]
+        self._ranks = np.array([[len(view.whitening)] for view in views])
+        spreads = [(own.variances.sum(), own.centre @ own.centre) for own in self.subspaces]
+        floors = [(0.5, 0.01 * own, 0.02 * own, 0.002 * (own + centre)) for own, centre in spreads]
+        self._floors = np.array(floors).T[..., None]
+
+    def measure(self, views: Sequence[Matrix], seen_share: Floats) -> tuple[Floats, Floats]:
+        """Return (views, rows, rank) coordinates, and (rows, views, 4) log distances.
 
         They are: to the nearest class, off the subspace, from the centre and from zero.
         `seen_share` is the share of a row's cells that were not filled in.
         """
-        coordinates, from_centre, from_zero = self.subspace.read(x)
-        white = coordinates @ self.whitening
-        nearest = -largest(white @ (2 * self.class_means.T) - squared_norms(self.class_means))
-        to_class = np.maximum(nearest + squared_norms(white), 0) / white.shape[1]
-        inside = squared_norms(coordinates)
-        off = np.maximum(from_centre - inside, 0) / seen_share
-        spread = self.subspace.variances.sum()
-        distances = (
-            to_class + 0.5,
-            off + 0.01 * spread,
-            inside + off + 0.02 * spread,
-            from_zero + 0.002 * (spread + self.subspace.centre @ self.subspace.centre),
-        )
-        return coordinates, np.log(np.column_stack(distances))
+        shape = len(views), len(seen_share)
+        coordinates, found = np.zeros((*shape, self._whitening.shape[1])), np.empty((4, *shape))
+        for view, (subspace, x) in enumerate(zip(self.subspaces, views, strict=True)):
+            own, found[2, view], found[3, view] = subspace.read(x)
+            coordinates[view, :, : own.shape[1]] = own
+        white, inside = coordinates @ self._whitening, np.vecdot(coordinates, coordinates)
+        nearest = (self._norms - self._means @ white.mT).min(axis=1)
+        found[0] = np.maximum(nearest + np.vecdot(white, white), 0) / self._ranks
+        found[1] = np.maximum(found[2] - inside, 0) / np.where(seen_share > 0, seen_share, 1).T
+        found[2] = inside + found[1]
+        return coordinates, np.log(found + self._floors).T
+
+    def apart(self, coordinates: Floats) -> list[Floats]:
+        return [own[:, :rank] for own, (rank,) in zip(coordinates, self._ranks, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -86,5 +101,6 @@ class NormalRange:
 def severity_of(distances: Floats) -> Floats:
     """Return how far a view is from anything that its head could be trusted on."""
     # Faint noise shows hugely off the subspace of a smooth view, yet hardly disturbs its head.
-    harmful = largest(np.delete(distances, _OFF_SUBSPACE, axis=-1))
-    return np.asarray(np.maximum(harmful, np.log1p(distances[..., _OFF_SUBSPACE])))
+    distances = distances.copy("K")
+    distances[..., _OFF_SUBSPACE] = np.log1p(distances[..., _OFF_SUBSPACE])
+    return largest(distances)
