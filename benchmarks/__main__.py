@@ -8,7 +8,18 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import accuracy, adapting, crossings, deployment, images, reference, service, speed
+from benchmarks import (
+    accuracy,
+    adapting,
+    crossings,
+    deployment,
+    images,
+    logs,
+    records,
+    reference,
+    service,
+    speed,
+)
 
 PARTS = {
     "speed": speed.run,
@@ -19,6 +30,10 @@ PARTS = {
     "segments": deployment.by_segment,
     "adapting": adapting.run,
     "refitting": adapting.with_refits,
+    "signals": logs.accuracy,
+    "logs": logs.run,
+    "records": records.run,
+    "texts": records.costs,
     "service": service.run,
     "reference": reference.run,
     "recipe": accuracy.published_recipe,

@@ -16,15 +16,14 @@ from demur import Assessment, Gate, ModelReference, Monitor, MultiViewClassifier
 from demur._core.arrays import Floats, Ints, Mask, log_odds
 
 SEEDS = range(100, 103)  # nothing was developed on these
-STRETCH = 100  # rows that came one after another, as a group
 FAULTS = [
     ("dsads", "none", 0.02, "dead", "^$"),
     ("dsads", "one magnetometer axis dead", 0.02, "dead", "_magx"),
     ("dsads", "magnetometers times 100", 0.02, "units", "_mag._(?!ac1)"),
+    ("dsads", "the magnetometers' means offset", 0.02, "offset", "_mag._mean"),
     ("gas", "one feature of each sensor times 100", 0.02, "units", "_dR"),
     ("tep", "none", 0.1, "dead", "^$"),
     ("tep", "one column dead", 0.1, "dead", "reactor_xmeas8"),
-    ("tep, grouped", "none", 0.1, "dead", "^$"),
 ]
 
 
@@ -83,7 +82,6 @@ def missed(result: Assessment, accepted: Mask, y: Ints) -> list[float]:
 
 def plant(data: Path, name: str, seed: int, bound: float) -> tuple:
     """Return a certified model, LightGBM with a gate of its own, and new rows with labels."""
-    name, _, grouped = name.partition(", ")
     stored, rng = np.load(data / "sensors" / f"{name}.npz"), np.random.default_rng(seed)
     X, y = pd.DataFrame(stored["X"].astype(float), columns=stored["columns"]), stored["y"]
     train, held, new = np.split(rng.permutation(len(y))[:4500], 3)
@@ -92,9 +90,8 @@ def plant(data: Path, name: str, seed: int, bound: float) -> tuple:
         held, new = np.split(rng.permutation(np.flatnonzero(stored["test"]))[:3000], 2)
     prefixes = X.columns.str.split("_").str[0]
     views = {view: list(X.columns[prefixes == view]) for view in prefixes.unique()}
-    groups = train // STRETCH if grouped else None
     model = MultiViewClassifier(views, random_state=seed)
-    model.fit(X.iloc[train], y[train], groups=groups)
+    model.fit(X.iloc[train], y[train], time=train if name == "tep" else None)
     model.certify(X.iloc[held], y[held], max_error=bound)
     trees = LGBMClassifier(verbosity=-1, n_jobs=1, random_state=seed).fit(X.iloc[train], y[train])
 

@@ -6,6 +6,7 @@ import time
 import timeit
 import tracemalloc
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -66,6 +67,11 @@ def peak_megabytes(work: Callable[[], object]) -> float:
     return peak / 1e6
 
 
+def peak_of_command(*line: object) -> float:
+    command = [sys.executable, "-c", PEAK_OF_COMMAND, *map(str, line)]
+    return int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]) / 1e3
+
+
 def digits_like(pool: Ints, n_rows: int) -> tuple[dict[str, Floats], Ints]:
     """Real rows drawn again and again, each with a little noise of its own."""
     rng = np.random.default_rng(n_rows)
@@ -121,24 +127,19 @@ def assessing(work: Path) -> Rows:
         rates = f"{1e5 / ours:,.0f} rows/s", f"{name}: {1e5 / theirs:,.0f} rows/s"
         yield ["`assess`, 100,000 rows", *rates, f"{theirs / ours:.2f}x the rate"]
     yield beside("`Monitor.assess`, 100,000 rows", streamed, "`assess`", ours)
-    boosted, monitor = LGBMClassifier(verbosity=-1, n_jobs=1).fit(table, y).booster_, Monitor(model)
+    boosted, monitor = LGBMClassifier(verbosity=-1, n_jobs=1).fit(table, y), Monitor(model)
     stream = ({name: x[row : row + 1] for name, x in views.items()} for row in range(100_000))
     works = (
         lambda: model.assess(next(stream)),
-        lambda: trees.predict(many[:1]),
-        lambda: boosted.predict(many[:1]),
+        lambda: boosted.predict_proba(many[:1]),
+        lambda: boosted.booster_.predict(many[:1]),
         lambda: monitor.assess(next(stream)),
     )
     # The mean of 80 calls, so that the monitor's reviews are in it.
     batches = (lambda work=work: [work() for _ in range(80)] for work in works)
-    ours, forest, boosting, streamed = (taken / 80 for taken in side_by_side(*batches))
-    theirs = f"ExtraTrees: {1e3 * forest:.0f} ms; LightGBM: {1e3 * boosting:.2f} ms"
-    yield [
-        "`assess`, one row",
-        f"{1e3 * ours:.1f} ms",
-        theirs,
-        f"{forest / ours:.1f}x faster than ExtraTrees",
-    ]
+    ours, wrapped, bare, streamed = (taken / 80 for taken in side_by_side(*batches))
+    yield beside("`assess`, one row", ours, "LightGBM's `predict_proba`", wrapped)
+    yield beside("`assess`, one row", ours, "its bare booster", bare)
     yield beside("`Monitor.assess`, one row", streamed, "`assess`", ours)
     yield from missing_data(model, {name: x[:5000] for name, x in views.items()}, work)
 
@@ -169,6 +170,17 @@ def missing_data(model: MultiViewClassifier, views: dict[str, Floats], work: Pat
     yield beside(
         "certifying a new quarantine", certifying, "`assess` of the calibration rows", plain
     )
+
+
+def many_views(work: Path) -> Rows:
+    rng = np.random.default_rng(0)
+    centres, y = 0.25 * rng.normal(size=(30, 5, 6)), rng.integers(5, size=1800)
+    views = centres[:, y] + rng.normal(size=(30, len(y), 6))
+    model = fit(list(views[:, :600]), y[:600]).certify(list(views[:, 600:1600]), y[600:1600])
+    gappy = list(np.where(rng.random((30, 200, 1)) < 0.1, np.nan, views[:, 1600:]))
+    fresh = iter([deepcopy(model) for _ in range(3)])
+    first, later = side_by_side(lambda: next(fresh).assess(gappy), lambda: model.assess(gappy))
+    yield beside("200 rows of 30 views, a tenth missing", first, "with the patterns known", later)
 
 
 def timed_with_peak(X: object, y: Ints, and_assess: bool = False) -> tuple[float, float]:
@@ -261,11 +273,8 @@ def streaming(work: Path) -> Rows:
         for n_rows in (10_000, 100_000):
             table = as_frame(digits_like(TEST, n_rows)[0]).round(3)
             getattr(table, f"to_{suffix}")(rows := work / f"rows.{suffix}", index=False)
-            line = ["predict", work / "model.demur", rows, "-o", work / f"out.{suffix}"]
-            done = subprocess.run(
-                [sys.executable, "-c", PEAK_OF_COMMAND, *line], capture_output=True, check=True
-            )
-            peaks.append(int(done.stdout.split()[-1]) / 1e3)
+            output = work / f"out.{suffix}"
+            peaks.append(peak_of_command("predict", work / "model.demur", rows, "-o", output))
         yield [
             f"`demur predict`, 100,000 rows of .{suffix}",
             f"{peaks[1]:.0f} MB",
@@ -275,7 +284,16 @@ def streaming(work: Path) -> Rows:
 
 
 def run(data: Path, work: Path) -> None:
-    parts = (fitting, assessing, scaling, wide_views, ranking, model_reference, streaming)
+    parts = (
+        fitting,
+        assessing,
+        many_views,
+        scaling,
+        wide_views,
+        ranking,
+        model_reference,
+        streaming,
+    )
     show(
         "Speed", ["work", "demur", "beside", "ratio"], (row for part in parts for row in part(work))
     )
