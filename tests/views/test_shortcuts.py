@@ -63,8 +63,11 @@ def test_passing_over_calm_strides_changes_no_event(certified, monkeypatch, faul
     X[1][333:610, 0] *= fault
     quick = Monitor(model)
     quick.assess(X)
-    monkeypatch.setattr(ViewInspector, "calm", lambda _, strides: np.zeros(len(strides), bool))
+    monkeypatch.setattr(ViewInspector, "calm", lambda _, __, own: np.zeros(len(own), bool))
     slow = Monitor(model)
     slow.assess(X)
     assert quick.events_ == slow.events_
+    ours, theirs = (own._stream.now.lately.quarantine for own in (quick, slow))
+    for name in ("recent", "numbers", "run", "run_start", "rows_counted"):
+        np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
     assert [event.last_row is None for event in slow.events_] == [False]

@@ -10,6 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, alike_rows, members
 from demur._core.caches import WithoutCaches
+from demur._core.threads import threaded_map
 from demur._gate.drift import DriftCheck
 from demur._gate.risk_control import passes
 from demur._gate.rules import PatternRows, Rule, RuleMaker
@@ -20,6 +21,7 @@ from demur._gate.spec import GateSpec
 from demur._inputs.batch import Cells, rows_to_keep
 
 _REMEMBERED_PATTERNS = 4096
+_MOST_THREADS = 4  # each holds a decision on all calibration rows
 _KEPT_CELLS, _FEWEST_KEPT_ROWS = 8_000_000, 1000
 
 
@@ -175,11 +177,10 @@ class CertifiedGate(WithoutCaches):
     ) -> Iterator[tuple[Rule, Ints]]:
         open_rows = np.flatnonzero(among if under is None else among & (under != NO_RULE))
         keys = parts if spared is None else np.c_[parts, spared]
-        for rows in (open_rows[alike] for alike in alike_rows(keys[open_rows])):
-            whole, is_spared = (
-                self.rule(scorer, parts[rows[0]]),
-                spared is not None and spared[rows[0]],
-            )
+        groups = [open_rows[alike] for alike in alike_rows(keys[open_rows])]
+        rules = self.rules_for(scorer, [parts[rows[0]] for rows in groups])
+        for rows, whole in zip(groups, rules, strict=True):
+            is_spared = spared is not None and spared[rows[0]]
             for own in [rows] if under is None else (rows[at] for at in members(under[rows])):
                 rule = (
                     whole.by_segment[under[own[0]]]
@@ -193,20 +194,33 @@ class CertifiedGate(WithoutCaches):
         return RuleMaker(scorer, self.spec, self.level_share, self.unit, rows_with)
 
     def rule(self, scorer: Scorer, pattern: Mask) -> Rule:
-        key = pattern.tobytes()
-        if rule := self._fixed.get(key) or self._on_demand.get(key):
-            return rule
-        if self.rules and len(self._on_demand) >= _REMEMBERED_PATTERNS:
-            self._on_demand.clear()
-        n_segments = self.segments.n_rules if self.segments else None
-        rule = self._on_demand[key] = self.maker(scorer).rule(pattern.copy(), n_segments)
-        return rule
+        return self.rules_for(scorer, [pattern])[0]
 
-    def rows_with(self, scorer: Scorer, pattern: Mask) -> PatternRows:
+    def rules_for(self, scorer: Scorer, patterns: list[Mask]) -> list[Rule]:
+        wanted = {pattern.tobytes(): pattern for pattern in patterns}
+        found = {key: own for key in wanted if (own := self._known(key))}
+        if new := [pattern.copy() for key, pattern in wanted.items() if key not in found]:
+            self._read(scorer)  # once, and not by each thread
+            n_segments = self.segments.n_rules if self.segments else None
+            make = partial(self.maker(scorer).rule, n_segments=n_segments)
+            made = {own.pattern.tobytes(): own for own in threaded_map(make, new, _MOST_THREADS)}
+            found |= made
+            self._on_demand.update(made)
+            if self.rules and len(self._on_demand) > _REMEMBERED_PATTERNS:
+                self._on_demand.clear()
+        return [found[pattern.tobytes()] for pattern in patterns]
+
+    def _known(self, key: bytes) -> Rule | None:
+        return self._fixed.get(key) or self._on_demand.get(key)
+
+    def _read(self, scorer: Scorer) -> tuple[Reading, Decision]:
         if not self._calibration:
             reading = self.reading or scorer.read(self.kept_cells())
             self._calibration.append((reading, scorer.decide(reading)))
-        reading, guess = self._calibration[0]
+        return self._calibration[0]
+
+    def rows_with(self, scorer: Scorer, pattern: Mask) -> PatternRows:
+        reading, guess = self._read(scorer)
         patterns = patterns_of(guess, self.gap_limits)
         rows = np.flatnonzero(patterns[:, pattern].all(axis=1))
         if not patterns.all() or not pattern.all():

@@ -44,8 +44,8 @@ class Inspector(Protocol):
     def values(self, cells: Any) -> tuple[Floats, Mask]:
         """Return (rows, n_values) readings, and which rows count."""
 
-    def calm(self, strides: Floats) -> Mask:
-        """Return which of (strides, STRIDE, n_values) readings are plainly sound, at a glance.
+    def calm(self, values: Floats, strides: Ints) -> Mask:
+        """Return which of these (strides, STRIDE) rows are plainly sound, at a glance.
 
         With nothing in quarantine, `faulty` finds nothing after two of those in a row.
         """

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Labels, Mask
+from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._gate.inspector import STRIDE, WINDOW, Hidden, Recent
 from demur._reference.outputs import ModelOutputs
 
@@ -54,7 +54,7 @@ class ReferenceInspector:
         ]
         return replace(rows, models=models)
 
-    def calm(self, strides: Floats) -> Mask:
+    def calm(self, values: Floats, strides: Ints) -> Mask:
         return np.zeros(len(strides), dtype=bool)  # the full test costs no more
 
     def faulty(self, recent: Recent) -> Hidden:

@@ -14,7 +14,7 @@ from demur._gate.inspector import STRIDE, WINDOW, Hidden, Inspector, Recent
 KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
 KEPT_EVENTS = 1000
 _LOOKS_TOLD = 4
-_GLANCED_CELLS = 800_000
+_GLANCED_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -150,6 +150,8 @@ class Quarantine:
         calm = _calm_ends(inspector, values, counted[first_review:]) + first_review
         passed_over = set(calm.tolist())
         while done < len(counted):
+            if done + STRIDE in passed_over and done not in passed_over:
+                done += self._leap(values, counted, done, passed_over)
             rows = counted[done : done + STRIDE - self.rows_counted % STRIDE]
             first = self.rows_counted % KEPT_ROWS
             self.recent[first : first + len(rows)] = values[rows]
@@ -162,6 +164,19 @@ class Quarantine:
                 changes.append((int(rows[-1]) + 1, self.hidden))
         self.rows_seen += len(values)
         return changes
+
+    def _leap(self, values: Floats, counted: Ints, done: int, calm: set[int]) -> int:
+        """Count calm rows without keeping them, if the next review cannot depend on them."""
+        end = done
+        while end + STRIDE in calm:
+            end += STRIDE
+        if self.quarantined.any() or (n_rows := end - KEPT_ROWS - done) <= 0:
+            return 0
+        last = values[counted[end - KEPT_ROWS : end]]
+        if not _differ(last[1:], last[:-1]).any(axis=0).all():  # a run reaches further back
+            return 0
+        self.rows_counted += n_rows
+        return n_rows
 
     def _review(self, inspector: Inspector) -> bool:
         if self.rows_counted < WINDOW:
@@ -223,9 +238,6 @@ def _calm_ends(inspector: Inspector, values: Floats, rows: Ints) -> Ints:
     if len(strides) < 3:
         return np.zeros(0, dtype=int)
 
-    def judged(block: slice) -> Mask:
-        return inspector.calm(values[strides[block].ravel()].reshape(*strides[block].shape, -1))
-
-    size = _GLANCED_CELLS // (STRIDE * inspector.n_values)
-    calm = np.concatenate(threaded_map(judged, row_blocks(len(strides), size)))
+    blocks = row_blocks(len(strides), _GLANCED_CELLS // (STRIDE * inspector.n_values))
+    calm = np.concatenate(threaded_map(lambda own: inspector.calm(values, strides[own]), blocks))
     return STRIDE * (2 + np.flatnonzero(calm[1:] & calm[:-1]))

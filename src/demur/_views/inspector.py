@@ -90,13 +90,15 @@ class ViewInspector:
                 views[view] = np.where(columns, np.nan, dense(views[view]))
         return replace(rows, matrices=views, quarantined=hidden)
 
-    def calm(self, strides: Floats) -> Mask:
-        model, last = self.model, strides[:, -1]
-        stands = (strides == last[:, None]).all(axis=1)
+    def calm(self, values: Floats, strides: Ints) -> Mask:
+        # What stands still for a whole stride also does in a sample of it.
+        rows = strides[:, _STEP - 1 :: _STEP]
+        model, sampled = self.model, values[rows.ravel()].reshape(*rows.shape, -1)
+        stands = (sampled == (last := sampled[:, -1])[:, None]).all(axis=1)
         stands[stands] = ~(model.resting[stands.nonzero()[1]] == last[stands, None]).any(axis=1)
-        empty = np.isnan(strides[:, _STEP - 1 :: _STEP]).sum(axis=1) > _MOST_ROWS * STRIDE / _STEP
+        empty = np.isnan(sampled).sum(axis=1) > _MOST_ROWS * rows.shape[1]
         odd = stands | (empty & ~self._often_empty)
-        return np.asarray(~odd.any(axis=1) & ~self._hint_of_fault(strides))
+        return np.asarray(~odd.any(axis=1) & ~self._hint_of_fault(sampled))
 
     @cached_property
     def _often_empty(self) -> Mask:
@@ -143,7 +145,7 @@ class ViewInspector:
         if not (
             still.any()
             or recent.quarantined.any()
-            or self._hint_of_fault(recent.values[None, -STRIDE:])[0]
+            or self._hint_of_fault(sampled[None, -STRIDE // _STEP :])[0]
         ):
             return np.asarray(still)
         z = model.standard(sampled)
@@ -154,15 +156,16 @@ class ViewInspector:
             wrong |= (share > 0.5)[model.view_of]
         return np.asarray(still | wrong)
 
-    def _hint_of_fault(self, strides: Floats) -> Mask:
-        """A look at a few rows, which spares a healthy stream the full test."""
-        step = STRIDE // _GLANCED_ROWS
-        rows = strides[:, step - 1 :: step]
+    def _hint_of_fault(self, sampled: Floats) -> Mask:
+        """A look at a few rows of each stride, which spares a healthy stream the full test."""
+        step = sampled.shape[1] // _GLANCED_ROWS
+        rows = sampled[:, step - 1 :: step]
         # All but one must be odd in the same column, which the first three mostly rule out.
-        counts, hinted = self._odd_rows(rows[:, :3]), np.zeros(len(rows), dtype=bool)
-        if len(left := np.flatnonzero(counts.max(axis=1) >= 2)):
-            counts = counts[left] + self._odd_rows(rows[left, 3:])
-            hinted[left] = counts.max(axis=1) >= _GLANCED_ROWS - 1
+        counts, hinted = self._odd_rows(rows[:, :3]), np.ones(len(rows), dtype=bool)
+        for seen in range(3, _GLANCED_ROWS + 1):
+            hinted &= counts.max(axis=1) >= seen - 1
+            if seen < _GLANCED_ROWS and hinted.any():
+                counts[hinted] += self._odd_rows(rows[hinted, seen : seen + 1])
         return hinted
 
     def _odd_rows(self, rows: Floats) -> Ints:

@@ -26,6 +26,7 @@ _LEAST_AGREEMENT = 1e-3  # heads are not calibrated well enough to be surer than
 _REHEARSAL_ROWS = 2000
 _SURE = 0.9
 _TINY = 1e-300
+_MANY_LOGITS, _LEAST_SINGLE = 10_000, -80
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,9 @@ class Discount(WithoutCaches):
 def _softmax(logits: Floats) -> Floats:
     """Overwrite the logits with probabilities."""
     logits -= largest(logits)[..., None]
-    np.exp(logits, out=logits)
+    # Single precision is several times faster, and as good while nothing underflows.
+    is_narrow = logits.size > _MANY_LOGITS and logits.min() > _LEAST_SINGLE
+    np.exp(logits, out=logits, dtype=np.float32 if is_narrow else None)
     logits *= 1 / logits.sum(axis=-1, keepdims=True)
     return logits
 
