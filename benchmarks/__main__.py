@@ -48,6 +48,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):
     parser.error(f"there is no part {min(unknown)!r}")
 warnings.simplefilter("ignore", UserWarning)
+warnings.filterwarnings("ignore", category=FutureWarning, module="sklearn")
 with TemporaryDirectory() as work:
     for part in arguments.parts or PARTS:
         PARTS[part](arguments.data, Path(work))

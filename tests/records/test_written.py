@@ -10,6 +10,7 @@ import pytest
 from demur import Monitor, MultiViewClassifier, evaluate, load, save
 from demur._inputs.encoders.codes import CodeEncoder
 from demur._inputs.encoders.dates import DateEncoder
+from demur._inputs.encoders.written import kind_of_written
 from tests.command import served
 from tests.samples import assert_same_assessment, tickets
 
@@ -147,6 +148,14 @@ def test_dates_give_weekdays_and_gaps_in_any_type(rng):
     )
     with pytest.raises(ValueError, match=r"'opened'.*day or the month first"):
         model.assess(table[:1].assign(opened="03/04/2022"))
+
+
+@pytest.mark.parametrize(
+    ("form", "kind"),
+    [("P{}", "values"), ("PH{}", "values"), ("P{}D", "durations"), ("P1DT{}H2.5S", "durations")],
+)
+def test_a_code_that_starts_with_p_is_no_duration(form, kind):
+    assert kind_of_written("code", [form.format(n % 150) for n in range(600)])[0] == kind
 
 
 def test_a_bare_date_does_not_count_time(rng):

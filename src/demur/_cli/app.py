@@ -316,9 +316,9 @@ def windows(
             [signal, *own] for signal, names in cut.channels.items() for own in enumerate(names)
         ]
         summary.table(["signal", "channel", "column"], rows, **vars(cut))
+        breaks = f" None spans one of the {cut.breaks:,} gaps or changes of label."
         summary.say(
-            f"Cut {cut.windows:,} windows from {cut.devices:,} devices. None spans one of the "
-            f"{cut.breaks:,} gaps or changes of label."
+            f"Cut {cut.windows:,} windows from {cut.devices:,} devices.{breaks * bool(cut.breaks)}"
         )
         summary.say(f"Wrote {output}.", output=str(output))
 

@@ -82,7 +82,7 @@ class SignalEncoder(WithoutCaches):
             windows = (_bridged(cells[start : start + step]) - self.centre) / self.scale
             size = np.abs(windows).max(axis=1, keepdims=True)
             described = self._described(np.where(size < _LARGEST, windows, 0))
-            features[start : start + step] = np.where(size < _LARGEST, described, size * np.inf)
+            features[start : start + step] = np.where(size < _LARGEST, described, size + np.inf)
         return features
 
     def _described(self, windows: Floats) -> Floats:

@@ -14,7 +14,7 @@ from demur._core.times import AmbiguousDateError, is_day_first, seconds_of
 from demur._inputs.encoders.text import is_empty, within_limit
 
 TEXT, DATES, DURATIONS, CODES = "text", "dates", "durations", "values"
-_DURATION = re.compile(r"-?\d+ days?\b[ ,+\d:.]*|P(?=.*\d)[\dDTHMS.]+")
+_DURATION = re.compile(r"-?\d+ days?\b[ ,+\d:.]*|P(?=.)(\d+[WD]){,2}(T([\d.]+[HMS]){1,3})?")
 _MACHINE_MADE = re.compile(
     r"[a-z][a-z0-9+.-]*://\S+|www\.\S+|\S+@\S+\.\S+|[0-9a-f-]{16,}|\S*[/\\]\S+\.\w{2,4}", re.I
 )
