@@ -61,7 +61,8 @@ class Server:
         self.process = subprocess.Popen(
             [*command, *flags], stderr=subprocess.PIPE, text=True, env=environment
         )
-        self.port = int(re.search(r"127\.0\.0\.1:(\d+)", self.process.stderr.readline())[1])
+        addresses = (re.search(r"127\.0\.0\.1:(\d+)", line) for line in self.process.stderr)
+        self.port = int(next(filter(None, addresses))[1])
 
     def call(self, route, body=None, **headers):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:

@@ -11,8 +11,8 @@ import typer
 
 import demur.torch
 from demur._cli.app import app
-from tests.command import Command
-from tests.samples import Sensors
+from tests.command import Command, Server
+from tests.samples import Sensors, vibrations
 from tests.stored_models import write_stripes
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +32,17 @@ def write_cohort(folder):
     (folder / "data_clinical_samples.txt").write_text(text)
 
 
+def made_up_log(n_runs, rng):
+    def of_unit(unit):
+        y = rng.integers(2, size=n_runs)
+        samples = np.hstack(vibrations(y, 128, rng)).T.round(3)
+        at = pd.date_range("2026-03-01", periods=len(samples), freq="10ms")
+        log = pd.DataFrame(samples, columns=["acc_x", "acc_y", "acc_z"])
+        return log.assign(at=at, unit=unit, state=np.array(["sound", "worn"])[y].repeat(128))
+
+    return pd.concat(map(of_unit, ["pump-1", "pump-2"])).sort_values("at")
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     command = Command(tmp_path_factory.mktemp("demo"))
@@ -39,6 +50,9 @@ def demo(tmp_path_factory):
     write_stripes(command.folder / "scans", 20)
     write_stripes(command.folder / "incoming", 2, seed=1)
     write_cohort(command.folder)
+    rng = np.random.default_rng(0)
+    made_up_log(50, rng).to_csv(command.folder / "log.csv", index=False)
+    made_up_log(4, rng).drop(columns="state").to_csv(command.folder / "today.csv", index=False)
     return command, summary
 
 
@@ -84,6 +98,15 @@ def test_examples_run(demo, run_once, page, monkeypatch):
         else:
             for line in code.splitlines():
                 assert Path(run_once(line.removeprefix("demur ")).get("output", ".")).exists()
+    if page.name == "logs.md":  # it ends with a server, which would block
+        server = Server("pump.demur", "pumps.state")
+        try:
+            (decision,) = server.ok("/assess", Path("window.json").read_bytes())["decisions"]
+        finally:
+            server.kill()
+        assert decision["label"] == command.read("decisions.csv")[0]["label"]
+        assert (decision["device"], decision["accepted"]) == ("pump-1", True)
+        assert decision["certificate"].endswith("adaptive")
 
 
 def test_links_lead_somewhere():
