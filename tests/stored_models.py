@@ -16,6 +16,7 @@ from PIL import Image
 from scipy import sparse
 
 from demur import (
+    AdaptiveGate,
     Audit,
     EvidenceFilter,
     Gate,
@@ -32,6 +33,7 @@ from demur._store.schema import SCHEMA
 from demur.torch import EvidentialHead
 from tests.command import Command, readings, served
 from tests.samples import Sensors, model_probabilities
+from tests.stored_workflows import write_fleet, write_records
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -116,6 +118,30 @@ def audit():
     return Audit(0.1).update(np.arange(50) % 9 > 0), np.arange(30) % 2 > 0
 
 
+def adaptive_gate():
+    score = np.random.default_rng(0).random(500)
+    gate = AdaptiveGate(0.2, audit=0.5, random_state=0).fit(score[:200], score[:200] > 0.4)
+    decision = gate.decide(score[200:400])
+    asked = np.flatnonzero(decision.audited | ~decision.accepted)[:-20]
+    return gate.update(decision.id[asked], score[200:400][asked] > 0.5), score[400:]
+
+
+def views_of_a_log():
+    """One view is the other's noise, which a linear head across both takes out."""
+    rng = np.random.default_rng(0)
+    y, noise = rng.integers(2, size=612), rng.normal(size=(612, 2))
+    X, time = np.c_[noise + y[:, None], noise] + 0.1 * rng.normal(size=(612, 4)), np.arange(612)
+    model = MultiViewClassifier({"a": [0, 1], "b": [2, 3]}, alpha=0.2, random_state=0)
+    model.fit(X[:500], y[:500], time=time[:500])
+    return model.certify(X[500:600], y[500:600], max_error=0.2, time=time[500:600]), X[600:]
+
+
+def review_budget():
+    outputs, y = model_probabilities(312)
+    model = ModelReference().certify(outputs[:, :300], y[:300], max_error=None, max_referred=0.3)
+    return model, outputs[:, 300:]
+
+
 KINDS = {
     "views": views,
     "views-uncertainty": partial(views, screen="uncertainty", fusion="abf"),
@@ -134,7 +160,12 @@ KINDS_SINCE = {
         "reference-auto": cascade,
         "monitor": monitor,
         "audit": audit,
-    }
+    },
+    3: {
+        "adaptive-gate": adaptive_gate,
+        "reference-budget": review_budget,
+        "views-log": views_of_a_log,
+    },
 }
 
 
@@ -150,6 +181,10 @@ def results(model, X):
     if isinstance(model, Monitor):
         found = {name: np.array(list(own)) for name, own in columns_of(model.assess(X)).items()}
         return found | {"events": np.array(list(map(str, model.events_)))}
+    if isinstance(model, AdaptiveGate):
+        decision = model.decide(X)
+        found = {name: getattr(decision, name) for name in ("id", "accepted", "audited")}
+        return found | {"most_wrong": np.array(model.most_wrong_)}
     if isinstance(model, Gate):
         return {"accepted": model.accept(X)}
     if isinstance(model, EvidenceFilter):
@@ -228,6 +263,10 @@ def write_missing_fixtures(scratch):
         schema.write_text(json.dumps(stored_names(), indent=0))
     if not (state := folder / "state").exists():
         write_states(state, scratch)
+    if not (folder / "records").exists():
+        write_records(folder, scratch)
+    if not (fleet := folder / "fleet").exists():
+        write_fleet(fleet, scratch)
     if not (command := folder / "command").exists():
         command.mkdir()
         rows = readings(*Sensors(widths=(2, 2, 2), separation=4).draw(130))

@@ -67,6 +67,21 @@ def test_the_command_lines_models_still_open(demur, folder, kind, line, model, d
     pd.testing.assert_frame_equal(found[list(expected)], expected, atol=2e-3)
 
 
+@pytest.mark.parametrize("kind", ["records", "sentences", "fleet"])
+@pytest.mark.parametrize("folder", VERSIONS[2:], ids=lambda folder: folder.name)
+def test_records_and_an_adapting_fleet_still_open(demur, folder, kind):
+    shutil.copytree(folder / kind, demur.folder, dirs_exist_ok=True)
+    demur.ok("predict model.demur new.csv -o out.csv" + " --state fleet.state" * (kind == "fleet"))
+    found, expected = (pd.read_csv(demur.folder / name) for name in ("out.csv", "expected.csv"))
+    exact = [name for name in expected if not name.startswith(("pvalue", "likeliest", "who_said"))]
+    pd.testing.assert_frame_equal(found[exact], expected[exact], atol=0.01)
+    if kind == "fleet":
+        status = demur.ok("status fleet.state")
+        assert (status["rows"], status["labels"]) == (450, 430)
+        assert list(status["quarantined_by_device"]) == ["b"]
+        assert len(load(demur.folder / "fleet.state").model.classes_) == 3
+
+
 @pytest.mark.parametrize("kind", ["cascade", "two-misses", "shared-columns"])
 def test_a_stored_false_certificate_is_tested_anew(kind, recwarn):
     stored = np.load(path := VERSIONS[1] / "false" / f"{kind}.npz")
@@ -87,7 +102,9 @@ def test_the_schema_does_not_change_unless_the_version_does():
 
 
 def test_fixtures_hold_every_kind_of_part():
-    files = [path for path in VERSIONS[-1].rglob("*") if path.suffix in (".demur", ".sqlite")]
+    files = [
+        path for path in VERSIONS[-1].rglob("*") if path.suffix in (".demur", ".sqlite", ".state")
+    ]
     content = b"".join(path.read_bytes() for path in files)
     kinds = json.loads((VERSIONS[-1] / "schema.json").read_text())
     lacking = {kind for kind in kinds if f'{{\\"{kind}\\": {{'.encode() not in content}
