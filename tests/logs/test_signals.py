@@ -107,6 +107,13 @@ def test_no_window_spans_a_gap_a_device_or_a_label(demur, monkeypatch, rows_at_o
     assert sorted(map(float, demur.column("w.csv", "v_[0][0]"))) == [0, 0, 20, 22, 40, 42]
 
 
+def test_another_spelling_is_no_change_of_label(demur):
+    rows = [[at, label] for at, label in enumerate(["1", "1.0", "True", "1", "0", "0", "0", "1"])]
+    demur.write("log.csv", [["v", "state"], *rows])
+    demur.ok("windows log.csv --size 4 --step 1 --label state -o w.csv")
+    assert demur.column("w.csv", "label") == ["1"]
+
+
 def test_a_log_that_cannot_be_cut_is_refused(demur):
     counting_log()[::-1].to_csv(demur.folder / "back.csv", index=False)
     counting_log().to_csv(demur.folder / "log.csv", index=False)

@@ -12,7 +12,7 @@ import numpy as np
 from demur._core.arrays import Floats, Labels, dense, members
 from demur._core.atomic import check_output
 from demur._core.checks import RowError, listed
-from demur._core.spelling import distinct, folded, texts_of
+from demur._core.spelling import distinct, folded, loosely, texts_of
 from demur._core.times import is_day_first, times_of
 from demur._stream.fleet import device_names
 from demur._tables.inputs import Inputs
@@ -169,7 +169,8 @@ def _windows(
             own, n_samples = old + own, n_samples + len(own.times)
             moves = np.diff(own.times)
             is_break = (moves < 0) | (moves > _GAP * usual.get(device, np.inf))
-            is_break |= labelled & (own.labels[1:] != own.labels[:-1])
+            for at in np.flatnonzero(own.labels[1:] != own.labels[:-1]):
+                is_break[at] |= loosely(own.labels[at]) != loosely(own.labels[at + 1])
             ends, cut.breaks = (
                 [*(1 + np.flatnonzero(is_break)), len(own.times)],
                 cut.breaks + int(is_break.sum()),
