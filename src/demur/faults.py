@@ -63,6 +63,7 @@ def inject(
         Where column ranges come from, usually the training rows. By default, X.
     columns : list of names or positions, optional
         Break only these columns: in the views that `views` lists, or else in all that have them.
+        A signal's columns are its channels.
     start : int
         The position of the first row that may break.
 
@@ -128,7 +129,7 @@ class _Copy:
         self.layout = layout = Layout.infer(X, None)
         if layout.positions is not None and columns is None:
             raise ValueError("X must be a list or dict of views, unless `columns` is given.")
-        if layout.categories:
+        if layout.categories or layout.written or layout.left_out:
             raise ValueError("Faults can be injected into numbers only, and X has columns of text.")
         self.source = X
         self.views = layout.extract(X).matrices
@@ -175,7 +176,8 @@ class _Copy:
         keyed = isinstance(self.source, Mapping)
         parts = list(self.source.values() if keyed else self.source)
         for view, values in self.broken.items():
-            parts[view] = like_frame(parts[view], values)
+            shape = self.layout.signals.get(self.layout.names[view])
+            parts[view] = values.reshape(-1, *shape) if shape else like_frame(parts[view], values)
         return dict(zip(self.source, parts, strict=True)) if keyed else parts
 
 
@@ -185,12 +187,16 @@ def _chosen_columns(layout: Layout, columns: Sequence[int | str] | None) -> list
     columns = [columns] if isinstance(columns, str) else list(columns)
     chosen: list[Any] = [
         np.array([[c in (at, label) for c in columns] for at, label in enumerate(labels)])
-        for labels in layout.labels
+        for labels in (
+            range(layout.signals[name][0]) if name in layout.signals else own
+            for name, own in zip(layout.names, layout.labels, strict=True)
+        )
     ]
     for column, found in zip(columns, np.vstack(chosen).sum(axis=0), strict=True):
         if not found:
             raise ValueError(f"No view has the column {column!r}.")
-    return [found.any(axis=1) for found in chosen]
+    pairs = zip(chosen, layout.widths, strict=True)
+    return [found.any(axis=1).repeat(width // len(found)) for found, width in pairs]
 
 
 def _distorted(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from demur import Monitor, MultiViewClassifier, load, report, save
+from demur import Monitor, MultiViewClassifier, faults, load, report, save
 from tests.command import served
 from tests.samples import assert_same_assessment, take, vibrations
 
@@ -105,6 +105,12 @@ def test_no_window_spans_a_gap_a_device_or_a_label(demur, monkeypatch, rows_at_o
     assert len(set(cut["id"])) == 14
     demur.ok("windows 1.csv 2.csv --size 4 --step 20 --time t --device unit -o w.csv")
     assert sorted(map(float, demur.column("w.csv", "v_[0][0]"))) == [0, 0, 20, 22, 40, 42]
+
+
+def test_a_fault_is_injected_into_a_channel(rng):
+    X = {"acc": rng.normal(size=(5, 3, 8))}
+    broken = faults.inject(X, "dead", columns=[1])[0]["acc"]
+    np.testing.assert_array_equal(broken, X["acc"] * [[1], [0], [1]])
 
 
 def test_another_spelling_is_no_change_of_label(demur):

@@ -182,3 +182,12 @@ def test_commands_certify_on_the_latest_rows_of_a_shuffled_log(demur, rng):
     assert demur.ok("predict m bare.csv -o d.csv")["rows"] == 900
     assert "no time column 'at'" in demur.refused("certify m bare.csv --max-error 0.2 -o n")
     assert demur.ok("report m log.csv -o r.html")["rows"] == 900
+
+
+def test_a_named_column_of_seconds_is_no_feature(rng):
+    y = rng.integers(2, size=200)
+    table = pd.DataFrame(rng.normal(size=(200, 2)) + y[:, None], columns=["a", "b"])
+    table["at"] = 1.7e9 + rng.exponential(size=200).cumsum()
+    model = MultiViewClassifier(random_state=0).fit(table, y, time="at")
+    for later in (table.drop(columns="at"), table.assign(at=0)):
+        np.testing.assert_array_equal(model.predict_proba(later), model.predict_proba(table))

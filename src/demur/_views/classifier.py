@@ -127,8 +127,9 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         y : (rows,) labels
         groups : (rows,) array, optional
             Who each row belongs to. A group's rows stay together in every split.
-        time : (rows,) numbers or dates, or the name of a column of dates, optional
-            For a log, in any order. Splits are blocks of time, and heads are judged on the latest.
+        time : (rows,) numbers or dates, or the name of a column, optional
+            For a log, in any order. A column that is named is no feature.
+            Splits are blocks of time, and heads are judged on the latest.
         """
         check_choice("fusion", self.fusion, RULES)
         check_choice("screen", self.screen, SCREENS)

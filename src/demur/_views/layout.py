@@ -75,7 +75,7 @@ class Layout(WithoutCaches):
 
     @classmethod
     def infer(cls, X: Any, views: Mapping[Any, Any] | None, skipped: str | None = None) -> "Layout":
-        """`skipped` names a column of dates that is no feature."""
+        """`skipped` names the column of times, which is no feature."""
         if isinstance(X, ViewRows) and X.layout is not None:
             return X.layout
         if (parts := _separate_views(X)) is not None:
@@ -105,7 +105,7 @@ class Layout(WithoutCaches):
         positions = [_positions(str(name), key, header, width) for name, key in views.items()]
         columns = [header and [header[i] for i in at] for at in positions]
         layout = cls(_names(views), [len(at) for at in positions], columns, positions, width)
-        if not non_numeric_columns(table):
+        if skipped is None and not non_numeric_columns(table):
             return layout
         return layout.with_categories_of([take_columns(table, at) for at in positions], skipped)
 
@@ -128,6 +128,7 @@ class Layout(WithoutCaches):
                             f"{label!r} of view {name!r}", left_out.setdefault(label, holds)
                         )
             kept = [i for i in range(widths[view]) if i not in found or found[i].levels]
+            kept = [i for i in kept if skipped is None or self.labels[view][i] != skipped]
             # A column that is left out need not come again, where names or positions tell.
             if kept and len(kept) < widths[view] and ((names := columns[view]) or positions):
                 found = {kept.index(i): found[i] for i in kept if i in found}
