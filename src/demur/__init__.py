@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from demur._views.classifier import MultiViewClassifier
     from demur._views.evaluation import evaluate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AdaptiveGate",
     "Assessment",
