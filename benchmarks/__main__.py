@@ -1,6 +1,16 @@
 """Measure demur beside its peers: python -m benchmarks DATA [PART...]
 
-docs/results.md says where the files in DATA come from, and holds the current output.
+docs/results.md says where the files in DATA come from, and holds the current figures.
+
+Outputs are packed as `probs` (models, rows, classes) and `labels`. Sensors are `X`, `y` and
+`columns`, whose prefixes name the views; in tep.npz, `test` marks the second run. hapt.npz has
+`acc` and `gyro` as (rows, 3, 128), `y` and `wearer`. stream_scores.npz has NAME_score,
+NAME_correct, and NAME_start for the head start. The six views of MSRC-v1 have 1,302, 48, 512, 100,
+256 and 210 columns.
+
+The parts `images` and `backbones` take hours. They read Debian's dataset-fashion-mnist, and in
+images/, MedMNIST's (CC BY 4.0) breastmnist.npz and pneumoniamnist_unofficial.npz. The last is from
+aksufatih/snn-medmnist, and is not the official split.
 """
 
 import argparse

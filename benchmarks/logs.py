@@ -100,7 +100,7 @@ def drift_alarms(data: Path) -> Rows:
             model.certify(X.iloc[held], y[held], max_error=0.1, time=order)
             with warnings.catch_warnings(action="ignore", category=DriftWarning):
                 shares.append(np.mean([bool(model.assess(X.iloc[b]).drift) for b in batches]))
-        yield [name, len(batches), *100 * np.array(shares)]
+        yield [name, f"{len(held):,}", model.certificate_.rows, *100 * np.array(shares)]
 
 
 def fleet_costs(data: Path) -> Rows:
@@ -142,6 +142,7 @@ def accuracy(data: Path, work: Path) -> None:
 
 
 def run(data: Path, work: Path) -> None:
-    show("Warn of drift (%)", ["log", "batches", "without `time`", "with"], drift_alarms(data))
+    header = ["log", "calibration rows", "worth", "drift warnings without `time` (%)", "with"]
+    show("Logs", header, drift_alarms(data))
     show("A fleet", ["devices", "rows/s", "MB"], fleet_costs(data))
     show("`demur windows`", ["samples", "MB"], cutting_costs(work))

@@ -79,6 +79,7 @@ class ModelReference(GatedEstimator):
         ensemble, the only method that changes labels. "main", "entropy", "margin", "temperature"
         and "pnorm" read the main model alone. "pool", "temperature" and "pnorm" need `fit`.
         "auto" is DMR on the references that `certify` finds to accept most, which may be none.
+        "pnorm" is the top centred logit over the logits' p-norm, with p chosen by AURC.
     logits : bool
         Whether outputs are logits. It is never guessed.
     classes : sequence, optional
