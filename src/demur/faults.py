@@ -185,18 +185,17 @@ def _chosen_columns(layout: Layout, columns: Sequence[int | str] | None) -> list
     if columns is None:
         return [np.ones(width, dtype=bool) for width in layout.widths]
     columns = [columns] if isinstance(columns, str) else list(columns)
-    chosen: list[Any] = [
-        np.array([[c in (at, label) for c in columns] for at, label in enumerate(labels)])
-        for labels in (
-            range(layout.signals[name][0]) if name in layout.signals else own
-            for name, own in zip(layout.names, layout.labels, strict=True)
-        )
-    ]
+    chosen: list[Any] = []
+    for name, labels in zip(layout.names, layout.labels, strict=True):
+        # A signal's columns are its channels, each of which has many samples.
+        n_channels, n_samples = layout.signals.get(name, (0, 1))
+        named = enumerate(range(n_channels) if n_channels else labels)
+        matches = [[c in (at, label) for c in columns] for at, label in named]
+        chosen.append(np.repeat(matches, n_samples, axis=0))
     for column, found in zip(columns, np.vstack(chosen).sum(axis=0), strict=True):
         if not found:
             raise ValueError(f"No view has the column {column!r}.")
-    pairs = zip(chosen, layout.widths, strict=True)
-    return [found.any(axis=1).repeat(width // len(found)) for found, width in pairs]
+    return [found.any(axis=1) for found in chosen]
 
 
 def _distorted(

@@ -161,11 +161,12 @@ class ViewInspector:
         step = sampled.shape[1] // _GLANCED_ROWS
         rows = sampled[:, step - 1 :: step]
         # All but one must be odd in the same column, which the first three mostly rule out.
-        counts, hinted = self._odd_rows(rows[:, :3]), np.ones(len(rows), dtype=bool)
-        for seen in range(3, _GLANCED_ROWS + 1):
-            hinted &= counts.max(axis=1) >= seen - 1
-            if seen < _GLANCED_ROWS and hinted.any():
-                counts[hinted] += self._odd_rows(rows[hinted, seen : seen + 1])
+        counts = self._odd_rows(rows[:, :3])
+        hinted = np.asarray(counts.max(axis=1) >= 2)
+        for row in range(3, _GLANCED_ROWS):
+            if hinted.any():
+                counts[hinted] += self._odd_rows(rows[hinted, row : row + 1])
+                hinted &= counts.max(axis=1) >= row
         return hinted
 
     def _odd_rows(self, rows: Floats) -> Ints:

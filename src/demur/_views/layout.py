@@ -127,8 +127,11 @@ class Layout(WithoutCaches):
                         note_left_out(
                             f"{label!r} of view {name!r}", left_out.setdefault(label, holds)
                         )
-            kept = [i for i in range(widths[view]) if i not in found or found[i].levels]
-            kept = [i for i in kept if skipped is None or self.labels[view][i] != skipped]
+            kept = [
+                at
+                for at, label in enumerate(self.labels[view])
+                if label != skipped and (at not in found or found[at].levels)
+            ]
             # A column that is left out need not come again, where names or positions tell.
             if kept and len(kept) < widths[view] and ((names := columns[view]) or positions):
                 found = {kept.index(i): found[i] for i in kept if i in found}
