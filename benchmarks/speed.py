@@ -162,9 +162,7 @@ def missing_data(model: MultiViewClassifier, views: dict[str, Floats], work: Pat
         hidden=Hidden(np.arange(649) == 100, np.zeros(649, dtype=int)),
     )
     certifying, plain = side_by_side(
-        lambda: predictor.gate.hiding(predictor.scorer, hide).rule(
-            predictor.scorer, np.ones(6, dtype=bool)
-        ),
+        lambda: predictor.hiding(hide).judge.complete_rule,
         lambda: model.assess(held),
     )
     yield beside(

@@ -168,10 +168,8 @@ def test_no_row_is_dropped_or_shifted(here):
     for flags in ("", "--no-header"):
         assert here.ok(f"predict m new.csv {flags} -o out.csv")["rows"] == 120
     RIGHT.set_axis([620, 650, 680], axis=1).to_csv("red.csv", index=False)
-    assert (
-        "--ignore leek"
-        in here.ok("fit red.csv --labels y.csv --header --ignore leek -o m")["notes"][0]
-    )
+    assert "--ignore leek" in here.refused("fit red.csv --labels y.csv --header --ignore leek -o n")
+    here.ok("fit red.csv --labels y.csv --header -o m")
     assert here.ok("predict m red.csv -o out.csv")["rows"] == 120
 
 

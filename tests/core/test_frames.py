@@ -100,11 +100,6 @@ def test_rounding_noise_is_no_error_and_two_readings_are():
         ModelReference().assess([[0.2, 0.8], [0.3, 0.7]])
 
 
-def test_a_column_that_counts_rows_is_named():
-    with pytest.warns(UserWarning, match="column 'n' only counts the rows"):
-        fit(FRAMES[0].assign(n=range(200)), Y)
-
-
 def test_metadata_routing_does_not_stop_saving(tmp_path, expected):
     with sklearn.config_context(enable_metadata_routing=True):
         model = MultiViewClassifier(random_state=0).set_fit_request(groups=True).fit(VIEWS, Y)

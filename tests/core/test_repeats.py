@@ -36,14 +36,47 @@ def test_a_recurring_reading_keeps_its_weight(draw, rng):
     assert (result.label != y)[result.accepted].mean() <= 0.03
 
 
-def test_copies_are_pointed_out_and_neither_refused_nor_merged():
-    outputs, y = model_probabilities(40)
-    copies = np.tile(np.arange(40), 10)
-    with pytest.warns(UserWarning, match="360 of 400 rows look like copies.*groups="):
-        assert ModelReference().certify(outputs[:, copies], y[copies]).certificate_.rows == 400
+def test_copies_count_once_and_give_the_certificate_of_the_records(rng):
+    outputs, y = model_probabilities(400)
+    copies = rng.permutation(np.repeat(np.arange(400), rng.integers(1, 6, size=400)))
+    once, often = (
+        ModelReference().certify(outputs[:, rows], y[rows], max_error=0.1).certificate_
+        for rows in (slice(None), copies)
+    )
+    assert (often.rows, often.threshold) == (400, once.threshold)
+    assert f"{len(copies) - 400} of {len(copies):,} rows are copies" in str(often)
 
 
-@pytest.mark.filterwarnings("ignore:.*look like copies")
+def test_counting_once_is_refused_where_it_would_hide_errors(rng):
+    outputs, y = model_probabilities(1000, n_models=1)
+    wrong = outputs[0].argmax(axis=1) != y
+    rows = rng.permutation(np.repeat(np.arange(1000), 1 + 3 * wrong))
+    with pytest.raises(ValueError, match="wrong rows do so most"):
+        ModelReference().certify(outputs[:, rows], y[rows])
+    each_its_own = ModelReference().certify(outputs[:, rows], y[rows], groups=np.arange(len(rows)))
+    assert each_its_own.certificate_.rows == len(rows)
+
+
+@pytest.mark.parametrize(
+    "changed", [np.float32, np.float16, lambda x: x.round(2), lambda x: x.round(1)]
+)
+def test_fitted_rows_are_known_after_a_cast_or_a_rounding(sensors, changed):
+    X, y = sensors.draw(600)
+    model = MultiViewClassifier(random_state=0).fit(take(X, slice(300)), y[:300])
+    X = list(map(changed, X))
+    with pytest.raises(ValueError, match="were given to fit"):
+        model.certify(take(X, slice(200, None)), y[200:])
+    assert model.certify(take(X, slice(300, None)), y[300:]).certificate_.rows == 300
+
+
+def test_a_fitted_method_knows_its_rows_after_a_cast():
+    outputs, y = model_probabilities(600)
+    pool = ModelReference(method="pool").fit(outputs[:, :300], y[:300])
+    with pytest.raises(ValueError, match="were given to fit"):
+        pool.certify(np.float32(outputs[:, :300]), y[:300])
+    assert pool.certify(np.float32(outputs[:, 300:]), y[300:]).certificate_.rows == 300
+
+
 @pytest.mark.parametrize("repeats", [0, 2, 150, 1200])
 def test_fitted_rows_earn_no_certificate(sensors, repeats):
     (X, y), rows = sensors.draw(600), np.arange(300 + repeats) % 300

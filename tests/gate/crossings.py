@@ -33,7 +33,8 @@ ASKED = {
 FACTORS = {
     "model": ["views", "shared columns", "references", "auto", "cascade"],
     "asked": list(ASKED),
-    "parts": ["whole", "go missing", "come back", "repaired", "quarantined"],
+    "parts": ["whole", "go missing", "come back", "repaired", "quarantined", "empty column"],
+    "sample": ["fair", "copies", "log", "selective labels"],
     "groups": [False, True],
     "segments": [False, True],
     "ties": [False, True],
@@ -50,6 +51,7 @@ class Crossing:
     model: str
     asked: str
     parts: str
+    sample: str
     groups: bool
     segments: bool
     ties: bool
@@ -60,7 +62,10 @@ class Crossing:
 
     @property
     def exists(self):
-        return self.model in VIEWS or not (self.asked == "tolerate" or self.parts == "repaired")
+        if self.sample in ("copies", "log") and (self.groups or self.ties):
+            return False  # groups say which rows depend, and copies of ties cannot be told
+        for_views = self.asked == "tolerate" or self.parts in ("repaired", "empty column")
+        return self.model in VIEWS or not for_views
 
     @property
     def is_refused(self):
@@ -90,6 +95,13 @@ def every_crossing():
 
 def pairs_in(crossing):
     """A crossing that is refused tries nothing but what it is refused for."""
+    if crossing.parts == "go missing" and (
+        (crossing.asked, crossing.ties) == ("tolerate", True)
+        or (crossing.asked, crossing.model) == ("max_referred", "auto")
+    ):
+        return set()  # it accepts no row of this population, which would try nothing
+    if (crossing.asked, crossing.parts) == ("tolerate", "empty column"):  # whose rows are referred
+        return {(("asked", crossing.asked), ("parts", crossing.parts))}
     return set(itertools.combinations(crossing.refused_for or vars(crossing).items(), 2))
 
 
@@ -113,16 +125,24 @@ def readings(n_rows, rng, spikes):
     return x, y
 
 
+def with_key_column(x, y, rng):
+    """The first view gets more columns, so it stays when it loses the one that tells most."""
+    return np.c_[x, rng.normal(size=len(y)) + 2 * y, rng.normal(size=(len(y), 3))]
+
+
 @cache
-def fitted(model):
-    x, y = readings(400, np.random.default_rng(0), False)
-    return MultiViewClassifier(VIEWS[model], head="kernel", random_state=0).fit(x, y)
+def fitted(model, has_key_column):
+    (x, y), views = readings(400, rng := np.random.default_rng(0), False), VIEWS[model]
+    if has_key_column:
+        x, views = with_key_column(x, y, rng), views | {"a": [*views["a"], 9, 10, 11, 12]}
+    return MultiViewClassifier(views, head="kernel", random_state=0).fit(x, y)
 
 
 def population(crossing, rng):
     """Return a table or several models' outputs, with rows first, and the labels."""
     if crossing.model in VIEWS:
         x, y = readings(POPULATION, rng, crossing.parts == "repaired")
+        x = with_key_column(x, y, rng) if crossing.parts == "empty column" else x
     else:
         y = rng.integers(2, size=POPULATION)
         shared = 1.6 * np.eye(2)[y] + 0.6 * rng.normal(size=(POPULATION, 2))
@@ -149,23 +169,36 @@ def as_input(crossing, x, dtype, without=None):
 def certified(crossing, x, y, rng):
     """Return a certified model, and the rows that it was given."""
     times = (6 if crossing.model == "cascade" else 2) if crossing.segments else 1
+    times *= 3 if crossing.sample in ("log", "selective labels") else 1
     rows = rng.integers(len(y), size=times * CALIBRATION)
+    if crossing.sample in ("copies", "log"):
+        rows = rows.repeat(4) if crossing.sample == "log" else rng.permutation(rows.repeat(4))
     groups = np.arange(len(rows)).repeat(2) if crossing.groups else None
     rows = rows if groups is None else rows[groups]
-    without = rng.random(len(rows)) < 0.4 if crossing.parts == "come back" else None
-    held = as_input(crossing, x[rows], crossing.dtypes.split()[0], without)
+    without = (rng.random(len(y)) < 0.4)[rows] if crossing.parts == "come back" else None
+    held = x[rows]
+    if crossing.sample == "log":  # neighbours are nearly equal
+        held = held * (1 + 1e-4 * rng.normal(size=held.shape))
+    held = as_input(crossing, held, crossing.dtypes.split()[0], without)
     options = {"auto": {"method": "auto"}, "cascade": {"consult": 0.4}}.get(crossing.model, {})
-    model = (
-        copy.copy(fitted(crossing.model)) if crossing.model in VIEWS else ModelReference(**options)
-    )
+    model = ModelReference(**options)
+    if crossing.model in VIEWS:
+        model = copy.copy(fitted(crossing.model, crossing.parts == "empty column"))
+    labels = y[rows]
+    if crossing.sample == "selective labels":
+        score = assess_quietly(model, held).score
+        labelled = (score > np.median(score)) | (rng.random(len(rows)) < 0.4)
+        labels = np.where(labelled, labels, None)
     asked = ASKED[crossing.asked] | {"confidence_level": LEVEL, "min_confidence": 0}
     segment = segments_of(crossing, x)[rows] if crossing.segments else None
-    return model.certify(held, y[rows], groups=groups, segment=segment, **asked)
+    return model.certify(held, labels, groups=groups, segment=segment, **asked)
 
 
 def deployed(crossing, model, x):
     """Return the result for the whole population, as it comes later."""
     dtype, segment = crossing.dtypes.split()[1], segments_of(crossing, x)
+    if crossing.parts == "empty column":
+        x = np.where(np.arange(x.shape[1]) == 9, np.nan, x)
     if crossing.parts != "quarantined":
         without = slice(None) if crossing.parts == "go missing" else None
         return assess_quietly(model, as_input(crossing, x, dtype, without), segment)
@@ -213,9 +246,9 @@ def untested_rows(crossing, seed=0):
         segment = gate.segments.of_rows[kept] if crossing.segments else None
         result, rows = (
             predictor.assess(gate.cells.take(kept), segment),
-            gate.rows_with(scorer, whole),
+            predictor.judge.rows_with(whole),
         )
-    rule, spared = gate.rule(scorer, whole), rows.scored.guess.spared
+    rule, spared = predictor.judge.rule(whole), rows.scored.guess.spared
     sample = rows.scored.sample(rows.truth, scorer.rounding, rows.having)
     table = np.array(
         [[own.thresholds, (own.spared or own).thresholds] for own in rule.by_segment or [rule]]

@@ -25,11 +25,12 @@ def test_assess_accepts_what_was_tested(crossing):
 def test_false_certificates_stay_within_the_level(crossing):
     n_false, accepted = crossings.false_certificates(crossing, RUNS)
     assert n_false <= binom.ppf(0.99, RUNS, 1 - crossings.LEVEL)
-    assert accepted > 0.01
+    # With tolerate, a row that lacks a key column is referred.
+    assert accepted > 0.01 or (crossing.asked, crossing.parts) == ("tolerate", "empty column")
 
 
 def test_the_populations_would_expose_a_gate_that_accepts_everything(monkeypatch):
-    monkeypatch.setattr("demur._gate.certified_gate.passes", lambda score, _: score == score)
+    monkeypatch.setattr("demur._gate.judge.passes", lambda score, _: score == score)
     caught = [crossings.false_certificates(crossing, 1)[0] for crossing in ALLOWED]
     assert np.mean(caught) > 0.6
 

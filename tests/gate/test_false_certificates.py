@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from demur import Gate, ModelReference, MultiViewClassifier
+from tests.samples import take
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning", "ignore:.*Cannot certify")
 
@@ -53,5 +55,28 @@ def test_groups_that_fit_saw_are_left_out_or_refused(sensors):
     with pytest.warns(UserWarning, match="50 of these groups.*left out"):
         model.certify(*sensors.draw(250), groups=names[150:], max_error=0.1)
     assert model.certificate_.rows == 200
-    with pytest.warns(UserWarning, match="fit was given groups, and certify none"):
+    with pytest.raises(ValueError, match="fit was given groups, so certify needs that too"):
         model.certify(*sensors.draw(200), max_error=0.1)
+
+
+def test_rows_of_patients_that_were_split_at_random_are_refused(sensors, rng):
+    """The patients that are left would be those who seldom come."""
+    patients = rng.permutation(np.repeat(np.arange(500), np.where(np.arange(500) < 50, 10, 1)))
+    X, y = sensors.draw(len(patients))
+    model = MultiViewClassifier(head="kernel").fit(
+        take(X, slice(400)), y[:400], groups=patients[:400]
+    )
+    with pytest.raises(ValueError, match="split the groups in two, and not the rows"):
+        model.certify(take(X, slice(400, None)), y[400:], groups=patients[400:])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_drift_check_allows_for_groups_and_still_sees_a_shift(rng):
+    def slices(n_patients, shift=0):
+        y = rng.integers(2, size=n_patients)
+        logit = (2 * y - 1) * (2 + shift) + 1.6 * rng.normal(size=n_patients)
+        return [expit(logit.repeat(20) + 0.3 * rng.normal(size=20 * n_patients))], y.repeat(20)
+
+    model = ModelReference().certify(*slices(600), groups=np.arange(600).repeat(20), max_error=0.1)
+    assert np.mean([bool(model.assess(slices(40)[0]).drift) for _ in range(100)]) <= 0.03
+    assert model.assess(slices(40, shift=3)[0]).drift

@@ -58,7 +58,7 @@ def test_gate_gets_past_errors_among_the_highest_scores():
 
 
 def test_groups_restore_the_guarantee_for_repeated_patients(rng):
-    patients, failures = np.repeat(np.arange(300), 10), np.zeros(2)
+    patients, failures = rng.permutation(np.repeat(np.arange(300), 10)), np.zeros(2)
     for _ in range(200):
         score = rng.random(300)
         correct = rng.random(300) >= 0.4 * (1 - score)

@@ -193,7 +193,7 @@ def test_a_search_of_many_values_seldom_finds_what_is_not_there(rng):
 def test_a_set_of_classes_counts_as_one_class(rng):
     (outputs, y), inside = model_probabilities(5000, n_models=1), (0, 2)
     false = []
-    for rows in rng.integers(5000, size=(40, 400)):
+    for rows in (rng.permutation(5000)[:400] for _ in range(40)):
         model = ModelReference().certify(
             outputs[:, rows],
             y[rows],
@@ -206,7 +206,7 @@ def test_a_set_of_classes_counts_as_one_class(rng):
         of_set = np.isin(y[rows], inside)
         allowed = max(k for k in range(400) if binom.cdf(k, of_set.sum(), 0.05) <= 0.2)
         missed = (held.accepted & ~np.isin(held.label, inside))[of_set]
-        assert allowed - 2 <= missed.sum() <= allowed  # rows that were drawn twice tie
+        assert missed.sum() == allowed
         assert held.accepted[np.isin(held.label, inside)].all()
         false.append(
             (later.accepted & ~np.isin(later.label, inside))[np.isin(y, inside)].mean() > 0.05

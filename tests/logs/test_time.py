@@ -8,7 +8,7 @@ import pytest
 from scipy.signal import lfilter
 from scipy.special import expit, ndtr
 
-from demur import ModelReference, MultiViewClassifier, evaluate
+from demur import Gate, ModelReference, MultiViewClassifier, evaluate
 from demur._core.memory import memory_of
 from demur._core.timeline import Timeline
 from demur._core.times import as_times
@@ -103,12 +103,13 @@ def test_a_doubtful_time_is_refused(spelt, cause):
         as_times(np.array(spelt, dtype=object))
 
 
-def test_a_log_without_time_is_warned_of_and_a_sorted_table_is_not(rng):
+def test_a_log_without_time_is_taken_in_its_order_and_a_sorted_table_is_not(rng):
     x, y = log(rng, 300)
     fit = MultiViewClassifier(head="kernel", screen=None).fit
     assert "time=" in notes(lambda: fit(x, y))
     assert "time=" not in notes(lambda: fit(x, y, time=np.arange(300)))
     x, y = log(rng, 300, keep=0)
+    x += 3 * rng.normal(size=(300, 1))  # so that sorting by one column nearly sorts all
     for order in (np.argsort(y), np.argsort(x[:, 4])):
         assert "time=" not in notes(lambda order=order: fit(x[order], y[order]))
 
@@ -129,7 +130,8 @@ def test_thinning_keeps_false_certificates_near_the_level(rng):
         )
         return np.mean([gate.certificate_.accepted > 0 for gate in gates])
 
-    assert passed(0.21) > 0.15
+    assert passed(0.21, groups=np.arange(4000)) > 0.15  # which says that rows are independent
+    assert passed(0.21) <= 0.1
     assert passed(0.21, time=np.arange(4000)) <= 0.1
     assert passed(0.02, time=np.arange(4000)) > 0.9
 
@@ -152,20 +154,21 @@ def test_certify_says_what_a_log_is_worth_in_any_order(rng):
 def test_the_drift_check_allows_for_a_logs_memory_and_still_sees_a_fault(logged):
     model, x, y = logged
 
-    def warning_share(shift=0, **time):
-        model.certify(x[:3200], y[:3200], max_error=0.2, **time)
+    def warning_share(shift=0):
+        model.certify(x[:3200], y[:3200], max_error=0.2, time=600 + np.arange(3200))
         return np.mean([bool(model.assess(own + shift).drift) for own in np.split(x[3200:], 16)])
 
-    assert warning_share() > 0.7
-    assert warning_share(time=np.arange(3200)) < 0.15
-    assert warning_share(12, time=np.arange(3200)) == 1
+    assert warning_share() < 0.15
+    assert warning_share(12) == 1
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_evaluate_with_time_does_not_reward_neighbours(rng):
     x, y = slow(rng, (400, 6), 0.99), 1 * (slow(rng, (400,), 0.95) > 0)
     model = MultiViewClassifier(head="kernel", screen=None, random_state=0)
-    assert evaluate(model, x, y, folds=3).measures.auc > 0.75
+    shuffled = rng.permutation(400)
+    assert evaluate(model, x[shuffled], y[shuffled], folds=3).measures.auc > 0.75
+    assert evaluate(model, x, y, folds=3).measures.auc < 0.6
     assert evaluate(model, x, y, folds=3, time=np.arange(400)).measures.auc < 0.6
 
 
@@ -191,3 +194,66 @@ def test_a_named_column_of_seconds_is_no_feature(rng):
     model = MultiViewClassifier(random_state=0).fit(table, y, time="at")
     for later in (table.drop(columns="at"), table.assign(at=0)):
         np.testing.assert_array_equal(model.predict_proba(later), model.predict_proba(table))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_log_must_be_split_in_time_and_told_to_both(logged, rng):
+    model, x, y = logged
+    with pytest.raises(ValueError, match="fit was given time, so certify needs that too"):
+        model.certify(x, y)
+    first, second = np.split(rng.permutation(1500), [900])
+    shuffled = MultiViewClassifier(head="kernel").fit(x[first], y[first], time=first)
+    with pytest.raises(ValueError, match="lie in the stretch of time that fit was given"):
+        shuffled.certify(x[second], y[second], time=second)
+    partly = np.r_[second, 1500:3000]
+    with pytest.warns(UserWarning, match="left out of the certificate"):
+        shuffled.certify(x[partly], y[partly], time=partly)
+    assert shuffled.certificate_.log_rows == pytest.approx(1500, abs=10)
+    another_clock = np.arange(500)
+    assert model.certify(x[:500], y[:500], time=another_clock).certificate_.log_rows == 500
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_log_without_time_is_refused_if_it_is_interleaved_or_shuffled(rng):
+    y = rng.integers(2, size=120).repeat(25)
+    x = rng.normal(size=(120, 6)).repeat(25, axis=0) + y[:, None] + 0.1 * rng.normal(size=(3000, 6))
+    model = MultiViewClassifier(head="kernel", random_state=0).fit(x[:2000:2], y[:2000:2])
+    with pytest.raises(ValueError, match="a log into an earlier and a later part"):
+        model.certify(x[1:2000:2], y[1:2000:2])
+    later = 2000 + rng.permutation(1000)
+    with pytest.raises(ValueError, match="as if they were shuffled"):
+        model.certify(x[later], y[later])
+    assert model.certify(x[2000:], y[2000:]).certificate_.rows <= 40
+
+
+def test_the_command_takes_a_files_order_as_time(demur, rng):
+    x, y = log(rng, 900)
+    pd.DataFrame(x, columns=list("abcdef")).assign(label=y).to_csv(
+        demur.folder / "log.csv", index=False
+    )
+    fitted = demur.ok("fit log.csv --max-error 0.2 -o m")
+    assert (fitted["rows"], fitted["certificate"]["log_rows"]) == (612, 270)
+    assert fitted["certificate"]["rows"] < 30
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("shown_by", ["scores", "classes"])
+def test_a_memory_that_no_error_shows_still_counts(rng, shown_by):
+    spells, noise = rng.normal(size=20).repeat(150), rng.normal(size=3000)
+    y = 1 * (spells > 0) if shown_by == "classes" else rng.integers(2, size=3000)
+    second = expit((2 * y - 1) * (6 + noise + 0.6 * spells * (shown_by == "scores")))
+    model = ModelReference().certify([second], y, max_error=0.05, time=np.arange(3000))
+    assert (model.certificate_.rows < 30, model.certificate_.accepted) == (True, 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_gate_thins_bursts_and_takes_a_sorted_table_whole(rng):
+    score = rng.normal(size=3000)
+    correct = rng.normal(size=3000) < 2 + score
+    for order in (
+        np.argsort(score),
+        np.argsort(correct),
+        np.argsort(score + rng.normal(size=3000)),
+    ):
+        assert Gate().fit(score[order], correct[order]).certificate_.rows == 3000
+    assert Gate().fit(score[:100].repeat(30), correct[:100].repeat(30)).certificate_.rows < 100

@@ -55,7 +55,16 @@ def test_answers_quarantine_and_audit_survive_kill_9(start, plant):
     answers += server.ok("/assess", {"rows": rows[290:]})["decisions"]
     expected = Monitor(load(plant[0])).assess(pd.DataFrame(rows)).to_frame()
     expected.loc[290:, "warning"] = "bound refuted"
-    assert_same_decisions(pd.DataFrame(answers).drop(columns="id"), expected)
+    expected.loc[expected["accepted"] & (expected.index >= 290), ["accepted", "why_referred"]] = (
+        False,
+        "refuted",
+    )
+    for_reviewers = ["likeliest", "who_said_what"]
+    answered = pd.DataFrame(answers).drop(columns="id")
+    assert_same_decisions(answered[:290], expected[:290])
+    assert_same_decisions(
+        answered.drop(columns=for_reviewers), expected.drop(columns=for_reviewers)
+    )
     assert server.ok("/status")["rows"] == 600
     assert 'demur_quarantined{view="audio"} 1.0' in server.ok("/metrics")
 

@@ -49,13 +49,6 @@ def test_labels_come_late_in_any_order_of_any_class_and_are_corrected():
     assert monitor.decisions()["truth"][:3000].tolist() == Y[:3000].tolist()
 
 
-def test_rows_are_referred_once_refuted_if_that_is_asked():
-    monitor = Monitor(gate(), audit=1, refer_if_refuted=True)
-    result = monitor.assess(OUTPUTS[:, :50])
-    monitor.update(result.id, (result.label + 1) % 4)
-    assert set(monitor.assess(OUTPUTS[:, 50:99]).why_referred) - {"unsure"} == {"refuted"}
-
-
 @pytest.mark.parametrize(
     ("ids", "y", "message"),
     [([1, 99], [0, 0], "'99' is unknown"), ([1, 1], [0, 1], "two labels"), ([1, 2], [0], "2 ids")],

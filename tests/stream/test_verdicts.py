@@ -133,3 +133,81 @@ def test_a_files_order_moves_no_verdict_and_another_gates_file_is_refused(demur,
     assert demur.ok("report m d.csv --id id --ignore who --labels y.csv -o r.html")["audit"][
         "broken"
     ]
+
+
+def sure(n_rows, rng):
+    return binary(1 - 0.001 * rng.random(n_rows))
+
+
+@pytest.mark.parametrize("audit", [0.2, 1])
+def test_groups_count_alike_whatever_their_size(rng, audit):
+    """A random row of a new patient is wrong in 2.9% of cases, and a random row in 16%."""
+    model, refuted = gate(rng, groups=np.arange(4000)), 0
+    for run in range(10):
+        frequent = rng.random(1000) < 0.1
+        who = rng.permutation(np.repeat(np.arange(1000), np.where(frequent, 30, 1)))
+        right = rng.random(len(who)) > np.where(frequent, 0.2, 0.01)[who]
+        monitor = Monitor(model, audit=audit, random_state=run)
+        parts = [
+            monitor.assess(sure(len(part), rng), groups=part) for part in np.array_split(who, 3)
+        ]
+        ids, marked = (np.concatenate([getattr(p, n) for p in parts]) for n in ("id", "audited"))
+        verdict = monitor.update(ids[marked], 1 * right[marked])["audit"]
+        assert verdict["promises"][0]["labels"] == pytest.approx(1000 * audit, rel=0.25)
+        refuted += verdict["broken"]
+    assert refuted <= 1
+
+
+def test_groups_in_a_file_count_alike_whatever_their_size(demur, rng):
+    save(gate(rng, groups=np.arange(4000)), demur.folder / "m")
+    frequent = rng.random(1500) < 0.1
+    who = rng.permutation(np.repeat(np.arange(1500), np.where(frequent, 30, 1)))
+    right = rng.random(len(who)) > np.where(frequent, 0.2, 0.01)[who]
+    table = pd.DataFrame(sure(len(who), rng)[0]).rename_axis("id").assign(who=who)
+    table.to_csv(demur.folder / "d.csv")
+    demur.ok("predict m d.csv --id id --group who --audit 0.2 -o out.csv")
+    marked = pd.read_csv(demur.folder / "out.csv")["audit"]
+    pd.Series(1 * right, name="y").rename_axis("id")[marked].to_csv(demur.folder / "y.csv")
+    (promise,) = demur.ok("audit m out.csv --labels y.csv --group who")["promises"]
+    assert (promise["broken"], 250 < promise["labels"] < 350) == (False, True)
+
+
+@pytest.mark.parametrize("known_from", ["the certificate", "the stream"])
+def test_bursts_refute_no_sound_bound_and_a_broken_one_is_still_caught(rng, known_from):
+    def spells(n_rows, risk, shown):
+        wrong = (rng.random(n_rows // 25) < risk).repeat(25)
+        level = shown * rng.normal(size=n_rows // 25).repeat(25) + 0.5 * rng.normal(size=n_rows)
+        said = rng.integers(2, size=n_rows)
+        return binary(expit((2 * said - 1) * (9 + level))), said ^ wrong
+
+    if known_from == "the stream":
+        model, shown = gate(rng), 1
+    else:
+        model, shown = ModelReference(), 0
+        model.certify(*spells(40_000, 0.01, 0), max_error=0.05, time=np.arange(40_000))
+
+    def is_refuted(risk, run):
+        (outputs, y), monitor = (
+            spells(3000, risk, shown),
+            Monitor(model, audit=0.5, random_state=run),
+        )
+        result = monitor.assess(outputs)
+        return monitor.update(result.id[result.audited], y[result.audited])["audit"]["broken"]
+
+    assert sum(is_refuted(0.04, run) for run in range(20)) <= 2
+    assert all(is_refuted(0.4, run) for run in range(5))
+
+
+def test_the_rows_that_a_log_gives_the_audit_do_not_depend_on_its_batches(rng):
+    model, second = (
+        gate(rng),
+        expit(9 + rng.normal(size=120).repeat(25) + 0.3 * rng.normal(size=3000)),
+    )
+    y, verdicts = 1 * (rng.random(3000) > 0.05), []
+    for n_batches in (1, 70):
+        monitor = Monitor(model, audit=0.5)
+        for part in np.array_split(second, n_batches):
+            monitor.assess(binary(part))
+        verdicts.append(monitor.update(1 + np.arange(3000), y)["audit"])
+    assert verdicts[0] == verdicts[1]
+    assert 20 < verdicts[0]["promises"][0]["labels"] < 150

@@ -100,9 +100,8 @@ def test_a_log_of_labels_and_confidences_goes_through_every_door(demur, truth):
 @pytest.mark.parametrize("digits", [2, 4])
 def test_rounded_probabilities_are_no_copies_but_copies_are(digits):
     outputs, y = model_probabilities(2000, n_models=1, n_classes=2)
-    ModelReference().certify(outputs.round(digits), y, max_error=0.1)
-    with pytest.warns(UserWarning, match="copies"):
-        ModelReference().certify(np.tile(outputs, (1, 2, 1)), np.tile(y, 2), max_error=0.1)
+    for given in (outputs.round(digits), y), (np.tile(outputs, (1, 2, 1)), np.tile(y, 2)):
+        assert ModelReference().certify(*given, max_error=0.1).certificate_.rows == 2000
 
 
 def test_one_whole_number_is_no_fingerprint_and_zeroed_rows_are_referred(rng):

@@ -1,5 +1,7 @@
 """A reading past all training rows may be the worst case of a class, and no broken sensor."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,3 +57,21 @@ def test_a_believed_column_is_neither_repaired_nor_quarantined(rng):
     assert (result.label == "closed").all()
     with pytest.raises(ValueError, match="believe names 'flwo'"):
         certified(rng, believe=["flwo"])
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_hotter_bearing_is_never_likelier_to_be_cleared(seed):
+    rng = np.random.default_rng(seed)
+
+    def machines(heat):
+        y = rng.random(1000) < 0.3
+        x = rng.normal(size=(1000, 1)) + 0.3 * rng.normal(size=(1000, 8))
+        x[:, 3] += heat * y
+        return x, y
+
+    model = MultiViewClassifier(random_state=0).fit(*machines(1.5)).certify(*machines(1.5))
+    for heat in (3, 4, 5, 6, 8, 20):
+        x, y = machines(heat)
+        with warnings.catch_warnings(action="ignore"):
+            result = model.assess(x)
+        assert (result.accepted & ~result.label)[y].mean() <= 0.015, heat

@@ -63,7 +63,7 @@ def test_a_patterns_threshold_is_that_of_calibration_rows_without_the_view():
     counted = (hidden.why_referred == "no certificate") & (whole | ~correct)
     score = hidden.score + np.where(correct, -0.01, 0.01)  # rounded the way that harms
     expected = slow_threshold(score[counted].tolist(), correct[counted].tolist(), 0.1, 0.05)
-    found = predictor.gate.rule(predictor.scorer, np.array([False, True, True])).thresholds[0]
+    found = predictor.judge.rule(np.array([False, True, True])).thresholds[0]
     assert found == pytest.approx(expected, abs=1e-6)
     assert found > model.certificate_.threshold
 

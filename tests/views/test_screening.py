@@ -109,7 +109,7 @@ def test_rare_class_is_not_taken_for_a_fault(rare):
 def test_copies_and_groups_do_not_leak_into_calibration(rng, jitter):
     source = Sensors(separation=0.5)
     (train, y), (X, truth) = source.draw(200), source.draw(2000)
-    patients = np.repeat(np.arange(200), 5)
+    patients = rng.permutation(np.repeat(np.arange(200), 5))
     copies = [view + jitter * rng.normal(size=view.shape) for view in take(train, patients)]
     model = MultiViewClassifier(random_state=0)
     result = model.fit(copies, y[patients], groups=patients if jitter else None).assess(X)

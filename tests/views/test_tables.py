@@ -92,7 +92,7 @@ def test_evaluate_answers_a_studys_questions(rng):
 
 
 def test_evaluate_keeps_groups_apart_and_names_a_rare_class(rng):
-    people = np.repeat(np.arange(40), 6)
+    people = rng.permutation(np.repeat(np.arange(40), 6))
     X, y = rng.normal(size=(40, 5))[people] + 0.01 * rng.normal(size=(240, 5)), people % 2
     model = MultiViewClassifier(random_state=0)
     assert evaluate(model, X, y).measures.accuracy > 0.95
@@ -100,4 +100,4 @@ def test_evaluate_keeps_groups_apart_and_names_a_rare_class(rng):
         found = evaluate(model, X, np.where(people == 0, 2, y), people)
     assert found.measures.accuracy < 0.7
     assert len(found.measures.by_group) == len(set(zip(people, found.fold, strict=True))) == 40
-    assert not found.assessment.probabilities[:6, 2].any()
+    assert not found.assessment.probabilities[people == 0, 2].any()

@@ -121,7 +121,7 @@ def fit(
         )
         check_output(output, inputs.files)
         model = unfitted(head, alpha, seed, believe, encoder)
-        study = read_study(inputs, view or [], na_is_class)
+        study = read_study(inputs, view or [], na_is_class, believe)
         say_columns(summary, "view", study.dataset)
         summary.say(study.grouping)
         with progress() as stage:
@@ -183,7 +183,7 @@ def evaluate(
         if rows:
             check_results_path(rows)
         model = unfitted(head, alpha, seed, believe, encoder)
-        study = read_study(inputs, view or [], na_is_class)
+        study = read_study(inputs, view or [], na_is_class, believe)
         say_columns(summary, "view", study.dataset)
         summary.say(study.grouping)
         evaluate_views(

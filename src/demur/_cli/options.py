@@ -224,10 +224,11 @@ Swap = Annotated[
     Option("--swap", help="Let the state go on under this other model.", rich_help_panel=_STATE),
 ]
 ReferIfRefuted = Annotated[
-    bool,
+    bool | None,
     Option(
-        "--refer-if-refuted",
-        help="Refer every row while the audit has refuted a promise.",
+        "--refer-if-refuted/--accept-if-refuted",
+        help="What happens while the audit has refuted a promise. At first, every row is referred.",
+        show_default=False,
         rich_help_panel=_STATE,
     ),
 ]

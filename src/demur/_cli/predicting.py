@@ -7,14 +7,16 @@ from demur._cli.console import Summary
 from demur._cli.summaries import say_audit, say_drift, say_events, say_tally
 from demur._report.stream_pages import Replayed
 from demur._stream.quarantine import Event, told_events
-from demur._stream.status import adaptive_lines
+from demur._stream.status import adaptive_lines, refutation
 from demur._workflows.predicting import Predicted
 
 
 def say_predicted(summary: Summary, done: Predicted, marks: bool, output: Path) -> None:
     assert done.tally is not None
     status = done.status or {}
-    say_tally(summary, done.model, done.tally, done.drifted, status.get("adaptive"))
+    if refuted := refutation(status) if status else "":
+        summary.say(refuted, stopped=status["stopped"])
+    say_tally(summary, done.model, done.tally, done.drifted, status.get("adaptive"), bool(refuted))
     if status:
         say_events(summary, done.events, status, done.rows_before)
         summary.facts["adaptive"] = status["adaptive"]

@@ -52,7 +52,7 @@ def predict(
     refit_every: o.RefitEvery = None,
     max_waiting: o.MaxWaiting = None,
     swap: o.Swap = False,
-    refer_if_refuted: o.ReferIfRefuted = False,
+    refer_if_refuted: o.ReferIfRefuted = None,
     no_readings: o.NoReadings = False,
     seed: o.Seed = 0,
     as_json: o.Json = False,
@@ -172,7 +172,7 @@ def serve(
     refit_every: o.RefitEvery = None,
     max_waiting: o.MaxWaiting = None,
     swap: o.Swap = False,
-    refer_if_refuted: o.ReferIfRefuted = False,
+    refer_if_refuted: o.ReferIfRefuted = None,
     no_readings: o.NoReadings = False,
 ) -> None:
     """Serve decisions over HTTP, with quarantine and an audit that survive a restart."""

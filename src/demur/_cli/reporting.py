@@ -28,7 +28,8 @@ def report_rows(summary: Summary, path: Path, inputs: Inputs, output: Path, stre
         text = f"{errors:,} of {found.overall['accepted']:,} labelled {among} are wrong."
         summary.say(text, errors=errors, accuracy=found.overall["accuracy"])
     _say_search(summary, found.search)
-    say_tally(summary, model, Tally.of(found.result), found.result.drift)
+    is_refuted = bool(found.verdict and found.verdict.broken)
+    say_tally(summary, model, Tally.of(found.result), found.result.drift, is_refuted=is_refuted)
     if followed:
         say_events(summary, followed.events, status_of(followed))
     summary.say(f"Wrote {output}.", output=str(output))

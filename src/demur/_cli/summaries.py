@@ -38,15 +38,19 @@ def say_tally(
     tally: Tally,
     drifted: list[str],
     adaptive: dict[str, Any] | None = None,
+    is_refuted: bool = False,
 ) -> None:
     if tally.accepted is None:
         text = f"{tally.rows:,} rows. The model is not certified, so none is accepted or referred."
         summary.say(text, rows=tally.rows, accepted=None, share_accepted=None)
     else:
         share = tally.accepted / tally.rows
-        promised, *more = adaptive_lines(adaptive) if adaptive else _certified(model, tally)
+        if adaptive:
+            promised, *more = adaptive_lines(adaptive)
+        else:
+            promised, *more = [""] if is_refuted else _certified(model, tally)
         lines = [
-            f"Accepted {tally.accepted:,} of {tally.rows:,} rows ({share:.1%}). {promised}",
+            f"Accepted {tally.accepted:,} of {tally.rows:,} rows ({share:.1%}). {promised}".strip(),
             f"Referred: {_counted(tally.referred)}." if tally.referred else "",
             *more,
         ]

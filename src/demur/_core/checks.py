@@ -11,6 +11,8 @@ from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.frames import index_of, paired, plain_column
 from demur._core.spelling import as_text, is_missing, matched
 
+UNLABELLED = -1  # in place of a class's code
+
 
 class RowError(ValueError):
     """Keeps the row apart from the message, for callers that count rows differently."""
@@ -133,6 +135,29 @@ def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
             f"{listed(classes.tolist())}."
         )
     return codes
+
+
+def known_labels(y: ArrayLike) -> tuple[Labels, Mask]:
+    """Return the labels that are not None or NaN, and which rows have them."""
+    labels = as_labels(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels.ravel()
+    if labels.ndim != 1 or labels.dtype.kind not in "fO":
+        return labels, np.ones(len(np.atleast_1d(labels)), dtype=bool)
+    known = np.array([not is_missing(label) for label in labels.tolist()], dtype=bool)
+    if not known.any():
+        raise ValueError("No row has a label: y is missing in every one.")
+    return check_column("y", labels[known], int(known.sum())), known
+
+
+def encode_some_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
+    """Like `encode_labels`, with UNLABELLED for a row that has none."""
+    labels, known = known_labels(y)
+    if known.all():
+        return encode_labels(labels, classes, n_rows)
+    # Filled up, so that an error names a row by its own number.
+    filled = labels[np.maximum(np.cumsum(known) - 1, 0)]
+    return np.where(known, encode_labels(filled, classes, n_rows), UNLABELLED)
 
 
 def listed(values: Collection[object], most: int = 8) -> str:

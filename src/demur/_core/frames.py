@@ -130,6 +130,12 @@ def paired(part: Any, index: Any, name: str, *, may_lack_rows: bool = False) -> 
     if theirs is None or index is None or theirs.equals(index):
         return part
     if not (_names_rows(theirs) and _names_rows(index)):
+        if len(theirs) == len(index) and theirs.isin(index).all() and theirs.is_unique:
+            raise ValueError(
+                f"{name} has the same index as the other inputs, in another order, and one of them "
+                "may only count rows. Put them in one order, or pass arrays to pair them by "
+                "position."
+            )
         if len(theirs) == len(index):
             warnings.warn(
                 f"{name} has another index than the other inputs, and one of them only counts "

@@ -1,7 +1,6 @@
 """The one rule for equal rows: a reading that recurs is independent, and a copy is not."""
 
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -10,18 +9,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
-from scipy.stats import binom
 
-from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense
-from demur._core.spelling import as_text
+from demur._core.arrays import Ints, Mask, Matrix, dense
+from demur._core.splits import shuffled_by_content
 
-_FEW_READINGS = 10  # with fewer distinct rows, the data are plainly discrete
+FEW_READINGS = 10  # with fewer distinct rows, the data are plainly discrete
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 5
-_COPIES_WORTH_A_WARNING = 0.05
+_TELLING_EXCESS, _TELLING_RATIO = 4, 1.2
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 300, 200
 _CROWDED_SHARE = 0.3
-_FALSE_REFUSAL_RATE = 1e-6
-_MOST_CHANCE_TWINS = 0.6  # of fine-grained rows
 
 
 def row_marks(views: Sequence[Matrix]) -> Ints:
@@ -78,20 +74,49 @@ class Repeats:
         links = sparse.coo_array((np.ones(n_rows), (records, n_rows + groups)), shape=(size, size))
         return np.asarray(connected_components(links, directed=False)[1][records])
 
-    def warn_of_copies(self) -> None:
-        extra = int(self.copied.sum()) - len(np.unique(self.first[self.copied]))
-        if extra > max(2, _COPIES_WORTH_A_WARNING * len(self.first)):
-            warnings.warn(
-                f"{extra:,} of {len(self.first):,} rows look like copies of other rows. Copies are "
-                "not independent, so a certificate that counts them claims too much. Remove them, "
-                "or say which rows belong together with groups= (--group).",
-                stacklevel=2,
-            )
+    def counted_once(self, wrong: Mask) -> Ints:
+        """Return the rows that are left when each record counts once.
+
+        Refuse where that hides errors, since it is then unsafe to guess what equal rows are.
+        """
+        everything = np.arange(len(self.first))
+        times = np.bincount(self.first)[self.first]
+        n_wrong = np.bincount(self.first, wrong)[self.first]
+        is_first = self.first == everything
+        repeated = is_first & (times > 1) & ~self.common
+        # Copies are wrong together. Readings that recur are wrong one at a time.
+        partly_wrong = repeated & (n_wrong > 0) & (n_wrong < times)
+        if not self.copied.any() or partly_wrong.sum() > (repeated & (n_wrong == times)).sum():
+            return everything
+        plain = self.copied | (times == 1)
+        records = plain & is_first
+        _refuse_if_errors_recur(times[records], wrong[records])
+        # Readings that recur were copied too, so they are thinned at the same rate.
+        others = np.flatnonzero(~plain)
+        others = others[shuffled_by_content(self.marks[others], wrong[others])]
+        kept = others[: round(len(others) * records.sum() / plain.sum())]
+        return np.union1d(np.flatnonzero(records), kept)
+
+
+def _refuse_if_errors_recur(times: Ints, wrong: Mask) -> None:
+    # Scaled so that it has a standard deviation of 1 if errors are copied like other rows.
+    excess = (
+        (times - times.mean()) @ wrong / max(np.sqrt(len(times)) * times.std() * wrong.std(), 1e-9)
+    )
+    if (
+        excess > _TELLING_EXCESS
+        and np.average(wrong, weights=times) > _TELLING_RATIO * wrong.mean()
+    ):
+        raise ValueError(
+            "Many of these rows equal others, and wrong rows do so most. If they are copies of a "
+            "record, remove them. If each is an event of its own, give each a group of its own "
+            "with groups= (--group)."
+        )
 
 
 def _coincide_by_chance(views: Sequence[Matrix], distinct: Ints) -> bool:
     """Whether the columns take so few values that independent rows would often be equal."""
-    if len(distinct) < _FEW_READINGS:
+    if len(distinct) < FEW_READINGS:
         return True
     rows = distinct[:: 1 + len(distinct) // _SAMPLED_ROWS]
     log_chance = 0.0
@@ -120,63 +145,7 @@ def _crowded(views: Sequence[Matrix], distinct: Ints, repeated: Mask) -> bool:
     return bool(np.isfinite(nearest).mean() > _CROWDED_SHARE)
 
 
-@dataclass(frozen=True)
-class FittedGroups:
-    """Knows the groups that something was fitted on, without holding their names."""
-
-    marks: Ints
-    only_count: bool
-
-    @classmethod
-    def of(cls, groups: Labels) -> "FittedGroups":
-        return cls(np.unique(text_marks(map(as_text, set(groups.tolist())))), _only_count(groups))
-
-    def among(self, groups: Labels) -> Mask:
-        return np.isin(text_marks(map(as_text, groups.tolist())), self.marks)
-
-    def may_be_numbered_anew(self, groups: Labels) -> bool:
-        return self.only_count and _only_count(groups)
-
-
-def _only_count(groups: Labels) -> bool:
-    """Whether they are 0, 1, 2, ... or 1, 2, 3, ..., as codes that were made for one call are."""
-    if groups.dtype.kind not in "iu":
-        return False
-    return bool(groups.min() in (0, 1) and (np.diff(np.unique(groups)) == 1).all())
-
-
 def text_marks(texts: Iterable[str]) -> Ints:
     """Return a 64-bit digest of each text."""
     digests = (blake2b(text.encode(errors="replace"), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), dtype="<i8")
-
-
-@dataclass(frozen=True)
-class FittedRows:
-    """Knows the rows that something was fitted on when they come again."""
-
-    marks: Ints | Floats
-    twin_rate: float  # the chance that a new row equals one of them
-    total: int | None = None  # of all marks, which knows the very same table however coarse
-    groups: FittedGroups | None = None
-
-    @classmethod
-    def of(cls, repeats: Repeats, groups: Labels | None = None) -> "FittedRows":
-        marks = repeats.marks[~repeats.common]
-        distinct, counts = np.unique(marks, return_counts=True)
-        # Good and Turing's estimate, with room for its error.
-        rate = 1.5 * (counts[counts > 1].sum() + 1) / len(repeats.marks)
-        rate = min(rate, 1 if repeats.coarse else _MOST_CHANCE_TWINS)
-        varied = len(distinct) >= _FEW_READINGS
-        total = int(repeats.marks.sum()) if varied else None
-        return cls(
-            distinct, float(rate), total, None if groups is None else FittedGroups.of(groups)
-        )
-
-    def found_among(self, marks: Ints) -> int:
-        """Return how many of these rows were fitted on; 0 if chance explains the equal ones."""
-        if self.total == int(marks.sum()):
-            return len(marks)
-        shared = int(np.isin(marks.view(self.marks.dtype), self.marks).sum())
-        by_chance = binom.sf(shared - 1, len(marks), self.twin_rate) > _FALSE_REFUSAL_RATE
-        return 0 if by_chance else shared

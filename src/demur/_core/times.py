@@ -73,11 +73,11 @@ def _spelt_out(text: str, day_first: bool | None, local: bool) -> str | None:
 
 
 def as_times(column: Labels, place: str = "time") -> Floats:
-    """Return numbers in the order of time, from numbers, dates or their spellings."""
+    """Return numbers as they are, and dates or their spellings as seconds since 1970."""
     if column.dtype.kind in "Mm":
-        return np.asarray((column - column.min()) / np.timedelta64(1, "s"))
-    if column.dtype.kind in "iu":  # nanoseconds have more digits than a float
-        return np.asarray((column - column.min()).astype(float))
+        return np.asarray((column - np.zeros_like(column[0])) / np.timedelta64(1, "s"))
+    if column.dtype.kind in "iu":
+        return column.astype(float)
     return times_of(texts_of(column), place) if column.dtype.kind != "f" else column
 
 

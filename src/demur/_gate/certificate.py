@@ -63,7 +63,8 @@ class Certificate:
         If calibration rows lack views or models: `missing`, `rows`, `accepted` and `errors` of
         each pattern that they have.
     note : str
-        For `ModelReference`: which references `method="auto"` kept, and what each adds.
+        What was done about copies and selective labels. For `ModelReference`, also which
+        references `method="auto"` kept, and what each adds.
     id : str
         Names this certificate. Decisions carry it.
     max_referred : float or None
@@ -73,7 +74,7 @@ class Certificate:
         `more_rows` that a bound of its own takes: None if no number would do. `threshold` is then
         a dict by segment.
     log_rows : int
-        With `time`, how many rows the log had. `rows` is what they are worth.
+        For a log, how many rows it had. `rows` is what they are worth.
     """
 
     rows: int
@@ -97,6 +98,12 @@ class Certificate:
     max_referred: float | None = None
     segments: list[dict[str, Any]] = field(default_factory=list)
     log_rows: int = 0
+
+    @property
+    def log_spacing(self) -> float:
+        """How many rows of its log lay between nearly independent ones. 1 without a log."""
+        n_rows = sum(pattern["rows"] for pattern in self.patterns) or self.rows
+        return max(self.log_rows / max(n_rows, 1), 1)
 
     def __str__(self) -> str:
         failed = self.advice and not self.accepted
@@ -211,9 +218,10 @@ def assumptions(certificate: Certificate) -> str:
     if certificate.log_rows:
         return (
             f"The log's {certificate.log_rows:,} rows were thinned to independent {unit}, by the "
-            "memory that their errors show. That is an estimate, and no proof. It assumes that the "
-            f"future is like this stretch of time, and does not cover {beyond}.{each} For a bound "
-            "that holds whatever comes, use the adaptive gate: adapt=True (--adapt)."
+            "memory of their errors, scores and classes. That is an estimate, and no proof. It "
+            "assumes that the future is like this stretch of time, and does not cover "
+            f"{beyond}.{each} For a bound that holds whatever comes, use the adaptive gate: "
+            "adapt=True (--adapt)."
         )
     return (
         f"This assumes that new {unit} and the calibration {unit} are independent draws from one "

@@ -5,20 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from demur._core.arrays import Ints
-from demur._core.checks import encode_groups, listed
-from demur._core.repeats import Repeats
-from demur._core.splits import independent_rows
+from demur._core.arrays import Ints, alike_rows
+from demur._core.checks import encode_groups
+from demur._gate.calibration import calibration_sample
 from demur._gate.certificate import identified
-from demur._gate.certified_gate import CertifiedGate, Ruling
+from demur._gate.certified_gate import CertifiedGate
 from demur._gate.describing import certificate_of
-from demur._gate.logs import in_time_order, thinned, warn_of_memory
+from demur._gate.drift import DriftCheck, dependence_of
+from demur._gate.judge import Judge, Ruling, judge_of
+from demur._gate.key_columns import KeyColumns
 from demur._gate.predictor import Predictor
 from demur._gate.risk_control import flawless_rows
-from demur._gate.scorer import Scorer
+from demur._gate.scoring import patterns_of
 from demur._gate.segments import Segments, check_segments
 from demur._gate.spec import GateSpec
-from demur._inputs.batch import Batch
+from demur._inputs.batch import Batch, rows_to_keep
+
+_KEPT_CELLS, _FEWEST_KEPT_ROWS = 8_000_000, 1000
 
 
 def certified(
@@ -33,16 +36,8 @@ def certified(
         raise ValueError(refusal)
     if "segment" in batch.roles:
         check_segments(batch.roles["segment"], spec)
-    whole, log_rows = batch.cells, len(batch) * ("time" in batch.roles)
-    if log_rows:
-        order = in_time_order(predictor.scorer, batch, truth)
-        batch, truth = batch.take(order), truth[order]
-        whole = batch.cells
-    if (rows := _independent(predictor, batch, truth, seed)) is not None:
-        batch, truth = batch.take(rows), truth[rows]
-    if log_rows:
-        rows = thinned(predictor.scorer, batch.cells, truth, seed)
-        batch, truth = batch.take(rows), truth[rows]
+    sample = calibration_sample(predictor, batch, truth, spec, seed)
+    batch, truth, log_rows = sample.rows, sample.truth, sample.log_rows
     candidates = predictor.scorer.candidates(batch.cells, truth)
     if candidates.rows is not None:
         batch, truth = batch.take(candidates.rows), truth[candidates.rows]
@@ -55,15 +50,15 @@ def certified(
         )
         segments = Segments.among(column, segment_name, marks, truth, fewest)
     tried = (
-        (scorer, *CertifiedGate.fit(scorer, spec, share, unit, batch.cells, truth, segments))
+        fitted_judge(judge_of(scorer, spec, share, unit, batch.cells, truth, segments))
         for scorer, share in zip(candidates.scorers, candidates.shares, strict=True)
     )
-    scorer, gate, ruling = max(tried, key=_merit)
-    if log_rows:
-        gate = gate.with_log(scorer, whole)
-    elif unit == "rows" and len(batch) == len(whole):
-        warn_of_memory(ruling.decision, truth)
-    certificate = replace(certificate_of(scorer, gate, ruling, truth, segments), log_rows=log_rows)
+    judge, ruling = max(tried, key=_merit)
+    scorer, gate = judge.scorer, _to_store(judge)
+    if sample.dependent is not None:
+        gate = replace(gate, drift=_drift_check(judge, sample.dependent, is_log=bool(log_rows)))
+    certificate = certificate_of(judge, ruling)
+    certificate = replace(certificate, log_rows=log_rows, note="\n".join(sample.notes))
     if log_rows and certificate.advice:
         worth = f" These {log_rows:,} rows of a log are worth only {len(batch):,} independent ones."
         certificate = replace(
@@ -75,9 +70,57 @@ def certified(
     return replace(predictor, scorer=scorer, gate=gate, certificate=certificate)
 
 
-def _merit(tried: tuple[Scorer, CertifiedGate, Ruling]) -> tuple[float, int]:
-    _, gate, ruling = tried
-    return -gate.spec.strictest_rate, int(ruling.accepted.sum())
+def fitted_judge(judge: Judge) -> tuple[Judge, Ruling]:
+    """Return the judge once its gate is settled, and how it rules on its own calibration rows."""
+    spec, (reading, guess) = judge.gate.spec, judge.calibration
+    judge = _settled(judge.under(replace(judge.gate, key_columns=KeyColumns.none())), spec)
+    judge = judge.under(replace(judge.gate, key_columns=None))
+    if judge.gaps(reading, guess):
+        judge = _settled(judge.under(replace(judge.gate, key_columns=judge.key_columns)), spec)
+    segments = judge.gate.segments
+    return judge, judge.rule_on(reading, guess, segment=segments.of_rows if segments else None)
+
+
+def _settled(judge: Judge, spec: GateSpec) -> Judge:
+    """Complete the spec with what only the calibration rows of the usual pattern can say."""
+    reading, guess = judge.calibration
+    patterns = patterns_of(guess, judge.gate.gap_limits)
+    lacked = judge.lacked(reading, guess)
+    usual = max(alike_rows(np.c_[patterns, lacked]), key=len)[0]
+    settled = replace(judge.rule_maker(lacked[usual]), spec=spec).settled(patterns[usual])
+    if settled is spec:
+        return judge
+    drift = DriftCheck.fit(judge.scorer, reading, guess, settled.strictest_rate)
+    return judge.under(replace(judge.gate, spec=settled, drift=drift))
+
+
+def _merit(tried: tuple[Judge, Ruling]) -> tuple[float, int]:
+    judge, ruling = tried
+    return -judge.gate.spec.strictest_rate, int(ruling.accepted.sum())
+
+
+def _to_store(judge: Judge) -> CertifiedGate:
+    """The rows are a copy, and are read again when needed, since the caller may change its own."""
+    _ = judge.complete_rule
+    gate = judge.gate
+    kept = rows_to_keep(gate.kept_cells(), _KEPT_CELLS, _FEWEST_KEPT_ROWS)
+    return replace(
+        gate,
+        rules=judge.new_rules,
+        reading=None,
+        cells=gate.kept_cells().take(kept),
+        truth=gate.truth[kept],
+        segments=gate.segments and gate.segments.take(kept),
+    )
+
+
+def _drift_check(judge: Judge, rows: Batch, is_log: bool) -> DriftCheck:
+    """Return a drift check that knows all the rows of a log, or of some groups."""
+    reading = judge.scorer.read(rows.cells, watch=True)
+    guess = judge.scorer.decide(reading)
+    groups = None if is_log else encode_groups(rows.roles["groups"], len(rows))
+    memory = dependence_of(reading, guess, groups)
+    return DriftCheck.fit(judge.scorer, reading, guess, judge.gate.spec.strictest_rate, memory)
 
 
 def up_to_date(predictor: Predictor) -> Predictor:
@@ -86,8 +129,9 @@ def up_to_date(predictor: Predictor) -> Predictor:
     if not (old and before and old.outdated):
         return predictor
     asked = old.spec, old.level_share, old.unit
-    gate, ruling = CertifiedGate.fit(scorer, *asked, old.kept_cells(), old.truth, None)
-    certificate = replace(certificate_of(scorer, gate, ruling, old.truth, None), id=before.id)
+    judge, ruling = fitted_judge(judge_of(scorer, *asked, old.kept_cells(), old.truth, None))
+    gate = _to_store(judge)
+    certificate = replace(certificate_of(judge, ruling), id=before.id)
     if certificate.advice and not before.advice:
         advice = (
             "This model's certificate was of a kind that could be false, and was tested anew on "
@@ -97,39 +141,3 @@ def up_to_date(predictor: Predictor) -> Predictor:
         certificate = replace(certificate, advice=advice)
     gate, certificate = replace(gate, drift=old.drift), replace(certificate, note=before.note)
     return replace(predictor, gate=gate, certificate=certificate)
-
-
-def _independent(predictor: Predictor, batch: Batch, truth: Ints, seed: int) -> Ints | None:
-    """Return the rows that count, if not all do."""
-    marks, fitted = predictor.scorer.marks(batch.cells), predictor.fitted_rows
-    if fitted and (shared := fitted.found_among(marks)):
-        raise ValueError(
-            f"{shared} of these rows were given to fit. A certificate holds only on rows that "
-            "nothing was fitted on: split the labelled rows in two."
-        )
-    groups, known = batch.roles.get("groups"), fitted and fitted.groups
-    if groups is None:
-        if known:
-            warnings.warn(
-                "fit was given groups, and certify none. The certificate holds only if each of "
-                "these rows is of another group, and of none that fit saw.",
-                stacklevel=5,
-            )
-        Repeats.among(marks, batch.cells.matrices, truth).warn_of_copies()
-        return None
-    rows = independent_rows(np.asarray(encode_groups(groups, len(groups))), marks, truth, seed)
-    if not known or not (seen := known.among(groups[rows])).any():
-        return rows
-    examples = listed(groups[rows[seen]].tolist(), 3)
-    told = f"{seen.sum():,} of these groups were given to fit: {examples}"
-    if known.may_be_numbered_anew(groups):
-        warnings.warn(
-            f"{told}. Both sets of groups only count upwards, so they are taken as different. If "
-            "they are the same, the certificate is false: split the groups in two.",
-            stacklevel=5,
-        )
-        return rows
-    if seen.all():
-        raise ValueError(f"{told}. A certificate holds only on new groups: split them in two.")
-    warnings.warn(f"{told}. They are left out of the certificate.", stacklevel=5)
-    return rows[~seen]

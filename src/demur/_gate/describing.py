@@ -6,34 +6,36 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Ints, Mask, alike_rows
+from demur._core.arrays import Mask, alike_rows
 from demur._core.checks import listed
 from demur._gate.certificate import Certificate
-from demur._gate.certified_gate import CertifiedGate, Ruling
+from demur._gate.judge import Judge, Ruling
 from demur._gate.risk_control import flawless_rows
 from demur._gate.rules import Rule
-from demur._gate.scorer import Scorer
 from demur._gate.segments import NO_RULE, Segments
 from demur._gate.spec import GateSpec
 
 
-def certificate_of(
-    scorer: Scorer, gate: CertifiedGate, ruling: Ruling, truth: Ints, segments: Segments | None
-) -> Certificate:
-    spec, labels, scored = gate.spec, scorer.classes.tolist(), ruling.scored
-    rule = gate.rule(scorer, np.ones(len(scorer.parts), dtype=bool))
-    rule, accepted = rule.spared or rule, ruling.accepted
+def certificate_of(judge: Judge, ruling: Ruling) -> Certificate:
+    scorer, gate, scored = judge.scorer, judge.gate, ruling.scored
+    spec, truth, segments = gate.spec, gate.truth, gate.segments
+    labels = scorer.classes.tolist()
+    rule = judge.complete_rule.for_stage(is_spared=True)
+    accepted = ruling.accepted
     wrong = accepted & (ruling.decision.predicted != truth)
-    complete = scored.patterns.all(axis=1)
+    missing, names = np.c_[~scored.patterns, ruling.lacked], list(scorer.parts)
+    if ruling.lacked.size and scorer.columns:
+        names += [scorer.columns.names[column] for column in judge.key_columns.positions]
+    complete = ~missing.any(axis=1)
     described = complete if complete.any() else ~complete
     patterns = [
         {
-            "missing": [scorer.parts[p] for p in np.flatnonzero(~scored.patterns[rows[0]])],
+            "missing": [names[at] for at in np.flatnonzero(missing[rows[0]])],
             "rows": len(rows),
             "accepted": int(accepted[rows].sum()),
             "errors": int(wrong[rows].sum()),
         }
-        for rows in sorted(alike_rows(scored.patterns), key=len, reverse=True)
+        for rows in sorted(alike_rows(missing), key=len, reverse=True)
     ]
     counts = (
         np.bincount(truth[rows & described], minlength=len(labels)).tolist()

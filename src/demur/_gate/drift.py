@@ -4,13 +4,14 @@ A batch is reduced to counts, so that the parts of a large one can be added up.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import chdtrc, rel_entr
 from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints
-from demur._core.memory import memory_of
+from demur._core.memory import design_effect, memory_of
 from demur._gate.scorer import Decision, Reading, Scorer
 
 FALSE_WARNING_RATE = 0.01
@@ -38,7 +39,9 @@ class DriftCheck:
     below: Ints  # (classes, quantities, edges), of the calibration rows by predicted class
     rows: Ints  # (classes, quantities)
     least_gap: float
-    memory: Floats | None = None  # of a log: in each quantity, and last in the class shares
+    memory: Floats | None = (
+        None  # of a log or of groups: in each quantity, and last in the class shares
+    )
 
     @classmethod
     def fit(
@@ -47,7 +50,7 @@ class DriftCheck:
         reading: Reading,
         decision: Decision,
         bound: float,
-        is_log: bool = False,
+        memory: Floats | None = None,
     ) -> "DriftCheck":
         values = watched_values(reading, decision)
         columns = [column[~np.isnan(column)] for column in values.T]
@@ -57,12 +60,7 @@ class DriftCheck:
         # Edges on both sides of a value see a move either way from a block of ties.
         slack = 1e-6 * (1 + np.abs(edges))
         edges = np.hstack([edges - slack, edges + slack])
-        memory = None
-        if is_log:
-            shown = np.eye(len(scorer.classes))[decision.predicted]
-            memory = np.r_[
-                memory_of(rankdata(values, axis=0, nan_policy="omit")), memory_of(shown).max()
-            ]
+        if memory is not None:
             span = _FAR * np.ptp(edges, axis=1)
             edges = np.c_[edges, edges.min(axis=1) - span, edges.max(axis=1) + span]
         by_class = [values[decision.predicted == k] for k in range(len(scorer.classes))]
@@ -138,6 +136,14 @@ def watched_values(reading: Reading, decision: Decision) -> Floats:
     # Missing parts lower the confidence, but the gate allows for that: it is no drift.
     score = np.where(decision.present.all(axis=1), decision.score, np.nan)
     return np.column_stack([reading.watched, score])
+
+
+def dependence_of(reading: Reading, decision: Decision, groups: Ints | None) -> Floats:
+    """Return how many rows are worth one, for each quantity and last for the class shares."""
+    measure = memory_of if groups is None else partial(design_effect, groups=groups)
+    ranks = rankdata(watched_values(reading, decision), axis=0, nan_policy="omit")
+    shown = decision.predicted[:, None] == np.unique(decision.predicted)
+    return np.append(measure(ranks), measure(shown.astype(float)).max())
 
 
 def _surprise(first: Floats, n_first: Floats, second: Floats, n_second: Floats) -> Floats:

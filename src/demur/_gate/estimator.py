@@ -74,7 +74,10 @@ def certify_to(
 ) -> None:
     """`seed` is for the choice of one row per group."""
     predictor, cells = model._read_to_certify(X, y)
-    spec, truth = spec.checked(predictor.scorer.classes), predictor.truth(cells, y)
+    spec, truth = (
+        spec.checked(predictor.scorer.classes),
+        predictor.truth(cells, y, may_be_missing=True),
+    )
     batch = Batch.of(cells, {"groups": groups, "time": column_or_named(time, X, "time")})
     name = None
     if segment is not None:

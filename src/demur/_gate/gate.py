@@ -15,7 +15,13 @@ from demur._core.splits import independent_rows
 from demur._gate.certificate import Certificate, identified
 from demur._gate.guarantees.base import Conditions, Sample
 from demur._gate.guarantees.error_bound import ErrorBound
+from demur._gate.logs import come_in_bursts, one_per_stretch, stretches
 from demur._gate.risk_control import passes
+
+_ORDER_AS_TIME = (
+    "These rows are much like their neighbours, so they are taken as a log, in the order given. "
+    "If they come in groups, give groups=."
+)
 
 
 class Gate(BaseEstimator):  # type: ignore[misc]
@@ -45,6 +51,8 @@ class Gate(BaseEstimator):  # type: ignore[misc]
     def fit(self, score: ArrayLike, correct: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
         """Choose the threshold. It is never below the lowest score given here.
 
+        Rows whose errors or scores come in bursts are taken as a log, and thinned.
+
         Parameters
         ----------
         score : (rows,) array
@@ -57,8 +65,14 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         level = check_fraction("confidence_level", self.confidence_level)
         values, hits = check_outcomes(score, correct)
         groups = paired(groups, common_index([score, correct]), "groups")
+        log_rows = 0
         if (codes := encode_groups(groups, len(values))) is not None:
             rows = independent_rows(codes, values, hits)
+            values, hits = values[rows], hits[rows]
+        elif come_in_bursts(values, ~hits):
+            warnings.warn(_ORDER_AS_TIME, stacklevel=2)
+            log_rows = len(values)
+            rows = one_per_stretch(stretches(values, ~hits), seed=0)
             values, hits = values[rows], hits[rows]
         conditions = Conditions(
             np.zeros(1), 1 - level, level, "rows" if groups is None else "groups"
@@ -80,6 +94,7 @@ class Gate(BaseEstimator):  # type: ignore[misc]
             by_true_class={},
             advice=advice,
             unit=conditions.unit,
+            log_rows=log_rows,
         )
         self.certificate_ = identified(certificate, thresholds)
         return self

@@ -1,49 +1,81 @@
 """Certify on a log, whose rows are not independent. What comes of it is no theorem."""
 
 import math
-import warnings
+from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats import rankdata
 
-from demur._core.arrays import Floats, Ints, members
-from demur._core.memory import LOG_ADVICE, memory_of
+from demur._core.arrays import Floats, Ints, Mask
+from demur._core.memory import (
+    is_sorted,
+    memory_of,
+    neighbour_likeness,
+    spacing_for,
+    spell_length,
+    within_classes,
+)
 from demur._core.splits import shuffled_by_content
-from demur._core.times import as_times
-from demur._gate.scorer import Decision, Scorer
-from demur._inputs.batch import Batch, Cells
 
-_PLAIN_MEMORY = 3  # rows
+ORDER_AS_TIME = (
+    "These rows are much like their neighbours, so they are taken as a log, in the order given. "
+    "If they have times, give time= (--time). If they come in groups, give groups= (--group)."
+)
+_LEAST_LIKENESS = 0.1
+# The scores of a table that is sorted by topic are a little alike too. So where there are enough
+# errors to speak for themselves, scores must show more.
+_ENOUGH_ERRORS, _PLAIN_LIKENESS = 30, 0.3
+_GLANCED_ROWS = 20_000
+_LOW_SCORES = 0.1  # a bad spell shows in the share of these, before it shows in errors
+_FOLLOWED_CLASSES = 20
+_FALSE_MEMORY = 0.002  # for each length of stretch, shared by all that is followed
 
 
-def in_time_order(scorer: Scorer, batch: Batch, truth: Ints) -> Ints:
-    if not np.ptp(times := as_times(batch.roles["time"])):
+def in_time_order(times: Floats, marks: Ints, truth: Ints) -> Ints:
+    if not np.ptp(times):
         raise ValueError("All rows have the same time, so it orders nothing.")
-    shuffled = shuffled_by_content(scorer.marks(batch.cells), truth)
+    shuffled = shuffled_by_content(marks, truth)
     return np.asarray(shuffled[np.argsort(times[shuffled], kind="stable")])
 
 
-def _mistakes(decision: Decision, truth: Ints) -> Floats:
-    """Return which rows are wrong, and the doubt, which has a memory even where none is."""
-    wrong = decision.predicted != truth
-    return np.column_stack([wrong, np.where(wrong, decision.confidence, 1 - decision.confidence)])
+def come_in_bursts(score: Floats, wrong: Mask, sorted_by: Sequence[Ints] = ()) -> bool:
+    """Whether the errors or the scores of neighbouring rows are alike, within these classes."""
+    series = np.column_stack([wrong[:_GLANCED_ROWS], rankdata(score[:_GLANCED_ROWS])])
+    is_trend = is_sorted(series)
+    if is_trend[1] and np.ptp(series[:, 1]):  # sorted by score, so the order says nothing more
+        return False
+    for y in sorted_by:
+        series = within_classes(series, y[:_GLANCED_ROWS])
+    of_errors, of_scores = neighbour_likeness(series) * ~is_trend
+    least = _PLAIN_LIKENESS if wrong.sum() >= _ENOUGH_ERRORS else _LEAST_LIKENESS
+    return bool(of_errors > _LEAST_LIKENESS or of_scores > least)
 
 
-def stretches(scorer: Scorer, cells: Cells, truth: Ints) -> Ints:
-    """Return the edges of stretches of a log, each of which is worth one independent row."""
-    memory = memory_of(_mistakes(scorer.decide(scorer.read(cells)), truth)).max()
-    # Neighbouring stretches still touch, so they are made longer than the memory.
-    return np.linspace(0, len(truth), 1 + math.ceil(len(truth) / (2 * memory - 1))).astype(int)
+def stretches(
+    score: Floats, wrong: Mask, classes: Sequence[Mask] = (), sorted_by: Sequence[Ints] = ()
+) -> Ints:
+    """Return the edges of stretches of a log, each of which is worth one independent row.
+
+    Errors are too rare to show their own memory. So it is the longest of theirs, the scores' and
+    that of each class's runs, by which a bound on misses counts episodes.
+    """
+    ranks = rankdata(score) / len(score)
+    weighted_errors = np.where(wrong, ranks, 0)  # those with high scores are the ones accepted
+    series = np.column_stack([wrong, weighted_errors, ranks, ranks <= _LOW_SCORES, *classes])
+    for y in sorted_by:
+        series = within_classes(series, y)
+    memories = memory_of(series, _FALSE_MEMORY / series.shape[1])
+    memory = memories.max()
+    if wrong.sum() < _ENOUGH_ERRORS * memories[0]:  # they may fill whole spells of the scores
+        memory = max(memory, spell_length(series[:, 2], memories[2]))
+    n_stretches = math.ceil(len(score) / spacing_for(memory))
+    return np.linspace(0, len(score), n_stretches + 1).astype(int)
 
 
-def thinned(scorer: Scorer, cells: Cells, truth: Ints, seed: int) -> Ints:
-    edges = stretches(scorer, cells, truth)
+def rows_of_commonest_classes(truth: Ints) -> list[Mask]:
+    commonest = np.argsort(-np.bincount(truth), kind="stable")[:_FOLLOWED_CLASSES]
+    return [truth == code for code in commonest]
+
+
+def one_per_stretch(edges: Ints, seed: int) -> Ints:
     return np.asarray(np.random.default_rng(seed).integers(edges[:-1], edges[1:]))
-
-
-def warn_of_memory(decision: Decision, truth: Ints) -> None:
-    mistakes = _mistakes(decision, truth)
-    for rows in members(truth):  # so that sorting by class leaves no trace
-        mistakes[rows] -= mistakes[rows].mean(axis=0)
-    neighbours = (mistakes[1:] * mistakes[:-1]).sum(axis=0) > 0.2 * (mistakes**2).sum(axis=0)
-    if (neighbours & (memory_of(mistakes) > _PLAIN_MEMORY)).any():
-        warnings.warn(f"The errors in these rows come in bursts. {LOG_ADVICE}", stacklevel=5)

@@ -1,22 +1,30 @@
 """All that a fitted estimator holds, and the one path from rows to an Assessment."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Labels, Matrix
-from demur._core.checks import encode_labels, listed
+from demur._core.caches import WithoutCaches
+from demur._core.checks import encode_labels, encode_some_labels, listed
+from demur._core.fitted_rows import FittedRows
 from demur._core.frames import paired
-from demur._core.repeats import FittedRows
+from demur._core.repeats import text_marks
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.certified_gate import CertifiedGate
 from demur._gate.drift import FEWEST_ROWS, watched_values
+from demur._gate.judge import Judge, judge_of
 from demur._gate.scorer import REASONS, Decision, Reading, Referral, Scorer
 from demur._gate.segments import Segments, column_with_gaps
 from demur._inputs.batch import Cells
 from demur._tables.source import Source
+
+_COMPARED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class TrainingRows:
 
 
 @dataclass(frozen=True)
-class Predictor:
+class Predictor(WithoutCaches):
     scorer: Scorer
     fitted_rows: FittedRows | None = None
     gate: CertifiedGate | None = None
@@ -47,11 +55,38 @@ class Predictor:
     source: Source | None = None  # how its files were laid out, if it came from the command line
     training: TrainingRows | None = None
 
-    def truth(self, cells: Cells, y: Any) -> Ints:
-        return encode_labels(paired(y, cells.index, "y"), self.scorer.classes, len(cells))
+    @cached_property
+    def judge(self) -> Judge:
+        assert self.gate is not None
+        return Judge(self.scorer, self.gate)
+
+    def hiding(self, hide: Callable[[Cells], Cells]) -> "Predictor":
+        """Return it for rows that lack some columns. It certifies their patterns on demand."""
+        gate, cells = self.judge.gate, hide(self.judge.encoded_cells)
+        asked = gate.spec, gate.level_share, gate.unit
+        judge = judge_of(self.scorer, *asked, cells, gate.truth, gate.segments, gate.drift.memory)
+        if gate.drift.memory is not None and gate.unit == "rows":
+            # A log is thinned to a few rows, too few to compare with.
+            judge = judge.under(replace(judge.gate, drift=gate.drift))
+        predictor = replace(self, gate=judge.gate)
+        vars(predictor)["judge"] = judge  # which has read the rows already
+        return predictor
+
+    def truth(self, cells: Cells, y: Any, may_be_missing: bool = False) -> Ints:
+        encode = encode_some_labels if may_be_missing else encode_labels
+        return encode(paired(y, cells.index, "y"), self.scorer.classes, len(cells))
 
     def fitted_among(self, cells: Cells) -> int:
-        return self.fitted_rows.found_among(self.scorer.marks(cells)) if self.fitted_rows else 0
+        """Return about how many of these rows it was fitted on, also after a cast or a rounding."""
+        fitted, training = self.fitted_rows, self.training
+        if not fitted:
+            return 0
+        if (n_equal := fitted.found_among(self.scorer.marks(cells))) or not training:
+            return n_equal
+        sample = cells.take(slice(None, None, 1 + len(cells) // _COMPARED_ROWS))
+        kept = _with_texts(training.table, training.texts)
+        asked = _with_texts(self.scorer.schema.table(sample), sample.texts)
+        return fitted.nearly_found_among(kept, asked) * len(cells) // len(sample)
 
     def decide(self, cells: Cells) -> Decision:
         """Return the labels and probabilities of `assess`, without the work of the gate."""
@@ -61,7 +96,7 @@ class Predictor:
             and not self.segments
             and (guess.present & (guess.lost > self.gate.gap_limits)).any()
         ):
-            return self.gate.judge(self.scorer, reading, guess).decision
+            return self.judge.rule_on(reading, guess).decision
         return guess
 
     @property
@@ -113,7 +148,7 @@ class Predictor:
         guess = decision = scorer.decide(reading)
         watched, drift, ruling = np.empty((len(decision.score), 0)), [], None
         if gate:
-            ruling = gate.judge(scorer, reading, guess, limits_only, segment)
+            ruling = self.judge.rule_on(reading, guess, limits_only, segment)
             decision = ruling.decision
         if gate and watch and len(watched := watched_values(reading, guess)) >= FEWEST_ROWS:
             drift = gate.drift.drifted(gate.drift.count(watched, decision.predicted))
@@ -138,3 +173,13 @@ class Predictor:
             **scorer.details(reading, decision),
         )
         return Assessed(result, watched, decision.predicted, referral)
+
+
+def _with_texts(table: Matrix, texts: Labels | None) -> Matrix:
+    """Put a digest of each row's texts first, so that rows whose texts differ lie apart."""
+    if texts is None:
+        return table
+    digests = text_marks(map("\0".join, texts.tolist())).view(np.uint8).reshape(-1, 8)
+    if sparse.issparse(table):
+        return sparse.hstack([sparse.csr_array(digests), table], "csr")
+    return np.hstack([digests, table])

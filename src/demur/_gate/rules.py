@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 from scipy.special import bdtrc
 
-from demur._core.arrays import Floats, Ints, Mask
+from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._gate.guarantees.base import Conditions, Sample
 from demur._gate.risk_control import passes
 from demur._gate.scorer import Referral, Scorer
@@ -34,6 +34,9 @@ class Rule:
     spared: "Rule | None" = None  # in a cascade, for the rows that consult no reference
     by_segment: "list[Rule] | None" = None  # which then take this one's place
     growth: float = 1.0  # how many times its rows it takes, if it has advice
+
+    def for_stage(self, is_spared: bool) -> "Rule":
+        return self.spared if is_spared and self.spared else self
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,18 @@ def thresholds_for(
         thresholds, text = guarantee.thresholds(samples, conditions, thresholds)
         advice += [text] if text else []
     return thresholds, limits, "\n".join(advice)
+
+
+def failures_and_allowances(
+    spec: GateSpec, label: Ints, truth: Ints, accepted: Mask, classes: Labels
+) -> Floats:
+    """Return, for each promise, the rows that go against it and how many it allows."""
+    counts = [
+        ((trial.rows & trial.failed).sum(), guarantee.rate * trial.rows.sum())
+        for guarantee in spec.guarantees
+        for trial in guarantee.trials(label, truth, accepted, classes)
+    ]
+    return np.transpose(counts)
 
 
 @dataclass(frozen=True)

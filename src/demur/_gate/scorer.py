@@ -13,6 +13,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, with_rows
 from demur._gate.inspector import Inspector
+from demur._gate.key_columns import Columns
 from demur._inputs.schema import Schema
 
 if TYPE_CHECKING:
@@ -126,6 +127,10 @@ class Scorer(Protocol):
     @property
     def shared_columns(self) -> list[Any]:
         """The columns that more than one part reads."""
+
+    @property
+    def columns(self) -> Columns | None:
+        """None where a part has no gaps unless it is missing altogether."""
 
     @property
     def is_cascade(self) -> bool: ...

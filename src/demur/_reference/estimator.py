@@ -13,11 +13,12 @@ from demur._core.checks import (
     as_array,
     as_labels,
     check_choice,
-    check_column,
     check_fraction,
+    known_labels,
     listed,
 )
-from demur._core.repeats import FittedRows, Repeats
+from demur._core.fitted_rows import FittedRows
+from demur._core.repeats import Repeats
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import (
     GatedEstimator,
@@ -26,12 +27,15 @@ from demur._gate.estimator import (
     is_fitted,
     predictor_of,
 )
-from demur._gate.predictor import Predictor
+from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
+from demur._inputs.batch import rows_to_keep
 from demur._reference.methods import AUTO, METHODS, method_named
 from demur._reference.outputs import ModelOutputs, classes_of, named_outputs, read_outputs
 from demur._reference.scorer import ReferenceScorer
 from demur._reference.worth import with_worth_noted
+
+_KEPT_TO_RECOGNISE = 100_000, 100, 1000  # cells, and the fewest and most rows
 
 
 @dataclass(frozen=True)
@@ -136,7 +140,10 @@ class ModelReference(GatedEstimator):
             panel, complete = scorer.complete_panel(rows)
             repeats = Repeats.among(scorer.marks(rows), rows.matrices, truth)
             fitted = method.fit(panel, truth[complete])
-            predictor = Predictor(replace(scorer, fitted=fitted), FittedRows.of(repeats))
+            kept = rows_to_keep(rows, *_KEPT_TO_RECOGNISE)
+            training = TrainingRows(scorer.schema.table(rows.take(kept)), truth[kept])
+            scorer = replace(scorer, fitted=fitted)
+            predictor = Predictor(scorer, FittedRows.of(repeats), training=training)
         self._predictor, self.classes_ = predictor, scorer.classes
         return self
 
@@ -164,7 +171,7 @@ class ModelReference(GatedEstimator):
         Parameters
         ----------
         outputs, y
-            As for `fit`.
+            As for `fit`. A label may be None: give all of a log's rows, labelled or not.
         max_error, confidence_level, groups, by_class, max_miss, min_confidence, coverage
             As for `MultiViewClassifier.certify`.
         segment, max_referred, time
@@ -287,7 +294,7 @@ class ModelReference(GatedEstimator):
             if getattr(self, name) is not None:
                 check_fraction(name, getattr(self, name))
         parts, keys = named_outputs(outputs, None)
-        labels = None if y is None else check_column("y", y, len(as_labels(y)))
+        labels = None if y is None else known_labels(y)[0]
         classes = self._classes(parts, labels)
         if keys is None and is_fitted(self):
             before = reference_scorer(predictor_of(self))

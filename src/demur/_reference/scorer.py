@@ -59,6 +59,7 @@ class ReferenceScorer(WithoutCaches):
     graded: Mask | None = None  # the models that gave more than bare answers, once certified
     rounding: ClassVar[float] = ROUNDING
     shared_columns: ClassVar[list[Any]] = []
+    columns: ClassVar[None] = None
 
     @property
     def logits(self) -> bool:

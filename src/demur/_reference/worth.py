@@ -7,6 +7,8 @@ import numpy as np
 
 from demur._core.arrays import Mask
 from demur._gate.certified_gate import CertifiedGate
+from demur._gate.certifying import fitted_judge
+from demur._gate.judge import judge_of
 from demur._gate.predictor import Predictor
 from demur._reference.methods import AUTO
 from demur._reference.scorer import ReferenceScorer
@@ -16,10 +18,10 @@ _CLEARLY_WORSE = 0.1  # in the share of rows accepted
 
 def share_accepted(gate: CertifiedGate, scorer: ReferenceScorer) -> float:
     """Return the share of calibration rows that another scorer would be certified to accept."""
-    ruling = CertifiedGate.fit(
+    judge = judge_of(
         scorer, gate.spec, 1.0, gate.unit, gate.kept_cells(), gate.truth, gate.segments
-    )[1]
-    return float(ruling.accepted.mean())
+    )
+    return float(fitted_judge(judge)[1].accepted.mean())
 
 
 def with_worth_noted(predictor: Predictor) -> Predictor:
@@ -42,14 +44,14 @@ def with_worth_noted(predictor: Predictor) -> Predictor:
                 'method="auto" (--method auto) keeps only what helps.',
                 stacklevel=5,
             )
-    notes = []
+    notes = certificate.note.splitlines()
     if scorer.method == AUTO and references:
         alone, names = share(scorer.with_main()), scorer.parts
         kept = ", ".join(names[model] for model in references if scorer.heeded[model])
         adds = (f"{names[m]} {100 * (share(scorer.with_main(m)) - alone):+.1f}" for m in references)
         notes.append(f"Kept: the main model {f'with {kept}' if kept else 'alone'}.")
         if not certificate.max_referred:
-            notes[0] += (
+            notes[-1] += (
                 f" Alone, it accepts {alone:.1%} of calibration rows. Points that each reference "
                 f"adds: {', '.join(adds)}."
             )

@@ -6,19 +6,14 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Ints, Labels
+from demur._core.checks import UNLABELLED
 from demur._core.spelling import texts_of
 from demur._gate.assessment import Assessment, columns_of
 from demur._gate.certificate import Certificate
 from demur._gate.tally import Outcomes
 from demur._gate.uneven import Search, searched
 from demur._report import charts
-from demur._stream.sampling import (
-    NO_MARKING,
-    UNLABELLED,
-    DecidedRows,
-    class_codes,
-    note_strange_labels,
-)
+from demur._stream.sampling import NO_MARKING, DecidedRows, class_codes, note_strange_labels
 from demur._stream.verdict import segment_numbers, verdict_on
 
 
@@ -68,7 +63,9 @@ def audited(
         np.full(n_rows, NO_MARKING),
         segment_numbers(certificate, segments, n_rows),
     )
-    verdict = verdict_on(certificate, classes, decided, names, truth.groups, in_order)
+    verdict = verdict_on(
+        certificate, classes, decided, names, truth.groups, result.score if in_order else None
+    )
     sections: dict[str, Any] = {"verdict": verdict, "trail": None}
     if truth.groups is None and certificate.unit == "rows":  # these charts count every row
         outcomes = Outcomes.of(result, truth.labels, truth.rows)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from demur._core.arrays import Labels
-from demur._core.checks import check_column
+from demur._core.checks import UNLABELLED, check_column
 from demur._core.frames import paired
 from demur._core.spelling import texts_of
 from demur._gate.assessment import Assessment, columns_of
@@ -29,9 +29,6 @@ from demur._stream.deciding import decide
 from demur._stream.monitor import Monitor, begun
 from demur._stream.options import Options
 from demur._stream.quarantine import told_events
-from demur._stream.sampling import (
-    UNLABELLED,
-)
 from demur._stream.stream import Memory, Present, Stream
 from demur._stream.verdict import Verdict
 

@@ -14,6 +14,7 @@ from demur._core.spelling import MAX_ID, as_text, folded, is_text
 from demur._gate.predictor import Predictor
 from demur._inputs.batch import Cells
 from demur._inputs.encoders.text import within_limit
+from demur._tables.roles import holds_decisions
 from demur._tables.source import Source
 
 Row = dict[str, Any]
@@ -128,10 +129,22 @@ class BodyReader:
             raise ValueError(f"the column {listed(lacking)} is lacking. Send null if it is empty.")
 
     def labels(self, entries: list[Row]) -> list[str]:
-        labels = [
-            entry.get("label", entry.get(self._source.label or "label", [])) for entry in entries
-        ]
+        labels = [self._label(entry) for entry in entries]
         for number, given in enumerate(labels, 1):
             if isinstance(given, list | dict) or (given is not None and not as_text(given)):
                 raise ValueError(f'Entry {number} needs a "label": a class, or null to give it up.')
         return list(map(as_text, labels))
+
+    def _label(self, entry: Row) -> Any:
+        """Return a list, which is no label, where the entry has none."""
+        name = self._source.label or "label"
+        if not holds_decisions(entry):
+            return entry.get("label", entry.get(name, []))
+        if name != "label" and name in entry:
+            return entry[name]
+        if "truth" not in entry:
+            raise ValueError(
+                'An entry holds a decision, whose "label" is the model\'s own. Add the true label '
+                'as "truth", or send the id and the true label alone.'
+            )
+        return entry["truth"]

@@ -70,8 +70,9 @@ class Handler:
                 raise ValueError(
                     f"Row {named[error.row]!r}, {error.place}: {error.cause}"
                 ) from error
-            identified = {reader.id_name: ids}
-            answer["decisions"] = as_rows(identified | columns_of(result) | identified)
+            columns = columns_of(result)
+            id_name = "id" if reader.id_name in columns else reader.id_name
+            answer["decisions"] = as_rows({id_name: ids} | columns)
         return answer
 
     def record(self, body: Any) -> dict[str, Any]:

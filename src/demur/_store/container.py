@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 from demur._core.arrays import Floats
 from demur._core.atomic import replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _KEY = "demur"
 
 

@@ -30,13 +30,18 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # The gate
     "Core": ("_gate.predictor.Predictor", "scorer fitted_rows gate certificate source training"),
     "TrainingRows": ("_gate.predictor.TrainingRows", "table truth texts"),
-    "FittedRows": ("_core.repeats.FittedRows", "marks twin_rate total groups"),
-    "FittedGroups": ("_core.repeats.FittedGroups", "marks only_count"),
+    "FittedRows": (
+        "_core.fitted_rows.FittedRows",
+        "marks twin_rate total groups times order_is_time",
+    ),
+    "FittedGroups": ("_core.fitted_rows.FittedGroups", "marks"),
+    "FittedTimes": ("_core.fitted_rows.FittedTimes", "starts ends classes has_ties"),
     "Certification": (
         "_gate.certified_gate.CertifiedGate",
         "target=spec level_share unit truth rows=cells loss_limits=gap_limits rules drift reading "
-        "has_shortlist outdated segments",
+        "has_shortlist outdated segments key_columns",
     ),
+    "KeyColumns": ("_gate.key_columns.KeyColumns", "sets stand_ins"),
     "Segments": ("_gate.segments.Segments", "column names rules pooled of_rows spent"),
     "Target": (
         "_gate.spec.GateSpec",
@@ -65,7 +70,8 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Memory": (
         "_stream.stream.Memory",
         "decider changes outcomes decided_again labels waiting refuted keeps_readings policy "
-        "refit_tried_at learnt_up_to last_refit",
+        "refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
+        "groups_chosen_up_to",
     ),
     "AdaptiveGate": (
         "_stream.adaptive_gate.AdaptiveGate",

@@ -204,4 +204,18 @@ def _doubt_gate(scorer: dict[str, Any], gate: dict[str, Any], certificate: dict[
         scorer["graded"] = np.array([not np.isin(x[x == x], (0, 1)).all() for x in outputs])
 
 
-UPGRADES: dict[int, Callable[[Part], Part]] = {1: from_1, 2: from_2}
+_ADDED_IN_4: dict[str, dict[str, Any]] = {
+    "Certification": {"key_columns": None},
+    "FittedRows": {"times": None, "order_is_time": False},
+    "Memory": {"refers_if_refuted": True, "last_counted": 0, "groups_chosen_up_to": 0},
+}
+
+
+def from_3(part: Part) -> Part:
+    new = part.fields | _ADDED_IN_4.get(part.kind, {})
+    if part.kind == "FittedGroups":
+        del new["only_count"]
+    return Part(part.kind, new)
+
+
+UPGRADES: dict[int, Callable[[Part], Part]] = {1: from_1, 2: from_2, 3: from_3}

@@ -6,12 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from demur._core.arrays import Ints, Labels, Mask
+from demur._core.arrays import Floats, Ints, Mask
 from demur._core.repeats import text_marks
 from demur._gate.guarantees.base import Guarantee
 from demur._stream.evidence import SUMMARY, Stretch, stretches, summaries
 from demur._stream.ledger import Decider, Ledger
-from demur._stream.sampling import DecidedRows, class_codes
+from demur._stream.sampling import (
+    REVIEWED_ROWS,
+    DecidedRows,
+    choice_draws,
+    class_codes,
+    last_review,
+    one_of_each_group,
+    spaced,
+    spacing_shown_by,
+)
 from demur._stream.verdict import (
     BY_GROUP,
     MARKED,
@@ -46,17 +55,72 @@ class Auditor:
         assert self.decider.certificate
         return scopes_of(self.decider.certificate)
 
-    def counted(self, drawn: Mask | None, groups: Labels | None, n_rows: int) -> Mask:
-        """Return which of the next rows count: of a group, only the first that is drawn."""
+    def counted(
+        self, drawn: Mask | None, is_grouped: bool, first_row: int, score: Floats, last_counted: int
+    ) -> tuple[Mask, int]:
+        """Return which of the next rows count, and the last row that was taken from a log.
+
+        Rows with a group do not count yet: see `count_one_of_each_group`.
+        """
+        counted = np.ones(len(score), dtype=bool)
         if not self.promises:
-            return np.ones(n_rows, dtype=bool)
-        self.note_basis(drawn is not None, groups is not None)
-        if groups is None:
-            return np.full(n_rows, not self._counts_groups)
-        counted = np.asarray((groups != "") & (True if drawn is None else drawn))
-        marks = text_marks(groups[counted]).tolist()
-        counted[counted] = [self.ledger.is_first_of_group(self.number, mark) for mark in marks]
-        return counted
+            return counted, last_counted
+        self.note_basis(drawn is not None, is_grouped)
+        if is_grouped or self._counts_groups:
+            return ~counted, last_counted
+        spacing = self._spacing(first_row, score)
+        first = int((spacing > 1).argmax())
+        is_early = first_row + first - self.decider.first <= REVIEWED_ROWS
+        if spacing[first] > 1 and is_early and not last_counted:
+            # The stream has just shown that it is a log, so its rows so far were too close.
+            counted[:first] = False
+            self.after_changes(self.ledger.count_none(self.decider.first))
+        # Whether a row is accepted plays no part, or the first rows of each run would count more.
+        rows = np.flatnonzero((spacing > 1) & (True if drawn is None else drawn))
+        counted[rows] = spaced(first_row + rows, spacing[rows], last_counted)
+        return counted, int((first_row + rows[counted[rows]]).max(initial=last_counted))
+
+    def _spacing(self, first_row: int, score: Floats) -> Floats:
+        """Return how far each of the next rows must be from the last that counted."""
+        assert self.decider.certificate
+        reviews = last_review(first_row - self.decider.first + np.arange(len(score)))
+        spacing = np.full(len(score), self.decider.certificate.log_spacing, dtype=float)
+        for review in np.unique(reviews[reviews > 0]).tolist():
+            if review not in self._reviewed:
+                end = self.decider.first + review
+                start = end - min(review, REVIEWED_ROWS)
+                stored = self.ledger.scores(start, min(end, first_row))
+                fresh = score[max(start - first_row, 0) : max(end - first_row, 0)]
+                found = spacing_shown_by(np.r_[stored, fresh])
+            else:
+                found = self._reviewed[review]
+            if self.decider.first + review <= first_row:  # stored rows, which no failure undoes
+                self._reviewed.clear()
+                self._reviewed[review] = found
+            spacing[reviews == review] = spacing[reviews == review].clip(found)
+        return spacing
+
+    @cached_property
+    def _reviewed(self) -> dict[int, float]:
+        return {}
+
+    def count_one_of_each_group(self, rows: list[tuple[int, str]]) -> None:
+        """Count a random one of these rows for each group that has none in the audit yet.
+
+        It is chosen whether or not it is marked, so a group's chance is the same at any size.
+        """
+        if not (self.promises and self.decider.certificate):
+            return
+        numbers, groups = map(np.array, zip(*rows, strict=True))
+        chosen = one_of_each_group(groups, choice_draws(numbers.tolist()))
+        marks = text_marks(groups[chosen].tolist()).tolist()
+        is_new = [self.ledger.is_first_of_group(self.number, mark) for mark in marks]
+        numbers = numbers[chosen][is_new]
+        if (spacing := self.decider.certificate.log_spacing) > 1:
+            last = self.ledger.last_counted(self.number)
+            numbers = numbers[spaced(numbers, np.full(len(numbers), spacing), last)]
+        self.ledger.count(numbers.tolist())
+        self.after_changes(numbers)
 
     @property
     def _counts_groups(self) -> bool:

@@ -1,6 +1,5 @@
 """Enter decided rows in the ledger."""
 
-import json
 from collections import Counter
 from dataclasses import replace
 from itertools import repeat
@@ -13,12 +12,10 @@ from demur._core.spelling import texts_of
 from demur._gate.assessment import Assessment, columns_of
 from demur._gate.scorer import REASONS, Referral
 from demur._inputs.batch import Batch
-from demur._stream.ledger import readings_of
+from demur._stream.ledger import answer_as_json, readings_of
 from demur._stream.policies import Ruled
 from demur._stream.sampling import NO_MARKING
 from demur._stream.stream import Stream
-
-_ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
 
 
 def enter(
@@ -39,21 +36,27 @@ def enter(
     groups = None if groups is None else texts_of(groups)
     marks = np.full(len(batch), NO_MARKING) if ruled.drawn is None else 1 * (ruled.drawn & accepted)
     segment = batch.roles.get("segment", np.zeros(len(batch), dtype=int))
-    counted = auditor.counted(ruled.drawn, groups, len(batch))
+    # While the line is stopped, it is not the certified gate that refers rows.
+    counted, last_counted = np.zeros(len(batch), dtype=bool), memory.last_counted
+    if not memory.is_stopped:
+        counted, last_counted = auditor.counted(
+            ruled.drawn, groups is not None, int(numbers[0]), result.score, last_counted
+        )
+        counted = counted if groups is None else np.full(len(batch), None)
     facts = (
         own.tolist()
         for own in (predicted, segment, accepted, asked, marks, counted, ruled.chance, result.score)
     )
     who = names, digests or repeat(None), repeat(None) if groups is None else groups.tolist()
     ids = names if np.asarray(result.id).dtype.kind == "M" else result.id
-    answers = map(_ENCODER.encode, as_rows({"id": ids} | columns_of(result)))
+    answers = map(answer_as_json, as_rows({"id": ids} | columns_of(result)))
     place = numbers.tolist(), repeat(auditor.number)
     ledger.add(zip(*place, *facts, *who, repeat(None), answers, strict=False))
     if memory.keeps_readings and len(rows := np.flatnonzero(asked)):
         schema = stream.now.models.follower.predictor.scorer.schema
         ledger.add_readings(numbers[rows].tolist(), readings_of(schema, batch.cells.take(rows)))
     auditor.after_decisions(stream.last_row)
-    stream.remember(waiting=memory.waiting + int(asked.sum()))
+    stream.remember(waiting=memory.waiting + int(asked.sum()), last_counted=last_counted)
 
 
 def as_rows(columns: dict[str, Any]) -> list[dict[str, Any]]:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.checks import UNLABELLED
 from demur._gate.guarantees.base import Guarantee
 from demur._stream.audit import ODDS_RATIOS, log_ratios, mixed, unspent_weight, wealth_along
-from demur._stream.sampling import UNLABELLED, DecidedRows
+from demur._stream.sampling import DecidedRows
 
 _HORIZON = 2000  # rows: 500 labels, if one in four gets one
 _NO_WEALTH = np.full(len(ODDS_RATIOS), -np.inf)

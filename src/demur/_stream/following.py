@@ -171,8 +171,7 @@ class Follower:
             if len(self._hiding) >= _REMEMBERED_QUARANTINES:
                 del self._hiding[next(iter(self._hiding))]
             hide = partial(self.inspector.without, hidden=hidden)
-            gate = predictor.gate.hiding(predictor.scorer, hide)
-            self._hiding[key] = replace(predictor, gate=gate)
+            self._hiding[key] = predictor.hiding(hide)
         return self._hiding[key]
 
     def drifted(self, lately: Lately) -> list[str]:

@@ -65,7 +65,9 @@ def hand_over(stream: Stream, models: Models, cause: str, memory: Memory | None 
             )
         )
         (auditor := stream.auditor).after_decisions(rows)
-        stream.remember(refuted=bool((verdict := auditor.verdict()) and verdict.broken))
+        verdict = auditor.verdict()
+        last_counted = stream.ledger.last_counted(auditor.number)
+        stream.remember(refuted=bool(verdict and verdict.broken), last_counted=last_counted)
 
 
 def decider_name(models: Models, adaptive: bool) -> str:

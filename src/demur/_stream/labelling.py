@@ -5,7 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from demur._core.spelling import MAX_ID, is_text, loosely, matched, other_spelling
+import numpy as np
+
+from demur._core.arrays import Labels
+from demur._core.spelling import MAX_ID, is_text, loosely, matched, meaning, other_spelling
 from demur._stream.adaptive import Answer
 from demur._stream.ledger import GIVEN_UP, Entry, Ledger
 from demur._stream.recall import ConflictError
@@ -17,15 +20,20 @@ class UnknownIdError(ValueError):
     pass
 
 
-def label(stream: Stream, names: list[str], labels: list[str]) -> dict[str, Any]:
-    """Return counts and the audit. An empty label gives a row up. A refusal records nothing."""
-    wanted = _one_each(names, labels)
+def label(
+    stream: Stream, names: list[str], labels: list[str], numbers: list[str] | None = None
+) -> dict[str, Any]:
+    """Return counts and the audit. An empty label gives a row up. A refusal records nothing.
+
+    `numbers` are the rows' numbers in the stream, which tell apart rows that share an id.
+    """
     with stream.turn():
+        entries = _entries(stream.needed_ledger(), names, numbers or [""] * len(names))
+        stream.choose_rows_of_groups()
         ledger, memory = stream.needed_ledger(), stream.now.memory
-        latest = _latest(ledger, list(wanted))
         by_decider = defaultdict(list)
-        for name, text in wanted.items():
-            by_decider[latest[name].decider].append((latest[name], text))
+        for entry, text in _one_each(entries, labels).items():
+            by_decider[entry.decider].append((entry, text))
         changed, answers = list[Entry](), list[Answer]()
         for number, pairs in by_decider.items():
             auditor = replace(stream.auditor, number=number)
@@ -58,27 +66,58 @@ def label(stream: Stream, names: list[str], labels: list[str]) -> dict[str, Any]
     return counts | {"audit": verdict and verdict.facts, "corrected": len(changed) - len(new)}
 
 
-def _latest(ledger: Ledger, names: list[str]) -> dict[str | None, Entry]:
-    latest = {entry.id: entry for entry in ledger.named(names)}
-    if others := {other_spelling(name) for name in names if name not in latest}:
-        latest |= {other_spelling(own.id or ""): own for own in ledger.named([*others - {*names}])}
-    if unknown := [name for name in names if name not in latest]:
+def labels_said(stream: Stream, names: list[str]) -> Labels:
+    """Return what the model said of the latest row with each id, or "" if there is none."""
+    with stream.turn(write=False):
+        ledger = stream.needed_ledger()
+        said = {
+            entry.id: str(ledger.decider(entry.decider).classes[entry.label])
+            for entry in ledger.named(names)
+        }
+    return np.array([said.get(name, "") for name in names], dtype=object)
+
+
+def _entries(ledger: Ledger, names: list[str], numbers: list[str]) -> list[Entry]:
+    by_id: dict[str | None, list[Entry]] = {}
+    for entry in ledger.named(names):
+        by_id.setdefault(entry.id, []).append(entry)
+    if others := {other_spelling(name) for name in names if name not in by_id} - {*names}:
+        for entry in ledger.named(list(others)):
+            by_id.setdefault(other_spelling(entry.id or ""), []).append(entry)
+    if unknown := list(dict.fromkeys(name for name in names if name not in by_id)):
         more = f", like {len(unknown) - 1:,} more" if unknown[1:] else ""
         raise UnknownIdError(
             f"The id {unknown[0]!r} is unknown{more}: no such row was assessed, or it was pruned. "
             "No label was recorded."
         )
+    return [_meant(by_id[name], number) for name, number in zip(names, numbers, strict=True)]
+
+
+def _meant(namesakes: list[Entry], number: str) -> Entry:
+    """Return the row that a label is for, among all that have its id."""
+    *earlier, latest = namesakes
+    if not earlier:
+        return latest
+    for entry in namesakes:
+        if str(entry.number) == meaning(number) and entry.accepted is not None:
+            return entry
+    if waiting := [entry for entry in earlier if entry.asked and entry.truth is None]:
+        raise ConflictError(
+            f"The id {latest.id!r} stands for row {waiting[0].number:,} of the stream, which waits "
+            f"for a label, and for row {latest.number:,}. Give `demur label` a file with the "
+            "column stream_row, as `demur export` writes it. No label was recorded."
+        )
     return latest
 
 
-def _one_each(names: list[str], labels: list[str]) -> dict[str, str]:
-    wanted: dict[str, str] = {}
-    for name, text in zip(names, labels, strict=True):
+def _one_each(entries: list[Entry], labels: list[str]) -> dict[Entry, str]:
+    wanted: dict[Entry, str] = {}
+    for entry, text in zip(entries, labels, strict=True):
         if len(text) > MAX_ID or not is_text(text):
-            raise ValueError(f"Id {name!r}: a label is text of up to {MAX_ID} characters.")
-        if wanted.setdefault(name, text) != text and loosely(wanted[name]) != loosely(text):
+            raise ValueError(f"Id {entry.id!r}: a label is text of up to {MAX_ID} characters.")
+        if wanted.setdefault(entry, text) != text and loosely(wanted[entry]) != loosely(text):
             raise ConflictError(
-                f"The id {name!r} comes with two labels, {wanted[name]!r} and {text!r}."
+                f"The id {entry.id!r} comes with two labels, {wanted[entry]!r} and {text!r}."
             )
     return wanted
 

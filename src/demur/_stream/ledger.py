@@ -1,6 +1,7 @@
 """The ledger: every decision and label of a stream, and the readings that may be learnt from."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Labels, Matrix
+from demur._core.arrays import Floats, Labels, Matrix
 from demur._gate.certificate import Certificate
 from demur._inputs.batch import Cells
 from demur._inputs.schema import Schema
@@ -32,6 +33,7 @@ _TABLES = (
 )
 GIVEN_UP = ""  # as a truth
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
 
 
 class Entry(NamedTuple):
@@ -44,7 +46,7 @@ class Entry(NamedTuple):
     accepted: bool | None  # None once its references have come, and it is decided again
     asked: bool  # a person is to label it
     mark: int
-    counted: bool  # False for all but one row of a group
+    counted: bool | None  # by the audit. None for a group's row, unless it is chosen
     chance: float | None  # that the adaptive gate asked for it, if it did
     score: float | None
     id: str | None
@@ -71,6 +73,23 @@ class Reading(NamedTuple):
     cells: bytes
     columns: bytes | None = None  # of a sparse row
     texts: str | None = None  # as JSON
+
+
+def answer_as_json(answer: dict[str, Any]) -> str:
+    """JSON has no NaN and no infinity, so these become null."""
+    finite = {
+        name: None if type(value) is float and not math.isfinite(value) else value
+        for name, value in answer.items()
+    }
+    return _ENCODER.encode(finite)
+
+
+def answer_from_json(stored: str, score: float | None) -> dict[str, Any]:
+    """Python reads it, and not SQLite, since state version 2 may hold NaN."""
+    answer: dict[str, Any] = json.loads(stored)
+    if answer.get("score") is None and score is not None:
+        answer["score"] = score  # which may be infinite
+    return answer
 
 
 def readings_of(schema: Schema, cells: Cells) -> list[Reading]:
@@ -158,9 +177,12 @@ class Ledger:
         return list(map(Entry._make, self.run(sql, json.dumps(ids))))
 
     def answers(self, numbers: list[int]) -> list[dict[str, Any]]:
-        sql = f"SELECT number, answer FROM rows WHERE number {_AMONG}"
-        stored = dict(self.run(sql, json.dumps(numbers)))
-        return [json.loads(stored[number]) for number in numbers]
+        sql = f"SELECT number, answer, score FROM rows WHERE number {_AMONG}"
+        stored = {
+            number: answer_from_json(answer, score)
+            for number, answer, score in self.run(sql, json.dumps(numbers))
+        }
+        return [stored[number] for number in numbers]
 
     def withdraw(self, numbers: list[int]) -> set[int]:
         """Return the deciders whose rows these were."""
@@ -172,6 +194,31 @@ class Ledger:
         return bool(
             self.run("INSERT OR IGNORE INTO groups VALUES (?, ?) RETURNING 1", decider, mark)
         )
+
+    def grouped_rows(self, after: int) -> dict[int, list[tuple[int, str]]]:
+        """Return, by decider, the number and group of each later row that has a group."""
+        by_decider: dict[int, list[tuple[int, str]]] = {}
+        sql = "SELECT decider, number, member_of FROM rows WHERE number > ? AND member_of != ''"
+        for decider, number, group in self.run(f"{sql} AND counted IS NULL", after):
+            by_decider.setdefault(decider, []).append((number, group))
+        return by_decider
+
+    def count(self, numbers: list[int]) -> None:
+        self.run(f"UPDATE rows SET counted = 1 WHERE number {_AMONG}", json.dumps(numbers))
+
+    def count_none(self, first: int) -> list[int]:
+        """Take the rows from this one on out of the audit, and return them."""
+        sql = "UPDATE rows SET counted = 0 WHERE number >= ? AND counted RETURNING number"
+        return [number for (number,) in self.run(sql, first)]
+
+    def last_counted(self, decider: int) -> int:
+        sql = "SELECT number FROM rows WHERE decider = ? AND counted ORDER BY number DESC LIMIT 1"
+        return next((number for (number,) in self.run(sql, decider)), 0)
+
+    def scores(self, start: int, end: int) -> Floats:
+        """Return those of the rows from `start` to before `end`. A pruned row has NaN."""
+        sql = "SELECT score FROM rows WHERE number >= ? AND number < ? ORDER BY number"
+        return np.array(self.run(sql, start, end), dtype=float).ravel()
 
     def first_row_of_run(self, digest: bytes, next_row: int) -> int:
         """Return where files with this digest began, when they first came."""

@@ -7,7 +7,7 @@ from demur._store.model_file import from_bytes
 from demur._stream.auditor import Auditor
 from demur._stream.following import Lately
 from demur._stream.handover import START, hand_over, models_of
-from demur._stream.ledger import Entry
+from demur._stream.ledger import Entry, answer_as_json
 from demur._stream.sampling import NO_MARKING
 from demur._stream.stream import Stream
 
@@ -57,7 +57,7 @@ def from_version_1(stream: Stream) -> None:
             digest,
             None,
             truth,
-            json.dumps(answer),
+            answer_as_json(answer),
         )
 
     old = database.each("SELECT number, id, readings, answer, truth FROM decisions ORDER BY number")

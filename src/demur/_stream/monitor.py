@@ -61,8 +61,9 @@ class Monitor:
     random_state : int, optional
         Decides the marks. With `adapt`, whoever makes the rows must not foresee them, so by
         default they come from a secret.
-    refer_if_refuted : bool
-        Refer every row while the audit has refuted a promise.
+    refer_if_refuted : bool, optional
+        While the audit has refuted a promise, every row is referred. False goes on accepting,
+        under no bound. A state keeps this choice until it is given another.
     keep_readings : bool
         False keeps readings out of the ledger, so that nothing can be learnt from it.
     max_waiting : int, optional
@@ -100,7 +101,7 @@ class Monitor:
         state: str | os.PathLike[str] | None = None,
         random_state: Any = None,
         *,
-        refer_if_refuted: bool = False,
+        refer_if_refuted: bool | None = None,
         keep_readings: bool = True,
         max_waiting: int | None = None,
     ) -> None:

@@ -137,6 +137,8 @@ def _with_options(stream: Stream, model: GatedEstimator) -> Memory:
         options.refuse_unless_adaptive()
     keeps = memory.keeps_readings and options.keep_readings
     stream.options = replace(options, adapt=bool(policy), keep_readings=keeps)
+    if options.refer_if_refuted is not None:
+        memory = replace(memory, refers_if_refuted=options.refer_if_refuted)
     return replace(memory, policy=policy, keeps_readings=keeps)
 
 

@@ -15,7 +15,7 @@ class Options:
     max_error: float | None = None
     refit_every: int | None = None
     random_state: Any = None  # of the adaptive gate's coins. None makes them a secret
-    refer_if_refuted: bool = False
+    refer_if_refuted: bool | None = None  # None leaves it as the state has it
     keep_readings: bool = True
     max_waiting: int | None = None
     seed: int = 0  # of the marks that go by id
@@ -28,8 +28,10 @@ class Options:
         ).items():
             if getattr(self, name) is not None:
                 check(name, getattr(self, name))
-        for name in ("adapt", "refer_if_refuted", "keep_readings"):
+        for name in ("adapt", "keep_readings"):
             check_switch(name, getattr(self, name))
+        if self.refer_if_refuted is not None:
+            check_switch("refer_if_refuted", self.refer_if_refuted)
         check_random_state(self.random_state)
 
     def refuse_unless_adaptive(self) -> None:

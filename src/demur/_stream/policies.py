@@ -29,7 +29,7 @@ def ruled_on(stream: Stream, result: Assessment, referral: Ints, names: Any) -> 
     memory, options, models = stream.now.memory, stream.options, stream.now.models
     if not is_gated(stream):
         referral = np.full(len(referral), Referral.NO_CERTIFICATE)
-    if memory.refuted and options.refer_if_refuted:
+    if memory.is_stopped:
         referral = np.where(referral, referral, Referral.REFUTED)
     chance = np.full(len(referral), np.nan)
     if not memory.policy:

@@ -73,8 +73,8 @@ def recalled(
         raise ConflictError(f"The id {reused[0]!r} has come before with other readings.")
     if reused:
         warnings.warn(
-            "Some ids have come before with other readings. They are decided as new rows, and a "
-            "label goes to the latest row with its id.",
+            "Some ids have come before with other readings. They are decided as new rows. Keep "
+            "the column stream_row beside their labels, which tells them apart.",
             stacklevel=1,
         )
     return Recalled(np.array(numbers), np.array(fresh, dtype=int), replaced)

@@ -9,38 +9,48 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, dense
-from demur._stream.ledger import Decider, Ledger, Reading, table_of, texts_in
+from demur._stream.ledger import Decider, Ledger, Reading, answer_from_json, table_of, texts_in
 from demur._stream.stream import Stream
 from demur._tables.source import Source
 
 Columns = dict[str, list[Any]]
 LABELLED, WAITING = "truth != ''", "asked AND truth IS NULL"
 _STANDING = "answer IS NOT NULL AND accepted IS NOT NULL"
-_BLANKS = {"text": "", "true": False, "false": False}
+_BLANKS = {str: "", bool: False}
 _BATCH_CELLS = 500_000
 
 
 def decisions(ledger: Ledger, source: Source, where: str = "1") -> Iterator[Columns]:
     """Yield the decisions with their labels. Those that wait come with their readings."""
-    sql = "SELECT DISTINCT key, type FROM rows, json_each(answer) WHERE type != 'null'"
-    blanks = {name: _BLANKS.get(kind, np.nan) for name, kind in ledger.run(sql)} or {
-        "id": "",
-        "label": "",
-    }
+    blanks = _blank_cells(ledger)
+    taken = {*blanks, "truth"} - {"id"}
+    id_name = source.id if source.id and source.id not in taken else "id"
+    group_name = source.group if source.group and source.group not in taken else "group"
     has_groups = bool(ledger.run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))
     for decider, rows, readings in _batches(ledger, where, where == WAITING, len(blanks)):
-        answers = [json.loads(row[0]) for row in rows]
+        answers = [answer_from_json(row[0], row[4]) for row in rows]
         columns = {
-            (source.id or name) if name == "id" else name: [
-                blank if (cell := own.get(name)) is None else cell for own in answers
+            id_name if name == "id" else name: [
+                blank if (cell := answer.get(name)) is None else cell for answer in answers
             ]
             for name, blank in blanks.items()
         }
-        columns |= {source.group or "group": [row[1] for row in rows]} if has_groups else {}
+        columns |= {group_name: [row[1] for row in rows]} if has_groups else {}
         columns["truth"] = _truths(decider, rows)
         yield columns | {
             f"reading_{name}" if name in columns else name: own for name, own in readings.items()
         }
+
+
+def _blank_cells(ledger: Ledger) -> dict[str, Any]:
+    """Return every column that some decision has, with what stands in it for the others."""
+    types: dict[str, type] = {}
+    for (stored,) in ledger.database.each("SELECT answer FROM rows WHERE answer IS NOT NULL"):
+        answer = json.loads(stored)
+        if not answer.keys() <= types.keys():
+            types |= {name: type(value) for name, value in answer.items()}
+    blanks = {name: _BLANKS.get(kind, np.nan) for name, kind in types.items()}
+    return blanks or {"id": "", "label": ""}
 
 
 def labelled_rows(ledger: Ledger, source: Source) -> Iterator[Columns]:
@@ -72,7 +82,7 @@ def _batches(
         name: bool(levels) for (own,) in kept for name, levels in ledger.decider(own).columns
     }
     is_text |= {name: True for (own,) in kept for name in ledger.decider(own).texts}
-    fields = "answer, member_of, truth, decider" + ", cells, columns, texts" * with_readings
+    fields = "answer, member_of, truth, decider, score" + ", cells, columns, texts" * with_readings
     rows, size, is_first = (
         ledger.database.each(f"SELECT {fields} {chosen} ORDER BY number"),
         1 + _BATCH_CELLS // (width + len(is_text)),
@@ -95,7 +105,7 @@ def _batches(
 
 def _readings(decider: Decider, rows: list[Any]) -> Columns:
     nothing = np.full(width := len(decider.columns), np.nan, "<f8").tobytes()
-    readings = [Reading(row[4] or nothing, *row[5:]) for row in rows]
+    readings = [Reading(row[5] or nothing, *row[6:]) for row in rows]
     table, texts = dense(table_of(readings, width)), texts_in(readings, len(decider.texts))
     numbers = {
         name: [levels[int(code)] if code == code else "" for code in cells] if levels else cells
@@ -132,6 +142,7 @@ def prune(stream: Stream, keep: int) -> int:
     """Return how many rows were forgotten, of all but the newest `keep`."""
     with stream.turn():
         ledger, named = stream.needed_ledger(), []
+        stream.choose_rows_of_groups()  # while their groups are known
         for (number,) in ledger.run("SELECT number FROM deciders"):
             verdict = (auditor := replace(stream.auditor, number=number)).verdict()
             troubles = [finding.trouble for finding in verdict.findings] if verdict else []

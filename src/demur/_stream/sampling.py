@@ -7,19 +7,26 @@ from hashlib import blake2b
 from itertools import repeat
 
 import numpy as np
+from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._core.checks import listed
+from demur._core.checks import UNLABELLED, listed
+from demur._core.memory import memory_of, neighbour_likeness, spacing_for, spell_length
 from demur._core.spelling import matched
 
-UNLABELLED = -1
 NO_MARKING = -1
+REVIEWED_ROWS, _FIRST_REVIEW, _PIECE_ROWS = 1024, 32, 256
 
 
 def public_draws(names: Iterable[object], seed: int) -> Floats:
     """Return a uniform number for each row, which its name and the seed alone decide."""
     digests = (blake2b(f"{seed} {name}".encode(), digest_size=8).digest() for name in names)
     return np.asarray(np.frombuffer(b"".join(digests), dtype="<u8") / 2.0**64)
+
+
+def choice_draws(names: Iterable[object]) -> Floats:
+    """Like `public_draws`, and independent of the marks, whose seeds are not negative."""
+    return public_draws(names, -1)
 
 
 def class_codes(labels: Labels, classes: Labels) -> Ints:
@@ -63,14 +70,45 @@ class DecidedRows:
         sample[referred[np.argsort(luck)[:n_referred]]] = True
         return np.asarray(sample)
 
-    def sample(self, groups: Labels | None, priority: Floats) -> "DecidedRows":
-        """Keep the sampled rows, and of a group only the first by priority.
-
-        A row with no group could be of any.
-        """
-        rows = (order := np.argsort(priority))[self.take(order).sampled()]
-        if groups is not None:
-            rows = rows[groups[rows] != ""]
-            rows = rows[np.unique(groups[rows], return_index=True)[1]]
+    def sample(self, groups: Labels | None, draws: Floats, most: int) -> "DecidedRows":
+        """Keep up to `most` sampled rows. A group has one chance to be among them, at any size."""
+        rows = np.arange(len(draws)) if groups is None else one_of_each_group(groups, draws)
+        rows = rows[np.argsort(draws[rows])]
+        rows = rows[self.take(rows).sampled()]
+        if len(rows) > most:  # by draws of their own, since those of large groups are lower
+            rows = np.random.default_rng(0).permutation(rows)[:most]
         kept = self.take(np.sort(rows))
         return replace(kept, mark=np.ones_like(kept.mark))
+
+
+def one_of_each_group(groups: Labels, draws: Floats) -> Ints:
+    """Return the row of each group with the lowest draw. A row with no group could be of any."""
+    order = np.argsort(draws)
+    order = order[groups[order] != ""]
+    return np.sort(order[np.unique(groups[order], return_index=True)[1]])
+
+
+def last_review(rows_before: Ints) -> Ints:
+    """Return after how many rows a stream's memory was last measured: 0, 32, 64, 128, ..."""
+    doubling = 2 ** np.log2(np.maximum(rows_before, 1)).astype(int)
+    regular = rows_before // REVIEWED_ROWS * REVIEWED_ROWS
+    return np.where(rows_before < _FIRST_REVIEW, 0, np.maximum(doubling, regular))
+
+
+def spacing_shown_by(score: Floats) -> float:
+    """Return the spacing that a stream's scores call for. One sudden change is no memory."""
+    ranks = rankdata(score, nan_policy="omit")[:, None]
+    if not neighbour_likeness(ranks).any():
+        return 1.0
+    pieces = np.array_split(ranks, max(len(ranks) // _PIECE_ROWS, 1))
+    lengths = [spell_length(piece[:, 0], memory_of(piece)[0]) for piece in pieces]
+    return spacing_for(float(np.median(lengths)))
+
+
+def spaced(numbers: Ints, spacing: Floats, last: int) -> Mask:
+    """Return the rising numbers that are at least their spacing past the last one returned."""
+    kept = np.zeros(len(numbers), dtype=bool)
+    for row, (number, gap) in enumerate(zip(numbers.tolist(), spacing.tolist(), strict=True)):
+        if not last or number - last >= gap:
+            kept[row], last = True, number
+    return kept

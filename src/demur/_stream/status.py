@@ -31,11 +31,13 @@ def status_of(stream: Stream) -> dict[str, Any]:
             "rows": stream.last_row - memory.decided_again,
             "labels": memory.labels,
             "waiting": memory.waiting,
-            "adaptive": memory.policy and _adaptive(memory.policy, stream.now.models),
+            "adaptive": memory.policy
+            and _adaptive(memory.policy, stream.now.models, memory.refuted),
             "models": _models(stream),
             "last_refit": memory.last_refit,
             "devices": stream.fleet.count() if stream.fleet else 0,
             "quarantined_by_device": by_device,
+            "stopped": memory.is_stopped,
         }
     return dict(strict_json(status | {"summary": _summary(status)}))
 
@@ -56,13 +58,13 @@ def _models(stream: Stream) -> list[dict[str, Any]]:
     return models
 
 
-def _adaptive(policy: AdaptivePolicy, models: Models) -> dict[str, Any]:
+def _adaptive(policy: AdaptivePolicy, models: Models, is_refuted: bool) -> dict[str, Any]:
     balance, certificate = policy.balance, models.given_predictor.certificate
     if certificate and models.serving is not models.given:
         certificate = replace(certificate, coverage=None)
     return {
         "promise": adaptive_promise(balance),
-        "other_promises": other_promises(certificate),
+        "other_promises": [] if is_refuted else other_promises(certificate),
         "max_error": balance.max_error,
         "audit": balance.audit,
         "level": balance.level,
@@ -100,18 +102,34 @@ def other_promises(certificate: Certificate | None) -> list[str]:
     return lines
 
 
+def refutation(status: dict[str, Any]) -> str:
+    """Say that a promise is refuted, if one is, and how a team resumes."""
+    if not (status["stopped"] or (status["audit"] and status["audit"]["broken"])):
+        return ""
+    outcome = (
+        "so every row is referred" if status["stopped"] else "and rows are accepted under no bound"
+    )
+    adapt = "" if status["adaptive"] else " Or go on with the adaptive gate (--adapt)."
+    return (
+        f"The bound is refuted, {outcome}. To resume, certify on recent rows and swap that model "
+        f"in (--swap, or Monitor.swap).{adapt} If labels were wrong, correct them."
+    )
+
+
 def _summary(status: dict[str, Any]) -> list[str]:
     accepted, decided = status["decisions"].get("accepted", 0), sum(status["decisions"].values())
     lines = [
         f"{accepted:,} of {decided:,} rows were accepted ({accepted / max(decided, 1):.1%}). "
         f"People have labelled {status['labels']:,} rows, and {status['waiting']:,} more wait."
     ]
+    if refuted := refutation(status):
+        lines.insert(0, refuted)
     if adaptive := status["adaptive"]:
         lines += adaptive_lines(adaptive)
-    elif certificate := status["certificate"]:
-        lines.append(f"{certificate['promise']} That holds only until the data drifts.")
-    else:
+    elif not status["certificate"]:
         lines.append("The model is not certified, so no row is accepted.")
+    elif not refuted:
+        lines.append(f"{status['certificate']['promise']} That holds only until the data drifts.")
     if status["devices"]:
         faulty = status["quarantined_by_device"]
         named = f": {listed(faulty)}" * bool(faulty)

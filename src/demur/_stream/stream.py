@@ -39,6 +39,13 @@ class Memory:
     refit_tried_at: int = 0
     learnt_up_to: int = 0  # the newest row that the model was fitted on
     last_refit: str = ""
+    refers_if_refuted: bool = True
+    last_counted: int = 0  # the newest row of a log that the audit may count
+    groups_chosen_up_to: int = 0  # the groups that came by this row have their row in the audit
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.refuted and self.refers_if_refuted
 
 
 @dataclass(frozen=True)
@@ -143,6 +150,13 @@ class Stream:
 
     def remember(self, **changes: Any) -> None:
         self.now = replace(self.now, memory=replace(self.now.memory, **changes))
+
+    def choose_rows_of_groups(self) -> None:
+        """Give the audit a row of each new group. This comes before any label for them."""
+        ledger, since = self.needed_ledger(), self.now.memory.groups_chosen_up_to
+        for decider, rows in ledger.grouped_rows(after=since).items():
+            replace(self.auditor, number=decider).count_one_of_each_group(rows)
+        self.remember(groups_chosen_up_to=self.last_row)
 
     def advance(self, lately: Lately, trace: Trace | None) -> None:
         """Without a trace, `lately` is stored whole."""

@@ -1,5 +1,6 @@
 """Audit every promise of a certificate together, and say the outcome in words."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels
+from demur._core.checks import UNLABELLED
 from demur._core.spelling import matched
 from demur._gate.certificate import Certificate, spec_of
 from demur._gate.guarantees.base import Guarantee, percent
@@ -21,7 +23,7 @@ from demur._stream.evidence import (
     trouble_in_any_order,
     trouble_in_order,
 )
-from demur._stream.sampling import NO_MARKING, UNLABELLED, DecidedRows, public_draws
+from demur._stream.sampling import NO_MARKING, DecidedRows, choice_draws, spacing_shown_by
 
 RANDOM_SAMPLE = (
     "This assumes that the labelled rows were chosen at random, or are all the rows. Labels for "
@@ -29,7 +31,6 @@ RANDOM_SAMPLE = (
 )
 MARKED = "It rests on the rows that were marked for audit."
 _SEGMENTS_AUDITED = 30  # by themselves. Each one more makes the audit slower, and weaker
-_CHOICE_SEED = -1  # which no marks have
 BY_GROUP = "One row of each group counts."
 NO_GROUPS = (
     "The certificate counts groups, so only rows that come with their group can test it: give "
@@ -191,9 +192,14 @@ def verdict_on(
     rows: DecidedRows,
     names: Labels,
     groups: Labels | None,
-    in_order: bool,
+    streamed_scores: Floats | None,
 ) -> Verdict:
-    """Audit rows that are all at hand. Unless `in_order`, their order changes no verdict."""
+    """Audit rows that are all at hand. Unless they are a stream's, their order changes nothing."""
+    in_order, spacing = streamed_scores is not None, certificate.log_spacing
+    if streamed_scores is not None and groups is None:
+        spacing = max(spacing, spacing_shown_by(streamed_scores))
+    # Rows that are drawn at random may be neighbours, so half as many are taken as would fit.
+    most = len(names) if spacing == 1 else math.ceil(len(names) / (2 * spacing))
     positions, labelled = rows.position, rows.truth != UNLABELLED
     basis = [f"No row is marked for audit (predict --audit). {RANDOM_SAMPLE}"]
     if labelled[rows.accepted].all():
@@ -203,7 +209,7 @@ def verdict_on(
         basis = [MARKED]
         if others := int((labelled & rows.accepted & (rows.mark == 0)).sum()):
             basis += [f"{others:,} other labels are passed over, as they are no random sample."]
-    rows = rows.sample(groups, positions if in_order else public_draws(names, _CHOICE_SEED))
+    rows = rows.sample(groups, choice_draws(names), most)
     if groups is not None:
         basis += [BY_GROUP]
     elif certificate.unit == "groups":

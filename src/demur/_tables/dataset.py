@@ -47,6 +47,7 @@ class Dataset:
     roles: Sequence[str]  # those to read
     absent: str = "the view is missing there"  # what it means that a file lacks an id
     never_empty: Sequence[str] = ("id", "group", "time")  # of the roles
+    has_unique_ids: bool = True
     id_hashes: list[Ints] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -73,7 +74,7 @@ class Dataset:
         self.id_hashes = []
         for blocks in self._joined() if self._needs_join() else self._side_by_side():
             rows = self._rows(blocks)
-            if "id" in rows.texts and not self._ids_are_indexes:
+            if "id" in rows.texts and self.has_unique_ids and not self._ids_are_indexes:
                 self.id_hashes.append(text_marks(rows.texts["id"]))
             yield rows
 

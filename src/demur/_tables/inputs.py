@@ -84,8 +84,14 @@ class Inputs:
         tables, label_tables = self.tables(known, logits), self.label_tables()
         if not any(path.suffix.lower() in _BUNDLES for path in self.files):
             for pattern in self.asked_to_ignore:
-                if not any(table.matching(pattern) for table in [*tables, *label_tables]):
-                    warnings.warn(f"--ignore {pattern} matches no column.", stacklevel=1)
+                if any(table.matching(pattern) for table in [*tables, *label_tables]):
+                    continue
+                if self.given is None:  # no model is made yet, so the column would be learnt
+                    raise ValueError(
+                        f"--ignore {pattern} matches no column. Spell it as the file does, or "
+                        "leave it out."
+                    )
+                warnings.warn(f"--ignore {pattern} matches no column.", stacklevel=1)
         found = {table.header_found for table in tables} - {None}
         source = self.source
         if any(table.signal or table.named_signals for table in tables):
@@ -98,7 +104,8 @@ class Inputs:
             tables, source = oriented(tables, label_tables, source, features)
         if source.header is None and len(found) == 1:
             source = replace(source, header=found.pop())
-        return assign_roles(tables, label_tables, source, as_views=logits is None)
+        is_told = (self.given or self.source).label is not None
+        return assign_roles(tables, label_tables, source, is_told, as_views=logits is None)
 
     def for_model(self, remembered: Source | None) -> "Inputs":
         return replace(self, source=self.source.over(remembered), given=self.source)

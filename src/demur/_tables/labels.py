@@ -35,16 +35,21 @@ def has_label(labels: Labels, classes: Collection[object]) -> Mask:
 
 
 def labelled(rows: Rows, classes: Collection[object] = ()) -> Rows:
-    """Leave out the rows that have no label, and say how many."""
+    known = labelled_mask(rows, classes)
+    return rows if known.all() else rows.take(np.flatnonzero(known))
+
+
+def labelled_mask(rows: Rows, classes: Collection[object]) -> Mask:
+    """Return the rows that have a label, and say how many have none."""
     known = has_label(labels := rows.texts["label"], classes)
     if not known.any():
         raise ValueError("No row has a label: every one is empty or NA.")
     if known.all():
-        return rows
+        return known
     words = sorted(set(labels[~known].tolist()) - {""})
     hint = f" or {listed(words)}. If that is a class, pass --na-is-class" if words else ""
     warnings.warn(f"Left out {(~known).sum():,} rows whose label is empty{hint}.", stacklevel=1)
-    return rows.take(np.flatnonzero(known))
+    return known
 
 
 def classes_named_like_gaps(rows: Rows, na_is_class: bool | None) -> list[str]:
@@ -93,6 +98,11 @@ def check_training_labels(labels: Labels) -> None:
             raise ValueError(f"The labels {listed(own)} are one number. Spell it one way.")
         if len(own) > 1:
             warnings.warn(f"The labels {listed(own)} are taken as different classes.", stacklevel=1)
+
+
+def as_classes_or_none(labels: Labels, known: Mask, classes: Labels, hint: str = "") -> Labels:
+    y = as_classes(np.where(known, labels, str(classes[0])), classes, hint)
+    return y if known.all() else np.where(known, y.astype(object), np.array(None))
 
 
 def as_classes(labels: Labels, classes: Labels, hint: str = "") -> Labels:

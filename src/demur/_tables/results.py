@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from demur._core.atomic import replacing
-from demur._core.spelling import is_formula
+from demur._core.spelling import folded, is_formula
 
 Columns = dict[str, Any]
 
@@ -18,6 +18,15 @@ Columns = dict[str, Any]
 def check_results_path(path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
         raise ValueError(f"{path}: the output must end in .csv, .tsv or .parquet.")
+
+
+def refuse_taken_name(role: str, name: str, columns: Iterable[str]) -> None:
+    """Names are compared as they are when the file is read again."""
+    if folded(name) in map(folded, columns):
+        raise ValueError(
+            f"The {role} column {name!r} has the name of an output column. Rename it in the file, "
+            f"and give its new name with --{role}."
+        )
 
 
 def write_results(path: Path, batches: Iterable[Columns]) -> None:

@@ -1,15 +1,27 @@
 """Find the id, label and group columns of open tables, and what is left as features."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
+from demur._core.spelling import folded
 from demur._tables.source import Source
 from demur._tables.table import ArrayTable, Table
 
+_BESIDE_A_MODELS_LABEL = (
+    "confidence",
+    "logprob",
+    "score",
+    "accepted",
+    "why_referred",
+    "certificate",
+    "stream_row",
+    "shortlist",
+    "likeliest",
+)
 TRANSPOSE_HINT = "If features are in rows and samples in columns, pass --transpose"
 
 
@@ -28,10 +40,17 @@ class Sheet:
 
 
 def assign_roles(
-    tables: Sequence[Table], label_tables: Sequence[Table], source: Source, as_views: bool = False
+    tables: Sequence[Table],
+    label_tables: Sequence[Table],
+    source: Source,
+    is_told: bool,
+    as_views: bool = False,
 ) -> tuple[list[Sheet], Source]:
-    """Return the sheets, and the source with the label column's name filled in."""
-    found = [_label_column(table, source) for table in label_tables]
+    """Return the sheets, and the source with the label column's name filled in.
+
+    `is_told` says that the user named the label column, and no model remembered it.
+    """
+    found = [_label_column(table, source, is_told) for table in label_tables]
     if label_tables and all(column is None for column in found):
         raise ValueError(
             f"{label_tables[0].place} has the columns {listed(label_tables[0].columns)}. "
@@ -62,6 +81,12 @@ def _with_index_as_id(sheets: list[Sheet], source: Source) -> list[Sheet]:
         for sheet in naming:
             sheet.roles["id"] = sheet.table.index or 0
     elif naming and len(indexed) > 1:
+        if _is_shuffled_count(naming[0].table):
+            raise ValueError(
+                f"The rows of {naming[0].table.place} are numbered in another order than those of "
+                "another file, so they could be paired by number or by position. Give the column "
+                "a name in each file, and join on it with --id; or remove it."
+            )
         warnings.warn(
             f"{naming[0].table.place} names its rows, and another file only counts them. They are "
             "paired by position.",
@@ -81,6 +106,12 @@ def _names_rows(table: Table) -> bool:
                 return bool(name)
             expected += 1
     return False
+
+
+def _is_shuffled_count(table: Table) -> bool:
+    names = [name for block in table.read([], [table.index or 0]) for name in block.texts[:, 0]]
+    counts = (range(first, first + len(names)) for first in (0, 1))
+    return any(set(names) == set(map(str, count)) for count in counts)
 
 
 def check_roles_found(sheets: Sequence[Sheet], **wanted: str | None) -> None:
@@ -108,8 +139,22 @@ def _sheet(table: Table, source: Source, as_views: bool = False) -> Sheet:
     return Sheet(table, roles, [i for i in range(len(table.columns)) if i not in taken])
 
 
-def _label_column(table: Table, source: Source) -> int | None:
-    if (named := table.find(source.label or "label")) is not None:
+def holds_decisions(names: Iterable[str]) -> bool:
+    """Whether `label`, among these columns, is what a model said."""
+    columns = set(map(folded, names))
+    return "label" in columns and not columns.isdisjoint(_BESIDE_A_MODELS_LABEL)
+
+
+def _label_column(table: Table, source: Source, is_told: bool) -> int | None:
+    name = source.label or "label"
+    if folded(name) == "label" and not is_told and holds_decisions(table.columns):
+        if (truth := table.find("truth")) is None:
+            raise ValueError(
+                f"{table.place} holds decisions, whose column 'label' is the model's own. Put the "
+                "true labels in a column 'truth', or name theirs with --label."
+            )
+        return truth
+    if (named := table.find(name)) is not None:
         return named
     free = _sheet(table, source).features
     return free[0] if len(free) == 1 else None

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from demur._core.arrays import Floats, Ints, Labels, compact
 from demur._core.checks import as_labels, check_choice, check_column, check_fraction, encode_groups
 from demur._core.frames import column_or_named, header_of, paired
-from demur._core.repeats import FittedRows, Repeats, row_marks
+from demur._core.repeats import Repeats, row_marks
 from demur._core.threads import single_threaded_blas
 from demur._evidence.conformal import rows_to_flag
 from demur._evidence.evidence_filter import warn_if_too_few
@@ -26,6 +26,7 @@ from demur._gate.spec import GateSpec
 from demur._inputs.batch import Batch, rows_to_keep
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
 from demur._views.heads.kinds import HEADS, head_of_each_view
+from demur._views.identifiers import without_identifiers
 from demur._views.layout import Layout, ViewRows
 from demur._views.preparing import prepared
 from demur._views.scorer import ViewScorer
@@ -129,7 +130,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             Who each row belongs to. A group's rows stay together in every split.
         time : (rows,) numbers or dates, or the name of a column, optional
             For a log, in any order. A column that is named is no feature.
-            Splits are blocks of time, and heads are judged on the latest.
+            Splits are blocks of time, and heads are judged on the latest. Without it, rows that
+            are much like their neighbours are taken as a log, in the order given.
         """
         check_choice("fusion", self.fusion, RULES)
         check_choice("screen", self.screen, SCREENS)
@@ -141,6 +143,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         layout = Layout.infer(X, self.views, time if isinstance(time, str) else None)
         rows, heads = layout.extract(X), head_of_each_view(self.head, layout.names)
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
+        layout, rows = without_identifiers(layout, rows, classes[codes], self.believe)
         roles = Batch.of(rows, {"groups": groups, "time": column_or_named(time, X, "time")}).roles
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         ready = prepared(layout, rows, codes, roles, self.believe, self.encoder or {}, rng)
@@ -177,9 +180,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
 
         kept = rows.take(kept_rows := rows_to_keep(rows, *_KEPT_FOR_REFITS))
         training = TrainingRows(compact(scorer.schema.table(kept)), codes[kept_rows], kept.texts)
-        self._predictor = Predictor(
-            scorer, FittedRows.of(ready.repeats, roles.get("groups")), training=training
-        )
+        self._predictor = Predictor(scorer, ready.fitted, training=training)
         self.classes_, self.view_names_ = classes, list(encoding.layout.names)
         self.n_features_in_ = layout.table_width or sum(layout.widths)
         self.__dict__.pop("feature_names_in_", None)
@@ -229,13 +230,14 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         Parameters
         ----------
         X, y
-            As for `fit`.
+            As for `fit`. A label may be None: give all of a log's rows, labelled or not.
         max_error : float or None
             The highest share of accepted rows that may be wrong. None bounds only the misses.
         confidence_level : float
             The chance that all bounds hold together.
         groups : (rows,) array, optional
-            Who each row belongs to. One random row of each group is used.
+            Who each row belongs to. One random row of each group is used. It is needed if `fit`
+            had it, and so is `time`.
         by_class : bool
             Bound the error within each predicted class.
         max_miss : dict or float, optional

@@ -226,12 +226,13 @@ class ColumnModel(WithoutCaches):
         held = np.where(np.isinf(values), np.nan, values).clip(*self.scores.quantiles[:, [0, -1]].T)
         return np.where(self.numeric, held, values)
 
-    def most_extreme(self, values: Floats, sides: Ints | int) -> Floats:
-        """Bring readings past the range, and the channels that have a side, to the most extreme
-        that a training row with the same other readings could have had."""
+    def most_extreme(self, values: Floats, contradicted: Mask, sides: Ints | int) -> Floats:
+        """Bring readings that are contradicted or past the range, and the channels that have a
+        side, to the most extreme that a training row with the same other readings could have had.
+        """
         held, z = self.clipped(values), self.standard(np.where(np.isinf(values), np.nan, values))
         z = np.where(sides, np.multiply(sides, _FARTHEST), z)
-        moved, reach = (held != values) & (z == z), self.limits / _BEYOND_CLEAN
+        moved, reach = (contradicted | (held != values)) & (z == z), self.limits / _BEYOND_CLEAN
         expected, errors = self.errors(z, moved | (z != z))
         step = np.where(moved, z - expected, 0) / np.maximum(errors, 1e-9)  # one standard error
         to_edge = (np.sign(step) * _EDGE - self.centre - expected) / np.where(step, step, 1)

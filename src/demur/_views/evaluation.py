@@ -15,7 +15,6 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import check_column, listed
 from demur._core.frames import column_or_named, paired
-from demur._core.timeline import Timeline
 from demur._core.times import as_times
 from demur._gate.assessment import Assessment, Repaired, joined, reordered
 from demur._gate.estimator import predictor_of
@@ -27,10 +26,11 @@ from demur._views.classifier import (
     split_units,
     view_scorer,
 )
+from demur._views.identifiers import without_identifiers
 from demur._views.layout import Layout, ViewRows
 from demur._views.measures import Measures, measure
 from demur._views.merits import column_merits, telling_words
-from demur._views.preparing import windows_of
+from demur._views.preparing import timeline_of, windows_of
 from demur._views.scorer import ViewScorer
 from demur._views.training_rows import check_no_huge_cells
 
@@ -112,10 +112,11 @@ def cross_validate(
         raise ValueError(f"folds must be a whole number from 2 on, not {n_folds!r}.")
     assert rows.layout is not None
     classes, codes = encode_training_labels(y, len(rows))
+    rows = without_identifiers(rows.layout, rows, classes[codes], model.believe)[1]
     check_no_huge_cells(rows, codes)
     groups = None if groups is None else check_column("groups", groups, len(rows))
     units = split_units(rows, codes, groups)
-    timeline = None if time is None else Timeline.of(time, codes, units)
+    timeline = timeline_of(rows, codes, units, groups, time)
     if timeline:
         fold = timeline.equal_blocks(n_folds)
     else:

@@ -37,12 +37,6 @@ def choose_views(sheets: Sequence[Sheet], patterns: Sequence[str]) -> dict[str, 
         table = sheets[pick.sheet].table
         for name in (table.columns[column] for column in pick.columns if table.named):
             table.find(name)  # refuses a name that could not be found again
-            if re.fullmatch(r"(.*[_. ])?id|index", folded(name)):
-                warnings.warn(
-                    f"The column {name!r} is used as a feature. If it is none, pass it to --id, "
-                    "--group or --ignore.",
-                    stacklevel=1,
-                )
     return picks
 
 

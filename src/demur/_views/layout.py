@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from demur._core.arrays import Ints, Labels, Mask, Matrix
+from demur._core.arrays import Ints, Labels, Mask, Matrix, stacked_rows
 from demur._core.caches import WithoutCaches
 from demur._core.categories import Categories, note_left_out
 from demur._core.checks import as_array, listed
@@ -50,6 +50,11 @@ class ViewRows:
     def take(self, rows: Ints | slice) -> "ViewRows":
         texts = None if self.texts is None else self.texts[rows]
         return replace(self, matrices=[x[rows] for x in self.matrices], index=None, texts=texts)
+
+    def followed_by(self, other: "ViewRows") -> "ViewRows":
+        matrices = list(map(stacked_rows, zip(self.matrices, other.matrices, strict=True)))
+        texts = None if self.texts is None else stacked_rows([self.texts, other.texts])
+        return replace(self, matrices=matrices, index=None, texts=texts)
 
     def to_compare(self, views: Sequence[int]) -> list[Matrix]:
         """Return numbers that are equal for equal rows."""

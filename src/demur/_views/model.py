@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -62,11 +61,14 @@ class ViewModel:
         values = channel_values(views, self.columns.whole)
         return self._as_views(np.where(channels, self.columns.clipped(values), values), views)
 
-    def most_extreme(self, views: Sequence[Matrix], sides: Ints | int) -> list[Matrix]:
+    def most_extreme(
+        self, views: Sequence[Matrix], contradicted: Mask, sides: Ints | int
+    ) -> list[Matrix]:
         assert self.columns is not None
         values, move = channel_values(views, self.columns.whole), self.columns.most_extreme
-        blocks = [values[rows] for rows in row_blocks(len(values), _REPAIRED_ROWS)]
-        return self._as_views(np.vstack(threaded_map(partial(move, sides=sides), blocks)), views)
+        blocks = row_blocks(len(values), _REPAIRED_ROWS)
+        moved = threaded_map(lambda rows: move(values[rows], contradicted[rows], sides), blocks)
+        return self._as_views(np.vstack(moved), views)
 
     def _as_views(self, values: Floats, views: Sequence[Matrix]) -> list[Matrix]:
         """A view that is one channel stays as it is."""

@@ -2,23 +2,24 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Matrix
 from demur._core.checks import encode_groups
-from demur._core.memory import LOG_ADVICE, follow_their_neighbours
+from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
+from demur._core.memory import follow_their_neighbours
 from demur._core.repeats import Repeats, row_marks
 from demur._core.timeline import Timeline
 from demur._core.times import as_times
+from demur._gate.logs import ORDER_AS_TIME
 from demur._inputs.batch import Role
 from demur._views.cleaning import is_constant
 from demur._views.encoding import Encoding, fit_encoding
 from demur._views.layout import Layout, ViewRows
 from demur._views.training_rows import (
-    name_row_counters,
     name_unused_views,
     with_empty_columns_marked,
     without_gross_cells,
@@ -30,7 +31,7 @@ class Prepared:
     encoding: Encoding
     used: list[int]  # a constant view is left out altogether, so that it changes nothing
     views: list[Matrix]
-    repeats: Repeats
+    fitted: FittedRows
     units: Ints
     timeline: Timeline | None
 
@@ -46,18 +47,23 @@ def prepared(
 ) -> Prepared:
     layout, groups = with_empty_columns_marked(layout, rows.matrices), roles.get("groups")
     views = without_gross_cells(rows.matrices, layout, y, layout.named_cells(believe, strict=False))
-    name_row_counters(views, layout)
     varied = [view for view, x in enumerate(views) if not is_constant(x)] or [0]
     compared = rows.to_compare(views_to_compare(layout, varied))
     repeats = Repeats.among(row_marks(compared), compared, y)
     units = repeats.units(encode_groups(groups, len(y)))
     if len(np.unique(units)) < 2:
         raise ValueError("All rows are in one group, which leaves none to hold out.")
-    timeline = Timeline.of(as_times(roles["time"]), y, units) if "time" in roles else None
-    if groups is None:
-        repeats.warn_of_copies()
-        if not timeline and follow_their_neighbours(views, y):
-            warnings.warn(f"These rows are much like their neighbours. {LOG_ADVICE}", stacklevel=3)
+    fitted, timeline = FittedRows.of(repeats), None
+    if groups is not None:
+        fitted = replace(fitted, groups=FittedGroups.of(groups))
+    if "time" in roles:
+        times = as_times(roles["time"])
+        timeline = Timeline.of(times, y, units)
+        fitted = replace(fitted, times=FittedTimes.of(times, y))
+    elif groups is None and is_log(views, y, units):
+        warnings.warn(ORDER_AS_TIME, stacklevel=3)
+        timeline = Timeline.of(np.arange(len(y), dtype=float), y, units)
+        fitted = replace(fitted, order_is_time=True)
     apart = timeline.equal_blocks(10) if timeline else units
     encoding, made = fit_encoding(layout, rows, y, apart, pretrained, rng)
     encoding.believed(believe)  # refuses unknown names before the long work
@@ -65,7 +71,25 @@ def prepared(
     if made:
         used = [view for view, x in enumerate(views) if not is_constant(x)] or [0]
     name_unused_views(encoding.layout, used)
-    return Prepared(encoding, used, [views[view] for view in used], repeats, units, timeline)
+    return Prepared(encoding, used, [views[view] for view in used], fitted, units, timeline)
+
+
+def is_log(views: Sequence[Matrix], y: Ints, units: Ints) -> bool:
+    """Whether the rows are in order of time. A copy beside its record shows no such thing."""
+    rows = np.sort(np.unique(units, return_index=True)[1])
+    if len(rows) < len(y):
+        views, y = [x[rows] for x in views], y[rows]
+    return follow_their_neighbours(views, y)
+
+
+def timeline_of(
+    rows: ViewRows, y: Ints, units: Ints, groups: Any, time: Floats | None
+) -> Timeline | None:
+    """Return the timeline by which rows are split, if they have times or are plainly a log."""
+    if time is None and groups is None and is_log(rows.matrices, y, units):
+        warnings.warn(ORDER_AS_TIME, stacklevel=4)
+        time = np.arange(len(y), dtype=float)
+    return None if time is None else Timeline.of(time, y, units)
 
 
 def views_to_compare(layout: Layout, used: Sequence[int]) -> Sequence[int]:

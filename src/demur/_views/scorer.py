@@ -19,6 +19,7 @@ from demur._inputs.encoders.dates import DateEncoder
 from demur._inputs.encoders.text import TextEncoder
 from demur._views.cleaning import seen_share
 from demur._views.column_model import channel_values
+from demur._views.columns import ViewColumns
 from demur._views.encoding import Derived, Encoding
 from demur._views.health import ViewHealth, health_strip, view_health
 from demur._views.inspector import ViewInspector
@@ -101,6 +102,15 @@ class ViewScorer(WithoutCaches):
     def shared_columns(self) -> list[Any]:
         return self.encoding.shared_columns(self.used)
 
+    @cached_property
+    def columns(self) -> ViewColumns | None:
+        parts = [
+            part
+            for part, cleaner in enumerate(self.model.cleaners)
+            if not (cleaner.is_whole or cleaner.keep_sparse)
+        ]
+        return ViewColumns(self.layout, self.used, parts) if parts else None
+
     @property
     def parts(self) -> list[str]:
         return [self.layout.names[view] for view in self.used]
@@ -161,16 +171,26 @@ class ViewScorer(WithoutCaches):
         overruled = np.asarray((suspects & ~decision.surviving).any(axis=1))
         for rows, _ in repaired or []:
             overruled[rows] = True
-        as_read = self._as_read(reading, decision, overruled)
+        as_read = self._as_read(reading, decision, overruled, repaired or [])
         return replace(decision, gaps=gaps, as_read=as_read, repaired=repaired)
 
-    def _as_read(self, reading: ViewReading, decision: Decision, overruled: Mask) -> Ints:
+    def _as_read(
+        self,
+        reading: ViewReading,
+        decision: Decision,
+        overruled: Mask,
+        repaired: list[tuple[Ints, Ints]],
+    ) -> Ints:
         """Return the labels if what was overruled were the most extreme case seen in training."""
         labels = np.full(len(decision.score), NO_LABEL)
         sides = 0 if reading.quarantined is None else reading.quarantined.sides
         if reading.views is None or not len(rows := np.flatnonzero(overruled | np.any(sides))):
             return labels
-        views = self.model.most_extreme(self._cells(reading, rows), sides)
+        assert self.model.columns is not None
+        contradicted = np.zeros((len(rows), len(self.model.columns.view_of)), dtype=bool)
+        for span, (their_rows, columns) in zip(self.model.columns.spans, repaired, strict=False):
+            contradicted[np.searchsorted(rows, their_rows), span.start + columns] = True
+        views = self.model.most_extreme(self._cells(reading, rows), contradicted, sides)
         evidence = self.model.read(views)[0].keeping(decision.present[rows])
         other = self._decision(evidence)
         labels[rows] = np.where(other.surviving.any(axis=1), other.predicted, NO_LABEL)

@@ -1,4 +1,4 @@
-"""Find what in the training rows must not be learnt from: gross cells, and row numbers."""
+"""Find what in the training rows must not be learnt from: gross cells, and empty columns."""
 
 import warnings
 from collections.abc import Sequence
@@ -103,6 +103,7 @@ def with_empty_columns_marked(layout: Layout, views: Sequence[Matrix]) -> Layout
     for name, x, columns in zip(layout.names, views, layout.columns, strict=True):
         if columns and not sparse.issparse(x):
             empty = [c for c in np.flatnonzero(np.isnan(x[0])).tolist() if np.isnan(x[:, c]).all()]
+            empty = [column for column in empty if column not in categories.get(name, {})]
             if empty:
                 categories[name] = categories.get(name, {}) | dict.fromkeys(empty, EmptyColumn([]))
             names += [columns[column] for column in empty]
@@ -126,28 +127,3 @@ def name_unused_views(layout: Layout, used: Sequence[int]) -> None:
             "left out themselves.",
             stacklevel=3,
         )
-
-
-def name_row_counters(views: Sequence[Matrix], layout: Layout) -> None:
-    names = []
-    for name, x in zip(layout.names, views, strict=True):
-        if not sparse.issparse(x) and len(x) >= _FEWEST_VALUES and name not in layout.signals:
-            with np.errstate(invalid="ignore"):
-                candidates = np.flatnonzero(
-                    (np.diff(x[:3], axis=0) > 0).all(axis=0) & (x[0] % 1 == 0)
-                )
-            names += [
-                layout.cell_names[name][c] for c in candidates.tolist() if _counts_rows(x[:, c])
-            ]
-    if names:
-        warnings.warn(
-            f"The column {listed(names)} only counts the rows. It is no feature, and on rows "
-            "sorted by label it gives the label away: leave it out (--ignore).",
-            stacklevel=3,
-        )
-
-
-def _counts_rows(column: Floats) -> bool:
-    # Gaps are allowed, since some rows may have been kept back.
-    steps = np.diff(column)
-    return bool((steps >= 1).all() and (steps % 1 == 0).all() and np.median(steps) <= 2)

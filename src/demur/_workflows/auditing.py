@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas
 
-from demur._core.arrays import Ints, Labels, Mask
+from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
 from demur._core.spelling import ids_as_in
 from demur._gate.certificate import Certificate
@@ -20,9 +21,9 @@ from demur._tables.roles import Sheet
 from demur._tables.source import Source
 from demur._tables.table import Block
 from demur._workflows.for_model import load_fitted
-from demur._workflows.labelling import read_labels
+from demur._workflows.labelling import read_labels, refuse_echoed_labels
 
-_READ = ("label", "accepted", "audit", "certificate", "stream_row", "segment")
+_READ = ("label", "accepted", "audit", "certificate", "stream_row", "segment", "score")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -36,6 +37,7 @@ class Decisions:
     groups: Labels | None
     segment: Ints
     order: Ints | None  # in which a stream decided them, if that can be trusted
+    score: Floats | None
 
 
 def audit_file(path: Path, decisions: Path, inputs: Inputs) -> Verdict:
@@ -53,7 +55,7 @@ def audit_file(path: Path, decisions: Path, inputs: Inputs) -> Verdict:
     decided = _read_decisions(decisions, inputs.source, certificate)
     if asked.id and not decided.has_ids:
         raise ValueError(f"{decisions} has no id column {asked.id!r}.")
-    labels, groups = _labels_for(decided, inputs, asked.label)
+    labels, groups = _labels_for(decided, inputs, asked.label, classes)
     groups = groups if decided.groups is None else decided.groups
     if asked.group and groups is None:
         raise ValueError(f"Neither the decisions nor the labels have the column {asked.group!r}.")
@@ -74,7 +76,8 @@ def audit_file(path: Path, decisions: Path, inputs: Inputs) -> Verdict:
     as_classes(said, classes, " Is this the model that decided?")
     by = np.argsort(order)
     named = decided.names[by], None if groups is None else groups[by]
-    return verdict_on(certificate, classes, rows.take(by), *named, decided.order is not None)
+    score = None if decided.order is None or decided.score is None else decided.score[by]
+    return verdict_on(certificate, classes, rows.take(by), *named, score)
 
 
 def _check_certificate(path: Path, names: Labels | None, certificate: Certificate) -> None:
@@ -126,23 +129,28 @@ def _read_decisions(path: Path, source: Source, certificate: Certificate) -> Dec
         raise ValueError(f"{path} has no column 'segment', by which this model's bounds go.")
     segment = segment_numbers(certificate, texts.get("segment"), len(block))
     decided = texts["label"], truths("accepted"), marked, texts.get("group"), segment
-    return Decisions(
-        names, "id" in texts, *decided, texts["stream_row"].astype(int) if is_ordered else None
-    )
+    numbers = texts["stream_row"].astype(int) if is_ordered else None
+    score = pandas.to_numeric(texts["score"], errors="coerce") if "score" in texts else None
+    return Decisions(names, "id" in texts, *decided, numbers, score)
 
 
 def _labels_for(
-    decisions: Decisions, inputs: Inputs, named: str | None
+    decisions: Decisions, inputs: Inputs, named: str | None, classes: Labels
 ) -> tuple[Labels, Labels | None]:
     """Return each decision's later label and its group as text, or "" where there is none."""
     place, texts = read_labels(inputs, named, ["id"], decisions.has_ids)
     labels, groups = texts["label"], texts.get("group")
+    if "stream_row" in texts and "id" in texts and len(set(texts["id"])) < len(labels):
+        raise ValueError(
+            f"{place} has an id more than once. For a state's rows, use `demur label`."
+        )
     if not decisions.has_ids:
         if len(labels) != len(decisions.names):
             raise ValueError(
                 f"The decisions have no id column, so {place} needs a row for each of their "
                 f"{len(decisions.names):,} rows, not {len(labels):,}. Or name it with --id."
             )
+        refuse_echoed_labels(place, texts, decisions.label, classes)
         return labels, groups
     row_of = {name: row for row, name in enumerate(ids_as_in(texts["id"], set(decisions.names)))}
     strays = row_of.keys() - set(decisions.names)
@@ -155,4 +163,7 @@ def _labels_for(
             stacklevel=1,
         )
     rows = [row_of.get(name, -1) for name in decisions.names]
+    said = np.full(len(labels) + 1, "", dtype=object)
+    said[rows] = decisions.label
+    refuse_echoed_labels(place, texts, said[:-1], classes)
     return np.append(labels, "")[rows], None if groups is None else np.append(groups, "")[rows]

@@ -12,7 +12,7 @@ from demur._gate.estimator import GatedEstimator, certify_to, remember_source
 from demur._gate.spec import GateSpec
 from demur._store.model_file import save
 from demur._tables.inputs import Inputs
-from demur._tables.labels import as_classes, labelled
+from demur._tables.labels import as_classes_or_none, labelled_mask
 from demur._tables.roles import check_roles_found
 from demur._tables.source import ROLES
 from demur._workflows.for_model import as_input, load_fitted, open_for, rows_counted_from, times_in
@@ -67,8 +67,9 @@ def certify_files(
     # Without its group or time column, a model's certificate would claim too much.
     check_roles_found(dataset.sheets, label=source.label, group=source.group, time=source.time)
     with rows_counted_from(1):
-        rows = labelled(dataset.whole(), classes.tolist())
-        y, X = as_classes(rows.texts["label"], classes), as_input(model, rows, source)
+        rows = dataset.whole()
+        y = as_classes_or_none(rows.texts["label"], labelled_mask(rows, classes.tolist()), classes)
+        X = as_input(model, rows, source)
         certify_quietly(
             model,
             X,

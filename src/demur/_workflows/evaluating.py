@@ -14,7 +14,7 @@ from demur._gate.spec import GateSpec
 from demur._gate.tally import Outcomes
 from demur._gate.uneven import Search, categorical_columns, searched
 from demur._report.evaluation_page import write_evaluation
-from demur._tables.results import write_results
+from demur._tables.results import refuse_taken_name, write_results
 from demur._views.classifier import MultiViewClassifier
 from demur._views.evaluation import Evaluation, cross_validate
 from demur._views.schema import ViewSchema
@@ -77,13 +77,14 @@ def evaluate_files(
     names = np.arange(1, len(study.y) + 1) if study.ids is None else study.ids
     write_evaluation(page, evaluation, study.y, names, search, by_segment, study.time is not None)
     if table:
-        written = {} if study.ids is None else {study.source.id or "id": study.ids}
-        written |= columns_of(result, probabilities=True) | {
-            "truth": study.y,
-            "fold": evaluation.fold + 1,
-        }
-        suspicion = zip(result.view_names or [], evaluation.suspicion.T, strict=True)
-        write_results(table, [written | {f"suspicion_{view}": own for view, own in suspicion}])
+        columns = columns_of(result, probabilities=True)
+        columns |= {"truth": study.y, "fold": evaluation.fold + 1}
+        for view, suspicion in zip(result.view_names or [], evaluation.suspicion.T, strict=True):
+            columns[f"suspicion_{view}"] = suspicion
+        if study.ids is not None:
+            refuse_taken_name("id", study.source.id or "id", columns)
+            columns = {study.source.id or "id": study.ids} | columns
+        write_results(table, [columns])
     return evaluation, search, by_segment
 
 

@@ -7,16 +7,15 @@ import numpy as np
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.checks import listed
 from demur._core.splits import hold_out_groups
-from demur._core.timeline import Timeline
 from demur._gate.estimator import remember_source
 from demur._gate.segments import check_segments
 from demur._gate.spec import GateSpec
 from demur._store.model_file import save
 from demur._views.classifier import MultiViewClassifier, split_units
-from demur._views.preparing import windows_of
+from demur._views.preparing import timeline_of, windows_of
 from demur._views.training_rows import check_no_huge_cells
 from demur._workflows.certifying import certify_quietly, for_classes
-from demur._workflows.for_model import Stage, rows_counted_from
+from demur._workflows.for_model import Stage, as_input, rows_counted_from, times_in
 from demur._workflows.study import Study
 
 _MOST_HELD_OUT = 20_000
@@ -57,21 +56,35 @@ def fit_views(
         model.fit(rows, y[training], groups=_of(groups, training), time=_of(study.time, training))
         if to_certify:
             stage(f"Certifying on {len(kept):,} {'other' if study.time is None else 'later'} rows")
-            others, segment, time = (_of(own, kept) for own in (groups, study.segment, study.time))
-            certify_quietly(
-                model,
-                study.rows.take(kept),
-                y[kept],
-                others,
-                spec,
-                seed,
-                segment,
-                study.source.segment,
-                time,
-            )
+            _certify(model, study, kept, spec, seed)
     remember_source(model, study.source)
     save(model, output)
     return len(training)
+
+
+def _certify(
+    model: MultiViewClassifier, study: Study, held: Ints, spec: GateSpec, seed: int
+) -> None:
+    """Unlabelled rows are held out at the same rate, to show whether the labels are fair."""
+    X, y = study.rows.take(held), study.y[held]
+    groups, segment, time = (
+        _of(column, held) for column in (study.groups, study.segment, study.time)
+    )
+    n_unlabelled = len(study.unlabelled.texts["label"])
+    if n_held := n_unlabelled * len(held) // len(study.y):
+        times = times_in(study.unlabelled, study.source)
+        order = (
+            np.random.default_rng(seed).permutation(n_unlabelled)
+            if times is None
+            else np.argsort(times)
+        )
+        others = study.unlabelled.take(order[-n_held:])
+        X = X.followed_by(as_input(model, others, study.source))
+        y = np.r_[y.astype(object), [None] * n_held]
+        groups = None if groups is None else np.r_[groups, others.texts["group"]]
+        segment = None if segment is None else np.r_[segment, others.texts["segment"]]
+        time = None if times is None else np.r_[time, times[order[-n_held:]]]
+    certify_quietly(model, X, y, groups, spec, seed, segment, study.source.segment, time)
 
 
 def _of(column: Labels | None, rows: Ints) -> Labels | None:
@@ -83,10 +96,9 @@ def _held_out(study: Study, codes: Ints, share: float, seed: int) -> tuple[Mask,
     units, y = split_units(study.rows, codes, study.groups), study.y
     n_held = min(round(share * len(np.unique(units))), _MOST_HELD_OUT)
     clear = ~(held := hold_out_groups(units, n_held, np.random.default_rng(seed)))
-    if study.time is not None:
-        timeline = Timeline.of(study.time, codes, units)
-        if (held := timeline.positions > 1 - share).any():
-            clear = timeline.clear_of(held, windows_of(study.rows))
+    timeline = timeline_of(study.rows, codes, units, study.groups, study.time)
+    if timeline and (held := timeline.positions > 1 - share).any():
+        clear = timeline.clear_of(held, windows_of(study.rows))
     if lost := set(y.tolist()) - set(y[clear].tolist()):
         raise ValueError(
             f"Keeping rows back to certify on leaves none of the class {listed(sorted(lost))} to "

@@ -9,19 +9,24 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.atomic import check_output
+from demur._core.checks import UNLABELLED
 from demur._core.spelling import as_text
 from demur._stream import records
-from demur._stream.labelling import label
+from demur._stream.labelling import label, labels_said
 from demur._stream.opening import reopened
 from demur._stream.refit import conclude, contest, due_lesson
+from demur._stream.sampling import class_codes
 from demur._stream.status import status_of
 from demur._tables.dataset import Dataset
 from demur._tables.inputs import Inputs
 from demur._tables.labels import has_label
 from demur._tables.results import Columns, check_results_path, write_results
-from demur._tables.roles import assign_roles, check_roles_found
+from demur._tables.roles import Sheet, assign_roles, check_roles_found
 from demur._tables.source import ROLES, Source
 from demur._workflows.for_model import Stage
+
+_RIVAL = "column "  # the role of another column that could hold the labels
+_NARROW_FILE = 20  # columns
 
 
 def read_labels(
@@ -35,22 +40,51 @@ def read_labels(
         source = replace(
             source, id=next((n for n in (source.id, *usual_ids) if has(n) is not None), source.id)
         )
-    if named is None and has("accepted") is not None and has("confidence") is not None:
-        # In a file of decisions, "label" is what the model said.
-        others = (source.label if source.label != "label" else None, "truth")
-        source = replace(source, label=next((n for n in others if has(n) is not None), None))
-        if source.label is None:
-            raise ValueError(
-                f"{tables[0].place} holds decisions, whose column 'label' is the model's own. Put "
-                "the true labels in a column 'truth', or name theirs with --label."
-            )
-    elif named is None and has(source.label) is None:
+    if named is None and has(source.label) is None:
         source = replace(source, label=None)
-    sheets, source = assign_roles([], tables, source)
+    sheets, source = assign_roles([], tables, source, is_told=named is not None)
     if needs_ids:
         check_roles_found(sheets, id=source.id)
-    texts = Dataset(sheets, {}, ROLES, never_empty=["id"]).whole().texts
-    return sheets[0].table.place, texts
+    roles = sheets[0].roles
+    # The rows of a ledger's export are told apart by their numbers, also where ids repeat.
+    has_numbers = has("stream_row") not in (None, roles.get("id"))
+    if has_numbers:
+        roles["stream_row"] = has("stream_row") or 0
+    rivals = [] if named or len(sheets) > 1 else _rival_columns(sheets[0])
+    roles |= {_RIVAL + tables[0].columns[column]: column for column in rivals}
+    dataset = Dataset(
+        sheets, {}, [*ROLES, *roles], never_empty=["id"], has_unique_ids=not has_numbers
+    )
+    return sheets[0].table.place, dataset.whole().texts
+
+
+def _rival_columns(sheet: Sheet) -> list[int]:
+    """Return the other columns of a narrow file whose labels are in a column `label`."""
+    table = sheet.table
+    if table.find("label") != sheet.roles.get("label") or len(table.columns) > _NARROW_FILE:
+        return []
+    taken = {*sheet.roles.values(), *table.nameless}
+    return [column for column in range(len(table.columns)) if column not in taken]
+
+
+def refuse_echoed_labels(
+    place: str, texts: dict[str, Labels], said: Labels, classes: Labels
+) -> None:
+    """Refuse a column that only repeats what the model `said`, beside one that disputes it."""
+    rows = (said != "") & (texts["label"] != "")
+    model_codes = class_codes(said[rows], classes)
+    if not rows.any() or (class_codes(texts["label"][rows], classes) != model_codes).any():
+        return
+    for role in (role for role in texts if role.startswith(_RIVAL)):
+        codes = class_codes(texts[role][rows], classes)
+        answered = codes != UNLABELLED
+        names_classes = answered.any() and (codes[answered] < len(classes)).mean() > 0.5
+        if names_classes and (codes != model_codes)[answered].any():
+            raise ValueError(
+                f"{place}: the column 'label' repeats what the model said, and "
+                f"{role.removeprefix(_RIVAL)!r} holds other labels. Name the true ones with "
+                "--label."
+            )
 
 
 def label_from_file(
@@ -58,16 +92,19 @@ def label_from_file(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return what became of the labels, and the stream's status after them."""
     with reopened(state, write=True) as stream:
-        predictor, named = stream.now.models.follower.predictor, inputs.source.label
-        place, texts = read_labels(
-            inputs.for_model(predictor.source), named, ["id", "stream_row"], True
-        )
-        known = has_label(texts["label"], predictor.scorer.classes.tolist())
+        predictor = stream.now.models.follower.predictor
+        classes = predictor.scorer.classes
+        named = inputs.source.label
+        inputs = inputs.for_model(predictor.source)
+        place, texts = read_labels(inputs, named, ["id", "stream_row"], True)
+        if any(role.startswith(_RIVAL) for role in texts):
+            refuse_echoed_labels(place, texts, labels_said(stream, texts["id"].tolist()), classes)
+        known = has_label(texts["label"], classes.tolist())
         if not (rows := known | give_up).any():
             raise ValueError(f"{place} has no label: every one is empty or NA.")
-        counts = label(
-            stream, texts["id"][rows].tolist(), np.where(known, texts["label"], "")[rows].tolist()
-        )
+        labels = np.where(known, texts["label"], "")[rows].tolist()
+        numbers = texts["stream_row"][rows].tolist() if "stream_row" in texts else None
+        counts = label(stream, texts["id"][rows].tolist(), labels, numbers)
         if lesson := due_lesson(stream):
             stage("The labels are stored. Refitting")
             conclude(stream, lesson, contest(lesson))

@@ -4,12 +4,13 @@ import hashlib
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from demur._core.arrays import Mask
 from demur._core.atomic import check_outputs
 from demur._core.folders import files_in
 from demur._gate.assessment import columns_of
@@ -27,20 +28,10 @@ from demur._stream.status import status_of
 from demur._stream.stream import Stream
 from demur._tables.dataset import Dataset
 from demur._tables.inputs import Inputs, split_part
-from demur._tables.results import Columns, check_results_path, write_results
+from demur._tables.results import Columns, check_results_path, refuse_taken_name, write_results
 from demur._tables.source import Source
 from demur._workflows.for_model import Stage, as_input, load_fitted, open_for, rows_counted_from
 from demur._workflows.scoring import Scored, scored_batches
-
-_YOUNGER_COLUMNS = (
-    "certificate",
-    "stream_row",
-    "warning",
-    "segment",
-    "likeliest",
-    "who_said_what",
-    "device",
-)  # an id of such a name replaces it
 
 
 @dataclass(frozen=True)
@@ -62,7 +53,8 @@ class Run:
         asked = {
             "--adapt": options.adapt,
             "--swap": self.may_swap,
-            "--refer-if-refuted": options.refer_if_refuted,
+            "--refer-if-refuted": options.refer_if_refuted is True,
+            "--accept-if-refuted": options.refer_if_refuted is False,
         }
         if not self.state and (flags := [flag for flag, given in asked.items() if given]):
             raise ValueError(f"{flags[0]} needs --state FILE, which takes the later labels.")
@@ -123,13 +115,19 @@ def _unordered(
         counts = counts + scored.drift if counts and scored.drift else scored.drift
         if options.audit:
             names = scored.texts.get("id", n_rows + 1 + np.arange(scored.tally.rows))
-            drawn, columns = public_draws(names, options.seed) <= options.audit, scored.columns
-            younger = {name: columns.pop(name) for name in _YOUNGER_COLUMNS if name in columns}
-            columns |= {"audit": columns["accepted"] & drawn} | younger
+            drawn = public_draws(names, options.seed) <= options.audit
+            scored = replace(scored, columns=_with_audit_marks(scored.columns, drawn))
         n_rows += scored.tally.rows
         yield scored
     if counts and (gate := predictor_of(model).gate):
         done.drifted = gate.drift.drifted(counts)
+
+
+def _with_audit_marks(columns: Columns, drawn: Mask) -> Columns:
+    """The marks stand where a stream has them: before the certificate."""
+    pairs = list(columns.items())
+    pairs.insert(list(columns).index("certificate"), ("audit", columns["accepted"] & drawn))
+    return dict(pairs)
 
 
 @contextmanager
@@ -189,13 +187,16 @@ def _digest(inputs: Inputs) -> bytes:
 
 
 def _named(scored: Scored, dataset: Dataset, source: Source) -> Columns:
-    columns, name = scored.columns, source.id or "id"
+    columns = scored.columns
     if "id" in scored.texts:
-        if name in columns and name not in _YOUNGER_COLUMNS:
-            raise ValueError(f"The id column {name!r} has the name of an output column.")
-        ids = {name: dataset.as_stored("id", scored.texts["id"])}
-        columns = ids | columns | ids
+        name = source.id or "id"
+        refuse_taken_name("id", name, columns)
+        columns = {name: dataset.as_stored("id", scored.texts["id"])} | columns
     if source.group and "group" in scored.texts:
+        # A column that is also the id, the segment or the device may be there already.
+        written_as = {source.id: source.id, source.segment: "segment", source.device: "device"}
+        if written_as.get(source.group) != source.group:
+            refuse_taken_name("group", source.group, columns)
         columns.setdefault(source.group, scored.texts["group"])
     return columns
 

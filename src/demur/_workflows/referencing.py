@@ -27,7 +27,7 @@ from demur._reference.schema import ABSENT
 from demur._store.model_file import save
 from demur._tables.dataset import Dataset
 from demur._tables.inputs import Inputs
-from demur._tables.labels import as_classes, has_label, labelled
+from demur._tables.labels import as_classes_or_none, has_label, labelled_mask
 from demur._tables.roles import check_roles_found
 from demur._tables.source import ROLES
 from demur._workflows.certifying import certify_quietly, for_classes
@@ -52,18 +52,20 @@ def fit_reference(
     else:
         picks, columns = choose_outputs(sheets)
     dataset = Dataset(sheets, dict(picks), ROLES, ABSENT)
-    rows = labelled(dataset.whole(), [*known, *(columns or [])])
+    rows = dataset.whole()
+    is_labelled = labelled_mask(rows, [*known, *(columns or [])])
     classes = known
     if not source.answers:
         width = len(next(iter(picks.values())).columns)
-        classes = choose_classes(known, columns, width, rows.texts["label"])
+        classes = choose_classes(known, columns, width, rows.texts["label"][is_labelled])
         find_outputs(sheets, list(picks), columns, classes)  # refuses another class's lone column
     if all(re.fullmatch(r"0|-?[1-9]\d{0,15}", name) for name in classes):
         classes = dataset.as_stored("label", np.array(classes)).tolist()
     model.classes, names = classes, np.array(classes)
     spec = for_classes(spec, names)
     hint = " Give each column's class, in order, with --classes."
-    y, groups = as_classes(rows.texts["label"], names, hint), rows.texts.get("group")
+    y = as_classes_or_none(rows.texts["label"], is_labelled, names, hint)
+    groups = rows.texts.get("group")
     with rows_counted_from(1):
         if model.method in METHODS and METHODS[model.method].needs_fit:
             # Checked before the split, which would change the rows' numbers.
@@ -74,8 +76,12 @@ def fit_reference(
             fitting = hold_out_groups(units, n_units, np.random.default_rng(seed))
             if (time := times_in(rows, source)) is not None:  # the earliest
                 fitting = Timeline.of(time, 0 * fitting, units).positions < _FITTING_SHARE
-            parts = rows.take(np.flatnonzero(fitting)).parts
-            model.fit(answers_or_outputs(parts, names, source), y[fitting])
+            if not (learnt := fitting & is_labelled).any():
+                raise ValueError(
+                    f"--method {model.method} is fitted on some labelled rows, and there are none."
+                )
+            parts = rows.take(np.flatnonzero(learnt)).parts
+            model.fit(answers_or_outputs(parts, names, source), y[learnt])
             rows, y = rows.take(np.flatnonzero(~fitting)), y[~fitting]
         X = answers_or_outputs(rows.parts, names, source)
         certify_quietly(

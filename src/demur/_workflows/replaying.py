@@ -57,11 +57,13 @@ def replay_files(
         rows = labelled(dataset.whole(), model.classes_.tolist())
         predictor, cells = read_for(model, as_input(model, rows, source))
         note_strange_labels(rows.texts["label"], model.classes_)
-        if trained_on := predictor.fitted_among(cells):
-            warnings.warn(
-                f"{trained_on:,} of these rows are training rows, which flatter the model.",
-                stacklevel=1,
-            )
+        if predictor.fitted_rows and predictor.fitted_among(cells):
+            is_new = ~predictor.fitted_rows.holds(predictor.scorer.marks(cells))
+            told = f"{(~is_new).sum():,} of these rows are training rows, which flatter the model"
+            if not is_new.any():
+                raise ValueError(f"{told}. Give rows that fit never saw.")
+            warnings.warn(f"{told}. They are left out.", stacklevel=1)
+            rows, cells = rows.take(np.flatnonzero(is_new)), cells.take(np.flatnonzero(is_new))
         runs = replay(
             model,
             history := History(
@@ -81,7 +83,9 @@ def replay(
     every = options.refit_every or max(_REFIT_EVERY, len(history.cells) // _MOST_REFITS)
     ways = {"adaptive": adaptive, "refitted": replace(adaptive, refit_every=every)}
     if predictor_of(model).gate:
-        ways = {"frozen": Options(audit=options.audit or AUDIT, seed=options.seed)} | ways
+        # It goes on once it is refuted, to show what its errors would come to.
+        frozen = Options(audit=options.audit or AUDIT, seed=options.seed, refer_if_refuted=False)
+        ways = {"frozen": frozen} | ways
     try:
         check_refits(ways["refitted"], model)
     except ValueError as error:

@@ -51,8 +51,10 @@ def report_files(
 def _stretch_of_each(model: GatedEstimator, X: Any, labels: Labels, known: Mask) -> Labels:
     """A burst of errors is one piece of evidence, so each stretch of a log counts as a group."""
     (predictor, cells), rows = read_for(model, X), np.flatnonzero(known)
-    edges = stretches(predictor.scorer, cells.take(rows), class_codes(labels[rows], model.classes_))
-    return texts_of(np.searchsorted(edges, np.cumsum(known)))
+    decision = predictor.scorer.decide(predictor.scorer.read(cells.take(rows)))
+    wrong = decision.predicted != class_codes(labels[rows], model.classes_)
+    edges = stretches(decision.score, wrong)
+    return np.where(known, texts_of(np.searchsorted(edges, np.cumsum(known))), "")
 
 
 def _with_spare_columns(dataset: Dataset) -> tuple[Dataset, list[str]]:

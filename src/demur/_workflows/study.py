@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from demur._core.categories import Categories, note_left_out
 from demur._core.checks import check_choice
 from demur._inputs.encoders.written import Written, kind_of_written
 from demur._inputs.signal_shapes import check_shape
-from demur._tables.dataset import Dataset, Pick, column_names
+from demur._tables.dataset import Dataset, Pick, Rows, column_names
 from demur._tables.inputs import Inputs
-from demur._tables.labels import check_training_labels, classes_named_like_gaps, labelled
+from demur._tables.labels import check_training_labels, classes_named_like_gaps, labelled_mask
 from demur._tables.roles import Sheet, check_roles_found
 from demur._tables.source import ROLES, Source
 from demur._tables.survey import with_categories
 from demur._views.classifier import MultiViewClassifier
 from demur._views.heads.kinds import HEADS
+from demur._views.identifiers import without_identifiers
 from demur._views.in_files import choose_views, grouping_in_words, reading_written, written_in_views
 from demur._views.layout import Layout, ViewRows
 from demur._views.schema import ViewSchema
@@ -35,6 +37,7 @@ class Study:
     source: Source
     dataset: Dataset
     grouping: str  # how the views were chosen
+    unlabelled: Rows
 
 
 def unfitted(
@@ -51,7 +54,25 @@ def unfitted(
     )
 
 
-def read_study(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> Study:
+def read_study(
+    inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None, believe: Any
+) -> Study:
+    study = _read(inputs, patterns, na_is_class)
+    before = study.rows.layout
+    assert before is not None
+    layout, rows = without_identifiers(before, study.rows, study.y, believe)
+    names = [name for name in layout.left_out if name not in before.left_out]
+    if not names or patterns or not all(before.columns):
+        return replace(study, rows=rows)
+    # They are passed over from the start, so that later files need not have them.
+    source = replace(inputs.source, ignore=[*inputs.source.ignore, *names])
+    study = _read(replace(inputs, source=source, given=inputs.source), patterns, na_is_class)
+    assert study.rows.layout is not None
+    layout = replace(study.rows.layout, left_out=layout.left_out)
+    return replace(study, rows=replace(study.rows, layout=layout))
+
+
+def _read(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> Study:
     sheets, source = replace(inputs, splits=("train", "val", "test")).sheets(["label"])
     check_roles_found(sheets, **source.by_role)
     sheets, others = with_categories(sheets)
@@ -68,7 +89,9 @@ def read_study(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None
     picks = choose_views(sheets, patterns)
     dataset = Dataset(sheets, dict(picks), [*ROLES, *roles])
     rows = dataset.whole()
-    rows = labelled(rows, classes_named_like_gaps(rows, na_is_class))
+    known = labelled_mask(rows, classes_named_like_gaps(rows, na_is_class))
+    unlabelled = rows.take(np.flatnonzero(~known))
+    rows = rows if known.all() else rows.take(np.flatnonzero(known))
     check_training_labels(rows.texts["label"])
     layout = replace(_layout(sheets, picks, bool(patterns)), written=written, left_out=left_out)
     n_files = len({pick.sheet for pick in picks.values()})
@@ -88,6 +111,7 @@ def read_study(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None
         source,
         dataset,
         grouping_in_words(sheets, picks, bool(patterns)),
+        unlabelled,
     )
 
 

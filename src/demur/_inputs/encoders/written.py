@@ -18,12 +18,19 @@ _DURATION = re.compile(r"-?\d+ days?\b[ ,+\d:.]*|P(?=.)(\d+[WD]){,2}(T([\d.]+[HM
 _MACHINE_MADE = re.compile(
     r"[a-z][a-z0-9+.-]*://\S+|www\.\S+|\S+@\S+\.\S+|[0-9a-f-]{16,}|\S*[/\\]\S+\.\w{2,4}", re.I
 )
+# A file's path or name may have spaces.
+_FILE = re.compile(
+    r"(?![^\n]*://)(([a-z]:|~|\.{1,2})?[/\\]\S[^\n]*[/\\][^/\\\n]+"
+    r"|[^\n]+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm|nii|gz|wav|mp[34]|flac|avi|npy|mat|csv|txt|pdf))",
+    re.I,
+)
 _NAMED_AS_ID = re.compile(r"(.*[_. -])?(id|uuid|guid|hash|url|key)|index")
 _WORD = re.compile(r"(?<!\S)\W*[^\W\d_]{2,}\W*(?!\S)")
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _DIGITS = re.compile(r"\d+")
 _JUDGED_CELLS = 2000
+_LONGEST_PATH = 500  # characters
 _RECURRING = 0.25  # of the cells, that must repeat an earlier one for values to be learnt
 
 
@@ -79,6 +86,8 @@ def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
         return DATES, ""
     if mostly(_MACHINE_MADE.fullmatch):
         return None, "addresses or hashes"
+    if mostly(lambda cell: len(cell) < _LONGEST_PATH and _FILE.fullmatch(cell)):
+        return None, "the names of files"
     n_values = len(set(map(meaning, set(filled))))
     recur = n_values > MAX_CATEGORIES and n_values <= (1 - _RECURRING) * len(filled)
     lengths = [

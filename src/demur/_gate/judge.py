@@ -1,0 +1,325 @@
+"""The judge alone says what is accepted, for certify and assess alike."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Mask, alike_rows, members
+from demur._core.splits import shuffled_by_content
+from demur._core.threads import threaded_map
+from demur._gate.certified_gate import CertifiedGate
+from demur._gate.drift import DriftCheck
+from demur._gate.key_columns import KeyColumns, does_harm, find_key_columns
+from demur._gate.risk_control import passes
+from demur._gate.rules import PatternRows, Rule, RuleMaker, failures_and_allowances
+from demur._gate.scorer import Decision, Reading, Referral, Scorer
+from demur._gate.scoring import Scored, gap_limits, patterns_of, score_rows
+from demur._gate.segments import EMPTY, NO_RULE, UNSEEN, Segments
+from demur._gate.spec import GateSpec
+from demur._inputs.batch import Cells
+
+_REMEMBERED_PATTERNS = 4096
+_MOST_THREADS = 4  # each holds a decision on all calibration rows
+_TRIED_ROWS = 1000  # on which key columns are looked for
+
+
+@dataclass(frozen=True)
+class Ruling:
+    scored: Scored
+    referral: Ints
+    shortlist: Callable[[], Mask]
+    lacked: Mask  # (rows, key columns), or no columns if no row lacks any
+
+    @property
+    def accepted(self) -> Mask:
+        return np.asarray(self.referral == Referral.NONE)
+
+    @cached_property
+    def decision(self) -> Decision:
+        """An accepted row is as it was tested. A referred one also reads its damaged parts."""
+        rows = np.flatnonzero(self.scored.damaged & self.accepted)
+        if not len(rows):
+            return self.scored.guess
+        return self.scored.guess.with_rows(rows, self.scored.certified, rows)
+
+
+class Judge:
+    """A gate with its model. It certifies each pattern of missing data when that first comes.
+
+    A pattern says which parts a row has and then, if it lacks any, which key columns.
+    """
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        gate: CertifiedGate,
+        calibration: tuple[Reading, Decision] | None = None,
+    ) -> None:
+        self.scorer = scorer
+        self.gate = gate
+        self._calibration = calibration
+        self._stored_rules = {rule.pattern.tobytes(): rule for rule in gate.rules}
+        self._new_rules: dict[bytes, Rule] = {}
+
+    def under(self, gate: CertifiedGate) -> "Judge":
+        """Return the judge of another gate on the same calibration rows."""
+        return Judge(self.scorer, gate, self._calibration)
+
+    def rule_on(
+        self,
+        reading: Reading,
+        guess: Decision,
+        limits_only: bool = False,
+        segment: Ints | None = None,
+    ) -> Ruling:
+        """Accept or refer each row. With `limits_only`, the caller bounds the error itself."""
+        gate = self.gate
+        scored = score_rows(self.scorer, gate.spec, gate.gap_limits, reading, guess)
+        predicted = scored.certified.predicted
+        referral = scored.obstacle.copy()
+        segment_rules = None
+        if gate.segments:
+            assert segment is not None
+            segment_rules = gate.segments.rules_of(segment)
+            referral[(segment_rules == NO_RULE) & (referral == Referral.NONE)] = (
+                Referral.NO_CERTIFICATE
+            )
+            referral[segment == UNSEEN] = Referral.UNSEEN_SEGMENT
+            referral[segment == EMPTY] = Referral.EMPTY_SEGMENT
+        lacked = self.lacked(reading, guess)
+        if gate.spec.tolerate:  # a corrupt view must not pick a row's rule by its gaps
+            referral[lacked.any(axis=1)] = Referral.NO_DATA
+        rules_of = partial(
+            self._rules_of, lacked=lacked, spared=guess.spared, segment_rules=segment_rules
+        )
+
+        # A discounted row must also pass the rule of its surviving parts.
+        tests = (scored.patterns, True), (scored.certified.surviving, scored.discounted)
+        for parts, concerned in tests:
+            for rule, rows in rules_of(parts, (referral == Referral.NONE) & concerned):
+                thresholds = (rule.limits if limits_only else rule.thresholds)[predicted[rows]]
+                why = np.where(thresholds < math.inf, Referral.UNSURE, Referral.NO_CERTIFICATE)
+                passed = passes(scored.score[rows], thresholds)
+                referral[rows] = np.where(passed, Referral.NONE, why)
+
+        cuts = np.full(len(referral), -np.inf)
+        listed = np.asarray(scored.patterns.any(axis=1)) & gate.has_shortlist
+        for rule, rows in rules_of(scored.patterns, listed):
+            cuts[rows] = rule.shortlist_cut
+        labels = np.where(referral == Referral.NONE, predicted, guess.predicted)
+        shortlist = partial(_shortlist, scored.certified.log_probabilities, cuts, labels)
+        return Ruling(scored, referral, shortlist, lacked)
+
+    def _rules_of(
+        self,
+        parts: Mask,
+        among: Mask,
+        lacked: Mask,
+        spared: Mask | None,
+        segment_rules: Ints | None,
+    ) -> Iterator[tuple[Rule, Ints]]:
+        """Yield each rule that some of the rows `among` are under, with those rows."""
+        if segment_rules is not None:
+            among = among & (segment_rules != NO_RULE)
+        if not len(open_rows := np.flatnonzero(among)):
+            return
+        n_parts = parts.shape[1]
+        patterns = np.c_[parts, lacked & parts[:, self._key_parts]] if lacked.size else parts
+        kinds = patterns if spared is None else np.c_[patterns, spared]
+        groups = [open_rows[alike] for alike in alike_rows(kinds[open_rows])]
+        wanted = [patterns[rows[0]] for rows in groups]
+        wanted = [pattern if pattern[n_parts:].any() else pattern[:n_parts] for pattern in wanted]
+        for rows, rule in zip(groups, self._rules_for(wanted), strict=True):
+            is_spared = spared is not None and spared[rows[0]]
+            if segment_rules is None or not rule.by_segment:
+                yield rule.for_stage(is_spared), rows
+                continue
+            for segment in members(segment_rules[rows]):
+                number = segment_rules[rows[segment[0]]]
+                yield rule.by_segment[number].for_stage(is_spared), rows[segment]
+
+    def rule(self, pattern: Mask) -> Rule:
+        return self._rules_for([pattern])[0]
+
+    @property
+    def complete_rule(self) -> Rule:
+        return self.rule(np.ones(len(self.scorer.parts), dtype=bool))
+
+    @property
+    def new_rules(self) -> list[Rule]:
+        return list(self._new_rules.values())
+
+    def _rules_for(self, patterns: list[Mask]) -> list[Rule]:
+        wanted = {pattern.tobytes(): pattern for pattern in patterns}
+        rules = {key: self._stored_rules.get(key) or self._new_rules.get(key) for key in wanted}
+        known = {key: rule for key, rule in rules.items() if rule}
+        if unknown := [key for key in wanted if key not in known]:
+            _ = self._calibration_lacked  # worked out once, and not by each thread
+            new = threaded_map(
+                self._certified, [wanted[key].copy() for key in unknown], _MOST_THREADS
+            )
+            known.update(zip(unknown, new, strict=True))
+            self._new_rules.update(zip(unknown, new, strict=True))
+            if self.gate.rules and len(self._new_rules) > _REMEMBERED_PATTERNS:
+                self._new_rules.clear()
+        return [known[pattern.tobytes()] for pattern in patterns]
+
+    def _certified(self, pattern: Mask) -> Rule:
+        parts, lacked = np.split(pattern, [len(self.scorer.parts)])
+        n_segments = self.gate.segments.n_rules if self.gate.segments else None
+        return replace(self.rule_maker(lacked).rule(parts, n_segments), pattern=pattern)
+
+    def rule_maker(self, lacked: Mask) -> RuleMaker:
+        rows_with = partial(self.rows_with, lacked=lacked if lacked.any() else None)
+        return RuleMaker(
+            self.scorer, self.gate.spec, self.gate.level_share, self.gate.unit, rows_with
+        )
+
+    @property
+    def calibration(self) -> tuple[Reading, Decision]:
+        if self._calibration is None:
+            reading = self.gate.reading or self.scorer.read(self.gate.kept_cells())
+            self._calibration = reading, self.scorer.decide(reading)
+        return self._calibration
+
+    @cached_property
+    def encoded_cells(self) -> Cells:
+        cells: Cells = self.scorer.encoded(self.gate.kept_cells())
+        return cells
+
+    def rows_with(self, parts: Mask, lacked: Mask | None = None) -> PatternRows:
+        """Return the calibration rows that have all that a pattern has, with the rest hidden."""
+        gate, scorer = self.gate, self.scorer
+        reading, guess = self.calibration
+        patterns = patterns_of(guess, gate.gap_limits)
+        having = patterns[:, parts].all(axis=1)
+        really_so = (patterns == parts).all(axis=1)
+        if self._calibration_lacked.size:
+            theirs = self._calibration_lacked & parts[self._key_parts]
+            ours = np.False_ if lacked is None else lacked
+            having &= ~(theirs & ~ours).any(axis=1)
+            really_so &= (theirs == ours).all(axis=1)
+        elif lacked is not None:
+            really_so[:] = False
+        rows = np.flatnonzero(having)
+        if lacked is not None and scorer.columns:
+            emptied = self.key_columns.positions[lacked]
+            cells = scorer.columns.emptied(self.encoded_cells, emptied)
+            reading = scorer.read(cells.take(rows) if len(rows) else cells)
+            reading = reading.take(np.arange(len(rows))).keeping(parts)
+            guess = scorer.decide(reading)
+        elif not (having.all() and patterns.all() and parts.all()):
+            reading = (reading if having.all() else reading.take(rows)).keeping(parts)
+            guess = scorer.decide(reading)
+        return PatternRows(
+            pattern=parts,
+            scored=score_rows(scorer, gate.spec, gate.gap_limits, reading, guess),
+            truth=gate.truth[rows],
+            really_so=really_so[rows],
+            is_all=bool(len(rows) == patterns.any(axis=1).sum()),
+            segment=gate.segments.tested_under[rows] if gate.segments else None,
+        )
+
+    def gaps(self, reading: Reading, guess: Decision) -> tuple[Ints, Mask] | None:
+        """Return the rows with empty cells in parts that count as there, and those cells."""
+        columns = self.scorer.columns
+        if columns is None or self.gate.cells is None or not guess.gaps.any():
+            return None
+        patterns = patterns_of(guess, self.gate.gap_limits)
+        rows = np.flatnonzero(((guess.gaps > 0) & patterns).any(axis=1))
+        if not len(rows):
+            return None
+        empty = columns.empty_in(reading, rows) & patterns[rows][:, columns.part_of]
+        # A column that is left out, or in quarantine, is empty in the calibration rows already.
+        empty &= self._empty_shares < 1
+        return (rows, empty) if empty.any() else None
+
+    def lacked(self, reading: Reading, guess: Decision) -> Mask:
+        """Return which key columns each row lacks. It has no columns if no row lacks any."""
+        known = self.gate.key_columns
+        if (known is None or known.sets) and (gaps := self.gaps(reading, guess)):
+            rows, empty = gaps
+            if (cells := self.key_columns.lacked(empty)).any():
+                lacked = np.zeros((len(guess.score), cells.shape[1]), dtype=bool)
+                lacked[rows] = cells
+                return lacked
+        return np.zeros((len(guess.score), 0), dtype=bool)
+
+    @cached_property
+    def _calibration_lacked(self) -> Mask:
+        return self.lacked(*self.calibration)
+
+    @cached_property
+    def _empty_shares(self) -> Floats:
+        assert self.scorer.columns is not None
+        empty = self.scorer.columns.empty_in(self.calibration[0], np.arange(len(self.gate.truth)))
+        return np.asarray(empty.mean(axis=0))
+
+    @cached_property
+    def _key_parts(self) -> Ints:
+        assert self.scorer.columns is not None
+        return np.asarray(self.scorer.columns.part_of[self.key_columns.positions])
+
+    @cached_property
+    def key_columns(self) -> KeyColumns:
+        """To find them, empty columns in calibration rows, and see what is then accepted."""
+        gate, scorer, columns = self.gate, self.scorer, self.scorer.columns
+        if gate.key_columns is not None or columns is None:
+            return gate.key_columns or KeyColumns.none()
+        heedless = self.under(replace(gate, key_columns=KeyColumns.none()))
+        rows = shuffled_by_content(scorer.marks(gate.kept_cells()), gate.truth)[:_TRIED_ROWS]
+        cells, truth = self.encoded_cells.take(rows), gate.truth[rows]
+        segment = gate.segments.of_rows[rows] if gate.segments else None
+
+        def outcome_without(emptied: Ints) -> Floats:
+            reading = scorer.read(columns.emptied(cells, emptied))
+            ruling = heedless.rule_on(reading, scorer.decide(reading), segment=segment)
+            label = ruling.decision.predicted
+            return failures_and_allowances(gate.spec, label, truth, ruling.accepted, scorer.classes)
+
+        before = outcome_without(np.arange(0))
+
+        def is_harmful(emptied: Ints) -> bool:
+            return does_harm(before, outcome_without(emptied))
+
+        separation = columns.separation(cells, truth)
+        return find_key_columns(
+            columns.part_of, separation, gate.gap_limits, self._empty_shares, is_harmful
+        )
+
+
+def _shortlist(log_probabilities: Callable[[], Floats], cuts: Floats, predicted: Ints) -> Mask:
+    listed = log_probabilities() >= cuts[:, None]
+    listed[np.arange(len(predicted)), predicted] = True
+    return np.asarray(listed)
+
+
+def judge_of(
+    scorer: Scorer,
+    spec: GateSpec,
+    level_share: float,
+    unit: str,
+    cells: Cells,
+    truth: Ints,
+    segments: Segments | None,
+    memory: Floats | None = None,
+) -> Judge:
+    """Return the judge of a gate on these calibration rows, which has no rules yet."""
+    reading = scorer.read(cells, watch=True)
+    guess = scorer.decide(reading)
+    gate = CertifiedGate(
+        spec=spec,
+        level_share=level_share,
+        unit=unit,
+        truth=truth,
+        cells=cells,
+        gap_limits=gap_limits(guess),
+        rules=[],
+        drift=DriftCheck.fit(scorer, reading, guess, spec.strictest_rate, memory),
+        reading=reading,
+        segments=segments,
+    )
+    return Judge(scorer, gate, (reading, guess))

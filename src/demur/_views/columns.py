@@ -1,0 +1,53 @@
+"""The columns of a model's views, as the gate asks for them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Mask, dense
+from demur._views.heads.selection import class_separation
+from demur._views.layout import Layout, ViewRows
+
+if TYPE_CHECKING:
+    from demur._views.scorer import ViewReading
+
+
+@dataclass(frozen=True)
+class ViewColumns:
+    layout: Layout
+    used: list[int]
+    parts: list[int]  # among the used views: those in which one gap is a gap, and no more
+
+    @cached_property
+    def _views(self) -> list[int]:
+        return [self.used[part] for part in self.parts]
+
+    @cached_property
+    def part_of(self) -> Ints:
+        return np.repeat(self.parts, [self.layout.widths[view] for view in self._views])
+
+    @cached_property
+    def names(self) -> list[str]:
+        views = (self.layout.names[view] for view in self._views)
+        return [name for view in views for name in self.layout.cell_names[view]]
+
+    def empty_in(self, reading: "ViewReading", rows: Ints) -> Mask:
+        assert reading.views is not None
+        at = rows if reading.positions is None else reading.positions[rows]
+        return np.hstack([np.isnan(dense(reading.views[view][at])) for view in self._views])
+
+    def emptied(self, cells: ViewRows, columns: Ints) -> ViewRows:
+        chosen = np.isin(np.arange(len(self.part_of)), columns)
+        views = list(cells.matrices)
+        for part, view in zip(self.parts, self._views, strict=True):
+            if (hidden := chosen[self.part_of == part]).any():
+                views[view] = np.where(hidden, np.nan, dense(views[view]))
+        return replace(cells, matrices=views)
+
+    def separation(self, cells: ViewRows, truth: Ints) -> Floats:
+        table = np.hstack([dense(cells.matrices[view]) for view in self._views], dtype=float)
+        seen = np.abs(table) < 1e100
+        means = np.where(seen, table, 0).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
+        return class_separation(np.where(seen, table, means), truth)
