@@ -68,6 +68,11 @@ class Crossing:
         return self.model in VIEWS or not for_views
 
     @property
+    def may_refer_all(self):
+        """Without a key column, tolerate refers a row, and a budget's bound is out of reach."""
+        return self.parts == "empty column" and self.asked in ("tolerate", "max_referred")
+
+    @property
     def is_refused(self):
         return self.refused_for != ()
 
@@ -100,7 +105,7 @@ def pairs_in(crossing):
         or (crossing.asked, crossing.model) == ("max_referred", "auto")
     ):
         return set()  # it accepts no row of this population, which would try nothing
-    if (crossing.asked, crossing.parts) == ("tolerate", "empty column"):  # whose rows are referred
+    if crossing.may_refer_all:
         return {(("asked", crossing.asked), ("parts", crossing.parts))}
     return set(itertools.combinations(crossing.refused_for or vars(crossing).items(), 2))
 

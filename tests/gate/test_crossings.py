@@ -25,8 +25,7 @@ def test_assess_accepts_what_was_tested(crossing):
 def test_false_certificates_stay_within_the_level(crossing):
     n_false, accepted = crossings.false_certificates(crossing, RUNS)
     assert n_false <= binom.ppf(0.99, RUNS, 1 - crossings.LEVEL)
-    # With tolerate, a row that lacks a key column is referred.
-    assert accepted > 0.01 or (crossing.asked, crossing.parts) == ("tolerate", "empty column")
+    assert accepted > 0.01 or crossing.may_refer_all
 
 
 def test_the_populations_would_expose_a_gate_that_accepts_everything(monkeypatch):
