@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.tables import show
 from demur import MultiViewClassifier, faults
 from demur._core.arrays import Floats, Ints, Mask, dense
-from demur._tables.formats.bundles import view_tables
-from demur._tables.source import Source
+from demur._data.source import Source
+from demur._files.formats.bundles import view_tables
 from demur.torch import EvidentialHead
 
 Views = list[Floats]

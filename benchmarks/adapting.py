@@ -15,8 +15,8 @@ from demur import AdaptiveGate, Gate, Monitor, MultiViewClassifier, metrics
 from demur._core.arrays import Floats, Mask
 from demur._core.spelling import texts_of
 from demur._gate.estimator import read_for
-from demur._stream.options import Options
-from demur._workflows.replaying import History, replay
+from demur._stream.options import StreamOptions
+from demur._stream.replay import History, replayed
 
 BATCH, AUDIT, WINDOW, SEEDS = 20, 0.1, 1000, range(20, 25)
 STREAMS = {"elec": 0.1, "gas": 0.05, "dsads": 0.05}
@@ -110,10 +110,10 @@ def refitted_streams(data: Path) -> Iterator[list[str]]:
         model.certify(X.iloc[held], y[held], max_error=STREAMS[name])
         later = slice(n_train + n_held, n_train + n_held + 5000)
         history = History(read_for(model, X.iloc[later])[1], texts_of(y[later]))
-        runs = replay(
+        runs = replayed(
             model,
             history,
-            Options(adapt=True, refit_every=500, random_state=SEEDS[0]),
+            StreamOptions(adapt=True, refit_every=500, random_state=SEEDS[0]),
             lambda *_: None,
         )
         shares = (

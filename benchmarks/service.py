@@ -12,8 +12,7 @@ import numpy as np
 from benchmarks.speed import TEST, TRAIN, VIEWS, as_frame, digits_like, real, seconds
 from benchmarks.tables import show
 from demur import Monitor, MultiViewClassifier, load, save
-from demur._stream.ledger import Entry
-from demur._stream.monitor import stream_of
+from demur._stream.entries import Entry
 from tests.command import Command, Server
 
 REQUESTS, REAL_ROWS, KILLS = 200, 10_000, 20
@@ -25,15 +24,16 @@ def filled_state(path: Path, model: MultiViewClassifier, n_decisions: int) -> li
         result = monitor.assess(
             digits_like(TEST, REAL_ROWS)[0], [f"0-{i}" for i in range(REAL_ROWS)]
         )
-        with (stream := stream_of(monitor)).turn():
-            entries = list(map(Entry._make, stream.ledger.run("SELECT * FROM rows")))
+        with monitor.transaction():
+            ledger, state = monitor.ledger, monitor.state
+            entries = list(map(Entry._make, ledger.database.run("SELECT * FROM rows")))
             for start in range(REAL_ROWS, n_decisions, REAL_ROWS):
-                stream.ledger.add(
+                ledger.add(
                     e._replace(number=start + e.number, id=f"{start}-{e.number}") for e in entries
                 )
-            stream.now.lately.quarantine.rows_seen = n_decisions
-            stream.advance(stream.now.lately, None)
-            stream.auditor.after_decisions(n_decisions)
+            state.window.quarantine.rows_seen = n_decisions
+            monitor._state = state.advanced(state.window, None, ledger)
+            monitor._auditor.after_decisions(n_decisions)
     return result.id[result.audited].tolist()
 
 

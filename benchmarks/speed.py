@@ -23,9 +23,9 @@ from sklearn.svm import SVC
 from benchmarks.tables import show
 from demur import Gate, ModelReference, Monitor, MultiViewClassifier, load, metrics, save
 from demur._core.arrays import Floats, Ints
+from demur._data.rows import Hidden
 from demur._demo.digits import load_digits
 from demur._gate.estimator import predictor_of
-from demur._gate.inspector import Hidden
 from demur._views.heads.kinds import Training
 from demur.torch import EvidentialHead
 

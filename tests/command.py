@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from demur._cli.app import app
 from demur._service.handling import Handler
-from demur._stream.opening import opened
-from demur._stream.options import Options
+from demur._stream.monitor import Monitor
+from demur._stream.options import StreamOptions
 
 NAMES = np.array(["NA", "10", "=worn"])
 
@@ -85,9 +85,9 @@ class Server:
 @contextmanager
 def served(model, state, swap=False, **options):
     """The service, less its socket."""
-    with opened(state, model, Options(**options), swap) as stream:
-        handler = Handler(stream, print)
-    with closing(stream.ledger.database):
+    with Monitor.opened(state, model, StreamOptions(**options), swap) as monitor:
+        handler = Handler(monitor, print)
+    with closing(monitor):
         yield handler
 
 

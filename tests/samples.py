@@ -1,8 +1,12 @@
 """Seeded data for the tests."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+
+from demur._gate.assessment import DriftWarning
 
 
 class Sensors:
@@ -91,3 +95,8 @@ def tickets(n_rows, rng):
         "ref": [f"T-{n:05}" for n in rng.permutation(n_rows)],
     }
     return pd.DataFrame(columns), y
+
+
+def assess_quietly(model, X, segment=None):
+    with warnings.catch_warnings(action="ignore", category=DriftWarning):
+        return model.assess(X, segment)

@@ -26,7 +26,6 @@ from demur import (
     load,
     save,
 )
-from demur._gate.assessment import columns_of
 from demur._store.container import FORMAT_VERSION
 from demur._store.parts import fields_of
 from demur._store.schema import SCHEMA
@@ -179,7 +178,7 @@ def results(model, X):
     if isinstance(model, Audit):
         return {"audit": np.array([model.update(X).since_, model.errors_, *model.interval_])}
     if isinstance(model, Monitor):
-        found = {name: np.array(list(own)) for name, own in columns_of(model.assess(X)).items()}
+        found = {name: np.array(list(own)) for name, own in model.assess(X).columns().items()}
         return found | {"events": np.array(list(map(str, model.events_)))}
     if isinstance(model, AdaptiveGate):
         decision = model.decide(X)
@@ -191,7 +190,7 @@ def results(model, X):
         return {"evidence": model.transform(X)}
     if isinstance(model, MultiViewClassifier):
         X = sparse.csr_array(X)
-    found = {name: np.array(list(own)) for name, own in columns_of(model.assess(X)).items()}
+    found = {name: np.array(list(own)) for name, own in model.assess(X).columns().items()}
     return found | {"certificate": np.array(list(vars(model.certificate_).values())[:5])}
 
 

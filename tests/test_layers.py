@@ -1,6 +1,7 @@
-"""Imports point one way, and the two jobs never import each other."""
+"""Imports point one way, also inside a folder, and the two jobs never import each other."""
 
 import ast
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -9,55 +10,96 @@ import demur
 
 SOURCE = Path(demur.__file__).parent
 CORE = {"_core"}
-INPUTS = CORE | {"_tables", "_inputs"}
-SHARED = INPUTS | {"_gate", "_evidence", "metrics"}
-JOBS = SHARED | {"_views", "_reference"}
-FILES = JOBS | {"_store", "_stream", "faults", "__version__"}
+DATA = CORE | {"_data"}
+GATE = DATA | {"_gate", "metrics"}
+STREAM = GATE | {"_store", "_stream"}
+JOBS = STREAM | {"_views", "_reference", "faults", "__version__"}
 MAY_IMPORT = {
     "_core": set(),
     "_demo": CORE,
-    "_tables": CORE,
-    "_inputs": INPUTS,
-    "_gate": INPUTS,
-    "_evidence": CORE,
-    "metrics": CORE,
-    "faults": CORE | {"_views"},
-    "_views": SHARED | {"faults"},
-    "_reference": SHARED,
     "_store": CORE,
-    "_stream": INPUTS | {"_gate", "_store"},
-    "_report": FILES,
-    "_workflows": FILES | {"_report"},
-    "torch": FILES,
-    "_service": FILES | {"_workflows"},
+    "metrics": CORE,
+    "_data": CORE,
+    "faults": DATA,
+    "_files": DATA,
+    "_gate": DATA,
+    "_views": GATE,
+    "_reference": GATE,
+    "_stream": STREAM,
+    "_reports": JOBS,
+    "torch": JOBS | {"_files", "_reports"},
+    "_service": STREAM | {"_files", "__version__"},
 }
 OWNERS = {
-    "torch": "torch",
-    "transformers": ("torch", "_inputs"),
-    "PIL": "torch",
-    "distributed": "_workflows",
+    "PIL": {"torch"},
+    "distributed": {"_cli"},
+    "fastapi": {"_service"},
+    "lightgbm": {"_views"},
+    "narwhals": {"_core"},
+    "pyarrow": {"_files"},
+    "rich": {"_cli"},
+    "safetensors": {"_store", "torch"},
+    "sqlite3": {"_stream"},
+    "torch": {"torch"},
+    "transformers": {"torch", "_data"},
+    "typer": {"_cli"},
 }
-OWNERS |= {"pyarrow": "_tables", "typer": "_cli", "rich": "_cli", "fastapi": "_service"}
-OWNERS |= {"narwhals": "_core", "lightgbm": "_views", "safetensors": ("_store", "torch")}
 
 
-def imports_of(part):
-    for path in list((SOURCE / part).rglob("*.py")) or [SOURCE / f"{part}.py"]:
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from ((path, *alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ((path, *node.module.split("."), alias.name) for alias in node.names)
+def imports_in(code):
+    """Yield each imported name in full, also those that only annotations or one function use."""
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def source_of(part=""):
+    paths = list((SOURCE / part).rglob("*.py")) or [SOURCE / f"{part}.py"]
+    names = (".".join(path.relative_to(SOURCE.parent).with_suffix("").parts) for path in paths)
+    return {
+        name.removesuffix(".__init__"): path.read_text("utf-8")
+        for name, path in zip(names, paths, strict=True)
+    }
+
+
+def check_no_circle(modules):
+    graph = {
+        name: {used if used in modules else used.rpartition(".")[0] for used in imports_in(code)}
+        for name, code in modules.items()
+        if name != "demur"  # the front door, which loads names on first use
+    }
+    TopologicalSorter(graph).prepare()
 
 
 @pytest.mark.parametrize("part", MAY_IMPORT)
 def test_part_imports_only_what_lies_below_it(part):
-    for path, package, *inner in imports_of(part):
-        assert part in OWNERS.get(package, part), path
-        if package == "demur":
-            assert inner[0] in MAY_IMPORT[part] | {part}, path
+    for module, code in source_of(part).items():
+        for package, *inner in (name.split(".") for name in imports_in(code)):
+            assert part in OWNERS.get(package, {part}), module
+            if package == "demur":
+                assert inner[0] in MAY_IMPORT[part] | {part}, module
 
 
 def test_every_part_has_its_place():
-    parts = {path.stem for path in SOURCE.iterdir() if path.suffix in ("", ".py")}
-    assert parts - {"__pycache__", "__init__", "__main__", "_cli"} == set(MAY_IMPORT)
+    parts = {
+        path.stem for path in SOURCE.iterdir() if path.suffix == ".py" or any(path.glob("*.py"))
+    }
+    assert parts - {"__init__", "__main__", "_cli"} == set(MAY_IMPORT)
+
+
+def test_no_imports_go_in_a_circle():
+    modules = source_of()
+    check_no_circle(modules)
+    modules["demur._gate.spec"] += "\nif TYPE_CHECKING: from demur._gate.judge import Judge"
+    with pytest.raises(CycleError):
+        check_no_circle(modules)
+
+
+def test_only_the_ledger_holds_sql():
+    with_sql = {
+        name for name, code in source_of().items() if "SELECT " in code or "INSERT " in code
+    }
+    assert with_sql <= {"demur._stream.ledger", "demur._stream.database"}
+    assert "demur._stream.ledger" in with_sql

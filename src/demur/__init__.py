@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demur import faults, metrics
-    from demur._evidence.evidence_filter import EvidenceFilter
-    from demur._evidence.opinions import Opinion, fuse
     from demur._gate.assessment import Assessment, DriftWarning
     from demur._gate.certificate import Certificate, rows_needed
     from demur._gate.gate import Gate
     from demur._reference.estimator import ModelReference
-    from demur._report.page import report
+    from demur._reports.evaluation import evaluate
+    from demur._reports.page import report
     from demur._stream.adaptive_gate import AdaptiveGate
     from demur._stream.audit import Audit
     from demur._stream.monitor import Monitor
     from demur._stream.saving import load, save
     from demur._views.classifier import MultiViewClassifier
-    from demur._views.evaluation import evaluate
+    from demur._views.evidence_filter import EvidenceFilter
+    from demur._views.opinions import Opinion, fuse
 
 __version__ = "0.3.0"
 __all__ = [
@@ -47,18 +47,18 @@ _HOMES = {
     "AdaptiveGate": "_stream.adaptive_gate",
     "Audit": "_stream.audit",
     "Monitor": "_stream.monitor",
-    "evaluate": "_views.evaluation",
+    "evaluate": "_reports.evaluation",
     "Assessment": "_gate.assessment",
     "Certificate": "_gate.certificate",
     "DriftWarning": "_gate.assessment",
-    "EvidenceFilter": "_evidence.evidence_filter",
+    "EvidenceFilter": "_views.evidence_filter",
     "Gate": "_gate.gate",
     "ModelReference": "_reference.estimator",
     "MultiViewClassifier": "_views.classifier",
-    "Opinion": "_evidence.opinions",
-    "fuse": "_evidence.opinions",
+    "Opinion": "_views.opinions",
+    "fuse": "_views.opinions",
     "load": "_stream.saving",
-    "report": "_report.page",
+    "report": "_reports.page",
     "rows_needed": "_gate.certificate",
     "save": "_stream.saving",
 }

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Mask, dense
-from demur._core.checks import check_choice, check_column, encode_groups
+from demur._core.checks import check_column, encode_groups
 from demur._core.frames import like_frame
-from demur._views.layout import Layout
+from demur._core.options import check_choice
+from demur._data.view_layout import ViewLayout
 
 __all__ = ["KINDS", "conflict", "inject"]
 
@@ -126,14 +127,14 @@ class _Copy:
         random_state: int | None,
         columns: Sequence[int | str] | None = None,
     ) -> None:
-        self.layout = layout = Layout.infer(X, None)
+        self.layout = layout = ViewLayout.infer(X, None)
         if layout.positions is not None and columns is None:
             raise ValueError("X must be a list or dict of views, unless `columns` is given.")
         if layout.categories or layout.written or layout.left_out:
             raise ValueError("Faults can be injected into numbers only, and X has columns of text.")
         self.source = X
-        self.views = layout.extract(X).matrices
-        self.reference = self.views if reference is None else layout.extract(reference).matrices
+        self.views = layout.read(X).matrices
+        self.reference = self.views if reference is None else layout.read(reference).matrices
         self.columns = _chosen_columns(layout, columns)
         self.broken: dict[int, Floats] = {}
         self.n_rows = self.views[0].shape[0]
@@ -181,7 +182,7 @@ class _Copy:
         return dict(zip(self.source, parts, strict=True)) if keyed else parts
 
 
-def _chosen_columns(layout: Layout, columns: Sequence[int | str] | None) -> list[Mask]:
+def _chosen_columns(layout: ViewLayout, columns: Sequence[int | str] | None) -> list[Mask]:
     if columns is None:
         return [np.ones(width, dtype=bool) for width in layout.widths]
     columns = [columns] if isinstance(columns, str) else list(columns)

@@ -14,7 +14,8 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from demur._core.arrays import Floats, Ints, Mask
-from demur._core.checks import check_fraction, check_outcomes
+from demur._core.checks import check_outcomes
+from demur._core.options import check_fraction
 from demur._core.ranking import block_ends, reliability_bins
 
 __all__ = [

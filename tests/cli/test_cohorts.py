@@ -197,7 +197,7 @@ def test_a_label_prints_to_any_terminal(here):
 
 
 def test_a_compressed_file_is_held_to_the_limits_as_it_unpacks(here, monkeypatch):
-    monkeypatch.setattr("demur._tables.limits.MAX_CELLS", 10_000)
+    monkeypatch.setattr("demur._files.limits.MAX_CELLS", 10_000)
     (here.folder / "d.csv.gz").write_bytes(gzip.compress(b"a,b,label\n" + b"1,2,x\n" * 100_000))
     assert "the limit is 10,000" in here.refused("fit d.csv.gz -o m")
     (here.folder / "d.csv.gz").write_bytes(gzip.compress(b"a,b,label\n" * 9)[:-12])

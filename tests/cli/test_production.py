@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from demur._workflows import predicting
 from tests.command import NAMES, readings
 from tests.samples import Sensors, assert_same_decisions, model_probabilities
 
@@ -76,7 +75,7 @@ def test_a_state_that_is_damaged_foreign_or_interrupted_stays(demur, plant, monk
     def interrupted(stream):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(predicting, "status_of", interrupted)
+    monkeypatch.setattr("demur.Monitor.status", interrupted)
     assert demur.run("predict -o out.csv --state s", plant[0], "e.csv").exit_code == 130
     assert state.read_bytes() == before
     state.write_bytes(before[:-9])

@@ -8,8 +8,8 @@ import scipy.io
 from scipy import sparse
 
 from demur import MultiViewClassifier, load, save
-from demur._tables import limits
-from demur._workflows import predicting
+from demur._cli.batches import decided_alone
+from demur._files import limits
 from tests.command import readings
 from tests.samples import Sensors
 
@@ -264,15 +264,13 @@ def test_bad_input_exits_with_2_and_a_message(demur, plant, line, message):
 
 
 def test_interruption_leaves_the_old_output_whole(demur, plant, monkeypatch):
-    batches = predicting.scored_batches
-
     def interrupted(*arguments):
-        yield from batches(*arguments)
+        yield from decided_alone(*arguments)
         raise KeyboardInterrupt
 
     demur.write("d.csv", plant[1])
     demur.write("out.csv", [["old"], ["result"]])
-    monkeypatch.setattr(predicting, "scored_batches", interrupted)
+    monkeypatch.setattr("demur._cli.batches.decided_alone", interrupted)
     assert demur.run("predict -o out.csv", plant[0], "d.csv").exit_code == 130
     assert demur.read("out.csv") == [{"old": "result"}]
     assert sorted(path.name for path in demur.folder.iterdir()) == ["d.csv", "out.csv"]

@@ -16,9 +16,11 @@ from scipy.special import softmax
 
 from demur import ModelReference, Monitor, MultiViewClassifier
 from demur._gate.certificate import spec_of
-from demur._gate.estimator import assess_quietly, predictor_of
+from demur._gate.estimator import predictor_of
+from demur._gate.guarantees import guarantees_of
 from demur._gate.risk_control import passes
 from demur._gate.spec import GateSpec
+from tests.samples import assess_quietly
 
 LEVEL, POPULATION, CALIBRATION = 0.8, 1600, 500
 # A new guarantee joins by being listed here. A test fails until it is.
@@ -218,7 +220,7 @@ def deployed(crossing, model, x):
 def is_false(certificate, result, y, rows):
     trials = (
         (guarantee.rate, trial)
-        for guarantee in spec_of(certificate).guarantees
+        for guarantee in guarantees_of(spec_of(certificate))
         for trial in guarantee.trials(
             result.label[rows], y[rows], result.accepted[rows], np.arange(2)
         )

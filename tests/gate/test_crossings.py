@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from demur._gate.guarantees import GUARANTEES
+from demur._gate.guarantees import GUARANTEES, guarantees_of
 from tests.gate import crossings
 
 CROSSINGS = crossings.covering_all_pairs()
@@ -13,7 +13,7 @@ RUNS = 8
 
 
 def test_every_guarantee_is_listed():
-    assert {type(own) for c in ALLOWED for own in c.spec.guarantees} == set(GUARANTEES)
+    assert {type(own) for c in ALLOWED for own in guarantees_of(c.spec)} == set(GUARANTEES)
 
 
 @pytest.mark.parametrize("crossing", ALLOWED, ids=str)

@@ -9,9 +9,10 @@ import pytest
 from scipy.stats import beta, binom
 
 from demur import ModelReference, Monitor, load, report, save
-from demur._gate.guarantees.base import Conditions, Sample
+from demur._gate.guarantees.base import Conditions
 from demur._gate.guarantees.review_budget import ReviewBudget
-from demur._gate.uneven import searched
+from demur._gate.scoring import Sample
+from demur._reports.subgroup_errors import subgroup_errors
 from tests.command import readings, served
 from tests.samples import Sensors, model_probabilities
 
@@ -186,7 +187,10 @@ def test_a_search_of_many_values_seldom_finds_what_is_not_there(rng):
         {str(n): rng.integers(30, size=3000) for n in range(10)},
         np.ones(3000, dtype=bool),
     )
-    leads = [searched(columns, every, rng.random(3000) < 0.05, 0.05, None).leads for _ in range(60)]
+    leads = [
+        subgroup_errors(columns, every, rng.random(3000) < 0.05, 0.05, None).leads
+        for _ in range(60)
+    ]
     assert sum(map(bool, leads)) <= binom.ppf(0.99, 60, 0.05)
 
 

@@ -10,10 +10,12 @@ import pytest
 from scipy.stats import binom
 
 from demur import Gate, ModelReference
-from demur._gate.guarantees.base import Conditions, Sample
+from demur._gate.guarantees import delta_of, spec_for_classes
+from demur._gate.guarantees.base import Conditions
 from demur._gate.guarantees.error_bound import ErrorBound
 from demur._gate.risk_control import certified_threshold, exceedance_threshold
 from demur._gate.rules import shortlist_cut, thresholds_for
+from demur._gate.scoring import Sample
 from demur._gate.spec import GateSpec
 from demur._reference.methods import ROUNDING
 from tests.samples import model_probabilities
@@ -118,8 +120,8 @@ def test_error_and_misses_hold_together_by_enumeration():
     """Cells are (score, predicted, truth). Both true rates are just too high at some thresholds."""
     cells = np.array([(1, 0, 0), (1, 0, 1), (0, 0, 1), (0, 1, 1), (0, 1, 0)])
     mass, classes = np.array([0.33, 0.1, 0.08, 0.39, 0.1]), np.arange(2)
-    spec = GateSpec(0.275, 0.4, max_miss={1: 0.31}, min_confidence=0).checked(classes)
-    conditions, chance, accepting = Conditions(classes, spec.delta, 0.4), 0, 0
+    spec = spec_for_classes(GateSpec(0.275, 0.4, max_miss={1: 0.31}, min_confidence=0), classes)
+    conditions, chance, accepting = Conditions(classes, delta_of(spec), 0.4), 0, 0
     for drawn, probability in outcomes(mass, 13):
         score, predicted, truth = cells[drawn].T
         sample = Sample(1.0 * score, predicted, truth, score >= 0, score < 0)

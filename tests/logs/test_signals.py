@@ -89,7 +89,7 @@ def counting_log():
 
 @pytest.mark.parametrize("rows_at_once", [7, 8192])
 def test_no_window_spans_a_gap_a_device_or_a_label(demur, monkeypatch, rows_at_once):
-    monkeypatch.setattr("demur._tables.formats.text_table.batch_rows", lambda _: rows_at_once)
+    monkeypatch.setattr("demur._files.formats.text_table.batch_rows", lambda _: rows_at_once)
     log = counting_log()
     log[:45].to_csv(demur.folder / "1.csv", index=False)
     log[45:][log.columns[::-1]].to_csv(demur.folder / "2.csv", index=False)

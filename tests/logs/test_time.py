@@ -9,9 +9,8 @@ from scipy.signal import lfilter
 from scipy.special import expit, ndtr
 
 from demur import Gate, ModelReference, MultiViewClassifier, evaluate
-from demur._core.memory import memory_of
-from demur._core.timeline import Timeline
-from demur._core.times import as_times
+from demur._core.time_series import Timeline, memory_of
+from demur._data.times import as_times
 
 
 def slow(rng, shape, keep):

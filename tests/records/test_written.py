@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from demur import Monitor, MultiViewClassifier, evaluate, load, save
-from demur._inputs.encoders.codes import CodeEncoder
-from demur._inputs.encoders.dates import DateEncoder
-from demur._inputs.encoders.written import kind_of_written
+from demur._data.encoders.codes import CodeEncoder
+from demur._data.encoders.dates import DateEncoder
+from demur._data.encoders.written import kind_of_written
 from tests.command import served
 from tests.samples import assert_same_assessment, tickets
 

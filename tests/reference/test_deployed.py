@@ -35,7 +35,7 @@ def test_auto_drops_references_that_harm_and_dmr_warns_of_them():
 
 def test_autos_candidates_share_the_level():
     scorer = predictor_of(ModelReference(method="auto").fit(OUTPUTS, Y)).scorer
-    assert sum(scorer.candidates(scorer.schema.extract(OUTPUTS), Y).shares) == pytest.approx(1)
+    assert sum(scorer.candidates(scorer.layout.read(OUTPUTS), Y).shares) == pytest.approx(1)
     held = [OUTPUTS[2, :600], OUTPUTS[1, 600:1200]]
     model = ModelReference(method="auto").certify(held, Y[:600], max_error=0.02, min_confidence=0)
     alone = ModelReference().assess(held[:1])

@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 
 from demur import ModelReference, Monitor, load
-from demur._service import handling
 from demur._service.api import token_for
 from tests.command import Server, readings, served
 from tests.samples import Sensors, assert_same_decisions, model_probabilities
@@ -165,7 +164,7 @@ def test_sigterm_leaves_one_file_though_one_client_stalls_and_one_hangs_up(start
 
 
 def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkeypatch):
-    begun, may_end, decide = threading.Event(), threading.Event(), handling.decide
+    begun, may_end, decide = threading.Event(), threading.Event(), Monitor.decide
 
     def slow(*arguments):
         begun.set()
@@ -174,7 +173,7 @@ def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkey
 
     with served(load(plant[0]), tmp_path / "s") as service, ThreadPoolExecutor() as pool:
         service.assess({"rows": ROWS[:5]})
-        monkeypatch.setattr(handling, "decide", slow)
+        monkeypatch.setattr(Monitor, "decide", slow)
         large = pool.submit(service.assess, {"rows": ROWS[5:]})
         assert begun.wait(60)
         assert service.status()["rows"] == 5
@@ -186,11 +185,11 @@ def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkey
 def test_a_full_disk_loses_nothing(tmp_path, plant):
     with served(model := load(plant[0]), tmp_path / "s") as service:
         first = service.assess({"rows": ROWS[:30]})["decisions"]
-        service.stream.ledger.run("PRAGMA max_page_count = 1")  # no more than it has
+        service.monitor.ledger.database.run("PRAGMA max_page_count = 1")  # no more than it has
         with pytest.raises(OSError, match="disk is full"):
             service.assess({"rows": ROWS[30:]})
         assert service.status()["rows"] == 30
-        service.stream.ledger.run("PRAGMA max_page_count = 1000000")
+        service.monitor.ledger.database.run("PRAGMA max_page_count = 1000000")
         answers = first + service.assess({"rows": ROWS[30:]})["decisions"]
     expected = Monitor(model).assess(pd.DataFrame(ROWS)).to_frame()
     assert_same_decisions(pd.DataFrame(answers).drop(columns="id"), expected)

@@ -9,11 +9,11 @@ import pytest
 from scipy.stats import binom
 
 from demur import AdaptiveGate, ModelReference, Monitor
-from demur._stream import adaptive, deciding
-from demur._stream.adaptive import AdaptivePolicy
-from demur._stream.balance import Balance
+from demur._stream import adaptive
+from demur._stream.adaptive import AdaptivePolicy, Balance
+from demur._stream.recall import recalled
+from demur._stream.state import StreamState
 from demur._stream.steering import Steering
-from demur._stream.stream import Stream
 from tests.samples import model_probabilities
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -140,22 +140,21 @@ def reset_by_a_swap(monkeypatch):
 
 
 def reset_by_a_restart(monkeypatch):
-    load = Stream.load
+    loaded = StreamState.loaded
 
-    def forgetful(self):
-        load(self)
-        self.now.memory.policy.balance.charges = 0.0
+    def forgetful(*arguments):
+        state = loaded(*arguments)
+        state.progress.policy.balance.charges = 0.0
+        return state
 
-    monkeypatch.setattr(Stream, "load", forgetful)
+    monkeypatch.setattr(StreamState, "loaded", forgetful)
 
 
 def ids_forgotten(monkeypatch):
-    recalled = deciding.recalled
-
     def forgetful(ledger, names, *more):
         return recalled(ledger, [f"{name}?" for name in names], *more)
 
-    monkeypatch.setattr(deciding, "recalled", forgetful)
+    monkeypatch.setattr("demur._stream.monitor.recalled", forgetful)
 
 
 CAUGHT = {

@@ -1,7 +1,7 @@
 """One stream gives the same results through Python, files and the service, however it is cut."""
 
 import csv
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from demur import Monitor, load
-from tests.command import NAMES, readings, served
+from tests.command import NAMES, Server, readings
 from tests.samples import Sensors, assert_same_decisions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -45,6 +45,9 @@ class Python:
         with self.opened() as monitor:
             return monitor.status()
 
+    def close(self):
+        pass
+
 
 class Files(Python):
     def decide(self, rows):
@@ -66,17 +69,24 @@ class Files(Python):
 
 
 class Service(Python):
-    def opened(self):
-        return served(load(self.model), self.state, **self.options)
+    """`demur serve`, in a process of its own. It shares the state with the other doors."""
+
+    def __init__(self, demur, model, state, options):
+        super().__init__(demur, model, state, options)
+        self.server = Server(model, self.state, flags=flags(options).split())
 
     def decide(self, rows):
-        with self.opened() as service:
-            answers = service.assess({"rows": rows.to_dict("records")})["decisions"]
+        answers = self.server.ok("/assess", {"rows": rows.to_dict("records")})["decisions"]
         return pd.DataFrame(answers).drop(columns="id")
 
     def label(self, rows):
-        with self.opened() as service:
-            service.record({"labels": rows[["id", "state"]].to_dict("records")})
+        self.server.ok("/labels", {"labels": rows[["id", "state"]].to_dict("records")})
+
+    def status(self):
+        return self.server.ok("/status")
+
+    def close(self):
+        self.server.kill()
 
 
 def run(doors, cuts, seed):
@@ -105,7 +115,11 @@ def test_the_doors_agree(demur, plant, options):
     def through(name, kinds, cuts):
         # The secret of the coins is drawn when a state is made.
         Monitor(load(plant[0]), state=demur.folder / name, random_state=0, **options).close()
-        return run([kind(demur, plant[0], name, options) for kind in kinds], cuts, cuts)
+        with ExitStack() as stack:
+            doors = [
+                stack.enter_context(closing(kind(demur, plant[0], name, options))) for kind in kinds
+            ]
+            return run(doors, cuts, cuts)
 
     decisions, status = through("whole", [Python], 0)
     assert status["quarantined"] == {"audio": ["audio_1"]}

@@ -163,7 +163,12 @@ def test_a_swap_keeps_the_ledger_and_audits_each_certificate_on_its_own_rows(tmp
     with pytest.raises(ValueError, match="belongs to another model"):
         Monitor(strict, state=tmp_path / "s")
     loose.certify(*model_probabilities(2000), max_error=0.2)
-    assert monitor.assess(OUTPUTS[:, :1]).to_frame()["certificate"][0] == loose.certificate_.id
+    with pytest.raises(ValueError, match=r"certified again.*swap"):
+        monitor.assess(OUTPUTS[:, :1])
+    assert (
+        monitor.swap(loose).assess(OUTPUTS[:, :1]).to_frame()["certificate"][0]
+        == loose.certificate_.id
+    )
     assert not monitor.status()["audit"]["broken"]
 
 

@@ -123,7 +123,7 @@ def test_a_run_that_hides_a_view_reads_nothing_of_it(joint, rng):
     X[2][:100, 1] = -9999  # so that repair would read across views
 
     def runs(views):
-        return scorer.without_each(scorer.read(scorer.layout.extract(views)))
+        return scorer.without_each(scorer.read(scorer.layout.read(views)))
 
     expected = runs(X)
     for view in range(4):

@@ -51,8 +51,8 @@ def test_a_glance_misses_no_cell_that_repair_would_find(certified, monkeypatch):
     quick = model.assess(X)
     monkeypatch.setattr(scorer, "_GLANCED_ROWS", 0)
     slow = model.assess(X)
-    assert slow.repaired[0].sum() > 20
-    assert all((quick.repaired[view] == slow.repaired[view]).all() for view in range(3))
+    assert slow.repaired[slow.view_names[0]].sum() > 20
+    assert all((quick.repaired[view] == slow.repaired[view]).all() for view in slow.view_names)
     np.testing.assert_allclose(quick.score, slow.score, atol=0.01)
 
 
@@ -67,7 +67,7 @@ def test_passing_over_calm_strides_changes_no_event(certified, monkeypatch, faul
     slow = Monitor(model)
     slow.assess(X)
     assert quick.events_ == slow.events_
-    ours, theirs = (own._stream.now.lately.quarantine for own in (quick, slow))
+    ours, theirs = (monitor.state.window.quarantine for monitor in (quick, slow))
     for name in ("recent", "numbers", "run", "run_start", "rows_counted"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
     assert [event.last_row is None for event in slow.events_] == [False]

@@ -4,10 +4,12 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_args
 
 import typer
 from rich import box
@@ -15,10 +17,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from demur._cli.options import Flags
 from demur._core.extras import MissingExtraError
+from demur._core.options import OptionError, flag_of
 from demur._core.strict_json import strict_json
+from demur._gate.spec import CannotCertifyWarning
 
 _TABLE_ROWS = 15
+_Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 
 
 def _console(stderr: bool = False) -> Console:
@@ -41,6 +47,7 @@ class Summary:
 
     facts: dict[str, Any] = field(default_factory=dict)
     parts: list[str | Table] = field(default_factory=list)
+    exit_status: int = 0
 
     def say(self, text: str, **facts: Any) -> None:
         self.parts.append(_printable(text))
@@ -59,9 +66,10 @@ class Summary:
 
 
 @contextmanager
-def command(as_json: bool) -> Iterator[Summary]:
+def _summarised(as_json: bool) -> Iterator[Summary]:
     """Print the summary if the block succeeds. Bad input ends it with a message and status 2."""
-    summary, told = Summary(), list[str]()
+    summary = Summary()
+    told: list[str] = []
 
     def show_once(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in told:
@@ -71,8 +79,13 @@ def command(as_json: bool) -> Iterator[Summary]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
+            warnings.simplefilter("ignore", CannotCertifyWarning)  # the certificate says it
             warnings.showwarning = show_once
             yield summary
+    except OptionError as error:
+        flags = ", ".join(map(flag_of, error.options))
+        tell(f"Error: {flags}: {error}" if flags else f"Error: {error}")
+        raise typer.Exit(2) from None
     except (MemoryError, MissingExtraError, OSError, ValueError) as error:
         tell(f"Error: {str(error) or 'out of memory.'}")
         raise typer.Exit(2) from None
@@ -81,11 +94,50 @@ def command(as_json: bool) -> Iterator[Summary]:
     else:
         for part in summary.parts:
             _console().print(part, soft_wrap=isinstance(part, str))
+    if summary.exit_status:
+        raise typer.Exit(summary.exit_status)
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Return a command for Typer.
+
+    A parameter that is marked with `Flags` becomes those flags. A parameter `summary` is given
+    one, and brings the flag --json. Commands import the library as they run, so that --help is
+    quick.
+    """
+    parameters = []
+    grouped = {}
+    for name, parameter in signature(function).parameters.items():
+        kind, *marks = get_args(parameter.annotation) or [parameter.annotation]
+        if marks and isinstance(marks[0], Flags):
+            grouped[name] = marks[0], kind
+            parameters += marks[0].parameters(kind)
+        elif name != "summary":
+            parameters.append(parameter.replace(kind=Parameter.KEYWORD_ONLY))
+    has_summary = "summary" in signature(function).parameters
+    if has_summary:
+        parameters.append(
+            Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=_Json)
+        )
+
+    @wraps(function)
+    def run(**typed: Any) -> None:
+        with _summarised(typed.pop("as_json", False)) as summary:
+            arguments = {name: flags.build(kind, typed) for name, (flags, kind) in grouped.items()}
+            if has_summary:
+                arguments["summary"] = summary
+            function(**typed, **arguments)
+
+    vars(run)["__signature__"] = Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 class Stage:
     def __init__(self, bar: Progress) -> None:
-        self._bar, self._task, self._text = bar, bar.add_task("", total=None), ""
+        self._bar = bar
+        self._task = bar.add_task("", total=None)
+        self._text = ""
 
     def __call__(self, text: str, share: float | None = None, detail: str = "") -> None:
         if text != self._text and self._bar.disable:
@@ -99,7 +151,7 @@ class Stage:
 @contextmanager
 def progress() -> Iterator[Stage]:
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
-    console, quiet = _console(stderr=True), not sys.stderr.isatty()
-    bar = Progress(*columns, console=console, transient=True, disable=quiet)
+    quiet = not sys.stderr.isatty()
+    bar = Progress(*columns, console=_console(stderr=True), transient=True, disable=quiet)
     with nullcontext() if quiet else bar:
         yield Stage(bar)

@@ -1,182 +1,229 @@
-"""What `demur images` does."""
+"""The commands for images: train and triage."""
 
 import warnings
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import numpy as np
+from typer import Argument, Option, Typer
 
-from demur._cli.console import Summary, progress, tell
-from demur._cli.fitting import say_certificate
-from demur._cli.summaries import say_audit, say_tally
-from demur._core.arrays import Labels, Mask
-from demur._core.atomic import check_outputs
-from demur._gate.assessment import Assessment, columns_of
-from demur._gate.estimator import assess_quietly
+from demur._cli import options as o
+from demur._cli.console import Summary, command, progress, tell
+from demur._cli.options import Flags
+from demur._core.extras import require
 from demur._gate.spec import GateSpec
-from demur._gate.tally import Tally
-from demur._reference.estimator import ModelReference
-from demur._report.labelled import Truth
-from demur._report.page import image_report
-from demur._store.model_file import save
-from demur._tables.results import check_results_path, write_results
-from demur._workflows.certifying import certify_quietly, for_classes
-from demur.torch._device import choose_device
-from demur.torch._images.image_set import ImageSet
-from demur.torch._images.listings import main_logits
-from demur.torch._images.model import (
-    GATE_FILE,
-    ImageModel,
-    Members,
-    backbones_for,
-    open_image_model,
+
+commands = Typer(no_args_is_help=True, help="Train image classifiers, and triage new images.")
+
+
+MainOutputs = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Your own model's probabilities: a column of file names, and one per class. Its "
+        "labels are kept, and the members are its references. It must not have been trained on the "
+        "images that certify it.",
+    ),
+]
+
+
+@commands.command(
+    epilog="Examples:\n\n"
+    "demur images train scans/ --max-error 0.05 -o scan-model\n\n"
+    "demur images train photos/ --backbone facebook/dinov2-small -o photo-model"
 )
-from demur.torch._images.novelty import BLANK, UNLIKE, NormalImages, oddities
-from demur.torch._images.pixels import thumbnail
-from demur.torch._images.study import prepare_study
-
-_FIRST_COLUMNS = ("label", "confidence", "accepted", "score")
-
-
-@dataclass(frozen=True)
-class Given:
-    data: Path
-    held_out: Path | None
-    patients: Path | None
-    main_outputs: Path | None
-
-
-def train_members(
+@command
+def train(
     summary: Summary,
-    given: Given,
-    folder: Path,
-    n_members: int,
-    spec: GateSpec,
-    device: str | None,
-    plan: dict[str, Any],
+    data: Annotated[
+        Path, Argument(help="A folder with a sub-folder for each class, or a MedMNIST .npz.")
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", help="The model's folder. Run again to resume in it.")
+    ],
+    gate: Annotated[GateSpec, Flags(o.GATE, without=("tolerate",), defaults={"max_error": 0.05})],
+    members: Annotated[int, Option(min=1, max=100, help="How many classifiers to train.")] = 5,
+    backbone: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A pretrained model's Hugging Face name or folder, in place of the small CNN. "
+            "Repeatable: members take them in turn.",
+        ),
+    ] = None,
+    freeze: Annotated[
+        bool,
+        Option("--freeze/--fine-tune", help="Train only a head on the backbone, or all of it."),
+    ] = False,
+    epochs: Annotated[
+        int | None, Option(min=1, help="By default, by the number of images.")
+    ] = None,
+    size: Annotated[
+        int | None,
+        Option(
+            min=8, max=1024, help="The side in pixels. By default up to 64, or a backbone's own."
+        ),
+    ] = None,
+    certify_on: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER",
+            help="Images to certify on. By default 30% of a folder, or its val images.",
+            rich_help_panel=o.GATE,
+        ),
+    ] = None,
+    groups: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="A table of each image's patient: the columns file and patient."
+        ),
+    ] = None,
+    main_outputs: MainOutputs = None,
+    device: o.TorchDevice = None,
+    seed: o.Seed = 0,
 ) -> None:
+    """Train independently seeded classifiers, and certify the first by consulting the rest."""
+    import numpy as np
+
+    from demur import ModelReference, save
+    from demur._cli.models import gate_arguments
+    from demur._cli.summaries import say_certificate
+    from demur.torch._device import choose_device
+    from demur.torch._images.listings import main_logits
+    from demur.torch._images.model import GATE_FILE, ImageModel, Members, backbones_for
+    from demur.torch._images.novelty import NormalImages, oddities
+    from demur.torch._images.study import prepare_study
+
+    require("torch", "images")
     place = choose_device(device)
-    for images in filter(None, (given.data, given.held_out)):
-        if folder.resolve().is_relative_to(images.resolve()):
-            raise ValueError(f"{folder} is inside the input {images}. Write it somewhere else.")
+    for images in filter(None, (data, certify_on)):
+        if output.resolve().is_relative_to(images.resolve()):
+            raise ValueError(f"{output} is inside the input {images}. Write it somewhere else.")
     with progress() as stage:
-        backbones = backbones_for(folder, plan["backbones"], plan["size"])
+        backbones = backbones_for(output, backbone or [], size)
         stage("Reading images")
-        options: dict[str, Any] = plan | {"backbones": backbones, "patients": given.patients}
-        study = prepare_study(given.data, given.held_out, **options)
-        spec = for_classes(spec, classes := np.array(study.recipe.classes))
+        study = prepare_study(
+            data,
+            certify_on,
+            backbones=backbones,
+            frozen=freeze,
+            size=size,
+            epochs=epochs,
+            seed=seed,
+            patients=groups,
+        )
+        classes = study.recipe.classes
+        arguments = gate_arguments(gate, np.array(classes))
+
         # Images that triage would turn away are no part of what is certified.
         normal = NormalImages.fit(study.pixels)
         usual = np.flatnonzero(np.array(oddities(study.held_pixels, normal)) == "")
         if not len(usual):
             raise ValueError("Every image to certify on is blank, or unlike those to train on.")
-        outputs, labels = [], study.held_labels[usual]
-        if given.main_outputs:
-            names = study.held_names[usual].tolist()
-            outputs.append(main_logits(given.main_outputs, classes.tolist(), names, study.names))
-        folder.mkdir(exist_ok=True)
-        members = Members(folder, study.recipe, place, backbones)
-        members.load_finished(n_members)
-        if resumed := len(members.networks):
-            tell(f"Resuming: {resumed} of {n_members} members are finished.")
-        members.train_rest(
-            n_members,
+        main = []
+        if main_outputs:
+            main = [
+                main_logits(
+                    main_outputs, list(classes), study.held_names[usual].tolist(), study.names
+                )
+            ]
+
+        output.mkdir(exist_ok=True)
+        ensemble = Members(output, study.recipe, place, backbones)
+        ensemble.load_finished(members)
+        if n_resumed := len(ensemble.networks):
+            tell(f"Resuming: {n_resumed} of {members} members are finished.")
+        ensemble.train_rest(
+            members,
             study.pixels,
             study.y,
-            lambda done, share: stage(f"Training member {done + 1} of {n_members}", share),
+            lambda done, share: stage(f"Training member {done + 1} of {members}", share),
         )
         stage("Certifying")
-        logits = members.logits(study.held_pixels[usual])
-    reference, groups = (
-        ModelReference(logits=True, classes=study.recipe.classes),
-        study.held_groups[usual],
+        logits = ensemble.logits(study.held_pixels[usual])
+
+    y = study.held_labels[usual]
+    patients = study.held_groups[usual]
+    has_groups = len(np.unique(patients)) < len(patients)
+    reference = ModelReference(logits=True, classes=classes)
+    reference.certify(
+        [*main, *logits], y, groups=patients if has_groups else None, **arguments, random_state=seed
     )
-    repeated = len(np.unique(groups)) < len(groups)
-    certify_quietly(
-        reference, [*outputs, *logits], labels, groups if repeated else None, spec, plan["seed"]
-    )
-    save(ImageModel(study.recipe, n_members, reference, normal, bool(outputs)), folder / GATE_FILE)
-    accuracy = (classes[logits.argmax(axis=2)] == labels).mean(axis=1)
+    save(ImageModel(study.recipe, members, reference, normal, bool(main)), output / GATE_FILE)
+
+    accuracy = (np.array(classes)[logits.argmax(axis=2)] == y).mean(axis=1)
     summary.say(
-        f"Trained on {len(study.y):,} images. Each member's accuracy on {len(labels):,} "
+        f"Trained on {len(study.y):,} images. Each member's accuracy on {len(y):,} "
         f"others: {', '.join(f'{share:.1%}' for share in accuracy)}.",
-        classes=study.recipe.classes,
+        classes=classes,
         accuracy=accuracy.tolist(),
-        resumed=resumed,
+        resumed=n_resumed,
     )
-    if outputs:
+    if main:
         warnings.warn(
             "The main model must not have been trained on the images that certify it, or the "
             "certificate is false. Give images that it never saw with --certify-on.",
             stacklevel=1,
         )
-    say_certificate(summary, reference, folder)
+    say_certificate(summary, reference, output)
 
 
-def triage_images(
-    summary: Summary, folder: Path, given: Given, table: Path, page: Path, device: str | None
+@commands.command(epilog="Example: demur images triage scan-model incoming/ -o triage.csv")
+@command
+def triage(
+    summary: Summary,
+    folder: Annotated[
+        Path, Argument(metavar="MODEL", help="The folder that `demur images train` wrote.")
+    ],
+    data: Annotated[
+        Path, Argument(help="A folder of images, or a MedMNIST .npz (its test images).")
+    ],
+    output: o.Output,
+    report: Annotated[
+        Path | None, Option(help="The HTML report. By default beside the table, as .html.")
+    ] = None,
+    main_outputs: MainOutputs = None,
+    device: o.TorchDevice = None,
 ) -> None:
-    check_results_path(table)
-    model, images = open_image_model(folder), ImageSet.open(given.data, "test", every_split=True)
+    """Write a table of decisions, and a report with thumbnails of the referred images."""
+    from demur._cli.summaries import say_audit, say_tally
+    from demur._core.atomic import check_outputs
+    from demur._files.results import check_results_path, write_results
+    from demur.torch._device import choose_device
+    from demur.torch._images.image_set import ImageSet
+    from demur.torch._images.model import Members, open_image_model
+    from demur.torch._images.triage import Triage
+
+    require("torch", "images")
+    page = report or output.with_suffix(".html")
+    check_results_path(output)
+    model = open_image_model(folder)
+    images = ImageSet.open(data, "test", every_split=True)
     files = [source for source in images.sources if isinstance(source, Path) and page.exists()]
-    files += [path for path in (given.data, given.main_outputs) if path and path.is_file()]
-    check_outputs([table, page], [*folder.glob("*.demur"), *files])
-    if model.has_main != bool(given.main_outputs):
+    files += [path for path in (data, main_outputs) if path and path.is_file()]
+    check_outputs([output, page], [*folder.glob("*.demur"), *files])
+    if model.has_main != bool(main_outputs):
         was = "with" if model.has_main else "without"
         raise ValueError(
             f"{folder} was certified {was} --main-outputs, so triage must be run {was} it."
         )
-    members = Members(folder, model.recipe, choose_device(device))
-    members.load_finished(model.n_members)
-    if len(members.networks) < model.n_members:
-        raise ValueError(f"{folder} has lost member {len(members.networks) + 1}. Train again.")
+    ensemble = Members(folder, model.recipe, choose_device(device))
+    ensemble.load_finished(model.n_members)
+    if len(ensemble.networks) < model.n_members:
+        raise ValueError(f"{folder} has lost member {len(ensemble.networks) + 1}. Train again.")
+
     with progress() as stage:
-        logits, problems = members.read(
+        logits, problems = ensemble.read(
             images, lambda n: stage("Triaging", n / len(images.names)), model.normal
         )
-    names, readable = np.array(images.names), np.array(problems) == ""
-    turned_away = {name: p for name, p in zip(images.names, problems, strict=True) if p}
-    for name, problem in turned_away.items():
+    decided = Triage.of(model, images, logits, problems, main_outputs)
+    for name, problem in decided.turned_away.items():
         warnings.warn(f"{name} is referred, {problem}.", stacklevel=1)
+    write_results(output, [decided.columns()])
+    findings = decided.write_report(page)
 
-    nothing, outputs = np.empty(0), list(logits[:, readable])
-    result = Assessment(nothing.astype(str), nothing, nothing, nothing, nothing.astype(bool))
-    if readable.any() and given.main_outputs:
-        classes, wanted = model.recipe.classes, images.paths[readable].tolist()
-        outputs.insert(0, main_logits(given.main_outputs, classes, wanted, images.paths.tolist()))
-    if readable.any():
-        result = assess_quietly(model.reference, outputs)
-    found = {"why_referred": nothing.astype(str)} | columns_of(result)
-    columns = {name: _spread(np.asarray(values), readable) for name, values in found.items()}
-    why = np.where(np.isin(problems, (BLANK, UNLIKE)), "implausible", "no data")
-    columns["why_referred"] = np.where(readable, columns["why_referred"], why)
-    first = {"file": names} | {name: columns[name] for name in _FIRST_COLUMNS}
-    write_results(table, [first | {"problem": problems} | columns])
-    labels, sources, truth = images.labels, np.flatnonzero(readable), None
-    if labels is not None and np.isin(labels[readable], model.recipe.classes).all():
-        truth = Truth(np.arange(len(result)), labels[readable])
-    said = image_report(
-        page,
-        model.reference.certificate_,
-        result,
-        names[readable],
-        truth,
-        lambda position: thumbnail(images.sources[sources[position]]),
-        turned_away,
+    if findings.verdict:
+        say_audit(summary, findings.verdict.facts)
+    say_tally(summary, model.reference, decided.tally(), decided.result.drift)
+    summary.say(
+        f"Wrote {output} and {page}.", output=str(output), unreadable=list(decided.turned_away)
     )
-    if said.verdict:
-        say_audit(summary, said.verdict.facts)
-    tally = replace(Tally.of(result), rows=len(names), accepted=int(columns["accepted"].sum()))
-    tally.referred.update(why[~readable].tolist())
-    say_tally(summary, model.reference, tally, result.drift)
-    summary.say(f"Wrote {table} and {page}.", output=str(table), unreadable=list(turned_away))
-
-
-def _spread(values: Labels, readable: Mask) -> Labels:
-    """Give images that were turned away an empty label, no confidence, and "not accepted"."""
-    spread = np.full(len(readable), np.nan if values.dtype.kind == "f" else 0, dtype=values.dtype)
-    if values.dtype.kind in "UO":
-        spread[:] = ""
-    spread[readable] = values
-    return spread

@@ -1,21 +1,31 @@
-"""Say what a batch's decisions were, what was quarantined, and what labels say of the bound."""
+"""The parts of a summary, which the commands share."""
 
 import warnings
 from collections import Counter
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from demur._cli.console import Summary
+from demur._core.checks import listed
+from demur._data.encoders.written import CODES, DATES, DURATIONS, TEXT
+from demur._files.dataset import Dataset, column_names
 from demur._gate.assessment import drift_message
 from demur._gate.certificate import assumptions, promise, shortened
-from demur._gate.estimator import GatedEstimator, predictor_of
+from demur._gate.estimator import GatedEstimator
 from demur._gate.guarantees.base import percent
 from demur._gate.inspector import STRIDE
-from demur._gate.tally import Tally
+from demur._reports.health import ViewHealth, view_health
+from demur._reports.subgroup_errors import SubgroupErrors
+from demur._reports.tally import Tally
 from demur._stream.quarantine import Event, told_events
+from demur._stream.replay import Replayed
 from demur._stream.status import adaptive_lines
+from demur._views.classifier import MultiViewClassifier, view_scorer
 
-_LISTED, _EVENTS_TOLD = 8, 20
+_LISTED = 8
+_EVENTS_TOLD = 20
+_KINDS = {TEXT: "free text", DATES: "dates", DURATIONS: "durations", CODES: "many values"}
 
 
 def _counted(counts: Counter[str]) -> str:
@@ -24,12 +34,13 @@ def _counted(counts: Counter[str]) -> str:
 
 
 def _certified(model: GatedEstimator, tally: Tally) -> list[str]:
-    advice = (certificate := model.certificate_).advice
-    if tally.accepted:  # under the certificate of another pattern
-        advice = advice.replace("every row is referred", "complete rows are referred")
+    certificate = model.certificate_
+    advice = shortened(certificate.advice)
     if advice and not tally.accepted:
-        return [shortened(advice)]
-    return [promise(certificate), shortened(advice), assumptions(certificate)]
+        return [advice]
+    if advice and not certificate.segments:  # these rows passed under the rule of another pattern
+        advice = f"For complete rows: {advice}"
+    return [promise(certificate), advice, assumptions(certificate)]
 
 
 def say_tally(
@@ -63,23 +74,21 @@ def say_tally(
         )
     if tally.repaired:
         summary.say(f"Repaired cells: {_counted(tally.repaired)}.", repaired=dict(tally.repaired))
-    if health := predictor_of(model).scorer.health(tally):
-        rows = [
-            [
-                view.view,
-                "" if view.flagged_share is None else f"{view.flagged_share:.1%}",
-                f"{view.missing_share:.1%}",
-                view.verdict,
-            ]
-            for view in (
-                sorted(health, key=lambda own: own.verdict == "healthy")
-                if health[_LISTED:]
-                else health
-            )
-        ]
-        header = ["view", f"flagged (alpha {percent(model.alpha)})", "missing", "verdict"]
-        summary.table(header, rows, alpha=model.alpha, views=[asdict(view) for view in health])
+    if isinstance(model, MultiViewClassifier):
+        _say_health(summary, view_health(view_scorer(model), tally), model.alpha)
     say_drift(summary, drifted, bool(adaptive))
+
+
+def _say_health(summary: Summary, health: list[ViewHealth], alpha: float) -> None:
+    shown = health
+    if len(health) > _LISTED:
+        shown = sorted(health, key=lambda view: view.verdict == "healthy")
+    rows = []
+    for view in shown:
+        flagged = "" if view.flagged_share is None else f"{view.flagged_share:.1%}"
+        rows.append([view.view, flagged, f"{view.missing_share:.1%}", view.verdict])
+    header = ["view", f"flagged (alpha {percent(alpha)})", "missing", "verdict"]
+    summary.table(header, rows, alpha=alpha, views=list(map(asdict, health)))
 
 
 def say_drift(summary: Summary, drifted: list[str], adaptive: bool) -> None:
@@ -95,9 +104,8 @@ def say_events(
 ) -> None:
     events = [e for e in events if e.last_row is None or e.last_row >= rows_before - 3 * STRIDE]
     lines = told_events(events) or ["Nothing was quarantined."]
-    lines[_EVENTS_TOLD:] = [f"And {len(lines) - _EVENTS_TOLD:,} more, which --json lists."] * (
-        len(lines) > _EVENTS_TOLD
-    )
+    if len(lines) > _EVENTS_TOLD:
+        lines[_EVENTS_TOLD:] = [f"And {len(lines) - _EVENTS_TOLD:,} more, which --json lists."]
     if events and not status["adaptive"]:
         lines.append(
             "The bound does not cover the rows between a fault's start and its quarantine."
@@ -119,3 +127,75 @@ def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
         lines = audit["lines"][:_LISTED]
         more = [f"And {left} more."] if (left := len(audit["lines"]) - _LISTED) > 0 else []
         summary.say("\n".join([audit["verdict"], *lines, *more, audit["basis"]]), audit=audit)
+
+
+def say_columns(summary: Summary, kind: str, dataset: Dataset) -> None:
+    """Show which columns were taken for each view or model."""
+    sheets, facts, rows = dataset.sheets, {}, []
+    for name, pick in dataset.picks.items():
+        assert pick is not None
+        file, columns = sheets[pick.sheet].table.place, column_names(sheets, pick)
+        facts[name] = {"file": file, "width": len(pick.columns), "columns": columns}
+        rows.append([name, len(pick.columns), listed(columns or [], 2), file])
+    summary.table([kind, "columns", "names", "from"], rows, **{f"{kind}s": facts})
+
+
+def say_training(summary: Summary, model: MultiViewClassifier, n_rows: int) -> None:
+    classes = model.classes_.tolist()
+    summary.say(
+        f"Trained on {n_rows:,} rows of {len(classes)} classes: {listed(classes)}.",
+        rows=n_rows,
+        classes=classes,
+    )
+    scorer = view_scorer(model)
+    written = scorer.layout.written
+    views_of: dict[str, list[str]] = {}
+    for view in scorer.derived:
+        for name in [view.signal] if view.signal else [written[at].name for at in view.texts]:
+            views_of.setdefault(name, []).append(view.name)
+    kinds = {column.name: _KINDS[column.kind] for column in written}
+    if views_of:
+        rows = [
+            [name, kinds.get(name, "a signal"), listed(views, 3)]
+            for name, views in views_of.items()
+        ]
+        summary.table(["column", "read as", "views"], rows)
+    summary.facts |= {"encoded": views_of, "left_out": scorer.layout.left_out}
+
+    pairs = zip(scorer.parts, scorer.model.heads.kept_columns, strict=True)
+    kept = {name: len(columns) for name, columns in pairs if columns is not None}
+    text = "Heads: a kernel head per view"
+    if kept:
+        reads = ", ".join(f"{count} in {name}" for name, count in list(kept.items())[:8])
+        text += f", reading only the most useful columns ({reads})"
+    if has_linear := scorer.model.linear is not None:
+        text += ", a linear model across the views"
+    if has_trees := scorer.model.trees is not None:
+        text += ", and boosted trees across the views"
+    elif model.head == "auto":
+        text += ". Boosted trees did not earn a place"
+    summary.say(f"{text}.", head={"kept_columns": kept, "trees": has_trees, "linear": has_linear})
+
+
+def say_certificate(summary: Summary, model: GatedEstimator, output: Path) -> None:
+    if certificate := getattr(model, "certificate_", None):
+        summary.say(str(certificate), certificate=asdict(certificate))
+    else:
+        summary.say("Not certified: give --max-error, or run `demur certify`.", certificate=None)
+    summary.say(f"Wrote {output}.", output=str(output))
+
+
+def say_replay(summary: Summary, runs: dict[str, Replayed]) -> None:
+    facts = {name: run.facts for name, run in runs.items()}
+    rows = [
+        [name, f"{run['share_accepted']:.1%}", f"{run['risk'] or 0:.1%}", f"{run['labels']:,}"]
+        for name, run in facts.items()
+    ]
+    summary.table(["gate", "accepted", "wrong among them", "labels spent"], rows, replay=facts)
+    summary.say("\n".join(adaptive_lines(list(runs.values())[-1].status["adaptive"])[1:3]))
+
+
+def say_subgroups(summary: Summary, search: SubgroupErrors | None) -> None:
+    if search and search.leads:
+        summary.say("\n".join(search.lines))
+    summary.facts["uneven"] = search.leads if search else []

@@ -16,6 +16,7 @@ Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
 
 # Relative differences that a chain of floating-point operations can leave behind.
 _ROUNDING_32, _ROUNDING_64 = 3e-7, 1e-12
+_TINY = 1e-300
 _SHORT_AXIS, _MANY_CELLS = 16, 4000
 
 
@@ -143,3 +144,24 @@ def log_odds(log_weights: Floats, chosen: Ints) -> Floats:
     others = log_weights.copy()
     others[rows, chosen] = -np.inf
     return np.asarray(log_weights[rows, chosen] - log_sum_exp(others))
+
+
+def is_constant(x: Matrix) -> bool:
+    if sparse.issparse(x):
+        return not real_span(dense(x.nanmin(axis=0)), dense(x.nanmax(axis=0))).any()
+    return not real_span(np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)).any()
+
+
+def safe_log(probabilities: Floats) -> Floats:
+    return np.asarray(np.log(np.maximum(probabilities, _TINY, dtype=float)))
+
+
+def chosen_and_rest(probabilities: Floats, chosen: Ints) -> Floats:
+    """Return (rows, 2): the chosen class's mass and that of the others, in one pass."""
+    n_rows, n_classes = probabilities.shape
+    flat, starts = probabilities.ravel(), n_classes * np.arange(n_rows)
+    # The others are added up directly: a subtraction would lose the digits that rank the row.
+    cuts = np.column_stack([starts, starts + chosen, starts + chosen + 1]).ravel()
+    before, _, after = np.add.reduceat(flat, np.minimum(cuts, flat.size - 1)).reshape(-1, 3).T
+    rest = np.where(chosen > 0, before, 0) + np.where(chosen < n_classes - 1, after, 0)
+    return np.column_stack([flat[starts + chosen], rest]).astype(float)

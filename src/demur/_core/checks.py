@@ -9,9 +9,7 @@ from numpy.typing import ArrayLike
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.frames import index_of, paired, plain_column
-from demur._core.spelling import as_text, is_missing, matched
-
-UNLABELLED = -1  # in place of a class's code
+from demur._core.spelling import is_missing
 
 
 class RowError(ValueError):
@@ -23,35 +21,6 @@ class RowError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.place}, row {self.row}: {self.cause}"
-
-
-def check_fraction(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise ValueError(f"{name} must be a number strictly between 0 and 1, not {value!r}.")
-    return float(value)
-
-
-def check_share(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
-        raise ValueError(f"{name} must be a number above 0 and at most 1, not {value!r}.")
-    return float(value)
-
-
-def check_count(name: str, value: object, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def check_switch(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if not isinstance(value, str | None) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def as_array(values: Any) -> np.ndarray[Any, Any]:
@@ -119,45 +88,6 @@ def encode_groups(groups: ArrayLike | None, n_rows: int) -> Ints | None:
     column = check_column("groups", groups, n_rows)
     sortable = column.astype(str) if column.dtype == object else column
     return np.unique(sortable, return_inverse=True)[1]
-
-
-def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
-    labels = check_column("y", y, n_rows).tolist()
-    position, texts = {label: k for k, label in enumerate(classes.tolist())}, set(labels)
-    # A class read from a file is text, where the same label in Python is a number.
-    spelt = matched((as_text(label) for label in texts if label not in position), classes.tolist())
-    position = {label: position.get(label, spelt.get(as_text(label), -1)) for label in texts}
-    codes = np.array([position[label] for label in labels], dtype=int)
-    if (codes < 0).any():
-        row = int(codes.argmin())
-        raise ValueError(
-            f"The label {labels[row]!r} in row {row} is not one of the model's classes: "
-            f"{listed(classes.tolist())}."
-        )
-    return codes
-
-
-def known_labels(y: ArrayLike) -> tuple[Labels, Mask]:
-    """Return the labels that are not None or NaN, and which rows have them."""
-    labels = as_labels(y)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels.ravel()
-    if labels.ndim != 1 or labels.dtype.kind not in "fO":
-        return labels, np.ones(len(np.atleast_1d(labels)), dtype=bool)
-    known = np.array([not is_missing(label) for label in labels.tolist()], dtype=bool)
-    if not known.any():
-        raise ValueError("No row has a label: y is missing in every one.")
-    return check_column("y", labels[known], int(known.sum())), known
-
-
-def encode_some_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
-    """Like `encode_labels`, with UNLABELLED for a row that has none."""
-    labels, known = known_labels(y)
-    if known.all():
-        return encode_labels(labels, classes, n_rows)
-    # Filled up, so that an error names a row by its own number.
-    filled = labels[np.maximum(np.cumsum(known) - 1, 0)]
-    return np.where(known, encode_labels(filled, classes, n_rows), UNLABELLED)
 
 
 def listed(values: Collection[object], most: int = 8) -> str:

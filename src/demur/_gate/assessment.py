@@ -1,4 +1,4 @@
-"""The result that both estimators give."""
+"""The one record of a result, which both estimators and a Monitor give."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,7 +12,6 @@ from demur._core.arrays import Floats, Ints, Labels, Mask
 
 if TYPE_CHECKING:
     import pandas
-
 
 _LIKELIEST = 3  # classes that a reviewer is shown
 
@@ -29,7 +28,10 @@ def drift_message(drifted: list[str]) -> str:
 
 
 class Repaired(dict[str, Mask]):
-    """The repaired cells of each view, and what its columns are called."""
+    """The repaired cells of each view, and what its columns are called.
+
+    A view with none has one False for all its cells, which takes no room.
+    """
 
     names: dict[str, Sequence[str]]
 
@@ -39,11 +41,29 @@ class Repaired(dict[str, Mask]):
         repaired.names = names
         return repaired
 
-    def __missing__(self, position: Any) -> Mask:
-        """A view may also be asked for by its position."""
-        if not isinstance(position, int | np.integer):
-            raise KeyError(position)
-        return list(self.values())[position]
+    @classmethod
+    def concat(cls, parts: Sequence["Repaired"]) -> "Repaired":
+        cells = {}
+        for view, first in parts[0].items():
+            masks = [part[view] for part in parts]
+            if any(view in part.touched for part in parts):
+                cells[view] = np.concatenate(masks)
+            else:
+                cells[view] = np.broadcast_to(False, (sum(map(len, masks)), first.shape[1]))
+        return cls.of(cells, parts[0].names)
+
+    @property
+    def touched(self) -> dict[str, Mask]:
+        return {view: cells for view, cells in self.items() if any(cells.strides)}
+
+    def take(self, rows: Ints) -> "Repaired":
+        cells = {view: np.broadcast_to(False, (len(rows), x.shape[1])) for view, x in self.items()}
+        return self.of(cells | {view: x[rows] for view, x in self.touched.items()}, self.names)
+
+
+def _by_row(*, repr: bool = False) -> Any:
+    """Declare a field that has an entry for each row, or a function that gives one."""
+    return field(default=None, repr=repr, metadata={"by_row": True})
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,115 +101,174 @@ class Assessment:
         From a `Monitor`: each row's id, and whether it is accepted but marked to be labelled.
     """
 
-    label: Labels
-    confidence: Floats
-    uncertainty: Floats
-    score: Floats
-    accepted: Mask | None = None
+    label: Labels = field(metadata={"by_row": True})
+    confidence: Floats = field(metadata={"by_row": True})
+    uncertainty: Floats = field(metadata={"by_row": True})
+    score: Floats = field(metadata={"by_row": True})
+    accepted: Mask | None = _by_row(repr=True)
     drift: list[str] = field(default_factory=list)
     view_names: list[str] | None = None
-    view_pvalues: Floats | None = None
-    view_flagged: Mask | None = None
-    view_reason: Labels | None = None
-    view_weight: Floats | None = None
+    view_pvalues: Floats | None = _by_row(repr=True)
+    view_flagged: Mask | None = _by_row(repr=True)
+    view_reason: Labels | None = _by_row(repr=True)
+    view_weight: Floats | None = _by_row(repr=True)
     classes: Labels | None = None
-    why_referred: Labels | None = None
-    repaired: Repaired | None = field(default=None, repr=False)
-    id: Labels | None = field(default=None, repr=False)
-    audited: Mask | None = field(default=None, repr=False)
-    _last_columns: dict[str, Any] = field(default_factory=dict, repr=False)
-    _log_probabilities: Callable[[], Floats] | None = field(default=None, repr=False)
-    _shortlist: Callable[[], Mask] | None = field(default=None, repr=False)
-    _segment: Labels | None = field(default=None, repr=False)
-    _voters: list[str] | None = field(default=None, repr=False)  # the views or models
-    _votes: Callable[[], Ints] | None = field(default=None, repr=False)  # negative for none
-    _index: Any = field(default=None, repr=False)
+    why_referred: Labels | None = _by_row(repr=True)
+    repaired: Repaired | None = _by_row()
+    id: Labels | None = _by_row()
+    audited: Mask | None = _by_row()
+
+    # The rest is for demur itself. First, what else the decisions file shows.
+    index: Any = field(default=None, repr=False)
+    shows_audits: bool = field(default=False, repr=False)
+    certificate: str | None = field(default=None, repr=False)
+    warning: str | None = field(default=None, repr=False)
+    stream_row: Ints | None = _by_row()
+    device: Labels | None = _by_row()
+    segment: Labels | None = _by_row()
+    stored_columns: dict[str, Any] = field(
+        default_factory=dict, repr=False
+    )  # of rows that came again
+    # What can be large is worked out on demand.
+    log_probabilities: Callable[[], Floats] | None = _by_row()
+    shortlisted: Callable[[], Mask] | None = _by_row()
+    voters: list[str] | None = field(default=None, repr=False)  # the views or models
+    votes: Callable[[], Ints] | None = _by_row()  # negative for none
+    # What a stream goes on with.
+    predicted: Ints = _by_row()  # the label's place among the classes
+    referral: Ints = _by_row()
+    watched: Floats = _by_row()  # for the drift check
+    drawn: Mask | None = _by_row()  # in the audit's random sample, whether accepted or not
+    audit_chance: Floats = _by_row()  # that the adaptive gate asked for a label, or NaN
 
     def __len__(self) -> int:
         return len(self.label)
 
     @cached_property
     def probabilities(self) -> Floats | None:
-        return self._log_probabilities and np.minimum(np.exp(self._log_probabilities()), 1)
+        if self.log_probabilities is None:
+            return None
+        return np.asarray(np.minimum(np.exp(self.log_probabilities()), 1))
 
     @cached_property
     def shortlist(self) -> Mask | None:
-        if self._shortlist is None and self.accepted is not None:
+        if self.shortlisted is not None:
+            return self.shortlisted()
+        if self.accepted is not None:
             warnings.warn("This model's certificate has no shortlist: certify again.", stacklevel=3)
-        return self._shortlist and self._shortlist()
-
-    @cached_property
-    def _columns(self) -> dict[str, Any]:
-        return _first_columns(self)
+        return None
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return the columns that `demur predict` writes, under the index that X had."""
         import pandas
 
-        return pandas.DataFrame(columns_of(self), index=self._index)
+        return pandas.DataFrame(self.columns(), index=self.index)
 
+    def take(self, rows: Ints) -> "Assessment":
+        taken: dict[str, Any] = {}
+        for name in _BY_ROW:
+            column = getattr(self, name)
+            if isinstance(column, Repaired):
+                taken[name] = column.take(rows)
+            elif callable(column):
+                taken[name] = partial(_taken, column, rows)
+            elif column is not None:
+                taken[name] = column[rows]
+        return replace(self, **taken)
 
-def _first_columns(result: Assessment) -> dict[str, Any]:
-    columns: dict[str, Any] = {
-        "label": result.label,
-        "confidence": result.confidence,
-        "score": result.score,
-    }
-    if result.accepted is not None:
-        columns["accepted"] = result.accepted
-    names, flagged, pvalues = result.view_names, result.view_flagged, result.view_pvalues
-    if names is not None and flagged is not None and pvalues is not None:
-        columns["uncertainty"] = result.uncertainty
-        columns["flagged_views"] = _named(flagged, names)
-        columns |= {f"pvalue_{name}": pvalues[:, view] for view, name in enumerate(names)}
-    if result.accepted is not None and result.why_referred is not None:
-        columns["why_referred"] = result.why_referred
-    if result._shortlist and result.shortlist is not None and result.classes is not None:
-        columns["shortlist"] = _named(result.shortlist, list(map(str, result.classes.tolist())))
-    if result.repaired is not None:
-        by_view = [[""] * len(result)] + [
-            _named(cells, result.repaired.names[view])
-            for view, cells in result.repaired.items()
-            if any(cells.strides)  # or else it is one False for all its cells
-        ]
-        columns["repaired"] = [";".join(filter(None, r)) for r in zip(*by_view, strict=True)]
-    return columns
+    @staticmethod
+    def concat(parts: Sequence["Assessment"]) -> "Assessment":
+        """Join one model's results. A column that some lack is dropped. The rest is the first's."""
+        if len(parts) == 1:
+            return parts[0]
+        joined: dict[str, Any] = {}
+        for name in _BY_ROW:
+            columns = [getattr(part, name) for part in parts]
+            if any(column is None for column in columns):
+                joined[name] = None
+            elif isinstance(columns[0], Repaired):
+                joined[name] = Repaired.concat(columns)
+            elif callable(columns[0]):
+                joined[name] = partial(_concatenated, columns)
+            else:
+                joined[name] = np.concatenate(columns)
+        return replace(parts[0], **joined)
 
+    def columns(self, probabilities: bool = False) -> dict[str, Any]:
+        """Return the columns of a decisions file, in their order."""
+        columns = dict(self._model_columns)
+        if probabilities and self.classes is not None and self.probabilities is not None:
+            for label, column in zip(self.classes.tolist(), self.probabilities.T, strict=True):
+                columns[f"probability_{label}"] = column
+        optional = {
+            "audit": self.audited if self.shows_audits else None,
+            "certificate": None if self.certificate is None else [self.certificate] * len(self),
+            "stream_row": self.stream_row,
+            "warning": None if self.warning is None else [self.warning] * len(self),
+            "device": self.device,
+            "segment": self.segment,
+        }
+        columns |= {name: column for name, column in optional.items() if column is not None}
+        return columns | self._reviewer_columns | self.stored_columns
 
-def columns_of(result: Assessment, probabilities: bool = False) -> dict[str, Any]:
-    """Return the columns of a decisions file."""
-    columns = dict(result._columns)
-    if probabilities and result.classes is not None and result.probabilities is not None:
-        pairs = zip(result.classes.tolist(), result.probabilities.T, strict=True)
-        columns |= {f"probability_{label}": column for label, column in pairs}
-    last = {
-        name: [own] * len(result) if type(own) is str else own
-        for name, own in result._last_columns.items()
-    }
-    columns |= last | ({} if result._segment is None else {"segment": result._segment})
-    return columns | _for_the_reviewer(result) | last
+    @cached_property
+    def _model_columns(self) -> dict[str, Any]:
+        columns: dict[str, Any] = {
+            "label": self.label,
+            "confidence": self.confidence,
+            "score": self.score,
+        }
+        if self.accepted is not None:
+            columns["accepted"] = self.accepted
+        if self.view_names is not None:
+            assert self.view_flagged is not None
+            assert self.view_pvalues is not None
+            columns["uncertainty"] = self.uncertainty
+            columns["flagged_views"] = _named(self.view_flagged, self.view_names)
+            for name, pvalues in zip(self.view_names, self.view_pvalues.T, strict=True):
+                columns[f"pvalue_{name}"] = pvalues
+        if self.accepted is not None and self.why_referred is not None:
+            columns["why_referred"] = self.why_referred
+        if self.shortlisted and self.shortlist is not None and self.classes is not None:
+            columns["shortlist"] = _named(self.shortlist, list(map(str, self.classes.tolist())))
+        if self.repaired is not None:
+            by_view = [
+                _named(cells, self.repaired.names[view])
+                for view, cells in self.repaired.touched.items()
+            ]
+            by_row = zip([""] * len(self), *by_view, strict=True)
+            columns["repaired"] = [";".join(filter(None, names)) for names in by_row]
+        return columns
 
-
-def _for_the_reviewer(result: Assessment) -> dict[str, list[str]]:
-    """Of each referred row: its likeliest classes, and who said what if they disagree."""
-    if result.accepted is None or result.classes is None:
-        return {}
-    likeliest, said, rows = [""] * len(result), [""] * len(result), np.flatnonzero(~result.accepted)
-    if len(rows) and result.probabilities is not None and result._votes and result._voters:
-        names, chances = result.classes.tolist(), result.probabilities[rows]
-        top = np.argsort(-chances, axis=1, kind="stable")[:, :_LIKELIEST]
-        columns = rows, top, np.take_along_axis(chances, top, 1), result._votes()[rows]
-        for row, codes, shares, votes in zip(*(own.tolist() for own in columns), strict=True):
-            pairs = zip(codes, shares, strict=True)
-            likeliest[row] = ";".join(
-                f"{names[code]} {share:.0%}" for code, share in pairs if share >= 0.005
-            )
-            if len({vote for vote in votes if vote >= 0}) > 1:
-                voters = zip(result._voters, votes, strict=True)
-                said[row] = ";".join(
-                    f"{voter}: {names[vote]}" for voter, vote in voters if vote >= 0
+    @cached_property
+    def _reviewer_columns(self) -> dict[str, list[str]]:
+        """Of each referred row: its likeliest classes, and who said what if they disagree."""
+        if self.accepted is None or self.classes is None:
+            return {}
+        likeliest = [""] * len(self)
+        who_said_what = [""] * len(self)
+        rows = np.flatnonzero(~self.accepted)
+        if len(rows) and self.probabilities is not None and self.votes and self.voters:
+            names = self.classes.tolist()
+            chances = self.probabilities[rows]
+            top = np.argsort(-chances, axis=1, kind="stable")[:, :_LIKELIEST]
+            columns = rows, top, np.take_along_axis(chances, top, 1), self.votes()[rows]
+            for row, codes, shares, votes in zip(
+                *(column.tolist() for column in columns), strict=True
+            ):
+                classes = zip(codes, shares, strict=True)
+                likeliest[row] = ";".join(
+                    f"{names[code]} {share:.0%}" for code, share in classes if share >= 0.005
                 )
-    return {"likeliest": likeliest, "who_said_what": said}
+                if len({vote for vote in votes if vote >= 0}) > 1:
+                    voters = zip(self.voters, votes, strict=True)
+                    who_said_what[row] = ";".join(
+                        f"{voter}: {names[vote]}" for voter, vote in voters if vote >= 0
+                    )
+        return {"likeliest": likeliest, "who_said_what": who_said_what}
+
+
+_BY_ROW = [declared.name for declared in fields(Assessment) if declared.metadata]
 
 
 def _named(chosen: Mask, names: Sequence[str]) -> list[str]:
@@ -200,56 +279,12 @@ def _named(chosen: Mask, names: Sequence[str]) -> list[str]:
     return texts
 
 
-def joined(parts: Sequence[Assessment], **shared: Any) -> Assessment:
-    """Return the results of consecutive batches of one model as one, with the `shared` fields."""
-    found = {}
-    for name in (own.name for own in fields(Assessment) if own.name not in shared):
-        values = [getattr(part, name) for part in parts]
-        if (
-            len(parts) == 1
-            or values[0] is None
-            or name in ("view_names", "classes", "_last_columns", "_voters")
-        ):
-            found[name] = values[0]
-        elif name == "repaired":
-            cells = {view: _stacked_cells([v[view] for v in values]) for view in values[0]}
-            found[name] = Repaired.of(cells, values[0].names)
-        else:
-            found[name] = (
-                partial(_called, values) if callable(values[0]) else np.concatenate(values)
-            )
-    return Assessment(**found, **shared)
+def _taken(column: Callable[[], Any], rows: Ints) -> Any:
+    return column()[rows]
 
 
-def reordered(result: Assessment, order: Ints) -> Assessment:
-    changed: dict[str, Any] = {}
-    for name, value in vars(result).items():
-        if isinstance(value, Repaired):
-            cells = {view: x[order] if any(x.strides) else x for view, x in value.items()}
-            changed[name] = Repaired.of(cells, value.names)
-        elif callable(value):
-            changed[name] = partial(_called_for, value, order)
-        elif isinstance(value, np.ndarray) and name not in (
-            "classes",
-            "probabilities",
-            "shortlist",
-        ):
-            changed[name] = value[order]
-    return replace(result, **changed)
-
-
-def _called_for(function: Callable[[], Floats], rows: Ints) -> Floats:
-    return np.asarray(function()[rows])
-
-
-def _stacked_cells(parts: list[Mask]) -> Mask:
-    if any(any(part.strides) for part in parts):
-        return np.concatenate(parts)
-    return np.broadcast_to(False, (sum(map(len, parts)), parts[0].shape[1]))
-
-
-def _called(functions: list[Callable[[], Floats]]) -> Floats:
-    return np.concatenate([function() for function in functions])
+def _concatenated(columns: list[Callable[[], Any]]) -> Any:
+    return np.concatenate([column() for column in columns])
 
 
 def warn_of_drift(result: Assessment) -> Assessment:

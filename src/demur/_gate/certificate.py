@@ -5,8 +5,8 @@ from hashlib import blake2b
 from typing import Any
 
 from demur._core.arrays import Floats
-from demur._core.checks import check_fraction
-from demur._gate.guarantees import GUARANTEES
+from demur._core.options import check_fraction
+from demur._gate.guarantees import GUARANTEES, guarantees_of
 from demur._gate.guarantees.base import percent
 from demur._gate.risk_control import rows_to_certify
 from demur._gate.spec import GateSpec
@@ -106,36 +106,46 @@ class Certificate:
         return max(self.log_rows / max(n_rows, 1), 1)
 
     def __str__(self) -> str:
-        failed = self.advice and not self.accepted
-        by_errors = sorted(self.by_true_class.items(), key=lambda item: -item[1][1])
-        classes = (
-            by_errors[:_LINES_SHOWN] if by_errors[_LINES_SHOWN:] else self.by_true_class.items()
+        counts = (
+            f"Calibration: {self.rows} {self.unit}, {self.accepted} accepted, {self.errors} errors."
         )
-        lines = [
-            *(
-                [shortened(self.advice), f"It would have said: {promise(self)}"]
-                if failed
-                else [promise(self)]
-            ),
-            f"Calibration: {self.rows} {self.unit}, {self.accepted} accepted, {self.errors} "
-            "errors.",
-            *(
-                f"  true class {label}: {errors} errors in {accepted} accepted"
-                for label, (accepted, errors) in ([] if failed else classes)
-            ),
-            f"  and {len(by_errors) - _LINES_SHOWN} classes with no more errors"
-            * (bool(by_errors[_LINES_SHOWN:]) and not failed),
-            *particulars(self),
-            "" if failed else shortened(self.advice),
-            assumptions(self),
-        ]
-        return "\n".join(filter(None, lines))
+        if self.advice and not self.accepted:
+            lines = [
+                shortened(self.advice),
+                f"It would have said: {promise(self)}",
+                counts,
+                *particulars(self),
+            ]
+        else:
+            lines = [
+                promise(self),
+                counts,
+                *_class_lines(self),
+                *particulars(self),
+                shortened(self.advice),
+            ]
+        return "\n".join(filter(None, [*lines, assumptions(self)]))
 
 
 def shortened(advice: str) -> str:
     lines = advice.splitlines()
-    more = [f"And {len(lines) - _ADVICE_SHOWN} more like these."] * (len(lines) > _ADVICE_SHOWN)
-    return "\n".join(lines[:_ADVICE_SHOWN] + more)
+    if len(lines) > _ADVICE_SHOWN:
+        lines[_ADVICE_SHOWN:] = [f"And {len(lines) - _ADVICE_SHOWN} more like these."]
+    return "\n".join(lines)
+
+
+def _class_lines(certificate: Certificate) -> list[str]:
+    classes = list(certificate.by_true_class.items())
+    n_hidden = len(classes) - _LINES_SHOWN
+    if n_hidden > 0:
+        classes.sort(key=lambda item: -item[1][1])
+    lines = [
+        f"  true class {label}: {errors} errors in {accepted} accepted"
+        for label, (accepted, errors) in classes[:_LINES_SHOWN]
+    ]
+    if n_hidden > 0:
+        lines.append(f"  and {n_hidden} classes with no more errors")
+    return lines
 
 
 def identified(certificate: Certificate, scores: Floats) -> Certificate:
@@ -145,42 +155,56 @@ def identified(certificate: Certificate, scores: Floats) -> Certificate:
 
 
 def spec_of(certificate: Certificate) -> GateSpec:
-    if budget := certificate.max_referred:
-        return GateSpec(None, certificate.level, max_referred=budget, earned=certificate.bound)
-    asked = certificate.bound, certificate.level, certificate.by_class, certificate.max_miss
-    return GateSpec(*asked, tolerate=certificate.tolerate)
+    has_budget = bool(certificate.max_referred)
+    return GateSpec(
+        max_error=None if has_budget else certificate.bound,
+        confidence_level=certificate.level,
+        by_class=certificate.by_class,
+        max_miss=certificate.max_miss,
+        tolerate=certificate.tolerate,
+        max_referred=certificate.max_referred,
+        earned=certificate.bound if has_budget else None,
+    )
 
 
 def promise(certificate: Certificate) -> str:
-    spec, n_classes = spec_of(certificate), len(certificate.by_true_class)
+    spec = spec_of(certificate)
+    n_classes = len(certificate.by_true_class)
     words = [text for kind in GUARANTEES for text in kind.words_for(kind.asked_by(spec), n_classes)]
-    each = " for each segment by itself" * bool(certificate.segments)
-    words = [text.removesuffix(", overall") for text in words] if each else words
-    return f"With {percent(certificate.level)} confidence{each}, {'; and '.join(words)}."
+    confidence = f"With {percent(certificate.level)} confidence"
+    if certificate.segments:
+        confidence += " for each segment by itself"
+        words = [text.removesuffix(", overall") for text in words]
+    return f"{confidence}, {'; and '.join(words)}."
+
+
+def _segment_line(segment: dict[str, Any], unit: str) -> str:
+    pooled = " (pooled)" if segment["pooled"] else ""
+    line = (
+        f"Segment {segment['segment']}{pooled}: {segment['rows']} {unit}, "
+        f"{segment['accepted']} accepted, {segment['errors']} errors."
+    )
+    if segment["more_rows"] is None:
+        return f"{line} It takes a looser bound or a better model."
+    if segment["more_rows"] > 0:
+        return f"{line} A bound of its own takes about {segment['more_rows']} more."
+    return line
 
 
 def _segment_lines(certificate: Certificate) -> list[str]:
-    segments, unit, lines = certificate.segments, certificate.unit, []
-    for own in sorted(segments, key=lambda own: -own["rows"])[:_SEGMENTS_SHOWN]:
-        more, needs = own["more_rows"], " It takes a looser bound or a better model."
-        needs = (
-            needs if more is None else f" A bound of its own takes about {more} more." * (more > 0)
-        )
-        lines.append(
-            f"Segment {own['segment']}{' (pooled)' * own['pooled']}: {own['rows']} {unit}, "
-            f"{own['accepted']} accepted, {own['errors']} errors.{needs}"
-        )
-    if segments[_SEGMENTS_SHOWN:]:
+    segments = sorted(certificate.segments, key=lambda segment: -segment["rows"])
+    lines = [_segment_line(segment, certificate.unit) for segment in segments[:_SEGMENTS_SHOWN]]
+    if len(segments) > _SEGMENTS_SHOWN:
         lines.append(
             f"And {len(segments) - _SEGMENTS_SHOWN:,} smaller segments, which --json lists."
         )
-    if n_pooled := sum(own["pooled"] for own in segments):
+    if n_pooled := sum(segment["pooled"] for segment in segments):
         lines.append(
             f"{n_pooled:,} small segments are pooled: the bound is for their rows together."
         )
-    return lines + ["Among many segments, the chance that some bound fails is higher."] * bool(
-        segments[1:]
-    )
+    if len(segments) > 1:
+        lines.append("Among many segments, the chance that some bound fails is higher.")
+    return lines
 
 
 def particulars(certificate: Certificate) -> list[str]:
@@ -214,7 +238,7 @@ def particulars(certificate: Certificate) -> list[str]:
 def assumptions(certificate: Certificate) -> str:
     unit = certificate.unit
     each = " It is for one random row of a new group." if unit == "groups" else ""
-    beyond = spec_of(certificate).guarantees[0].uncovered
+    beyond = guarantees_of(spec_of(certificate))[0].uncovered
     if certificate.log_rows:
         return (
             f"The log's {certificate.log_rows:,} rows were thinned to independent {unit}, by the "

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from demur._core.arrays import Floats, Ints
+from demur._data.rows import Rows
 from demur._gate.drift import DriftCheck
 from demur._gate.key_columns import KeyColumns
 from demur._gate.rules import Rule
 from demur._gate.scorer import Reading
 from demur._gate.segments import Segments
 from demur._gate.spec import GateSpec
-from demur._inputs.batch import Cells
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class CertifiedGate:
     level_share: float  # less than 1 where the scorer was one of several candidates
     unit: str
     truth: Ints
-    cells: Cells | None  # of the calibration rows, to certify further patterns on
+    cells: Rows | None  # of the calibration rows, to certify further patterns on
     gap_limits: Floats
     rules: list[Rule]  # of the patterns that calibration rows have
     drift: DriftCheck
@@ -28,7 +28,7 @@ class CertifiedGate:
     segments: Segments | None = None
     key_columns: KeyColumns | None = None  # None until some row has a gap
 
-    def kept_cells(self) -> Cells:
+    def kept_cells(self) -> Rows:
         if self.cells is None:
             raise ValueError(
                 "This model's certificate holds no calibration rows, and it takes them to decide "

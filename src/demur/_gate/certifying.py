@@ -2,72 +2,80 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Ints, alike_rows
 from demur._core.checks import encode_groups
-from demur._gate.calibration import calibration_sample
+from demur._core.options import check_count
+from demur._data.rows import Rows, rows_to_keep
+from demur._gate.calibration_sample import calibration_sample
 from demur._gate.certificate import identified
 from demur._gate.certified_gate import CertifiedGate
 from demur._gate.describing import certificate_of
 from demur._gate.drift import DriftCheck, dependence_of
+from demur._gate.guarantees import delta_of, refusal_of, spec_for_classes, strictest_rate
 from demur._gate.judge import Judge, Ruling, judge_of
 from demur._gate.key_columns import KeyColumns
 from demur._gate.predictor import Predictor
 from demur._gate.risk_control import flawless_rows
+from demur._gate.scorer import Scorer
 from demur._gate.scoring import patterns_of
 from demur._gate.segments import Segments, check_segments
-from demur._gate.spec import GateSpec
-from demur._inputs.batch import Batch, rows_to_keep
+from demur._gate.spec import CannotCertifyWarning, GateSpec
 
 _KEPT_CELLS, _FEWEST_KEPT_ROWS = 8_000_000, 1000
 
 
-def certified(
-    predictor: Predictor,
-    batch: Batch,
-    truth: Ints,
-    spec: GateSpec,
-    seed: int = 0,
-    segment_name: str | None = None,
-) -> Predictor:
-    if refusal := spec.refusal(predictor.scorer):
+def certified(predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: int) -> Predictor:
+    spec = spec_for_classes(spec, predictor.scorer.classes)
+    truth = predictor.truth(rows, y, may_be_missing=True)
+    if refusal := refusal_of(spec, predictor.scorer):
         raise ValueError(refusal)
-    if "segment" in batch.roles:
-        check_segments(batch.roles["segment"], spec)
-    sample = calibration_sample(predictor, batch, truth, spec, seed)
-    batch, truth, log_rows = sample.rows, sample.truth, sample.log_rows
-    candidates = predictor.scorer.candidates(batch.cells, truth)
-    if candidates.rows is not None:
-        batch, truth = batch.take(candidates.rows), truth[candidates.rows]
-    unit = "groups" if "groups" in batch.roles else "rows"
-    segments = None
-    if (column := batch.roles.get("segment")) is not None:
-        marks, fewest = (
-            predictor.scorer.marks(batch.cells),
-            flawless_rows(spec.strictest_rate, spec.delta),
-        )
-        segments = Segments.among(column, segment_name, marks, truth, fewest)
-    tried = (
-        fitted_judge(judge_of(scorer, spec, share, unit, batch.cells, truth, segments))
-        for scorer, share in zip(candidates.scorers, candidates.shares, strict=True)
-    )
-    judge, ruling = max(tried, key=_merit)
-    scorer, gate = judge.scorer, _to_store(judge)
+    if rows.segment is not None:
+        check_segments(rows.segment, spec)
+    sample = calibration_sample(predictor, rows, truth, spec, check_count("random_state", seed, 0))
+    judge, ruling = _best_candidate(predictor.scorer, sample.rows, sample.truth, spec)
+    gate = _to_store(judge)
     if sample.dependent is not None:
-        gate = replace(gate, drift=_drift_check(judge, sample.dependent, is_log=bool(log_rows)))
+        gate = replace(gate, drift=_drift_check(judge, sample.dependent, bool(sample.log_rows)))
+
     certificate = certificate_of(judge, ruling)
-    certificate = replace(certificate, log_rows=log_rows, note="\n".join(sample.notes))
-    if log_rows and certificate.advice:
-        worth = f" These {log_rows:,} rows of a log are worth only {len(batch):,} independent ones."
-        certificate = replace(
-            certificate, advice=certificate.advice + worth * (len(batch) < log_rows)
+    advice = certificate.advice
+    n_counted = len(judge.gate.truth)
+    if advice and n_counted < sample.log_rows:
+        advice += (
+            f" These {sample.log_rows:,} rows of a log are worth only {n_counted:,} independent "
+            "ones."
         )
+    note = "\n".join(sample.notes)
+    certificate = replace(certificate, advice=advice, log_rows=sample.log_rows, note=note)
+    if advice:
+        warnings.warn(advice, CannotCertifyWarning, stacklevel=3)
     certificate = identified(certificate, gate.drift.edges)
-    if certificate.advice:
-        warnings.warn(certificate.advice, stacklevel=4)
-    return replace(predictor, scorer=scorer, gate=gate, certificate=certificate)
+    return replace(predictor, scorer=judge.scorer, gate=gate, certificate=certificate)
+
+
+def _best_candidate(
+    scorer: Scorer, rows: Rows, truth: Ints, spec: GateSpec
+) -> tuple[Judge, Ruling]:
+    candidates = scorer.candidates(rows, truth)
+    if candidates.rows is not None:
+        rows = rows.take(candidates.rows)
+        truth = truth[candidates.rows]
+    unit = "rows" if rows.group is None else "groups"
+    segments = None
+    if rows.segment is not None:
+        fewest = flawless_rows(strictest_rate(spec), delta_of(spec))
+        segments = Segments.among(
+            rows.segment, rows.segment_column, scorer.marks(rows), truth, fewest
+        )
+    tried = (
+        fitted_judge(judge_of(candidate, spec, share, unit, rows.readings_alone(), truth, segments))
+        for candidate, share in zip(candidates.scorers, candidates.shares, strict=True)
+    )
+    return max(tried, key=_merit)
 
 
 def fitted_judge(judge: Judge) -> tuple[Judge, Ruling]:
@@ -90,13 +98,13 @@ def _settled(judge: Judge, spec: GateSpec) -> Judge:
     settled = replace(judge.rule_maker(lacked[usual]), spec=spec).settled(patterns[usual])
     if settled is spec:
         return judge
-    drift = DriftCheck.fit(judge.scorer, reading, guess, settled.strictest_rate)
+    drift = DriftCheck.fit(judge.scorer, reading, guess, strictest_rate(settled))
     return judge.under(replace(judge.gate, spec=settled, drift=drift))
 
 
 def _merit(tried: tuple[Judge, Ruling]) -> tuple[float, int]:
     judge, ruling = tried
-    return -judge.gate.spec.strictest_rate, int(ruling.accepted.sum())
+    return -strictest_rate(judge.gate.spec), int(ruling.accepted.sum())
 
 
 def _to_store(judge: Judge) -> CertifiedGate:
@@ -114,13 +122,13 @@ def _to_store(judge: Judge) -> CertifiedGate:
     )
 
 
-def _drift_check(judge: Judge, rows: Batch, is_log: bool) -> DriftCheck:
+def _drift_check(judge: Judge, rows: Rows, is_log: bool) -> DriftCheck:
     """Return a drift check that knows all the rows of a log, or of some groups."""
-    reading = judge.scorer.read(rows.cells, watch=True)
+    reading = judge.scorer.read(rows, watch=True)
     guess = judge.scorer.decide(reading)
-    groups = None if is_log else encode_groups(rows.roles["groups"], len(rows))
+    groups = None if is_log else encode_groups(rows.group, len(rows))
     memory = dependence_of(reading, guess, groups)
-    return DriftCheck.fit(judge.scorer, reading, guess, judge.gate.spec.strictest_rate, memory)
+    return DriftCheck.fit(judge.scorer, reading, guess, strictest_rate(judge.gate.spec), memory)
 
 
 def up_to_date(predictor: Predictor) -> Predictor:

@@ -9,6 +9,7 @@ import numpy as np
 from demur._core.arrays import Mask, alike_rows
 from demur._core.checks import listed
 from demur._gate.certificate import Certificate
+from demur._gate.guarantees import delta_of, strictest_rate
 from demur._gate.judge import Judge, Ruling
 from demur._gate.risk_control import flawless_rows
 from demur._gate.rules import Rule
@@ -43,18 +44,15 @@ def certificate_of(judge: Judge, ruling: Ruling) -> Certificate:
     )
     # Where only thresholds below the automatic floor pass, the floor is not in force.
     in_force = complete.any() and bool((rule.thresholds >= rule.floor).all())
-    advice = rule.advice
-    if advice and accepted[complete].any() and scored.guess.spared is not None:
-        advice = advice.replace("every row is", "rows that need no reference are")
     certificate = Certificate(
         rows=int(described.sum()),
         accepted=int(accepted[described].sum()),
         errors=int(wrong[described].sum()),
         bound=spec.max_error or spec.earned,
-        level=spec.level,
+        level=spec.confidence_level,
         threshold=_threshold(rule, spec, labels),
         by_true_class=dict(zip(labels, zip(*counts, strict=True), strict=True)),
-        advice=advice,
+        advice=rule.advice,
         by_class=spec.by_class,
         max_miss=spec.max_miss,
         min_confidence=rule.floor_confidence if in_force else 0.0,
@@ -86,7 +84,10 @@ def _by_segment(
     accepted: Mask,
     wrong: Mask,
 ) -> Certificate:
-    labels, fewest = list(certificate.by_true_class), flawless_rows(spec.strictest_rate, spec.delta)
+    labels, fewest = (
+        list(certificate.by_true_class),
+        flawless_rows(strictest_rate(spec), delta_of(spec)),
+    )
     counts = (
         np.bincount(
             segments.of_rows[rows & (segments.of_rows >= 0)], minlength=len(segments.names)

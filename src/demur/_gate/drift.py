@@ -11,7 +11,7 @@ from scipy.special import chdtrc, rel_entr
 from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints
-from demur._core.memory import design_effect, memory_of
+from demur._core.time_series import design_effect, memory_of
 from demur._gate.scorer import Decision, Reading, Scorer
 
 FALSE_WARNING_RATE = 0.01

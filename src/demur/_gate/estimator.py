@@ -1,4 +1,4 @@
-"""The base of both estimators. The rest of demur reaches them through these functions alone."""
+"""The base of both estimators. The rest of demur reaches what they hold through these functions."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,40 +6,36 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from demur._core.frames import column_or_named
+from demur._data.rows import Rows
+from demur._data.source import Source
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
-from demur._gate.certifying import certified
+from demur._gate.drift import FEWEST_ROWS
 from demur._gate.predictor import Predictor
-from demur._gate.segments import column_with_gaps
-from demur._gate.spec import GateSpec
-from demur._inputs.batch import Batch, Cells
-from demur._tables.source import Source
 
 
 class GatedEstimator(BaseEstimator):  # type: ignore[misc]
     _predictor: Predictor
-
-    def _read(self, X: Any) -> tuple[Predictor, Cells]:
-        """Return what decides X, and X as checked cells."""
-        predictor = predictor_of(self)
-        return predictor, predictor.scorer.schema.extract(X)
-
-    def _read_to_certify(self, X: Any, y: Any) -> tuple[Predictor, Cells]:
-        return self._read(X)
-
-    def _keep_certified(self, predictor: Predictor) -> None:
-        self._predictor = predictor
-
-    def _refit_refusal(self) -> str:
-        """Return why it cannot be fitted again on a stream's labelled rows, if so."""
-        return ""
 
     @property
     def certificate_(self) -> Certificate:
         if not is_fitted(self) or self._predictor.certificate is None:
             raise AttributeError("There is no certificate_ before certify.")
         return self._predictor.certificate
+
+    def _read(self, X: Any) -> tuple[Predictor, Rows]:
+        """Return what decides X, and X as checked rows."""
+        predictor = predictor_of(self)
+        return predictor, predictor.scorer.layout.read(X)
+
+    def _assess(self, X: Any, segment: Any) -> Assessment:
+        predictor, rows = self._read(X)
+        rows = predictor.with_segment_numbers(rows.with_roles(X, segment=segment))
+        return predictor.assess(rows, watch=len(rows) >= FEWEST_ROWS)
+
+    def _refit_refusal(self) -> str:
+        """Return why it cannot be fitted again on a stream's labelled rows, if so."""
+        return ""
 
 
 def is_fitted(model: object) -> bool:
@@ -52,37 +48,8 @@ def predictor_of(model: GatedEstimator) -> Predictor:
     return model._predictor
 
 
-def read_for(model: GatedEstimator, X: Any) -> tuple[Predictor, Cells]:
+def read_for(model: GatedEstimator, X: Any) -> tuple[Predictor, Rows]:
     return model._read(X)
-
-
-def assess_quietly(model: GatedEstimator, X: Any, segment: Any = None) -> Assessment:
-    predictor, cells = read_for(model, X)
-    return predictor.assess(cells, predictor.segment_numbers(segment, X, cells))
-
-
-def certify_to(
-    model: GatedEstimator,
-    X: Any,
-    y: Any,
-    groups: Any,
-    spec: GateSpec,
-    seed: int = 0,
-    segment: Any = None,
-    segment_name: str | None = None,
-    time: Any = None,
-) -> None:
-    """`seed` is for the choice of one row per group."""
-    predictor, cells = model._read_to_certify(X, y)
-    spec, truth = (
-        spec.checked(predictor.scorer.classes),
-        predictor.truth(cells, y, may_be_missing=True),
-    )
-    batch = Batch.of(cells, {"groups": groups, "time": column_or_named(time, X, "time")})
-    name = None
-    if segment is not None:
-        batch.roles["segment"], name = column_with_gaps(segment, X, cells.index, len(cells))
-    model._keep_certified(certified(predictor, batch, truth, spec, seed, segment_name or name))
 
 
 def remember_source(model: GatedEstimator, source: Source | None) -> None:

@@ -9,14 +9,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from demur._core.arrays import Mask
-from demur._core.checks import as_array, check_fraction, check_outcomes, check_scores, encode_groups
+from demur._core.checks import as_array, check_outcomes, check_scores, encode_groups
 from demur._core.frames import common_index, paired
+from demur._core.options import check_fraction
 from demur._core.splits import independent_rows
 from demur._gate.certificate import Certificate, identified
-from demur._gate.guarantees.base import Conditions, Sample
+from demur._gate.guarantees.base import Conditions
 from demur._gate.guarantees.error_bound import ErrorBound
 from demur._gate.logs import come_in_bursts, one_per_stretch, stretches
 from demur._gate.risk_control import passes
+from demur._gate.scoring import Sample
+from demur._gate.spec import CannotCertifyWarning
 
 _ORDER_AS_TIME = (
     "These rows are much like their neighbours, so they are taken as a log, in the order given. "
@@ -81,7 +84,7 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         sample = Sample(values, nowhere.view(np.int8), ~hits, ~nowhere, nowhere)
         thresholds, advice = bound.thresholds([sample], conditions, values.min(keepdims=True))
         if advice:
-            warnings.warn(advice, stacklevel=2)
+            warnings.warn(advice, CannotCertifyWarning, stacklevel=2)
         self.threshold_ = _rounded_down(float(thresholds[0]), as_array(score).dtype)
         accepted = passes(values, self.threshold_)
         certificate = Certificate(

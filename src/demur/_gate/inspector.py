@@ -2,25 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 from demur._core.arrays import Floats, Ints, Mask
+from demur._data.rows import Hidden
 
 # The quarantine is reviewed once per stride, counted from the start of the stream. So it depends
 # on earlier rows only, and not on how they were cut into batches.
 STRIDE = 40
 WINDOW = 2 * STRIDE
-
-
-@dataclass(frozen=True)
-class Hidden:
-    channels: Mask
-    sides: Ints  # -1 or 1 where recent readings lay at the low or high end of the range, else 0
-
-    @cached_property
-    def key(self) -> bytes:
-        return self.channels.tobytes() + self.sides.astype("i1").tobytes()
 
 
 @dataclass(frozen=True)

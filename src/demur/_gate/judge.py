@@ -10,16 +10,17 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Mask, alike_rows, members
 from demur._core.splits import shuffled_by_content
 from demur._core.threads import threaded_map
+from demur._data.rows import Rows
 from demur._gate.certified_gate import CertifiedGate
 from demur._gate.drift import DriftCheck
+from demur._gate.guarantees import guarantees_of, strictest_rate
 from demur._gate.key_columns import KeyColumns, does_harm, find_key_columns
 from demur._gate.risk_control import passes
 from demur._gate.rules import PatternRows, Rule, RuleMaker, failures_and_allowances
 from demur._gate.scorer import Decision, Reading, Referral, Scorer
-from demur._gate.scoring import Scored, gap_limits, patterns_of, score_rows
+from demur._gate.scoring import Scored, gap_limits, patterns_of
 from demur._gate.segments import EMPTY, NO_RULE, UNSEEN, Segments
 from demur._gate.spec import GateSpec
-from demur._inputs.batch import Cells
 
 _REMEMBERED_PATTERNS = 4096
 _MOST_THREADS = 4  # each holds a decision on all calibration rows
@@ -186,8 +187,8 @@ class Judge:
         return self._calibration
 
     @cached_property
-    def encoded_cells(self) -> Cells:
-        cells: Cells = self.scorer.encoded(self.gate.kept_cells())
+    def encoded_cells(self) -> Rows:
+        cells: Rows = self.scorer.encoded(self.gate.kept_cells())
         return cells
 
     def rows_with(self, parts: Mask, lacked: Mask | None = None) -> PatternRows:
@@ -302,7 +303,7 @@ def judge_of(
     spec: GateSpec,
     level_share: float,
     unit: str,
-    cells: Cells,
+    cells: Rows,
     truth: Ints,
     segments: Segments | None,
     memory: Floats | None = None,
@@ -318,8 +319,37 @@ def judge_of(
         cells=cells,
         gap_limits=gap_limits(guess),
         rules=[],
-        drift=DriftCheck.fit(scorer, reading, guess, spec.strictest_rate, memory),
+        drift=DriftCheck.fit(scorer, reading, guess, strictest_rate(spec), memory),
         reading=reading,
         segments=segments,
     )
     return Judge(scorer, gate, (reading, guess))
+
+
+def score_rows(
+    scorer: Scorer, spec: GateSpec, limits: Floats, reading: Reading, guess: Decision
+) -> Scored:
+    def keeping(decision: Decision, parts: Mask) -> Decision:
+        rows = np.flatnonzero((parts != decision.present).any(axis=1))
+        if not len(rows):
+            return decision
+        again = scorer.decide(reading.take(rows).keeping(parts[rows]))
+        return decision.with_rows(rows, again, slice(None))
+
+    patterns = patterns_of(guess, limits)
+    supplied = keeping(guess, patterns)
+    kept = patterns & (supplied.lost <= limits)
+    # What a view read before it was repaired still counts once it is hidden.
+    certified = replace(keeping(supplied, kept), as_read=supplied.as_read)
+    scored = Scored(
+        guess=guess,
+        certified=certified,
+        patterns=patterns,
+        damaged=(kept != guess.present).any(axis=1),
+        score=certified.score,
+        confidence=certified.confidence,
+        obstacle=certified.referral,
+    )
+    for guarantee in guarantees_of(spec):
+        scored = guarantee.restricted(scorer, reading, scored)
+    return scored

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints, Mask
-from demur._core.memory import (
+from demur._core.splits import shuffled_by_content
+from demur._core.time_series import (
     is_sorted,
     memory_of,
     neighbour_likeness,
@@ -15,7 +16,6 @@ from demur._core.memory import (
     spell_length,
     within_classes,
 )
-from demur._core.splits import shuffled_by_content
 
 ORDER_AS_TIME = (
     "These rows are much like their neighbours, so they are taken as a log, in the order given. "

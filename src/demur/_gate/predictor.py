@@ -8,33 +8,24 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Floats, Ints, Labels, Matrix
+from demur._core.arrays import Ints, Labels, Matrix
 from demur._core.caches import WithoutCaches
-from demur._core.checks import encode_labels, encode_some_labels, listed
+from demur._core.checks import listed
 from demur._core.fitted_rows import FittedRows
 from demur._core.frames import paired
+from demur._core.labels import encode_labels, encode_some_labels
 from demur._core.repeats import text_marks
+from demur._data.rows import Rows
+from demur._data.source import Source
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.certified_gate import CertifiedGate
 from demur._gate.drift import FEWEST_ROWS, watched_values
 from demur._gate.judge import Judge, judge_of
 from demur._gate.scorer import REASONS, Decision, Reading, Referral, Scorer
-from demur._gate.segments import Segments, column_with_gaps
-from demur._inputs.batch import Cells
-from demur._tables.source import Source
+from demur._gate.segments import Segments
 
 _COMPARED_ROWS = 500
-
-
-@dataclass(frozen=True)
-class Assessed:
-    """An Assessment, and what a stream needs to know of the same rows."""
-
-    result: Assessment
-    watched: Floats
-    predicted: Ints
-    referral: Ints
 
 
 @dataclass(frozen=True)
@@ -60,11 +51,11 @@ class Predictor(WithoutCaches):
         assert self.gate is not None
         return Judge(self.scorer, self.gate)
 
-    def hiding(self, hide: Callable[[Cells], Cells]) -> "Predictor":
+    def hiding(self, hide: Callable[[Rows], Rows]) -> "Predictor":
         """Return it for rows that lack some columns. It certifies their patterns on demand."""
-        gate, cells = self.judge.gate, hide(self.judge.encoded_cells)
+        gate, rows = self.judge.gate, hide(self.judge.encoded_cells)
         asked = gate.spec, gate.level_share, gate.unit
-        judge = judge_of(self.scorer, *asked, cells, gate.truth, gate.segments, gate.drift.memory)
+        judge = judge_of(self.scorer, *asked, rows, gate.truth, gate.segments, gate.drift.memory)
         if gate.drift.memory is not None and gate.unit == "rows":
             # A log is thinned to a few rows, too few to compare with.
             judge = judge.under(replace(judge.gate, drift=gate.drift))
@@ -72,25 +63,25 @@ class Predictor(WithoutCaches):
         vars(predictor)["judge"] = judge  # which has read the rows already
         return predictor
 
-    def truth(self, cells: Cells, y: Any, may_be_missing: bool = False) -> Ints:
+    def truth(self, rows: Rows, y: Any, may_be_missing: bool = False) -> Ints:
         encode = encode_some_labels if may_be_missing else encode_labels
-        return encode(paired(y, cells.index, "y"), self.scorer.classes, len(cells))
+        return encode(paired(y, rows.index, "y"), self.scorer.classes, len(rows))
 
-    def fitted_among(self, cells: Cells) -> int:
+    def fitted_among(self, rows: Rows) -> int:
         """Return about how many of these rows it was fitted on, also after a cast or a rounding."""
         fitted, training = self.fitted_rows, self.training
         if not fitted:
             return 0
-        if (n_equal := fitted.found_among(self.scorer.marks(cells))) or not training:
+        if (n_equal := fitted.found_among(self.scorer.marks(rows))) or not training:
             return n_equal
-        sample = cells.take(slice(None, None, 1 + len(cells) // _COMPARED_ROWS))
+        sample = rows.take(slice(None, None, 1 + len(rows) // _COMPARED_ROWS))
         kept = _with_texts(training.table, training.texts)
-        asked = _with_texts(self.scorer.schema.table(sample), sample.texts)
-        return fitted.nearly_found_among(kept, asked) * len(cells) // len(sample)
+        asked = _with_texts(self.scorer.layout.table(sample), sample.texts)
+        return fitted.nearly_found_among(kept, asked) * len(rows) // len(sample)
 
-    def decide(self, cells: Cells) -> Decision:
+    def decide(self, rows: Rows) -> Decision:
         """Return the labels and probabilities of `assess`, without the work of the gate."""
-        guess = self.scorer.decide(reading := self.scorer.read(cells))
+        guess = self.scorer.decide(reading := self.scorer.read(rows))
         if (
             self.gate
             and not self.segments
@@ -108,53 +99,50 @@ class Predictor(WithoutCaches):
         """What files and requests call it."""
         return (self.segments.column or "segment") if self.segments else None
 
-    def segment_numbers(self, segment: Any, X: Any, cells: Cells) -> Ints | None:
-        if self.segments and segment is not None:
-            return self.segments.numbers(column_with_gaps(segment, X, cells.index, len(cells))[0])
-        if self.segments:
-            by = f" of the column {self.segments.column!r}" * bool(self.segments.column)
+    def with_segment_numbers(self, rows: Rows) -> Rows:
+        """Return rows with their places among the certificate's segments, if it has any."""
+        if not self.segments:
+            if rows.segment is not None:
+                raise ValueError("This model was certified without segments: leave out segment.")
+            return rows
+        if rows.segment is None:
+            of_column = f" of the column {self.segments.column!r}" if self.segments.column else ""
             raise ValueError(
-                f"This model has a bound for each segment{by}, so it needs each row's: give "
+                f"This model has a bound for each segment{of_column}, so it needs each row's: give "
                 f"segment= (--segment). They are {listed(self.segments.names)}."
             )
-        if segment is not None:
-            raise ValueError("This model was certified without segments: leave out segment.")
-        return None
+        return replace(rows, segment_number=self.segments.numbers(rows.segment))
 
-    def assess(self, cells: Cells, segment: Ints | None = None) -> Assessment:
-        return self.assessed(cells, segment, watch=len(cells) >= FEWEST_ROWS).result
+    def calibration_rows(self) -> Rows:
+        assert self.gate is not None
+        numbers = self.segments.of_rows if self.segments else None
+        return replace(self.gate.kept_cells(), segment_number=numbers)
 
-    def assessed(
-        self,
-        cells: Cells,
-        segment: Ints | None = None,
-        *,
-        watch: bool = True,
-        limits_only: bool = False,
-    ) -> Assessed:
+    def assess(self, rows: Rows, *, watch: bool = True, limits_only: bool = False) -> Assessment:
+        """With `watch`, it measures drift. With `limits_only`, the caller bounds the error."""
         watch = watch and self.gate is not None
-        reading = self.scorer.read(cells, watch=watch)
-        return self.assessed_from(reading, segment, cells.index, watch, limits_only)
+        reading = self.scorer.read(rows, watch=watch)
+        return self.assess_reading(reading, rows.segment_number, rows.index, watch, limits_only)
 
-    def assessed_from(
+    def assess_reading(
         self,
         reading: Reading,
         segment: Ints | None = None,
         index: Any = None,
         watch: bool = False,
         limits_only: bool = False,
-    ) -> Assessed:
+    ) -> Assessment:
         scorer, gate = self.scorer, self.gate
-        guess = decision = scorer.decide(reading)
-        watched, drift, ruling = np.empty((len(decision.score), 0)), [], None
-        if gate:
-            ruling = self.judge.rule_on(reading, guess, limits_only, segment)
-            decision = ruling.decision
-        if gate and watch and len(watched := watched_values(reading, guess)) >= FEWEST_ROWS:
-            drift = gate.drift.drifted(gate.drift.count(watched, decision.predicted))
+        guess = scorer.decide(reading)
+        ruling = self.judge.rule_on(reading, guess, limits_only, segment) if gate else None
+        decision = ruling.decision if ruling else guess
         referral = ruling.referral if ruling else decision.referral
-        otherwise = Referral.NONE if gate else Referral.NO_CERTIFICATE
-        result = Assessment(
+        watched = watched_values(reading, guess) if watch else np.empty((len(referral), 0))
+        drift = []
+        if gate and watch and len(watched) >= FEWEST_ROWS:
+            drift = gate.drift.drifted(gate.drift.count(watched, decision.predicted))
+        why = referral if gate else np.where(referral, referral, Referral.NO_CERTIFICATE)
+        return Assessment(
             label=scorer.classes[decision.predicted],
             confidence=decision.confidence,
             uncertainty=decision.uncertainty,
@@ -162,17 +150,19 @@ class Predictor(WithoutCaches):
             accepted=ruling.accepted if ruling else None,
             drift=drift,
             classes=scorer.classes,
-            why_referred=REASONS[np.where(referral, referral, otherwise)],
-            _log_probabilities=decision.log_probabilities,
-            _shortlist=ruling.shortlist if ruling and gate and gate.has_shortlist else None,
-            _index=index,
-            _segment=self.segments.names_of(segment)
+            why_referred=REASONS[why],
+            index=index,
+            certificate=self.certificate.id if self.certificate else None,
+            segment=self.segments.names_of(segment)
             if self.segments and segment is not None
             else None,
-            _last_columns={"certificate": self.certificate.id} if self.certificate else {},
+            log_probabilities=decision.log_probabilities,
+            shortlisted=ruling.shortlist if ruling and gate and gate.has_shortlist else None,
+            predicted=decision.predicted,
+            referral=referral,
+            watched=watched,
             **scorer.details(reading, decision),
         )
-        return Assessed(result, watched, decision.predicted, referral)
 
 
 def _with_texts(table: Matrix, texts: Labels | None) -> Matrix:

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import bdtrc
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._gate.guarantees.base import Conditions, Sample
+from demur._gate.guarantees import delta_of, guarantees_of, refusal_of, strictest_rate
+from demur._gate.guarantees.base import Conditions
 from demur._gate.risk_control import passes
 from demur._gate.scorer import Referral, Scorer
-from demur._gate.scoring import Scored
+from demur._gate.scoring import Sample, Scored
 from demur._gate.spec import GateSpec
 
 _FLOOR_SHARE = 0.02
@@ -75,11 +76,11 @@ def thresholds_for(
     limits = np.full(len(conditions.classes), conditions.floor if firm_floor else -math.inf)
     advice = []
     # These hold at any higher threshold, so they go first.
-    for guarantee in (g for g in spec.guarantees if g.counts_referred):
+    for guarantee in (g for g in guarantees_of(spec) if g.counts_referred):
         limits, text = guarantee.thresholds(samples, conditions, limits)
         advice += [text] if text else []
     thresholds = limits
-    for guarantee in (g for g in spec.guarantees if not g.counts_referred and not advice):
+    for guarantee in (g for g in guarantees_of(spec) if not g.counts_referred and not advice):
         thresholds, text = guarantee.thresholds(samples, conditions, thresholds)
         advice += [text] if text else []
     return thresholds, limits, "\n".join(advice)
@@ -91,7 +92,7 @@ def failures_and_allowances(
     """Return, for each promise, the rows that go against it and how many it allows."""
     counts = [
         ((trial.rows & trial.failed).sum(), guarantee.rate * trial.rows.sum())
-        for guarantee in spec.guarantees
+        for guarantee in guarantees_of(spec)
         for trial in guarantee.trials(label, truth, accepted, classes)
     ]
     return np.transpose(counts)
@@ -107,7 +108,7 @@ class RuleMaker:
 
     def rule(self, pattern: Mask, n_segments: int | None = None) -> Rule:
         never = np.full(len(self.scorer.classes), math.inf)
-        if refusal := self.spec.refusal(self.scorer):
+        if refusal := refusal_of(self.spec, self.scorer):
             return Rule(pattern, never, never, advice=f"Every row is referred: {refusal}")
         if n_segments is None:
             return self.for_rows_with(pattern)
@@ -133,9 +134,12 @@ class RuleMaker:
             self.scorer.score_at(by_hand) if by_hand and not isinstance(by_hand, str) else -math.inf
         )
         conditions = Conditions(
-            self.scorer.classes, self.level_share * spec.delta, spec.level, floor=floor
+            self.scorer.classes,
+            self.level_share * delta_of(spec),
+            spec.confidence_level,
+            floor=floor,
         )
-        for guarantee in spec.guarantees:
+        for guarantee in guarantees_of(spec):
             spec = guarantee.settled(spec, usual, conditions)
         return spec
 
@@ -148,7 +152,10 @@ class RuleMaker:
         consulting = self._passing(rows, (rows.having & ~spared, _STAGE_SHARE))
         if not pattern.all():
             return consulting
-        alone = self._passing(rows, (spared, _STAGE_SHARE))
+        scope = None
+        if rows.is_all and (consulting.thresholds < math.inf).any():
+            scope = "rows that need no reference are referred"
+        alone = self._passing(rows, (spared, _STAGE_SHARE), scope=scope)
         choices = [(consulting, alone)]
         if rows.is_all:
             joint = self._passing(rows, (rows.having, _JOINT_SHARE), (spared, _STAGE_SHARE))
@@ -163,18 +170,23 @@ class RuleMaker:
         consulting, alone = max(choices, key=accepted)
         return replace(consulting, spared=alone)
 
-    def _passing(self, rows: PatternRows, *tested: tuple[Mask, float]) -> Rule:
+    def _passing(
+        self, rows: PatternRows, *tested: tuple[Mask, float], scope: str | None = None
+    ) -> Rule:
         """Return the rule that passes on each set of rows, at its share of the level."""
         scored, rounding, among = rows.scored, self.scorer.rounding, tested[0][0]
         floor, floor_confidence = self._floor(scored, among & (scored.obstacle == Referral.NONE))
+        usual_scope = (
+            "every row is referred" if rows.is_all else "rows with nothing missing are referred"
+        )
         conditions = Conditions(
-            self.scorer.classes,
-            self.level_share * self.spec.delta,
-            self.spec.level,
-            self.unit,
-            "every row is referred" if rows.is_all else "rows with nothing missing are referred",
-            floor,
-            lambda: self._with_one_more_part(rows.pattern),
+            classes=self.scorer.classes,
+            delta=self.level_share * delta_of(self.spec),
+            level=self.spec.confidence_level,
+            unit=self.unit,
+            scope=scope or usual_scope,
+            floor=floor,
+            with_one_more_part=lambda: self._with_one_more_part(rows.pattern),
         )
         samples = [scored.sample(rows.truth, rounding, *test) for test in tested]
         thresholds, limits, advice = thresholds_for(self.spec, samples, conditions)
@@ -199,7 +211,7 @@ class RuleMaker:
         spec, scorer = self.spec, self.scorer
         if not isinstance(by_hand := spec.min_confidence, str):
             return (scorer.score_at(by_hand) if by_hand else -math.inf), by_hand
-        sure = 1 - (spec.max_error or spec.strictest_rate)
+        sure = 1 - (spec.max_error or strictest_rate(spec))
         if len(score := scored.score[eligible]):
             row = np.argsort(score)[int(_FLOOR_SHARE * len(score))]
             if score[row] < scorer.score_at(sure):
@@ -210,7 +222,7 @@ class RuleMaker:
         """Whether these rows go against a promise more often than chance readily explains."""
         accepted = sample.eligible & passes(sample.score, thresholds[sample.predicted])
         outcome = sample.predicted, sample.truth, accepted, self.scorer.classes
-        trials = [(g.rate, trial) for g in self.spec.guarantees for trial in g.trials(*outcome)]
+        trials = [(g.rate, trial) for g in guarantees_of(self.spec) for trial in g.trials(*outcome)]
         return any(
             (failed := (trial.rows & trial.failed).sum())
             and bdtrc(failed - 1, trial.rows.sum(), rate) <= _DOUBT / len(trials)

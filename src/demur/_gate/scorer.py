@@ -1,25 +1,20 @@
-"""The one protocol that a kind of model offers the rest of demur.
+"""What a kind of model offers the gate. It knows no file, JSON or report.
 
 A model has *parts*, its views or reference models, and a row's *pattern* says which it has.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, with_rows
+from demur._data.layout import Layout
 from demur._gate.inspector import Inspector
 from demur._gate.key_columns import Columns
-from demur._inputs.schema import Schema
-
-if TYPE_CHECKING:
-    from demur._gate.assessment import Assessment
-    from demur._gate.predictor import Predictor
-    from demur._gate.tally import Tally
 
 NO_LABEL = -1
 
@@ -118,7 +113,7 @@ class Scorer(Protocol):
     def parts(self) -> list[str]: ...
 
     @property
-    def schema(self) -> Schema: ...
+    def layout(self) -> Layout: ...
 
     @property
     def rounding(self) -> float:
@@ -159,16 +154,3 @@ class Scorer(Protocol):
         """Return the fields of an Assessment that only this kind of model has."""
 
     def inspector(self) -> Inspector: ...
-
-    def health(self, tally: "Tally") -> Sequence[Any]:
-        """Return a verdict on each part, if the model screens them."""
-
-    def sections(
-        self,
-        predictor: "Predictor",
-        result: "Assessment",
-        cells: Any,
-        truth: Ints,
-        segment: Ints | None,
-    ) -> dict[str, Any]:
-        """Return the sections of a report that only this kind has. `cells` have a known class."""

@@ -5,18 +5,39 @@ discount, is part of the score that is tested.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask
-from demur._gate.guarantees.base import Sample
-from demur._gate.scorer import Decision, Reading, Referral, Scorer
-from demur._gate.spec import GateSpec
+from demur._gate.scorer import Decision, Referral
 
 # A part counts as missing once it has lost this much more of its cells than nearly all
 # calibration rows did. One column in five is still taken as whole.
 _GAP_MARGIN, _NEARLY_ALL = 0.2 + 1e-9, 0.95
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Calibration rows as a gate sees them."""
+
+    score: Floats  # a wrong row's at the top of its rounding, and a right row's at the bottom
+    predicted: Ints
+    truth: Ints
+    eligible: Mask  # may be accepted at all
+    discounted: Mask  # also faces the threshold of its surviving parts
+    misleading: Floats | None = None  # its highest score for a wrong label with one part hidden
+    share: float = 1.0  # of the confidence level
+    rounding: float = 0.0
+
+    def counted(self, rows: Mask | bool = True, lead: Floats | float = 0.0) -> tuple[Floats, Mask]:
+        """Return the scores and outcomes that the error test may use."""
+        correct = self.predicted == self.truth
+        # The test cannot see a discounted row's second threshold. Counting such rows only when
+        # they are wrong keeps the bound true, whichever of them that threshold removes.
+        counted = self.eligible & ~(self.discounted & correct) & rows
+        score = self.score + lead
+        return (score, correct) if counted.all() else (score[counted], correct[counted])
 
 
 @dataclass(frozen=True)
@@ -35,18 +56,15 @@ class Scored:
         return np.asarray((self.certified.surviving != self.patterns).any(axis=1))
 
     def take(self, rows: Ints) -> "Scored":
-        own = (self.patterns, self.damaged, self.score, self.confidence, self.obstacle)
-        patterns, damaged, score, confidence, obstacle = (column[rows] for column in own)
-        runs = [run.take(rows) for run in self.runs]
         return Scored(
-            self.guess.take(rows),
-            self.certified.take(rows),
-            patterns,
-            damaged,
-            score,
-            confidence,
-            obstacle,
-            runs,
+            guess=self.guess.take(rows),
+            certified=self.certified.take(rows),
+            patterns=self.patterns[rows],
+            damaged=self.damaged[rows],
+            score=self.score[rows],
+            confidence=self.confidence[rows],
+            obstacle=self.obstacle[rows],
+            runs=[run.take(rows) for run in self.runs],
         )
 
     def sample(self, truth: Ints, rounding: float, among: Mask, share: float = 1.0) -> Sample:
@@ -71,31 +89,3 @@ def gap_limits(decision: Decision) -> Floats:
 
 def patterns_of(decision: Decision, limits: Floats) -> Mask:
     return np.asarray(decision.present & (decision.gaps <= limits))
-
-
-def score_rows(
-    scorer: Scorer, spec: GateSpec, limits: Floats, reading: Reading, guess: Decision
-) -> Scored:
-    def keeping(decision: Decision, parts: Mask) -> Decision:
-        if not len(rows := np.flatnonzero((parts != decision.present).any(axis=1))):
-            return decision
-        again = scorer.decide(reading.take(rows).keeping(parts[rows]))
-        return decision.with_rows(rows, again, slice(None))
-
-    supplied = keeping(guess, patterns := patterns_of(guess, limits))
-    kept = patterns & (supplied.lost <= limits)
-    # What a view read before it was repaired still counts once it is hidden.
-    certified = replace(keeping(supplied, kept), as_read=supplied.as_read)
-    damaged = (kept != guess.present).any(axis=1)
-    scored = Scored(
-        guess,
-        certified,
-        patterns,
-        damaged,
-        certified.score,
-        certified.confidence,
-        certified.referral,
-    )
-    for guarantee in spec.guarantees:
-        scored = guarantee.restricted(scorer, reading, scored)
-    return scored

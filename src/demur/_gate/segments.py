@@ -4,14 +4,12 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.caches import WithoutCaches
-from demur._core.checks import as_labels, listed
-from demur._core.frames import column_or_named, paired
+from demur._core.checks import listed
 from demur._core.spelling import as_text, distinct, is_missing, loosely, matched
 from demur._core.splits import shuffled_by_content
 from demur._gate.spec import GateSpec
@@ -124,14 +122,3 @@ def _named(column: Labels) -> tuple[list[str], Ints]:
     number = {word: at for at, word in enumerate(sorted(usual))}
     names = [usual[word] for word in number]
     return names, np.array([number.get(loosely(text), EMPTY) for text in texts])[places]
-
-
-def column_with_gaps(
-    given: Any, X: Any, index: Any, n_rows: int, option: str = "segment"
-) -> tuple[Labels, str | None]:
-    """Return one value for each row, which may be empty, and the column's name if it has one."""
-    column = as_labels(paired(column_or_named(given, X, option), index, option))
-    if column.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"{option} needs one value for each of {n_rows} rows, not {column.shape}.")
-    name = given if isinstance(given, str) else getattr(given, "name", None)
-    return column.ravel(), name if isinstance(name, str) and name else None

@@ -1,114 +1,120 @@
 """What is asked of the gate, from Python and from the command line alike."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from numbers import Real
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
+from demur._core.options import OptionError, check_fraction, check_options, option
 
-from demur._core.arrays import Labels
-from demur._core.checks import check_fraction, encode_labels, listed
-from demur._gate.guarantees import GUARANTEES
-from demur._gate.guarantees.base import Guarantee
-from demur._gate.scorer import Scorer
+EVERY_CLASS = ""  # as a key of max_miss, on the command line
+
+
+def _check_by_class(name: str, value: object) -> bool:
+    if value not in (True, False, None):
+        raise OptionError(f"{name} must be True or False, not {value!r}.", name)
+    return bool(value)
+
+
+def _check_floor(name: str, value: object) -> float | str:
+    if isinstance(value, Real) and 0 <= float(value) < 1:
+        return float(value)
+    if isinstance(value, str) and value == "auto":
+        return value
+    raise OptionError(f'{name} must be "auto", or a number from 0 to below 1, not {value!r}.', name)
+
+
+def _check_tolerate(name: str, value: object) -> int:
+    if not isinstance(value, Integral) or int(value) not in (0, 1):
+        raise OptionError(
+            f"{name} must be 0 or 1, not {value!r}: one corrupt view per row is the most that can "
+            "be certified.",
+            name,
+        )
+    return int(value)
+
+
+def _number(text: str, usage: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{usage}, such as 0.05, not {text.strip()!r}.") from None
+
+
+def _parse_misses(typed: list[str] | None) -> dict[str, float]:
+    misses = {}
+    for text in typed or []:
+        classes, _, rate = text.rpartition("=")
+        misses[classes.strip()] = _number(rate, "--max-miss takes R or CLASS=R")
+    return misses
+
+
+def _parse_floor(text: str) -> float | str:
+    return text if text == "auto" else _number(text, "--min-confidence takes auto or a number")
 
 
 @dataclass(frozen=True)
 class GateSpec:
-    max_error: float | None = 0.02
-    level: float = 0.95
-    by_class: bool = False
-    max_miss: Any = field(default_factory=dict)  # once checked, a rate for each bounded class
-    min_confidence: float | str = "auto"
-    coverage: float = 0.95
-    tolerate: int = 0
-    max_referred: float | None = None
+    max_error: float | None = option(
+        None,
+        "The highest error rate allowed among accepted rows, such as 0.02.",
+        check_fraction,
+        metavar="R",
+    )
+    confidence_level: float = option(0.95, "The chance that the bound holds.", check_fraction)
+    by_class: bool = option(False, "Bound the error within each predicted class.", _check_by_class)
+    # Once the classes are known, it has a rate for each class or tuple of classes that is bounded.
+    max_miss: Any = option(
+        {},
+        "The highest share of a class that may be accepted under another label. Repeatable.",
+        metavar="[CLASS,...=]R",
+        typed_as=list[str] | None,
+        parse=_parse_misses,
+    )
+    min_confidence: float | str = option(
+        "auto",
+        "Refer rows below this confidence. auto refers the least sure 2%; 0 none.",
+        _check_floor,
+        metavar="C",
+        typed_as=str,
+        parse=_parse_floor,
+    )
+    coverage: float = option(0.95, "How often the shortlist holds the truth.", check_fraction)
+    tolerate: int = option(0, "With 1, keep a bound whatever any one view holds.", _check_tolerate)
+    max_referred: float | None = option(
+        None,
+        "In place of --max-error: refer about this share, and find the bound.",
+        check_fraction,
+        metavar="R",
+    )
     earned: float | None = None  # the bound on errors that `max_referred` was found to earn
 
-    def checked(self, classes: Labels) -> "GateSpec":
-        misses, tolerate, floor = (
-            _checked_misses(self.max_miss, classes),
-            self.tolerate,
-            self.min_confidence,
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    @property
+    def asks_for_a_gate(self) -> bool:
+        """Levels alone ask for none."""
+        return (
+            replace(self, confidence_level=GateSpec.confidence_level, coverage=GateSpec.coverage)
+            != GateSpec()
         )
-        if self.max_referred is not None:
-            if self.max_error is not None or misses or self.by_class or tolerate:
-                raise ValueError(
-                    "max_referred stands alone, and the bound on errors is its answer. Give "
-                    "max_error=None, and no max_miss, by_class or tolerate."
-                )
-            floor = 0.0 if isinstance(floor, str) and floor == "auto" else floor
-        elif self.max_error is None and not misses:
-            raise ValueError(
+
+    def check_combination(self) -> None:
+        others = self.max_error or self.max_miss or self.by_class or self.tolerate
+        if self.max_referred and others:
+            raise OptionError(
+                "max_referred stands alone, and the bound on errors is its answer. Give no "
+                "max_error (in Python, max_error=None), max_miss, by_class or tolerate.",
+                "max_referred",
+            )
+        if not (self.max_error or self.max_miss or self.max_referred):
+            raise OptionError(
                 "There is no bound to certify: give max_error, max_miss or max_referred."
             )
-        if not isinstance(tolerate, int | np.integer) or tolerate not in (0, 1):
-            raise ValueError(
-                f"tolerate must be 0 or 1, not {tolerate!r}: one corrupt view per row is the most "
-                "that can be certified."
-            )
-        if self.by_class not in (True, False, None):
-            raise ValueError(f"by_class must be True or False, not {self.by_class!r}.")
-        if self.max_error is None and (self.by_class or tolerate):
-            raise ValueError(f"{'by_class' if self.by_class else 'tolerate'} needs max_error.")
-        by_hand = isinstance(floor, Real) and 0 <= float(floor) < 1
-        if not by_hand and not (isinstance(floor, str) and floor == "auto"):
-            raise ValueError(
-                f'min_confidence must be "auto", or a number from 0 to below 1, not {floor!r}.'
-            )
-        return GateSpec(
-            None if self.max_error is None else check_fraction("max_error", self.max_error),
-            check_fraction("confidence_level", self.level),
-            bool(self.by_class),
-            misses,
-            float(floor) if by_hand else "auto",
-            check_fraction("coverage", self.coverage),
-            int(tolerate),
-            None
-            if self.max_referred is None
-            else check_fraction("max_referred", self.max_referred),
-        )
-
-    @property
-    def guarantees(self) -> list[Guarantee]:
-        """What is promised. These share one confidence level equally."""
-        return [guarantee for kind in GUARANTEES for guarantee in kind.asked_by(self)]
-
-    @property
-    def strictest_rate(self) -> float:
-        return min(guarantee.rate for guarantee in self.guarantees)
-
-    @property
-    def delta(self) -> float:
-        """Each guarantee's chance of failing."""
-        return (1 - self.level) / len(self.guarantees)
-
-    def refusal(self, scorer: Scorer) -> str:
-        return next(filter(None, (own.refusal(scorer) for own in self.guarantees)), "")
+        if not self.max_error and (self.by_class or self.tolerate):
+            name = "by_class" if self.by_class else "tolerate"
+            raise OptionError(f"{name} needs max_error.", "max_error", name)
 
 
-def _checked_misses(max_miss: Any, classes: Labels) -> dict[Any, float]:
-    labels = classes.tolist()
-    if max_miss is None:
-        return {}
-    if not isinstance(max_miss, Mapping):
-        return dict.fromkeys(labels, check_fraction("max_miss", max_miss))
-    rates: dict[tuple[int, ...], float] = {}
-    for key, rate in max_miss.items():
-        named = list(key) if isinstance(key, tuple | frozenset) else [key]
-        try:
-            codes = tuple(sorted(set(encode_labels(named, classes, len(named)).tolist())))
-        except ValueError:
-            raise ValueError(
-                f"max_miss names {key!r}, which is not among the classes: {listed(labels)}."
-            ) from None
-        if not 0 < len(codes) < len(labels):
-            raise ValueError(
-                f"max_miss names {key!r}, but a set needs classes inside and outside it."
-            )
-        rates[codes] = min(check_fraction(f"max_miss[{key!r}]", rate), rates.get(codes, 1))
-    return {
-        tuple(labels[code] for code in codes) if codes[1:] else labels[codes[0]]: rates[codes]
-        for codes in sorted(rates)
-    }
+class CannotCertifyWarning(UserWarning):
+    """Some rows, or all, are referred for want of a certificate. Its advice says the same."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from demur._core.arrays import Floats, Ints, log_odds, log_sum_exp
+from demur._core.arrays import Floats, Ints, log_odds, log_sum_exp, safe_log
 from demur._core.loglinear import fit_log_linear
 
 _TINY = 1e-300
@@ -17,21 +17,6 @@ _TINY = 1e-300
 _POOL_FLOOR = 1e-5
 _POOL_PENALTY = 10.0
 PNORM_ORDERS = (0, 1, 2, 3, 4, 5, 6, 8, 10)
-
-
-def safe_log(probabilities: Floats) -> Floats:
-    return np.asarray(np.log(np.maximum(probabilities, _TINY, dtype=float)))
-
-
-def chosen_and_rest(probabilities: Floats, chosen: Ints) -> Floats:
-    """Return (rows, 2): the chosen class's mass and that of the others, in one pass."""
-    n_rows, n_classes = probabilities.shape
-    flat, starts = probabilities.ravel(), n_classes * np.arange(n_rows)
-    # The others are added up directly: a subtraction would lose the digits that rank the row.
-    cuts = np.column_stack([starts, starts + chosen, starts + chosen + 1]).ravel()
-    before, _, after = np.add.reduceat(flat, np.minimum(cuts, flat.size - 1)).reshape(-1, 3).T
-    rest = np.where(chosen > 0, before, 0) + np.where(chosen < n_classes - 1, after, 0)
-    return np.column_stack([flat[starts + chosen], rest]).astype(float)
 
 
 def mean_of(log_probabilities: Sequence[Floats]) -> Floats:

@@ -9,31 +9,21 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
 from demur._core.arrays import Labels, Mask
-from demur._core.checks import (
-    as_array,
-    as_labels,
-    check_choice,
-    check_fraction,
-    known_labels,
-    listed,
-)
+from demur._core.checks import as_array, as_labels, listed
 from demur._core.fitted_rows import FittedRows
+from demur._core.labels import known_labels
+from demur._core.options import check_choice, check_fraction
 from demur._core.repeats import Repeats
+from demur._data.outputs import OutputRows, classes_of, named_outputs, read_outputs
+from demur._data.rows import rows_to_keep
 from demur._gate.assessment import Assessment, warn_of_drift
-from demur._gate.estimator import (
-    GatedEstimator,
-    assess_quietly,
-    certify_to,
-    is_fitted,
-    predictor_of,
-)
+from demur._gate.certifying import certified
+from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
-from demur._inputs.batch import rows_to_keep
+from demur._reference.contributions import with_contributions_noted
 from demur._reference.methods import AUTO, METHODS, method_named
-from demur._reference.outputs import ModelOutputs, classes_of, named_outputs, read_outputs
 from demur._reference.scorer import ReferenceScorer
-from demur._reference.worth import with_worth_noted
 
 _KEPT_TO_RECOGNISE = 100_000, 100, 1000  # cells, and the fewest and most rows
 
@@ -141,7 +131,7 @@ class ModelReference(GatedEstimator):
             repeats = Repeats.among(scorer.marks(rows), rows.matrices, truth)
             fitted = method.fit(panel, truth[complete])
             kept = rows_to_keep(rows, *_KEPT_TO_RECOGNISE)
-            training = TrainingRows(scorer.schema.table(rows.take(kept)), truth[kept])
+            training = TrainingRows(scorer.layout.table(rows.take(kept)), truth[kept])
             scorer = replace(scorer, fitted=fitted)
             predictor = Predictor(scorer, FittedRows.of(repeats), training=training)
         self._predictor, self.classes_ = predictor, scorer.classes
@@ -162,6 +152,7 @@ class ModelReference(GatedEstimator):
         segment: ArrayLike | str | None = None,
         max_referred: float | None = None,
         time: ArrayLike | None = None,
+        random_state: int = 0,
     ) -> Self:
         """Set the gate from labelled rows that neither the models nor `fit` saw.
 
@@ -174,19 +165,23 @@ class ModelReference(GatedEstimator):
             As for `fit`. A label may be None: give all of a log's rows, labelled or not.
         max_error, confidence_level, groups, by_class, max_miss, min_confidence, coverage
             As for `MultiViewClassifier.certify`.
-        segment, max_referred, time
+        segment, max_referred, time, random_state
             Likewise.
         """
-        spec = GateSpec(max_error, confidence_level, by_class, max_miss, min_confidence, coverage)
-        certify_to(
-            self,
-            outputs,
-            y,
-            groups,
-            replace(spec, max_referred=max_referred),
-            segment=segment,
-            time=time,
+        spec = GateSpec(
+            max_error=max_error,
+            confidence_level=confidence_level,
+            by_class=by_class,
+            max_miss=max_miss,
+            min_confidence=min_confidence,
+            coverage=coverage,
+            max_referred=max_referred,
         )
+        predictor, rows = self._read_to_certify(outputs, y)
+        rows = rows.with_roles(outputs, groups=groups, segment=segment, time=time)
+        predictor = certified(predictor, rows, y, spec, random_state)
+        self._predictor = with_contributions_noted(predictor)
+        self.classes_ = predictor.scorer.classes
         return self
 
     def assess(self, outputs: Any, segment: ArrayLike | str | None = None) -> Assessment:
@@ -202,7 +197,7 @@ class ModelReference(GatedEstimator):
         segment : (rows,) array or the name of a column, optional
             Needed if `certify` had one.
         """
-        return warn_of_drift(assess_quietly(self, outputs, segment))
+        return warn_of_drift(self._assess(outputs, segment))
 
     def needs_references(self, main_output: Any) -> Mask:
         """Return the rows whose result depends on the reference models.
@@ -238,24 +233,20 @@ class ModelReference(GatedEstimator):
             gap_ensemble=float(np.abs((theirs == truth) - their_confidence).mean()),
         )
 
-    def _read(self, X: Any) -> tuple[Predictor, ModelOutputs]:
+    def _read(self, X: Any) -> tuple[Predictor, OutputRows]:
         if not is_fitted(self) and not self._needs_fit():
             scorer, rows = self._fresh(X, None)
             return Predictor(scorer), rows
         predictor = self._current()
-        return predictor, reference_scorer(predictor).schema.extract(X)
+        return predictor, reference_scorer(predictor).layout.read(X)
 
-    def _read_to_certify(self, X: Any, y: Any) -> tuple[Predictor, ModelOutputs]:
+    def _read_to_certify(self, X: Any, y: Any) -> tuple[Predictor, OutputRows]:
         if self._needs_fit():
             predictor = self._current()
-            return predictor, replace(reference_scorer(predictor), graded=None).schema.extract(X)
+            return predictor, replace(reference_scorer(predictor), graded=None).layout.read(X)
         scorer, rows = self._fresh(X, y)
-        return Predictor(
-            scorer, source=predictor_of(self).source if self._same_files(scorer) else None
-        ), rows
-
-    def _keep_certified(self, predictor: Predictor) -> None:
-        self._predictor, self.classes_ = with_worth_noted(predictor), predictor.scorer.classes
+        source = predictor_of(self).source if self._same_files(scorer) else None
+        return Predictor(scorer, source=source), rows
 
     def _refit_refusal(self) -> str:
         return (
@@ -285,7 +276,7 @@ class ModelReference(GatedEstimator):
             raise NotFittedError("The parameters have changed: call fit or certify again.")
         return predictor_of(self)
 
-    def _fresh(self, outputs: Any, y: ArrayLike | None) -> tuple[ReferenceScorer, ModelOutputs]:
+    def _fresh(self, outputs: Any, y: ArrayLike | None) -> tuple[ReferenceScorer, OutputRows]:
         """Read outputs by the parameters alone, keeping only names that they do not give."""
         self._needs_fit()
         if self.logits not in (True, False, None):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._gate.inspector import STRIDE, WINDOW, Hidden, Recent
-from demur._reference.outputs import ModelOutputs
+from demur._data.outputs import OutputRows
+from demur._data.rows import Hidden
+from demur._gate.inspector import STRIDE, WINDOW, Recent
 
 _STUCK_ROWS = STRIDE + 10
 _SATURATED = 0.999
@@ -23,7 +24,7 @@ class ReferenceInspector:
     classes: Labels
     main: int
     watched: Mask
-    needs: Callable[[ModelOutputs], Mask]
+    needs: Callable[[OutputRows], Mask]
 
     @property
     def channels(self) -> list[tuple[str, None]]:
@@ -36,7 +37,7 @@ class ReferenceInspector:
     def columns_in(self, channel: int) -> list[Any]:
         return list(self.classes.tolist())
 
-    def values(self, rows: ModelOutputs) -> tuple[Floats, Mask]:
+    def values(self, rows: OutputRows) -> tuple[Floats, Mask]:
         counts, values = self.needs(rows), np.full((len(rows), 3, len(self.names)), np.nan)
         weights = np.sqrt(np.arange(2, 2 + len(self.classes)))
         for model in [self.main, *np.flatnonzero(self.watched)]:
@@ -46,13 +47,14 @@ class ReferenceInspector:
                 values[block, :, model] = np.column_stack(found)
         return values.reshape(len(rows), -1), counts
 
-    def without(self, rows: ModelOutputs, hidden: Hidden) -> ModelOutputs:
+    def without(self, rows: OutputRows, hidden: Hidden) -> OutputRows:
         nothing = np.broadcast_to(np.nan, (len(rows), 1))
-        models = [
-            replace(model, values=nothing, order=None) if gone else model
-            for model, gone in zip(rows.models, hidden.channels, strict=True)
-        ]
-        return replace(rows, models=models)
+        matrices, formats = list(rows.matrices), list(rows.formats)
+        for model in np.flatnonzero(hidden.channels):
+            name, _, logits = formats[model]
+            matrices[model] = nothing
+            formats[model] = name, None, logits
+        return replace(rows, matrices=matrices, formats=formats)
 
     def calm(self, values: Floats, strides: Ints) -> Mask:
         return np.zeros(len(strides), dtype=bool)  # the full test costs no more

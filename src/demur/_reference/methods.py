@@ -8,9 +8,9 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from demur import metrics
-from demur._core.arrays import Floats, Ints, log_normalised
+from demur._core.arrays import Floats, Ints, log_normalised, safe_log
+from demur._data.outputs import Block, OutputRows
 from demur._reference import confidence
-from demur._reference.outputs import Block, ModelOutputs
 
 ROUNDING = 1e-5  # of a score, between outputs in float32 and in float64
 Scores = tuple[Ints, Floats, Floats]  # each row's label, confidence and score
@@ -20,7 +20,7 @@ Scores = tuple[Ints, Floats, Floats]  # each row's label, confidence and score
 class Panel:
     """The models that are read, for a block of rows that has them all."""
 
-    outputs: ModelOutputs
+    outputs: OutputRows
     rows: Block
     models: list[int]
     main: int
@@ -82,7 +82,7 @@ class Dmr(Main):
             return super().score(panel, fitted)
         masses = [model.split_mass(panel.rows, panel.label) for model in models]
         chosen, rest = np.mean(masses, axis=0).T
-        return panel.label, chosen, confidence.safe_log(chosen) - confidence.safe_log(rest)
+        return panel.label, chosen, safe_log(chosen) - safe_log(rest)
 
 
 class Ensemble(Dmr):

@@ -12,14 +12,11 @@ from demur._core.arrays import Floats, Ints, Labels, Mask, alike_rows
 from demur._core.caches import WithoutCaches
 from demur._core.splits import shuffled_by_content
 from demur._core.threads import threaded_map
-from demur._gate.assessment import Assessment
-from demur._gate.predictor import Predictor
+from demur._data.output_layout import OutputLayout
+from demur._data.outputs import OutputRows
 from demur._gate.scorer import NO_LABEL, Candidates, Decision, Referral
-from demur._gate.tally import Tally
 from demur._reference.inspector import ReferenceInspector
 from demur._reference.methods import AUTO, METHODS, ROUNDING, Method, Panel, method_named
-from demur._reference.outputs import ModelOutputs
-from demur._reference.schema import OutputSchema
 
 # Rows spent on the cascade's cut, which may not depend on the rows that are tested.
 _CUT_SHARE, _MOST_CUT_ROWS = 0.2, 2000
@@ -29,7 +26,7 @@ _ALONE_SHARE = _ALL_SHARE = 0.4
 
 @dataclass(frozen=True)
 class OutputReading:
-    outputs: ModelOutputs
+    outputs: OutputRows
     present: Mask
 
     @property
@@ -70,8 +67,18 @@ class ReferenceScorer(WithoutCaches):
         return self.consult is not None
 
     @cached_property
-    def schema(self) -> OutputSchema:
-        return OutputSchema(self)
+    def layout(self) -> OutputLayout:
+        return OutputLayout(
+            classes=self.classes,
+            n_models=self.n_models,
+            keys=self.keys,
+            main=self.main,
+            logits=self.logits,
+            graded=self.graded,
+            needs_every_model=not self.is_cascade and bool(self.heeded.all()),
+            method=self.method,
+            reads_only_the_label=method_named(self.method).reads_only_the_label,
+        )
 
     @property
     def parts(self) -> list[str]:
@@ -91,7 +98,7 @@ class ReferenceScorer(WithoutCaches):
     def with_main(self, *references: int) -> Mask:
         return np.isin(np.arange(self.n_models), [self.main, *references])
 
-    def marks(self, rows: ModelOutputs) -> Ints:
+    def marks(self, rows: OutputRows) -> Ints:
         weights = np.sqrt(np.arange(2, 2 + len(self.classes) * self.n_models))
         weights = weights.reshape(self.n_models, -1)
 
@@ -102,7 +109,7 @@ class ReferenceScorer(WithoutCaches):
         self._fill([marks], mark, rows, rows.present())
         return marks.view(np.int64)
 
-    def candidates(self, rows: ModelOutputs, truth: Ints) -> Candidates:
+    def candidates(self, rows: OutputRows, truth: Ints) -> Candidates:
         scorer, kept = replace(self, consulted=None, cut=math.inf), None
         scorer = replace(scorer, graded=rows.graded())
         if self.consult is not None:
@@ -131,17 +138,17 @@ class ReferenceScorer(WithoutCaches):
         watched = self.heeded & ~self.with_main()
         return ReferenceInspector(self.parts, self.classes, self.main, watched, self._consulting)
 
-    def encoded(self, cells: ModelOutputs) -> ModelOutputs:
+    def encoded(self, cells: OutputRows) -> OutputRows:
         return cells
 
-    def read(self, rows: ModelOutputs, *, watch: bool = False) -> OutputReading:
+    def read(self, rows: OutputRows, *, watch: bool = False) -> OutputReading:
         return OutputReading(rows, rows.present())
 
-    def main_scores(self, rows: ModelOutputs) -> Floats:
+    def main_scores(self, rows: OutputRows) -> Floats:
         reads = rows.models[self.main].present()[:, None] & self.with_main()
         return self._scored(METHODS["main"], rows, reads)[2]
 
-    def needs(self, rows: ModelOutputs) -> Mask:
+    def needs(self, rows: OutputRows) -> Mask:
         """Return the rows for which reference models are consulted."""
         wanted = rows.models[self.main].present() & (self.heeded.sum() > 1)
         return np.asarray(wanted & (self.cut == math.inf or self.main_scores(rows) < self.cut))
@@ -151,7 +158,7 @@ class ReferenceScorer(WithoutCaches):
         has_some = (present & self.heeded & ~self.with_main()).any(axis=1)
         return np.asarray(needs & ~has_some & (self.cut < math.inf))
 
-    def _consulting(self, rows: ModelOutputs) -> Mask:
+    def _consulting(self, rows: OutputRows) -> Mask:
         return np.asarray((needs := self.needs(rows)) & ~self.waiting(rows.present(), needs))
 
     def decide(self, reading: OutputReading) -> Decision:
@@ -190,46 +197,30 @@ class ReferenceScorer(WithoutCaches):
 
     def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]:
         return {
-            "_voters": self.parts,
-            "_votes": partial(self._votes, reading.outputs, decision.weights),
+            "voters": self.parts,
+            "votes": partial(self._votes, reading.outputs, decision.weights),
         }
 
-    def _votes(self, outputs: ModelOutputs, reads: Mask) -> Ints:
+    def _votes(self, outputs: OutputRows, reads: Mask) -> Ints:
         votes = np.full(reads.shape, NO_LABEL)
         for model, output in enumerate(outputs.models):
             for rows in outputs.blocks(np.flatnonzero(reads[:, model])):
                 votes[rows, model] = output.label(rows, self.cutoff if model == self.main else None)
         return votes
 
-    def health(self, tally: Tally) -> list[Any]:
-        return []
-
-    def sections(
-        self,
-        predictor: Predictor,
-        result: Assessment,
-        cells: ModelOutputs,
-        truth: Ints,
-        segment: Ints | None,
-    ) -> dict[str, Any]:
-        from demur._reference.studies import other_cuts, rival_methods
-
-        rivals = rival_methods(self, cells, truth) if len(truth) else {}
-        return other_cuts(self, predictor.gate) | rivals
-
-    def log_probabilities(self, outputs: ModelOutputs, reads: Mask) -> Floats:
+    def log_probabilities(self, outputs: OutputRows, reads: Mask) -> Floats:
         method, n_classes = method_named(self.method), len(self.classes)
         found = np.full((len(outputs), n_classes), -np.log(n_classes))
         self._fill([found], lambda p: (method.log_probabilities(p, self.fitted),), outputs, reads)
         return found
 
-    def complete_panel(self, outputs: ModelOutputs) -> tuple[Panel, Ints]:
+    def complete_panel(self, outputs: OutputRows) -> tuple[Panel, Ints]:
         """Return the rows that have every model, to fit a method on."""
         if not len(rows := np.flatnonzero(outputs.present().all(axis=1))):
             raise ValueError("No row has the outputs of every model, and this takes some.")
         return Panel(outputs, rows, list(range(self.n_models)), self.main, self.cutoff), rows
 
-    def _scored(self, method: Method, outputs: ModelOutputs, reads: Mask) -> list[Floats]:
+    def _scored(self, method: Method, outputs: OutputRows, reads: Mask) -> list[Floats]:
         n_rows = len(outputs)
         found: list[Floats] = [np.zeros(n_rows, int), np.zeros(n_rows), np.full(n_rows, -np.inf)]
         self._fill(found, lambda panel: method.score(panel, self.fitted), outputs, reads)
@@ -239,7 +230,7 @@ class ReferenceScorer(WithoutCaches):
         self,
         columns: list[Floats],
         work: Callable[[Panel], tuple[Floats, ...]],
-        outputs: ModelOutputs,
+        outputs: OutputRows,
         reads: Mask,
     ) -> None:
         """Write the work's results into `columns`, for each block of rows that read alike."""

@@ -23,9 +23,9 @@ from demur._service.bodies import MAX_ROWS, RefusalError
 from demur._service.handling import Handler
 from demur._service.metrics import Metrics
 from demur._stream.database import StateError, alone_with
-from demur._stream.labelling import UnknownIdError
-from demur._stream.opening import opened
-from demur._stream.options import Options
+from demur._stream.labels import UnknownIdError
+from demur._stream.monitor import Monitor
+from demur._stream.options import StreamOptions
 from demur._stream.recall import ConflictError
 
 TOKEN_VARIABLE = "DEMUR_TOKEN"
@@ -94,11 +94,13 @@ def create_app(
 ) -> FastAPI:
     app = FastAPI(title="demur", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(_Guard, token=token)
-    name, scorer = handler.reader.id_name, handler.reader.predictor.scorer
-    ids, schema = {name: {"type": ["string", "integer"]}}, scorer.schema
-    by = filter(None, (handler.reader.segment_name, handler.reader.device_name))
-    named = ids | {role: {"type": ["string", "number", "boolean", "null"]} for role in by}
-    row = _takes("rows", named | schema.properties, list(dict.fromkeys([*named, *schema.required])))
+    reader = handler.reader
+    scorer = reader.predictor.scorer
+    ids = {reader.id_name: {"type": ["string", "integer"]}}
+    roles = filter(None, (reader.segment_name, reader.device_name))
+    named = ids | {role: {"type": ["string", "number", "boolean", "null"]} for role in roles}
+    required = list(dict.fromkeys([*named, *scorer.layout.required]))
+    row = _takes("rows", named | scorer.layout.properties, required)
     label = {"label": {"examples": scorer.classes.tolist()}}
 
     @app.exception_handler(RefusalError)
@@ -128,7 +130,7 @@ def create_app(
         """Decide rows, in order. Each decision is stored before it is sent."""
         return await in_turn(handler.assess, request)
 
-    @app.post("/labels", openapi_extra=_takes("labels", ids | label, [name, "label"]))
+    @app.post("/labels", openapi_extra=_takes("labels", ids | label, [reader.id_name, "label"]))
     async def labels(request: Request) -> Response:
         """Record true labels of rows that were decided, and audit the bound on them."""
         return await in_turn(handler.record, request)
@@ -170,26 +172,28 @@ def serve(
     host: str,
     port: int,
     path: Path,
-    options: Options,
+    options: StreamOptions,
     may_swap: bool,
     tell: Callable[[str], None],
 ) -> None:
-    token, family = token_for(host), socket.AF_INET6 if ":" in host else socket.AF_INET
+    token = token_for(host)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with (
         socket.create_server((host, port), family=family) as listener,
         alone_with(path, "serving", 1),
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with opened(path, model, options, may_swap) as stream:
-            database, writer = stream.needed_ledger().database, ThreadPoolExecutor(1)
+        with Monitor.opened(path, model, options, may_swap) as monitor:
+            database = monitor.ledger.database
+        writer = ThreadPoolExecutor(1)
         try:
             database.set_write_ahead(True)
-            app = create_app(Handler(stream, tell), writer, token, tell)
+            app = create_app(Handler(monitor, tell), writer, token, tell)
             tell(f"Serving on http://{host}:{listener.getsockname()[1]}, with the state in {path}.")
             config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)
             uvicorn.Server(config).run([listener])
         finally:
             writer.shutdown(cancel_futures=True)
-            with stream.lock:
+            with monitor.lock:
                 database.set_write_ahead(False)
                 database.close()

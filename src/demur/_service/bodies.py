@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,11 +11,11 @@ import numpy as np
 from demur._core.arrays import Labels
 from demur._core.checks import listed
 from demur._core.spelling import MAX_ID, as_text, folded, is_text
+from demur._data.encoders.text import within_limit
+from demur._data.rows import Rows
+from demur._data.source import Source
+from demur._files.roles import holds_decisions
 from demur._gate.predictor import Predictor
-from demur._inputs.batch import Cells
-from demur._inputs.encoders.text import within_limit
-from demur._tables.roles import holds_decisions
-from demur._tables.source import Source
 
 Row = dict[str, Any]
 MAX_ROWS = 10_000
@@ -61,43 +61,55 @@ class BodyReader:
                 )
         return ids
 
-    def groups(self, rows: list[Row]) -> list[str] | None:
+    def rows(self, items: list[Row], ids: list[Any]) -> Rows:
+        return replace(
+            self._readings(items, ids),
+            id=np.array(list(map(as_text, ids)), dtype=object),
+            group=self._groups(items),
+            segment=self._segments(items),
+            device=self._devices(items),
+        )
+
+    def _groups(self, rows: list[Row]) -> Labels | None:
         name = self._source.group or "group"
         groups = [as_text(row.get(name)) for row in rows]
         if not all(len(group) <= MAX_ID and is_text(group) for group in groups):
             raise ValueError(f"The column {name!r} takes text of up to {MAX_ID} characters.")
-        return (
-            groups if any(groups) and name not in self.predictor.scorer.schema.properties else None
-        )
+        is_feature = name in self.predictor.scorer.layout.properties
+        return np.array(groups, dtype=object) if any(groups) and not is_feature else None
 
-    def segments(self, rows: list[Row]) -> Labels | None:
-        if (name := self.segment_name) is None:
+    def _segments(self, rows: list[Row]) -> Labels | None:
+        name = self.segment_name
+        if name is None:
             return None
-        if any(isinstance(row.get(name, []), list | dict) for row in rows):
+        if any(name not in row or isinstance(row[name], list | dict) for row in rows):
             raise ValueError(f"Each row needs its segment, in {name!r}. Send null if it is empty.")
         return np.fromiter((row[name] for row in rows), object, len(rows))
 
-    def devices(self, rows: list[Row]) -> Labels | None:
-        if not (name := self.device_name or self._source.device) or not (
-            self.device_name or any(name in row for row in rows)
-        ):
+    def _devices(self, rows: list[Row]) -> Labels | None:
+        name = self.device_name or self._source.device
+        if not name:
             return None
-        if any(
-            isinstance(row.get(name, [] if self.device_name else None), list | dict) for row in rows
-        ):
+        n_named = sum(name in row for row in rows)
+        if not (self.device_name or n_named):
+            return None
+        is_lacking = bool(self.device_name) and n_named < len(rows)
+        if is_lacking or any(isinstance(row.get(name), list | dict) for row in rows):
             raise ValueError(f"Each row needs its device, in {name!r}. Send null if it has none.")
         return np.fromiter((row.get(name) for row in rows), object, len(rows))
 
-    def cells(self, rows: list[Row], ids: list[Any]) -> Cells:
-        schema, table = self.predictor.scorer.schema, []
-        for row, given in zip(rows, ids, strict=True):
+    def _readings(self, rows: list[Row], ids: list[Any]) -> Rows:
+        layout = self.predictor.scorer.layout
+        table = []
+        for row, name in zip(rows, ids, strict=True):
             try:
-                self._check_columns(fields := schema.nested(row))
-                table.append(schema.from_json(fields))
+                cells = layout.nested(row)
+                self._check_columns(cells)
+                table.append(layout.from_json(cells))
             except ValueError as error:
-                raise ValueError(f"Row {as_text(given)!r}: {error}") from error
-        texts = [self._texts(rows, name) for name in schema.text_columns]
-        return schema.from_table(np.array(table), np.column_stack(texts) if texts else None)
+                raise ValueError(f"Row {as_text(name)!r}: {error}") from error
+        texts = [self._texts(rows, name) for name in layout.text_columns]
+        return layout.from_table(np.array(table), np.column_stack(texts) if texts else None)
 
     @staticmethod
     def _texts(rows: list[Row], name: str) -> Labels:
@@ -110,22 +122,15 @@ class BodyReader:
 
     def _check_columns(self, row: Mapping[str, Any]) -> None:
         """The columns that the model's files had beside their features may come too."""
-        schema, source = self.predictor.scorer.schema, self._source
-        for name in row.keys() - schema.properties.keys():
-            spare = map(
-                folded,
-                (
-                    "id",
-                    "group",
-                    self.segment_name or "id",
-                    self.device_name or "id",
-                    *source.roles,
-                    *source.ignore,
-                ),
-            )
-            if not any(folded(name) == own or fnmatchcase(folded(name), own) for own in spare):
+        layout = self.predictor.scorer.layout
+        roles = filter(None, ("id", "group", self.segment_name, self.device_name))
+        spare = [folded(name) for name in (*roles, *self._source.roles, *self._source.ignore)]
+        for name in row.keys() - layout.properties.keys():
+            if not any(
+                folded(name) == pattern or fnmatchcase(folded(name), pattern) for pattern in spare
+            ):
                 raise ValueError(f"the column {name[:80]!r} is unknown.")
-        if lacking := [name for name in schema.required if name not in row]:
+        if lacking := [name for name in layout.required if name not in row]:
             raise ValueError(f"the column {listed(lacking)} is lacking. Send null if it is empty.")
 
     def labels(self, entries: list[Row]) -> list[str]:

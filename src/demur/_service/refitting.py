@@ -6,37 +6,38 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from demur._stream.refit import Lesson, Outcome, conclude, contest, due_lesson
-from demur._stream.stream import Stream
+from demur._stream.monitor import Monitor
+from demur._stream.refit import RefitJob, RefitOutcome, contest
 
 
 class Refitter:
-    def __init__(self, stream: Stream, tell: Callable[[str], None]) -> None:
-        self._stream, self._tell = stream, tell
+    def __init__(self, monitor: Monitor, tell: Callable[[str], None]) -> None:
+        self._monitor = monitor
+        self._tell = tell
         self.thread: threading.Thread | None = None
 
     def start_if_due(self) -> None:
-        if not (self.thread and self.thread.is_alive()) and (lesson := due_lesson(self._stream)):
-            self.thread = threading.Thread(target=self._run, args=(lesson,), daemon=True)
+        if not (self.thread and self.thread.is_alive()) and (job := self._monitor.due_refit()):
+            self.thread = threading.Thread(target=self._run, args=(job,), daemon=True)
             self.thread.start()
 
-    def _run(self, lesson: Lesson) -> None:
+    def _run(self, job: RefitJob) -> None:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe(duplex=False)
         try:
             with theirs:
-                context.Process(target=_contest, args=(lesson, theirs), daemon=True).start()
+                context.Process(target=_contest, args=(job, theirs), daemon=True).start()
             with ours:
                 outcome = ours.recv()
         except (EOFError, OSError):
-            outcome = Outcome(None, "was killed, and the old model stays")
+            outcome = RefitOutcome(None, "was killed, and the old model stays")
         try:
-            conclude(self._stream, lesson, outcome)
+            self._monitor.conclude_refit(job, outcome)
             self._tell(f"A refit {outcome.words}.")
         except (OSError, ValueError) as error:
             self._tell(f"A refit was not stored, and the old model stays. {error}")
 
 
-def _contest(lesson: Lesson, pipe: Any) -> None:
+def _contest(job: RefitJob, pipe: Any) -> None:
     with suppress(KeyboardInterrupt, BrokenPipeError):  # the service has stopped
-        pipe.send(contest(lesson))
+        pipe.send(contest(job))

@@ -18,7 +18,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "Gate": ("_gate.gate.Gate", "max_error confidence_level threshold_? certificate_?"),
     "EvidenceFilter": (
-        "_evidence.evidence_filter.EvidenceFilter",
+        "_views.evidence_filter.EvidenceFilter",
         "alpha control confidence_level names=_names? n_classes=_n_classes? clean=_calibration? "
         "thresholds_?",
     ),
@@ -45,7 +45,8 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Segments": ("_gate.segments.Segments", "column names rules pooled of_rows spent"),
     "Target": (
         "_gate.spec.GateSpec",
-        "max_error level by_class max_miss min_confidence coverage tolerate max_referred earned",
+        "max_error level=confidence_level by_class max_miss min_confidence coverage tolerate "
+        "max_referred earned",
     ),
     "Rule": (
         "_gate.rules.Rule",
@@ -60,16 +61,20 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "DriftCheck": ("_gate.drift.DriftCheck", "names edges below rows least_gap memory"),
     # State in production
-    "Monitor": ("_stream.opening.SavedMonitor", "model lately outcomes fleet"),
-    "Lately": ("_stream.following.Lately", "quarantine watched predicted"),
-    "Decider": ("_stream.ledger.Decider", "name first classes columns certificate adaptive texts"),
+    "Monitor": ("_stream.state.SavedMonitor", "model lately=window outcomes fleet"),
+    "Lately": ("_stream.deployment.RecentWindow", "quarantine watched predicted"),
+    "Decider": (
+        "_stream.entries.ModelVersion",
+        "name first classes columns certificate adaptive texts",
+    ),
     "Options": (
-        "_stream.options.Options",
+        "_stream.options.StreamOptions",
         "audit adapt max_error refit_every refer_if_refuted keep_readings max_waiting seed device",
     ),
     "Memory": (
-        "_stream.stream.Memory",
-        "decider changes outcomes decided_again labels waiting refuted keeps_readings policy "
+        "_stream.state.Progress",
+        "decider=version changes outcomes decided_again labels waiting refuted keeps_readings "
+        "policy "
         "refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
         "groups_chosen_up_to",
     ),
@@ -79,7 +84,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "AdaptivePolicy": ("_stream.adaptive.AdaptivePolicy", "balance steering recent threshold rows"),
     "Balance": (
-        "_stream.balance.Balance",
+        "_stream.adaptive.Balance",
         "max_error audit level max_waiting secret accepted closed_rows charges waiting "
         "waiting_charges",
     ),
@@ -98,25 +103,25 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "labels errors log_wealth excess excess_since alarm",
     ),
     # Views
-    "ViewScorer": ("_views.scorer.ViewScorer", "layout=given used model classes derived"),
+    "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes derived"),
     "Layout": (
-        "_views.layout.Layout",
+        "_data.view_layout.ViewLayout",
         "names widths columns positions table_width categories signals written left_out",
     ),
-    "Categories": ("_core.categories.Categories", "levels"),
-    "EmptyColumn": ("_core.categories.EmptyColumn", "levels"),
-    "ViewRows": ("_views.layout.ViewRows", "matrices texts"),
-    "Written": ("_inputs.encoders.written.Written", "name kind view position is_named"),
+    "Categories": ("_data.categories.Categories", "levels"),
+    "EmptyColumn": ("_data.categories.EmptyColumn", "levels"),
+    "ViewRows": ("_data.view_layout.ViewRows", "matrices texts"),
+    "Written": ("_data.encoders.written.Written", "name kind view position is_named"),
     "Derived": ("_views.encoding.Derived", "name encoder texts signal channel"),
     "SignalEncoder": (
-        "_inputs.encoders.signals.SignalEncoder",
+        "_data.encoders.signals.SignalEncoder",
         "samples centre scale dilations kernels levels",
     ),
-    "TextEncoder": ("_inputs.encoders.text.TextEncoder", "way features rarity"),
-    "SentenceEncoder": ("_inputs.encoders.sentences.SentenceEncoder", "name digest probe"),
-    "CodeEncoder": ("_inputs.encoders.codes.CodeEncoder", "column values effects"),
+    "TextEncoder": ("_data.encoders.text.TextEncoder", "way features rarity"),
+    "SentenceEncoder": ("_data.encoders.sentences.SentenceEncoder", "name digest probe"),
+    "CodeEncoder": ("_data.encoders.codes.CodeEncoder", "column values effects"),
     "DateEncoder": (
-        "_inputs.encoders.dates.DateEncoder",
+        "_data.encoders.dates.DateEncoder",
         "columns day_first is_duration kept features",
     ),
     "ViewReading": ("_views.scorer.ViewReading", "evidence watched"),
@@ -160,7 +165,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "rule calibration=scaling alpha clean",
     ),
     "AutoScreen": ("_views.screens.kinds.AutoScreen", "features discount clean"),
-    "ViewCalibration": ("_evidence.conformal.ViewCalibration", "scores thresholds"),
+    "ViewCalibration": ("_views.screens.conformal.ViewCalibration", "scores thresholds"),
     "FeatureScreen": ("_views.screens.features.FeatureScreen", "geometries normal partners usual"),
     "ViewGeometry": ("_views.screens.plausibility.ViewGeometry", "subspace whitening class_means"),
     "NormalRange": ("_views.screens.plausibility.NormalRange", "centre above below"),
@@ -179,11 +184,10 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_reference.scorer.ReferenceScorer",
         "settings classes method main n_models keys fitted cutoff consult cut consulted graded",
     ),
-    "ModelOutputs": ("_reference.outputs.ModelOutputs", "models"),
-    "ModelOutput": ("_reference.outputs.ModelOutput", "name values order logits"),
+    "ModelOutputs": ("_data.outputs.OutputRows", "matrices formats"),
     # Files
     "Source": (
-        "_tables.source.Source",
+        "_data.source.Source",
         "id label group ignore file_per_view class_columns answers header transposed "
         "segment time device",
     ),

@@ -215,6 +215,10 @@ def from_3(part: Part) -> Part:
     new = part.fields | _ADDED_IN_4.get(part.kind, {})
     if part.kind == "FittedGroups":
         del new["only_count"]
+    if part.kind == "ModelOutputs":
+        models = [model.fields for model in new.pop("models")]
+        new["matrices"] = [model["values"] for model in models]
+        new["formats"] = [(model["name"], model["order"], model["logits"]) for model in models]
     return Part(part.kind, new)
 
 

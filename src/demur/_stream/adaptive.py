@@ -1,26 +1,108 @@
-"""The adaptive policy: a balance that keeps the bound, and a threshold that spends it well."""
+"""The adaptive policy: a balance that keeps the bound and a threshold that spends it.
+
+docs/proofs.md has the theorem.
+"""
 
 import math
 import secrets
 from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from demur._core.arrays import Floats, Ints, Mask
-from demur._core.checks import check_count, check_fraction, check_share
+from demur._core.options import check_count, check_fraction, check_share
 from demur._gate.guarantees.base import percent
 from demur._gate.scorer import Referral
-from demur._stream.balance import Balance
 from demur._stream.steering import Steering
 
+_OPENING, _RESERVE = 6, 4  # the balance opens at 6 / audit, and the gate closes at 4
 MAX_ERROR, AUDIT, MAX_WAITING = 0.05, 0.1, 300
 _STRIDE = 20  # rows between moves of the threshold, however they are cut into batches
 _RECENT_SCORES = 300
 # The error that is aimed at, as a share of the bound, by the balance as a share of its opening.
 _BALANCES, _AIMS = (0.0, 1.0, 2.0), (0.4, 0.95, 1.15)
+
+
+@dataclass
+class Balance:
+    max_error: float
+    audit: float
+    level: float
+    max_waiting: int
+    secret: str  # decides the coins
+    accepted: int = 0
+    closed_rows: int = 0
+    charges: float = 0.0  # of the audits that were answered
+    waiting: int = 0
+    waiting_charges: float = 0.0
+
+    @property
+    def _tilt(self) -> float:
+        return -math.log1p(-self.audit / _RESERVE)
+
+    @property
+    def opening(self) -> float:
+        return _OPENING / self.audit
+
+    @property
+    def left(self) -> float:
+        return self.opening + self.max_error * (self.accepted + self.closed_rows) - self.charges
+
+    @property
+    def is_closed(self) -> bool:
+        return self.left <= _RESERVE
+
+    @property
+    def _margin(self) -> float:
+        return -math.log1p(-self.level) / self._tilt
+
+    @property
+    def allowance(self) -> float:
+        return self.opening + self._margin
+
+    @property
+    def most_wrong(self) -> float:
+        return min(self.charges + self.waiting_charges + self._margin, self.accepted)
+
+    def charge(self, chance: float) -> float:
+        """Return how many wrong rows an audited error stands for."""
+        return -math.log1p(-self.audit / _RESERVE / chance) / self._tilt
+
+    def coin(self) -> float:
+        """Return a uniform number for the next accepted row, which only the secret foretells."""
+        digest = blake2b(b"%d" % self.accepted, digest_size=8, key=self.secret.encode()).digest()
+        return int.from_bytes(digest, "little") / 2.0**64
+
+    def admit(self, wanted: bool) -> tuple[Referral, float, float]:
+        """Decide one row. Return why it is referred, its chance of being asked for, and its coin.
+
+        A person is asked for its label if the coin is at most that chance.
+        """
+        if (left := self.left) <= _RESERVE:
+            self.closed_rows += 1
+            return Referral.CLOSED, 1, 0
+        if not wanted:
+            return Referral.UNSURE, 1, 0
+        if self.waiting >= self.max_waiting:
+            return Referral.LABELS_OVERDUE, 1, 0
+        chance, coin = max(_RESERVE / left, self.audit), self.coin()
+        self.accepted += 1
+        if coin <= chance:
+            self.waiting += 1
+            self.waiting_charges += self.charge(chance)
+        return Referral.NONE, chance, coin
+
+    def settle(self, chance: float, was_wrong: bool | None, is_wrong: bool) -> None:
+        """Take in an audit's answer. `was_wrong` is None for the first one."""
+        charge = self.charge(chance)
+        if was_wrong is None:
+            self.waiting -= 1
+            self.waiting_charges = self.waiting_charges - charge if self.waiting else 0.0
+        self.charges += charge * (is_wrong - bool(was_wrong))
 
 
 class Admitted(NamedTuple):

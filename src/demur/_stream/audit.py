@@ -10,7 +10,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from demur._core.arrays import Floats, Ints, Mask
-from demur._core.checks import as_labels, check_fraction, check_outcomes
+from demur._core.checks import as_labels, check_outcomes
+from demur._core.options import check_fraction
 
 # The rivals of the bound, by how many times higher their odds of an error are, and their weights.
 ODDS_RATIOS = np.array([1.2, 1.7, 2.8, 7.0])

@@ -7,16 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask
+from demur._core.labels import class_codes
 from demur._core.repeats import text_marks
 from demur._gate.guarantees.base import Guarantee
+from demur._stream.entries import ModelVersion
 from demur._stream.evidence import SUMMARY, Stretch, stretches, summaries
-from demur._stream.ledger import Decider, Ledger
+from demur._stream.ledger import Ledger
 from demur._stream.sampling import (
     REVIEWED_ROWS,
     DecidedRows,
     choice_draws,
-    class_codes,
     last_review,
+    next_review,
     one_of_each_group,
     spaced,
     spacing_shown_by,
@@ -39,21 +41,21 @@ _BASES = (MARKED, RANDOM_SAMPLE, BY_GROUP, NO_GROUPS)  # stored as bits, in this
 @dataclass(frozen=True)
 class Auditor:
     ledger: Ledger
-    number: int  # of the decider
+    number: int  # of the model's version
 
     @cached_property
-    def decider(self) -> Decider:
-        return self.ledger.decider(self.number)
+    def version(self) -> ModelVersion:
+        return self.ledger.version(self.number)
 
     @cached_property
     def promises(self) -> list[Guarantee]:
-        certificate = self.decider.certificate
-        return promises_of(certificate, self.decider.adaptive) if certificate else []
+        certificate = self.version.certificate
+        return promises_of(certificate, self.version.adaptive) if certificate else []
 
     @cached_property
     def _scopes(self) -> dict[str, Ints | None]:
-        assert self.decider.certificate
-        return scopes_of(self.decider.certificate)
+        assert self.version.certificate
+        return scopes_of(self.version.certificate)
 
     def counted(
         self, drawn: Mask | None, is_grouped: bool, first_row: int, score: Floats, last_counted: int
@@ -70,11 +72,11 @@ class Auditor:
             return ~counted, last_counted
         spacing = self._spacing(first_row, score)
         first = int((spacing > 1).argmax())
-        is_early = first_row + first - self.decider.first <= REVIEWED_ROWS
+        is_early = first_row + first - self.version.first <= REVIEWED_ROWS
         if spacing[first] > 1 and is_early and not last_counted:
             # The stream has just shown that it is a log, so its rows so far were too close.
             counted[:first] = False
-            self.after_changes(self.ledger.count_none(self.decider.first))
+            self.after_changes(self.ledger.count_none(self.version.first))
         # Whether a row is accepted plays no part, or the first rows of each run would count more.
         rows = np.flatnonzero((spacing > 1) & (True if drawn is None else drawn))
         counted[rows] = spaced(first_row + rows, spacing[rows], last_counted)
@@ -82,22 +84,28 @@ class Auditor:
 
     def _spacing(self, first_row: int, score: Floats) -> Floats:
         """Return how far each of the next rows must be from the last that counted."""
-        assert self.decider.certificate
-        reviews = last_review(first_row - self.decider.first + np.arange(len(score)))
-        spacing = np.full(len(score), self.decider.certificate.log_spacing, dtype=float)
-        for review in np.unique(reviews[reviews > 0]).tolist():
-            if review not in self._reviewed:
-                end = self.decider.first + review
-                start = end - min(review, REVIEWED_ROWS)
-                stored = self.ledger.scores(start, min(end, first_row))
-                fresh = score[max(start - first_row, 0) : max(end - first_row, 0)]
-                found = spacing_shown_by(np.r_[stored, fresh])
-            else:
-                found = self._reviewed[review]
-            if self.decider.first + review <= first_row:  # stored rows, which no failure undoes
-                self._reviewed.clear()
-                self._reviewed[review] = found
-            spacing[reviews == review] = spacing[reviews == review].clip(found)
+        assert self.version.certificate
+        rows_before = first_row - self.version.first
+        spacing = np.full(len(score), self.version.certificate.log_spacing, dtype=float)
+        review = last_review(rows_before)
+        while review < rows_before + len(score):
+            following = next_review(review)
+            rows = slice(max(review - rows_before, 0), following - rows_before)
+            np.maximum(spacing[rows], self._spacing_at(review, first_row, score), out=spacing[rows])
+            review = following
+        return spacing
+
+    def _spacing_at(self, review: int, first_row: int, score: Floats) -> float:
+        if review in self._reviewed:
+            return self._reviewed[review]
+        end = self.version.first + review
+        start = end - min(review, REVIEWED_ROWS)
+        stored = self.ledger.scores(start, min(end, first_row))
+        fresh = score[max(start - first_row, 0) : max(end - first_row, 0)]
+        spacing = spacing_shown_by(np.r_[stored, fresh])
+        if end <= first_row:  # these rows are stored, so no failure can undo them
+            self._reviewed.clear()
+            self._reviewed[review] = spacing
         return spacing
 
     @cached_property
@@ -109,14 +117,14 @@ class Auditor:
 
         It is chosen whether or not it is marked, so a group's chance is the same at any size.
         """
-        if not (self.promises and self.decider.certificate):
+        if not (self.promises and self.version.certificate):
             return
         numbers, groups = map(np.array, zip(*rows, strict=True))
         chosen = one_of_each_group(groups, choice_draws(numbers.tolist()))
         marks = text_marks(groups[chosen].tolist()).tolist()
         is_new = [self.ledger.is_first_of_group(self.number, mark) for mark in marks]
         numbers = numbers[chosen][is_new]
-        if (spacing := self.decider.certificate.log_spacing) > 1:
+        if (spacing := self.version.certificate.log_spacing) > 1:
             last = self.ledger.last_counted(self.number)
             numbers = numbers[spaced(numbers, np.full(len(numbers), spacing), last)]
         self.ledger.count(numbers.tolist())
@@ -124,53 +132,53 @@ class Auditor:
 
     @property
     def _counts_groups(self) -> bool:
-        return bool(self.decider.certificate and self.decider.certificate.unit == "groups")
+        return bool(self.version.certificate and self.version.certificate.unit == "groups")
 
     def note_basis(self, marked: bool, grouped: bool) -> None:
-        basis = [MARKED if marked else RANDOM_SAMPLE, *[BY_GROUP] * grouped]
-        basis = [NO_GROUPS] if self._counts_groups and not grouped else basis
-        sql = "UPDATE deciders SET basis = basis | ?1 WHERE number = ?2 AND basis | ?1 != basis"
-        self.ledger.run(sql, sum(1 << _BASES.index(words) for words in basis), self.number)
+        basis = [MARKED if marked else RANDOM_SAMPLE]
+        if grouped:
+            basis.append(BY_GROUP)
+        elif self._counts_groups:
+            basis = [NO_GROUPS]
+        self.ledger.add_basis(self.number, sum(1 << _BASES.index(words) for words in basis))
 
     def _read(self, block: int) -> list[Stretch]:
-        first, classes = self.decider.first, self.decider.classes
-        rows = self.ledger.run(
-            "SELECT number - ?1 + 1, label, accepted, mark, segment, ifnull(truth, '') "
-            "FROM rows WHERE number BETWEEN ?1 + ?2 AND ?1 + ?3 AND decider = ?4 AND counted",
-            *(first, block * BLOCK, (block + 1) * BLOCK - 1, self.number),
-        )
+        classes = self.version.classes
+        first = self.row_at(block * BLOCK + 1)
+        rows = self.ledger.counted_rows(self.number, first, first + BLOCK - 1)
         columns = np.array(rows, dtype=object).reshape(-1, 6).T
-        position, label, accepted, mark, segment = columns[:5].astype(int)
+        number, label, accepted, mark, segment = columns[:5].astype(int)
         decided = DecidedRows(
-            position, label, class_codes(columns[5], classes), accepted > 0, mark, segment
+            position=number - self.version.first + 1,
+            label=label,
+            truth=class_codes(columns[5], classes),
+            accepted=accepted > 0,
+            mark=mark,
+            segment=segment,
         )
         return stretches(self.promises, self._scopes, classes, decided, block * BLOCK)
 
-    def _n_sealed(self) -> int:
-        sql = "SELECT ifnull(max(number) + 1, 0) FROM blocks WHERE decider = ?"
-        return int(self.ledger.run(sql, self.number)[0][0])
-
     def _seal(self, blocks: Iterable[int]) -> None:
         for block in blocks:
-            summary = summaries(self._read(block), (block + 1) * BLOCK).tobytes()
-            self.ledger.run(
-                "INSERT OR REPLACE INTO blocks VALUES (?, ?, ?)", self.number, block, summary
-            )
+            summary = summaries(self._read(block), (block + 1) * BLOCK)
+            self.ledger.keep_summary(self.number, block, summary.tobytes())
 
     def after_decisions(self, last_row: int) -> None:
         if self.promises:
-            self._seal(range(self._n_sealed(), (last_row + 1 - self.decider.first) // BLOCK))
+            n_full = (last_row + 1 - self.version.first) // BLOCK
+            self._seal(range(self.ledger.count_summaries(self.number), n_full))
 
     def after_changes(self, rows: Ints | list[int]) -> None:
         if self.promises:
-            blocks = np.unique((np.asarray(rows) - self.decider.first) // BLOCK)
-            self._seal(blocks[(blocks >= 0) & (blocks < self._n_sealed())].tolist())
+            blocks = np.unique((np.asarray(rows) - self.version.first) // BLOCK)
+            is_sealed = (blocks >= 0) & (blocks < self.ledger.count_summaries(self.number))
+            self._seal(blocks[is_sealed].tolist())
 
     def verdict(self) -> Verdict | None:
-        if not ((certificate := self.decider.certificate) and self.promises):
+        certificate = self.version.certificate
+        if not (certificate and self.promises):
             return None
-        sql = "SELECT summary FROM blocks WHERE decider = ? ORDER BY number"
-        sealed = [summary for (summary,) in self.ledger.run(sql, self.number)]
+        sealed = self.ledger.summaries(self.number)
         tail = self._read(len(sealed))
         content = b"".join([*sealed, summaries(tail, (len(sealed) + 1) * BLOCK).tobytes()])
         blocks = np.frombuffer(content, SUMMARY).reshape(-1, len(tail))
@@ -178,16 +186,23 @@ class Auditor:
         def read(block: int) -> list[Stretch]:
             return tail if block == len(sealed) else self._read(block)
 
-        ((bits,),) = self.ledger.run("SELECT basis FROM deciders WHERE number = ?", self.number)
+        bits = self.ledger.basis(self.number)
         basis = " ".join(words for bit, words in enumerate(_BASES) if bits >> bit & 1)
         findings = findings_in(certificate.level, blocks, read, self._name_of)
         return Verdict(certificate.level, findings, basis or RANDOM_SAMPLE)
 
+    def is_refuted(self) -> bool:
+        verdict = self.verdict()
+        return bool(verdict and verdict.broken)
+
+    def rows_in_verdict(self) -> list[int]:
+        """Return the rows that the verdict names, from which errors ran high."""
+        verdict = self.verdict()
+        troubles = [finding.trouble for finding in verdict.findings] if verdict else []
+        return [self.row_at(trouble.position) for trouble in troubles if trouble]
+
     def row_at(self, position: int) -> int:
-        return self.decider.first + position - 1
+        return self.version.first + position - 1
 
     def _name_of(self, position: int) -> str:
-        named = self.ledger.run(
-            "SELECT id FROM rows WHERE number = ?", row := self.row_at(position)
-        )
-        return str(named[0][0] if named and named[0][0] else row)
+        return self.ledger.id_of(self.row_at(position)) or str(self.row_at(position))

@@ -7,8 +7,6 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from demur._store.model_file import from_bytes, to_bytes
-
 STATE_VERSION = 2
 _APPLICATION = 0x64656D75  # "demu"
 _PATIENCE = 30  # seconds, for another run on the same state
@@ -29,17 +27,22 @@ class Database:
             )
         self.close = weakref.finalize(self, self._db.close)
 
-    def __getstate__(self) -> dict[str, bytes]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Database.from_bytes, (self.to_bytes(),)
+
+    def to_bytes(self) -> bytes:
         with closing(sqlite3.connect(":memory:")) as copy:
             self._db.backup(copy)
-            return {"content": copy.serialize()}
+            return copy.serialize()
 
-    def __setstate__(self, state: dict[str, bytes]) -> None:
-        Database.__init__(self, None)
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Database":
+        database = cls(None)
         with closing(sqlite3.connect(":memory:")) as source:
             # Two bytes of the header say that it has a -wal file, which a copy has not.
-            source.deserialize(state["content"][:18] + b"\1\1" + state["content"][20:])
-            source.backup(self._db)
+            source.deserialize(content[:18] + b"\1\1" + content[20:])
+            source.backup(database._db)
+        return database
 
     def copied(self, path: Path | None = None) -> "Database":
         copy = Database(path)
@@ -111,13 +114,6 @@ class Database:
             with self.transaction(write=True):
                 if self.path and not self.version():
                     self.path.unlink()
-
-    def keep(self, name: str, value: Any) -> None:
-        self.run("INSERT OR REPLACE INTO kept VALUES (?, ?)", name, to_bytes(value))
-
-    def kept(self, name: str) -> Any:
-        stored = self.run("SELECT value FROM kept WHERE name = ?", name)
-        return from_bytes(stored[0][0], self.path) if stored else None
 
 
 def is_database(path: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._core.checks import UNLABELLED
+from demur._core.labels import UNLABELLED
 from demur._gate.guarantees.base import Guarantee
 from demur._stream.audit import ODDS_RATIOS, log_ratios, mixed, unspent_weight, wealth_along
 from demur._stream.sampling import DecidedRows

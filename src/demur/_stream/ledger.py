@@ -1,21 +1,18 @@
-"""The ledger: every decision and label of a stream, and the readings that may be learnt from."""
+"""The ledger: every decision and label of a stream, and all else that it stores. All SQL is here.
+
+In the tables, a version of the model is called a decider.
+"""
 
 import json
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from demur._core.arrays import Floats, Labels, Matrix
-from demur._gate.certificate import Certificate
-from demur._inputs.batch import Cells
-from demur._inputs.schema import Schema
+from demur._core.arrays import Floats, Matrix
 from demur._store.model_file import from_bytes, to_bytes
 from demur._stream.database import Database
-from demur._stream.fleet import create_fleet
+from demur._stream.entries import Entry, ModelVersion, StoredReading, answer_from_json
 
 _TABLES = (
     "TABLE IF NOT EXISTS kept (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
@@ -31,205 +28,162 @@ _TABLES = (
     "TABLE traces (number INTEGER PRIMARY KEY, cells BLOB, counts BLOB, watched BLOB, labels BLOB)",
     "TABLE runs (digest BLOB PRIMARY KEY, first INTEGER)",
 )
-GIVEN_UP = ""  # as a truth
+_DEVICE_TABLES = (
+    "TABLE devices (name TEXT PRIMARY KEY, last_row INTEGER, counted INTEGER, hidden BLOB)",
+    "INDEX devices_by_age ON devices (last_row)",
+    "TABLE device_reviews (name TEXT PRIMARY KEY, runs BLOB, events TEXT)",
+    "TABLE device_rows (name TEXT, slot INTEGER, number INTEGER, cells BLOB, UNIQUE (name, slot))",
+    "TABLE device_events (number INTEGER PRIMARY KEY, event TEXT)",
+)
 _AMONG = "IN (SELECT value FROM json_each(?))"
-_ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
+_REMEMBERED_VERSIONS = 16
+_EXPORTS = {
+    "all": "1",
+    "waiting": "asked AND truth IS NULL",
+    "labelled": "truth != '' AND cells IS NOT NULL",
+}
+_LEARNABLE = "FROM readings CROSS JOIN rows USING (number) WHERE truth != ''"
+
+Selection = Literal["all", "waiting", "labelled"]
 
 
-class Entry(NamedTuple):
-    """A decided row. Pruning keeps what an audit reads."""
-
-    number: int  # in the stream, from 1
-    decider: int
-    label: int  # among the decider's classes
-    segment: int  # among its certificate's
-    accepted: bool | None  # None once its references have come, and it is decided again
-    asked: bool  # a person is to label it
-    mark: int
-    counted: bool | None  # by the audit. None for a group's row, unless it is chosen
-    chance: float | None  # that the adaptive gate asked for it, if it did
-    score: float | None
-    id: str | None
-    digest: bytes | None  # of its readings
-    member_of: str | None
-    truth: str | None
-    answer: str | None  # the decision as it was given, in JSON
-
-
-@dataclass(frozen=True)
-class Decider:
-    """A model with its gate, as far as the rows that it decided need it."""
-
-    name: str
+class Change(NamedTuple):
     first: int  # row
-    classes: Labels
-    columns: list[tuple[str, list[str]]]
-    certificate: Certificate | None
-    adaptive: bool
-    texts: list[str] = field(default_factory=list)  # the columns that are kept as written
+    version: int
+    name: str
+    cause: str
 
 
-class Reading(NamedTuple):
-    cells: bytes
-    columns: bytes | None = None  # of a sparse row
-    texts: str | None = None  # as JSON
+class ExportedRow(NamedTuple):
+    version: int
+    answer: dict[str, Any]
+    group: str | None
+    truth: str | None
+    reading: StoredReading | None
 
 
-def answer_as_json(answer: dict[str, Any]) -> str:
-    """JSON has no NaN and no infinity, so these become null."""
-    finite = {
-        name: None if type(value) is float and not math.isfinite(value) else value
-        for name, value in answer.items()
-    }
-    return _ENCODER.encode(finite)
-
-
-def answer_from_json(stored: str, score: float | None) -> dict[str, Any]:
-    """Python reads it, and not SQLite, since state version 2 may hold NaN."""
-    answer: dict[str, Any] = json.loads(stored)
-    if answer.get("score") is None and score is not None:
-        answer["score"] = score  # which may be infinite
-    return answer
-
-
-def readings_of(schema: Schema, cells: Cells) -> list[Reading]:
-    numbers = _packed(schema.table(cells))
-    if cells.texts is None:
-        return numbers
-    pairs = zip(numbers, cells.texts.tolist(), strict=True)
-    return [own._replace(texts=json.dumps(texts)) for own, texts in pairs]
-
-
-def texts_in(readings: Sequence[Reading], width: int) -> Labels | None:
-    rows = [json.loads(own.texts) if own.texts else [""] * width for own in readings]
-    return np.array(rows, dtype=object) if width else None
-
-
-def _packed(table: Matrix) -> list[Reading]:
-    def canonical(values: Any) -> Any:
-        return np.where(values == values, values + 0.0, np.nan).astype("<f8", copy=False)
-
-    if not sparse.issparse(table):
-        return [Reading(row.tobytes()) for row in canonical(table)]
-    parts = canonical(table.data), table.indices.astype("<i4")
-    pairs = zip(*(np.split(own, table.indptr[1:-1]) for own in parts), strict=True)
-    return [Reading(cells.tobytes(), columns.tobytes()) for cells, columns in pairs]
-
-
-def table_of(readings: Sequence[Reading], width: int) -> Matrix:
-    cells = np.frombuffer(b"".join(own.cells for own in readings), "<f8").astype(float)
-    if all(own.columns is None for own in readings):
-        return cells.reshape(len(readings), width)
-    every = np.arange(width, dtype="<i4").tobytes()
-    columns = b"".join(every if own.columns is None else own.columns for own in readings)
-    ends = np.cumsum([0, *(len(own.cells) // 8 for own in readings)])
-    return sparse.csr_array(
-        (cells, np.frombuffer(columns, "<i4").copy(), ends), (len(readings), width)
-    )
+class LabelledRow(NamedTuple):
+    number: int
+    version: int
+    truth: str
+    chance: float  # that it was labelled
+    reading: StoredReading
 
 
 class Ledger:
     def __init__(self, database: Database) -> None:
-        self.database, self.run = database, database.run
-        self._deciders: dict[bytes, Decider] = {}
+        self.database = database
+        self._run = database.run
+        self._versions: dict[bytes, ModelVersion] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ledger, (self.database,)
 
     def create(self) -> None:
         for table in _TABLES:
-            self.run(f"CREATE {table}")
-        create_fleet(self.database)
+            self._run(f"CREATE {table}")
+        self.create_devices()
         self.database.stamp()
 
-    def decider(self, number: int) -> Decider:
-        ((about,),) = self.run("SELECT about FROM deciders WHERE number = ?", number)
-        if about not in self._deciders:
-            self._deciders = dict(list(self._deciders.items())[-15:])
-            self._deciders[about] = from_bytes(about, self.database.path)
-        return self._deciders[about]
+    # What a stream goes on from
 
-    def hand_over(self, decider: Decider, cause: str) -> int:
-        """Return the decider's number. A certificate that comes back has the one that it had."""
-        known = self.run("SELECT number FROM deciders WHERE name = ?", decider.name)
-        if not (known and decider.certificate):
+    def keep(self, name: str, value: Any) -> None:
+        self._run("INSERT OR REPLACE INTO kept VALUES (?, ?)", name, to_bytes(value))
+
+    def kept(self, name: str) -> Any:
+        stored = self._run("SELECT value FROM kept WHERE name = ?", name)
+        return from_bytes(stored[0][0], self.database.path) if stored else None
+
+    def add_trace(self, blobs: list[bytes]) -> None:
+        self._run("INSERT INTO traces VALUES (NULL, ?, ?, ?, ?)", *blobs)
+
+    def traces(self) -> list[list[bytes]]:
+        return self._run("SELECT cells, counts, watched, labels FROM traces ORDER BY number")
+
+    def clear_traces(self) -> None:
+        self._run("DELETE FROM traces")
+
+    def first_row_of_run(self, digest: bytes, next_row: int) -> int:
+        """Return where files with this digest began, when they first came."""
+        self._run("INSERT OR IGNORE INTO runs VALUES (?, ?)", digest, next_row)
+        return self._number("SELECT first FROM runs WHERE digest = ?", digest)
+
+    def _number(self, sql: str, *values: Any) -> int:
+        return int(self._run(sql, *values)[0][0])
+
+    # Models
+
+    def version(self, number: int) -> ModelVersion:
+        ((about,),) = self._run("SELECT about FROM deciders WHERE number = ?", number)
+        if about not in self._versions:
+            if len(self._versions) >= _REMEMBERED_VERSIONS:
+                del self._versions[next(iter(self._versions))]
+            self._versions[about] = from_bytes(about, self.database.path)
+        return self._versions[about]
+
+    def version_numbers(self) -> list[int]:
+        return [number for (number,) in self._run("SELECT number FROM deciders")]
+
+    def add_version(self, version: ModelVersion, cause: str) -> int:
+        """Return its number. A certificate that comes back has the one that it had."""
+        known = self._run("SELECT number FROM deciders WHERE name = ?", version.name)
+        if not (known and version.certificate):
             sql = "INSERT INTO deciders (name, about) VALUES (?, ?) RETURNING number"
-            known = self.run(sql, decider.name, to_bytes(decider))
-        self.run("INSERT INTO changes VALUES (NULL, ?, ?, ?)", decider.first, known[0][0], cause)
+            known = self._run(sql, version.name, to_bytes(version))
+        self._run("INSERT INTO changes VALUES (NULL, ?, ?, ?)", version.first, known[0][0], cause)
         return int(known[0][0])
 
-    def changes(self, most: int = -1) -> list[tuple[int, int, str, str]]:
-        """Return the latest hand-overs: the first row, the decider, its name and the cause."""
-        return self.run(
+    def changes(self, most: int = -1) -> list[Change]:
+        """Return the latest changes of model, oldest first."""
+        newest_first = self._run(
             "SELECT first, decider, name, cause FROM changes JOIN deciders "
             "ON decider = deciders.number ORDER BY changes.number DESC LIMIT ?",
             most,
-        )[::-1]
+        )
+        return list(map(Change._make, reversed(newest_first)))
 
-    def add(self, entries: Iterable[Any]) -> None:
+    # Decisions and labels
+
+    def add(self, entries: Iterable[Sequence[Any]]) -> None:
+        """Each has the fields of an Entry, in their order."""
         sql = f"INSERT INTO rows VALUES ({', '.join('?' * len(Entry._fields))})"
         self.database.run_for(sql, entries)
 
-    def add_readings(self, numbers: Sequence[int], readings: Sequence[Reading]) -> None:
-        rows = ((number, *own) for number, own in zip(numbers, readings, strict=True))
+    def add_readings(self, numbers: Sequence[int], readings: Sequence[StoredReading]) -> None:
+        rows = ((number, *reading) for number, reading in zip(numbers, readings, strict=True))
         self.database.run_for("INSERT INTO readings VALUES (?, ?, ?, ?)", rows)
 
     def named(self, ids: Sequence[str]) -> list[Entry]:
         """Return all rows with these ids, oldest first."""
         sql = f"SELECT * FROM rows WHERE id {_AMONG} ORDER BY +number"
-        return list(map(Entry._make, self.run(sql, json.dumps(ids))))
+        return list(map(Entry._make, self._run(sql, json.dumps(ids))))
+
+    def id_of(self, number: int) -> str | None:
+        stored = self._run("SELECT id FROM rows WHERE number = ?", number)
+        return stored[0][0] if stored else None
 
     def answers(self, numbers: list[int]) -> list[dict[str, Any]]:
         sql = f"SELECT number, answer, score FROM rows WHERE number {_AMONG}"
         stored = {
             number: answer_from_json(answer, score)
-            for number, answer, score in self.run(sql, json.dumps(numbers))
+            for number, answer, score in self._run(sql, json.dumps(numbers))
         }
         return [stored[number] for number in numbers]
 
     def withdraw(self, numbers: list[int]) -> set[int]:
-        """Return the deciders whose rows these were."""
-        self.run(f"DELETE FROM readings WHERE number {_AMONG}", listed := json.dumps(numbers))
+        """Take back decisions. Return the versions whose rows these were."""
+        listed = json.dumps(numbers)
+        self._run(f"DELETE FROM readings WHERE number {_AMONG}", listed)
         sql = f"UPDATE rows SET accepted = NULL, asked = 0, counted = 0 WHERE number {_AMONG}"
-        return {decider for (decider,) in self.run(f"{sql} RETURNING decider", listed)}
+        return {version for (version,) in self._run(f"{sql} RETURNING decider", listed)}
 
-    def is_first_of_group(self, decider: int, mark: int) -> bool:
-        return bool(
-            self.run("INSERT OR IGNORE INTO groups VALUES (?, ?) RETURNING 1", decider, mark)
-        )
-
-    def grouped_rows(self, after: int) -> dict[int, list[tuple[int, str]]]:
-        """Return, by decider, the number and group of each later row that has a group."""
-        by_decider: dict[int, list[tuple[int, str]]] = {}
-        sql = "SELECT decider, number, member_of FROM rows WHERE number > ? AND member_of != ''"
-        for decider, number, group in self.run(f"{sql} AND counted IS NULL", after):
-            by_decider.setdefault(decider, []).append((number, group))
-        return by_decider
-
-    def count(self, numbers: list[int]) -> None:
-        self.run(f"UPDATE rows SET counted = 1 WHERE number {_AMONG}", json.dumps(numbers))
-
-    def count_none(self, first: int) -> list[int]:
-        """Take the rows from this one on out of the audit, and return them."""
-        sql = "UPDATE rows SET counted = 0 WHERE number >= ? AND counted RETURNING number"
-        return [number for (number,) in self.run(sql, first)]
-
-    def last_counted(self, decider: int) -> int:
-        sql = "SELECT number FROM rows WHERE decider = ? AND counted ORDER BY number DESC LIMIT 1"
-        return next((number for (number,) in self.run(sql, decider)), 0)
-
-    def scores(self, start: int, end: int) -> Floats:
-        """Return those of the rows from `start` to before `end`. A pruned row has NaN."""
-        sql = "SELECT score FROM rows WHERE number >= ? AND number < ? ORDER BY number"
-        return np.array(self.run(sql, start, end), dtype=float).ravel()
-
-    def first_row_of_run(self, digest: bytes, next_row: int) -> int:
-        """Return where files with this digest began, when they first came."""
-        self.run("INSERT OR IGNORE INTO runs VALUES (?, ?)", digest, next_row)
-        return int(self.run("SELECT first FROM runs WHERE digest = ?", digest)[0][0])
+    def set_truths(self, truths: dict[int, str]) -> None:
+        pairs = ((truth, number) for number, truth in truths.items())
+        self.database.run_for("UPDATE rows SET truth = ? WHERE number = ?", pairs)
 
     def count_waiting(self) -> int:
-        return int(
-            self.run("SELECT count(*) FROM rows WHERE asked AND truth IS NULL AND id IS NOT NULL")[
-                0
-            ][0]
+        return self._number(
+            "SELECT count(*) FROM rows WHERE asked AND truth IS NULL AND id IS NOT NULL"
         )
 
     def prune(self, up_to: int, spared: list[int]) -> int:
@@ -238,11 +192,222 @@ class Ledger:
             "number <= ? AND id IS NOT NULL AND NOT (asked AND accepted AND truth IS NULL) "
             f"AND number NOT {_AMONG}"
         )
-        self.run("DELETE FROM runs WHERE first <= ?", up_to)
         values = up_to, json.dumps(spared)
-        self.run(
+        forgotten = "id = NULL, digest = NULL, member_of = NULL, answer = NULL, score = NULL"
+        self._run("DELETE FROM runs WHERE first <= ?", up_to)
+        self._run(
             f"DELETE FROM readings WHERE number IN (SELECT number FROM rows WHERE {old})", *values
         )
-        forgotten = "id = NULL, digest = NULL, member_of = NULL, answer = NULL, score = NULL"
-        self.run(f"UPDATE rows SET {forgotten} WHERE {old}", *values)
-        return int(self.run("SELECT changes()")[0][0])
+        self._run(f"UPDATE rows SET {forgotten} WHERE {old}", *values)
+        return self._number("SELECT changes()")
+
+    def vacuum(self) -> None:
+        """It also overwrites what was deleted. It cannot be part of a transaction."""
+        self._run("VACUUM")
+
+    # The audit
+
+    def counted_rows(self, version: int, first: int, last: int) -> list[Any]:
+        """Return the number, label, acceptance, mark, segment and truth of the rows that count."""
+        return self._run(
+            "SELECT number, label, accepted, mark, segment, ifnull(truth, '') FROM rows "
+            "WHERE number BETWEEN ? AND ? AND decider = ? AND counted",
+            first,
+            last,
+            version,
+        )
+
+    def count(self, numbers: list[int]) -> None:
+        self._run(f"UPDATE rows SET counted = 1 WHERE number {_AMONG}", json.dumps(numbers))
+
+    def count_none(self, first: int) -> list[int]:
+        """Take the rows from this one on out of the audit, and return them."""
+        sql = "UPDATE rows SET counted = 0 WHERE number >= ? AND counted RETURNING number"
+        return [number for (number,) in self._run(sql, first)]
+
+    def last_counted(self, version: int) -> int:
+        sql = "SELECT number FROM rows WHERE decider = ? AND counted ORDER BY number DESC LIMIT 1"
+        return next((number for (number,) in self._run(sql, version)), 0)
+
+    def scores(self, start: int, end: int) -> Floats:
+        """Return those of the rows from `start` to before `end`. A pruned row has NaN."""
+        sql = "SELECT score FROM rows WHERE number >= ? AND number < ? ORDER BY number"
+        return np.array(self._run(sql, start, end), dtype=float).ravel()
+
+    def grouped_rows(self, after: int) -> dict[int, list[tuple[int, str]]]:
+        """Return, by version, the number and group of each later row that has a group."""
+        by_version: dict[int, list[tuple[int, str]]] = {}
+        sql = "SELECT decider, number, member_of FROM rows WHERE number > ? AND member_of != ''"
+        for version, number, group in self._run(f"{sql} AND counted IS NULL", after):
+            by_version.setdefault(version, []).append((number, group))
+        return by_version
+
+    def is_first_of_group(self, version: int, mark: int) -> bool:
+        return bool(
+            self._run("INSERT OR IGNORE INTO groups VALUES (?, ?) RETURNING 1", version, mark)
+        )
+
+    def basis(self, version: int) -> int:
+        return self._number("SELECT basis FROM deciders WHERE number = ?", version)
+
+    def add_basis(self, version: int, bits: int) -> None:
+        sql = "UPDATE deciders SET basis = basis | ?1 WHERE number = ?2 AND basis | ?1 != basis"
+        self._run(sql, bits, version)
+
+    def summaries(self, version: int) -> list[bytes]:
+        sql = "SELECT summary FROM blocks WHERE decider = ? ORDER BY number"
+        return [summary for (summary,) in self._run(sql, version)]
+
+    def count_summaries(self, version: int) -> int:
+        return self._number(
+            "SELECT ifnull(max(number) + 1, 0) FROM blocks WHERE decider = ?", version
+        )
+
+    def keep_summary(self, version: int, block: int, summary: bytes) -> None:
+        self._run("INSERT OR REPLACE INTO blocks VALUES (?, ?, ?)", version, block, summary)
+
+    # Exports, charts and refits
+
+    def every_answer(self) -> Iterator[dict[str, Any]]:
+        for (answer,) in self.database.each("SELECT answer FROM rows WHERE answer IS NOT NULL"):
+            yield json.loads(answer)
+
+    def has_groups(self) -> bool:
+        return bool(self._run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))
+
+    def has_readings(self) -> bool:
+        return bool(self._run("SELECT 1 FROM readings LIMIT 1"))
+
+    def versions_with_readings(self, selection: Selection) -> list[int]:
+        sql = f"SELECT DISTINCT decider {_standing(selection)} AND cells IS NOT NULL"
+        return [version for (version,) in self._run(sql)]
+
+    def exported(self, selection: Selection) -> Iterator[ExportedRow]:
+        readings = "NULL" if selection == "all" else "cells, columns, texts"
+        sql = f"SELECT decider, answer, score, member_of, truth, {readings} {_standing(selection)}"
+        for version, answer, score, group, truth, *reading in self.database.each(
+            f"{sql} ORDER BY number"
+        ):
+            stored = None if reading[0] is None else StoredReading(*reading)
+            yield ExportedRow(version, answer_from_json(answer, score), group, truth, stored)
+
+    def counts_by_step(self, step: int) -> list[Any]:
+        """Return the rows, accepted rows and audits of each step, version, label and truth.
+
+        An audit is weighted by the rows that it stands for.
+        """
+        return self._run(
+            "SELECT (number - 1) / ?, decider, label, truth, count(*), sum(accepted), "
+            "total((accepted AND (asked OR mark)) / ifnull(chance, 1.0)) FROM rows "
+            "WHERE accepted IS NOT NULL GROUP BY 2, 1, 3, 4",
+            step,
+        )
+
+    def count_learnable(self, after: int) -> int:
+        return self._number(f"SELECT count(*) {_LEARNABLE} AND readings.number > ?", after)
+
+    def learnable(self, most: int) -> list[LabelledRow]:
+        """Return the newest labelled rows that have their readings, oldest first."""
+        newest_first = self._run(
+            f"SELECT number, decider, truth, ifnull(chance, 1), cells, columns, texts {_LEARNABLE} "
+            "ORDER BY readings.number DESC LIMIT ?",
+            most,
+        )
+        return [
+            LabelledRow(number, version, truth, chance, StoredReading(*reading))
+            for number, version, truth, chance, *reading in reversed(newest_first)
+        ]
+
+    # Devices
+
+    def create_devices(self) -> None:
+        for table in _DEVICE_TABLES:
+            self._run(f"CREATE {table}")
+
+    def copy_devices_from(self, other: Database) -> None:
+        for table in ("devices", "device_reviews", "device_rows", "device_events"):
+            for row in other.each(f"SELECT * FROM {table}"):
+                self._run(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
+
+    def devices(self, names: list[Any] | None = None) -> dict[str, tuple[int, bytes | None]]:
+        """Return how many rows of each device have counted, and the key of what it hides."""
+        if names is None:
+            rows = self._run("SELECT name, counted, hidden FROM devices")
+        else:
+            sql = (
+                "SELECT name, counted, hidden FROM json_each(?) CROSS JOIN devices ON name = value"
+            )
+            rows = self._run(sql, json.dumps(names))
+        return {name: (counted, hidden) for name, counted, hidden in rows}
+
+    def count_devices(self) -> int:
+        return self._number("SELECT count(*) FROM devices")
+
+    def faulty_devices(self) -> dict[str, bytes]:
+        return dict(
+            self._run("SELECT name, hidden FROM devices WHERE hidden IS NOT NULL ORDER BY name")
+        )
+
+    def keep_devices(self, devices: Iterable[tuple[Any, int, int, bytes | None]]) -> None:
+        """Each has its name, its last row, and what `devices` returns."""
+        self.database.run_for("INSERT OR REPLACE INTO devices VALUES (?, ?, ?, ?)", devices)
+
+    def restart_device(self, name: str, hidden: bytes | None) -> None:
+        self._run("UPDATE devices SET counted = 0, hidden = ? WHERE name = ?", hidden, name)
+        self._run("DELETE FROM device_rows WHERE name = ?", name)
+
+    def forget_idle_devices(self, most: int) -> None:
+        idle = self._run("SELECT name FROM devices ORDER BY last_row DESC LIMIT -1 OFFSET ?", most)
+        for table in ("devices", "device_reviews", "device_rows"):
+            self.database.run_for(f"DELETE FROM {table} WHERE name = ?", idle)
+
+    def device_rows(self, name: str) -> list[tuple[int, int, bytes]]:
+        return self._run("SELECT slot, number, cells FROM device_rows WHERE name = ?", name)
+
+    def keep_device_rows(self, rows: Iterable[tuple[str, int, int, bytes]]) -> None:
+        self.database.run_for(
+            "INSERT INTO device_rows VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
+            "SET number = excluded.number, cells = excluded.cells",
+            rows,
+        )
+
+    def device_review(self, name: str) -> tuple[bytes, str] | None:
+        stored = self._run("SELECT runs, events FROM device_reviews WHERE name = ?", name)
+        return stored[0] if stored else None
+
+    def keep_device_review(self, name: str, runs: bytes, events: str) -> None:
+        self._run("INSERT OR REPLACE INTO device_reviews VALUES (?, ?, ?)", name, runs, events)
+
+    def add_device_event(self, event: str, most: int) -> None:
+        number = self._number("INSERT INTO device_events VALUES (NULL, ?) RETURNING number", event)
+        self._run("DELETE FROM device_events WHERE number <= ?", number - most)
+
+    def device_events(self) -> tuple[list[str], list[str]]:
+        """Return each event that has ended, and each faulty device's events that last."""
+        ended = self._run("SELECT event FROM device_events ORDER BY number")
+        lasting = self._run(
+            "SELECT events FROM devices JOIN device_reviews USING (name) WHERE hidden IS NOT NULL"
+        )
+        return [event for (event,) in ended], [events for (events,) in lasting]
+
+    # The tables of state version 1
+
+    def journal_of_version_1(self) -> list[Matrix]:
+        stored = self._run("SELECT rows FROM journal ORDER BY number")
+        return [from_bytes(table, self.database.path) for (table,) in stored]
+
+    def decisions_of_version_1(self) -> Iterator[tuple[int, str, bytes, str, str | None]]:
+        return self.database.each(
+            "SELECT number, id, readings, answer, truth FROM decisions ORDER BY number"
+        )
+
+    def drop_version_1(self) -> None:
+        self._run("DROP TABLE decisions")
+        self._run("DROP TABLE journal")
+        self._run("DELETE FROM kept WHERE name != 'model'")
+
+
+def _standing(selection: Selection) -> str:
+    """Select among the decisions that were neither pruned nor taken back."""
+    rows = "FROM rows LEFT JOIN readings USING (number)"
+    return f"{rows} WHERE answer IS NOT NULL AND accepted IS NOT NULL AND {_EXPORTS[selection]}"

@@ -1,34 +1,63 @@
-"""The public face of a stream."""
+"""The one way into a stream, from Python, from files and over HTTP."""
 
 import os
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
 
-from demur._core.checks import as_labels, check_count
+from demur._core.arrays import Ints, Labels
+from demur._core.atomic import check_output
+from demur._core.checks import RowError, as_labels
 from demur._core.frames import index_of, paired
+from demur._core.options import check_count
 from demur._core.spelling import as_text
 from demur._core.strict_json import strict_json
+from demur._data.rows import Rows, device_names
+from demur._data.source import Source
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
-from demur._stream import records
-from demur._stream.deciding import decide
-from demur._stream.handover import swap
-from demur._stream.labelling import label
-from demur._stream.opening import SavedMonitor, opened
-from demur._stream.options import Options
+from demur._gate.scorer import REASONS, Referral
+from demur._stream import export
+from demur._stream.adaptive import Answer
+from demur._stream.auditor import Auditor
+from demur._stream.database import STATE_VERSION, Database, is_database
+from demur._stream.deployment import Deployment
+from demur._stream.entries import Entry, entries_of, readings_of
+from demur._stream.fleet import Fleet
+from demur._stream.labels import answers_to_learn, changed_labels
+from demur._stream.ledger import Ledger
+from demur._stream.migrations import convert_if_saved_monitor, from_saved_monitor, from_version_1
+from demur._stream.options import StreamOptions
+from demur._stream.policies import ruled
 from demur._stream.quarantine import Event
-from demur._stream.recall import names_of
-from demur._stream.refit import refit_if_due
-from demur._stream.status import status_of
-from demur._stream.stream import Stream
-from demur._tables.source import Source
+from demur._stream.recall import Recalled, as_first_answered, digests_of, names_of, recalled
+from demur._stream.refit import RefitJob, RefitOutcome, check_refits, contest, refit_job
+from demur._stream.state import (
+    ADAPT,
+    REFIT,
+    START,
+    SWAP,
+    SavedMonitor,
+    StreamState,
+    is_same_model,
+    refuse_other_model,
+)
+from demur._stream.status import events_of, quarantines_of, status_of
 
 if TYPE_CHECKING:
     import pandas
+
+_REFUTED = "bound refuted"
 
 
 class Monitor:
@@ -91,6 +120,8 @@ class Monitor:
     ({'view0': [2]}, 'stuck at 7.5', 51)
     """
 
+    _state: StreamState | None
+
     def __init__(
         self,
         model: GatedEstimator,
@@ -105,34 +136,39 @@ class Monitor:
         keep_readings: bool = True,
         max_waiting: int | None = None,
     ) -> None:
-        asked = audit, adapt, max_error, refit_every, random_state
-        options = Options(*asked, refer_if_refuted, keep_readings, max_waiting, _seed(random_state))
-        self._start = SavedMonitor(model, None, {})
+        options = StreamOptions(
+            audit=audit,
+            adapt=adapt,
+            max_error=max_error,
+            refit_every=refit_every,
+            max_waiting=max_waiting,
+            refer_if_refuted=refer_if_refuted,
+            keep_readings=keep_readings,
+            random_state=random_state,
+            seed=_seed(random_state),
+        )
         if audit or adapt or state is not None:
-            with opened(None if state is None else Path(state), model, options) as self._stream:
+            with self._opening(
+                None if state is None else Path(state), model, options, may_swap=False
+            ):
                 return
         options.refuse_unless_adaptive()
-        self._stream = Stream(options, None)
-        if is_fitted(model) or not isinstance(model, GatedEstimator):
-            self._start.resume(self._stream)
+        self._resume(SavedMonitor(model), options)
 
     @property
     def model(self) -> GatedEstimator:
-        return self._stream.now.models.serving if self._stream.has_begun else self._start.model
-
-    @model.setter
-    def model(self, model: GatedEstimator) -> None:
-        self.swap(model)
+        return self._saved.model if self._saved else self.state.deployment.serving
 
     @property
     def quarantined_(self) -> dict[str, list[Any]]:
-        return self._stream.quarantined()[0] if self._stream.has_begun else {}
+        with self.lock:
+            return {} if self._saved else quarantines_of(self.state, self._fleet)[0]
 
     @property
     def events_(self) -> list[Event]:
-        if self._stream.has_begun:
-            return self._stream.events
-        return self._start.lately.events if self._start.lately else []
+        with self.lock:
+            window = self._saved.window if self._saved else self.state.window
+            return events_of(window, self._fleet) if window else []
 
     def assess(
         self,
@@ -159,8 +195,13 @@ class Monitor:
         segment : (rows,) array or the name of a column, optional
             Needed if the model was certified by segment.
         """
-        result = decide(begun(self, X), X, ids, groups, segment, device)
-        return result if self._stream.now.memory.policy else warn_of_drift(result)
+        with self.transaction():
+            rows = self.read(X).with_roles(
+                X, ids=ids, groups=groups, segment=segment, device=device
+            )
+            result = self.decide(rows)
+            is_adaptive = bool(self.state.progress.policy)
+        return result if is_adaptive else warn_of_drift(result)
 
     def update(self, ids: ArrayLike, y: ArrayLike) -> dict[str, Any]:
         """Record labels, late and in any order. Return what `POST /labels` answers.
@@ -171,81 +212,532 @@ class Monitor:
             A label may be of any class, and replaces an earlier one. None gives a row up, which
             the adaptive gate counts as wrong. If an id is unknown, nothing is recorded.
         """
-        names, labels = (
-            np.atleast_1d(as_labels(own)) for own in (ids, paired(y, index_of(ids), "y"))
-        )
+        names = np.atleast_1d(as_labels(ids))
+        labels = np.atleast_1d(as_labels(paired(y, index_of(ids), "y")))
         if names.ndim != 1 or labels.shape != names.shape:
             raise ValueError(f"There are {names.size} ids, but y has shape {labels.shape}.")
-        counts = label(self._stream, names_of(names), list(map(as_text, labels.tolist())))
-        refit_if_due(self._stream)
+        counts = self.record(names_of(names), list(map(as_text, labels.tolist())))
+        if job := self.due_refit():
+            self.conclude_refit(job, contest(job))
         return dict(strict_json(counts))
 
     def swap(self, new_model: GatedEstimator) -> Self:
         """Go on under another model. The ledger, the quarantine and the balance stay."""
-        with self._stream.turn():
-            swap(self._stream, new_model)
+        with self.transaction():
+            deployment = Deployment(new_model)
+            if self._saved:
+                self._resume(SavedMonitor(new_model), self.options)
+                return self
+            old, new = self.state.deployment.certificate, deployment.certificate
+            if not (old and new and old.id == new.id):
+                self._hand_over(deployment, SWAP)
+            elif new_model is self.state.deployment.given:  # certified again, with the same outcome
+                self._state = replace(
+                    self.state, deployment=Deployment(new_model, self.state.deployment.refitted)
+                )
         return self
 
     def status(self) -> dict[str, Any]:
         """Return what `GET /status` answers. Its "summary" is the gist, in words."""
-        return status_of(begun(self))
+        with self.transaction(write=False):
+            return status_of(self.state, self._ledger, self._fleet)
 
     def decisions(self) -> "pandas.DataFrame":
         """Return the ledger: the decisions in their order, with their labels as `truth`."""
         import pandas
 
-        with self._stream.turn(write=False):
-            batches = list(records.decisions(self._stream.needed_ledger(), Source()))
-        return pandas.DataFrame(
-            {name: [c for own in batches for c in own[name]] for name in batches[0]}
-        )
+        with self.transaction(write=False):
+            batches = list(export.decisions(self.ledger, Source()))
+        columns = {name: [cell for batch in batches for cell in batch[name]] for name in batches[0]}
+        return pandas.DataFrame(columns)
 
     def prune(self, keep: int) -> int:
         """Forget the ids and readings of all but the newest rows, and return how many that was.
 
         No verdict changes, and audits that wait for a label stay.
         """
-        return records.prune(self._stream, check_count("keep", keep, 0))
+        check_count("keep", keep, 0)
+        with self.transaction():
+            ledger = self.ledger
+            self._choose_rows_of_groups()  # while their groups are known
+            auditors = (Auditor(ledger, number) for number in ledger.version_numbers())
+            named = [row for auditor in auditors for row in auditor.rows_in_verdict()]
+            n_pruned = ledger.prune(self.state.last_row - int(keep), named)
+            self._state = self.state.having(waiting=ledger.count_waiting())
+        with self.lock:
+            ledger.vacuum()
+        return n_pruned
 
     def close(self) -> None:
         """Let go of the state file. All is stored already."""
-        with self._stream.lock:
-            if self._stream.ledger:
-                self._stream.ledger.database.close()
+        with self.lock:
+            if self._ledger:
+                self._ledger.database.close()
+
+    # The rest is for demur's own commands and service. First, the other ways to get a monitor.
+
+    @classmethod
+    @contextmanager
+    def opened(
+        cls,
+        path: Path | None,
+        model: GatedEstimator,
+        options: StreamOptions,
+        may_swap: bool = False,
+    ) -> Iterator[Self]:
+        """Yield one with a ledger, in its first transaction, which a failure undoes."""
+        monitor = cls.__new__(cls)
+        with monitor._opening(path, model, options, may_swap):
+            yield monitor
+
+    @classmethod
+    @contextmanager
+    def reopened(cls, path: Path, write: bool) -> Iterator[Self]:
+        """Yield a state as its last run left it. To be read only, an older one is copied."""
+        if not path.is_file():
+            raise FileNotFoundError(f"There is no state file {path}.")
+        if write:
+            convert_if_saved_monitor(path, None)
+        if not is_database(path):
+            monitor = cls.of(StreamOptions(), *from_saved_monitor(path, None))
+        else:
+            database = Database(path)
+            if not write and database.version() < STATE_VERSION:
+                with closing(database):
+                    database = database.copied()
+            monitor = cls.of(StreamOptions(), None, Ledger(database))
+            with monitor._first_transaction(write):
+                if monitor._state is None:
+                    raise ValueError(f"The state {path} is empty: no run on it has finished.")
+                monitor.options = monitor.ledger.kept("options") or monitor.options
+        with closing(monitor):
+            yield monitor
+
+    @classmethod
+    def resumed(cls, saved: SavedMonitor, options: StreamOptions | None = None) -> Self:
+        """Return one with no ledger."""
+        monitor = cls.__new__(cls)
+        monitor._resume(saved, options or StreamOptions())
+        return monitor
+
+    @classmethod
+    def of(
+        cls,
+        options: StreamOptions,
+        state: StreamState | None,
+        ledger: Ledger | None,
+        fleet: Fleet | None = None,
+    ) -> Self:
+        monitor = cls.__new__(cls)
+        monitor._attach(options, state, ledger, fleet)
+        return monitor
+
+    def trial(self, X: Any) -> "Monitor":
+        """Return a copy that has its quarantine and no ledger, to show what would become of X."""
+        with self.lock:
+            if self._saved:
+                self.read(X)
+            state = self.state
+        if state.progress.policy:
+            raise ValueError(
+                "What an adaptive gate accepts depends on when its labels come. Leave out X for "
+                "the "
+                "page of its status, or use `demur replay`."
+            )
+        return Monitor.of(
+            StreamOptions(), StreamState(state.deployment, deepcopy(state.window)), None
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has a ledger of its own."""
+        with self.transaction(write=False):
+            if self._ledger:
+                return Monitor.of, (
+                    self.options,
+                    self._state,
+                    Ledger(self._ledger.database.copied()),
+                )
+            if self._saved:
+                return Monitor.resumed, (self._saved, self.options)
+            fleet = self._fleet and Fleet(Ledger(self._fleet.ledger.database.copied()))
+            return Monitor.of, (self.options, self._state, None, fleet)
+
+    def saved(self) -> SavedMonitor:
+        """Return all that it holds, if it has no ledger."""
+        with self.lock:
+            if self._saved:
+                return self._saved
+            fleet = None
+            if self._fleet:
+                fleet = np.frombuffer(self._fleet.ledger.database.to_bytes(), np.uint8)
+            return SavedMonitor(
+                self.model, deepcopy(self.state.window), self.state.progress.outcomes, fleet
+            )
+
+    def _attach(
+        self,
+        options: StreamOptions,
+        state: StreamState | None,
+        ledger: Ledger | None,
+        fleet: Fleet | None = None,
+    ) -> None:
+        self.options = options
+        self.lock = threading.RLock()
+        self._state = state
+        self._ledger = ledger
+        self._fleet = Fleet(ledger) if ledger else fleet
+        self._saved: SavedMonitor | None = None  # until its model knows what it is
+        self._in_transaction = False
+        self._committed: StreamState | None = None
+        self._file_version: int | None = None  # when the file was last read
+        self._last_auditor: tuple[Deployment, Auditor] | None = None
+
+    def _resume(self, saved: SavedMonitor, options: StreamOptions) -> None:
+        fleet = None
+        if saved.fleet is not None:
+            fleet = Fleet.temporary()
+            saved.copy_devices_to(fleet.ledger)
+        # A ModelReference that needs no fit learns what it is from its first rows.
+        must_wait = isinstance(saved.model, GatedEstimator) and not is_fitted(saved.model)
+        self._attach(options, None if must_wait else saved.resumed(), None, fleet)
+        self._saved = saved if must_wait else None
+
+    @contextmanager
+    def _opening(
+        self, path: Path | None, model: GatedEstimator, options: StreamOptions, may_swap: bool
+    ) -> Iterator[None]:
+        deployment = Deployment(model)
+        if path:
+            check_output(path)
+            convert_if_saved_monitor(path, None if may_swap else model)
+        self._attach(options, None, Ledger(Database(path)))
+        with self._first_transaction(write=True):
+            cause = self._start_under(deployment, may_swap)
+            was_adaptive = bool(self.state.progress.policy)
+            progress = self.state.progress.with_options(options, deployment.certificate)
+            self._state = replace(self.state, progress=progress)
+            self.options = replace(
+                options, adapt=bool(progress.policy), keep_readings=progress.keeps_readings
+            )
+            if cause:
+                self._hand_over(deployment, cause)
+            elif progress.policy and not was_adaptive:
+                self._hand_over(self.state.deployment, ADAPT)
+            else:
+                check_refits(self.options, self.state.deployment.given)
+            self.ledger.keep("options", self.options)
+            yield
+
+    def _start_under(self, deployment: Deployment, may_swap: bool) -> str | None:
+        """Return why this model must take charge, unless it is the state's own."""
+        if self._state is None:
+            self.ledger.create()
+            self._state = StreamState(deployment, deployment.empty_window())
+            return START
+        stored = self.state.deployment
+        if is_same_model(deployment.given, stored.given):
+            if not stored.refitted:
+                self._state = replace(self.state, deployment=deployment)
+            return None
+        if stored.refitted and is_same_model(deployment.given, stored.refitted):
+            return None
+        if not may_swap:
+            refuse_other_model(self.ledger.database.path)
+        return SWAP
+
+    def _hand_over(self, deployment: Deployment, cause: str) -> None:
+        if cause != REFIT:
+            check_refits(self.options, deployment.given)
+        self._state = self.state.handed_over(deployment, cause, self._ledger, self._fleet)
+
+    # Transactions
+
+    @property
+    def state(self) -> StreamState:
+        if self._saved:
+            self._state = self._saved.resumed()
+            self._saved = None
+        assert self._state is not None
+        return self._state
+
+    @property
+    def has_ledger(self) -> bool:
+        return self._ledger is not None
+
+    @property
+    def ledger(self) -> Ledger:
+        if self._ledger is None:
+            raise ValueError("This monitor keeps no ledger. Give it audit=, adapt=True or state=.")
+        return self._ledger
+
+    @property
+    def _auditor(self) -> Auditor:
+        deployment, number = self.state.deployment, self.state.progress.version
+        last = self._last_auditor
+        if not (last and last[0] is deployment and last[1].number == number):
+            last = self._last_auditor = deployment, Auditor(self.ledger, number)
+        return last[1]
+
+    @contextmanager
+    def transaction(self, write: bool = True) -> Iterator[None]:
+        """All that happens in it is stored, or none of it. Threads and processes take turns."""
+        with self.lock:
+            if self._in_transaction or self._ledger is None:
+                yield
+                return
+            database = self._ledger.database
+            before = self._state
+            self._in_transaction = True
+            try:
+                with database.transaction(write) as file_version:
+                    if database.path and self._state and file_version != self._file_version:
+                        self._state = self._committed = StreamState.loaded(
+                            self._ledger, self._state
+                        )
+                    before = self._state
+                    self._file_version = file_version
+                    yield
+                    if write and database.path and self._state is not self._committed:
+                        self._state = self._committed = self.state.stored(
+                            self._ledger, self._committed
+                        )
+            except BaseException as error:
+                self._state = self._committed = before
+                if not isinstance(error, ValueError):  # it may have been stored all the same
+                    self._file_version = None
+                raise
+            finally:
+                self._in_transaction = False
+
+    @contextmanager
+    def _first_transaction(self, write: bool) -> Iterator[None]:
+        database = self.ledger.database
+        try:
+            with self.transaction(write):
+                if (version := database.version()) == 1:
+                    self._state = from_version_1(self.ledger)
+                elif version:
+                    self._state = self._committed = StreamState.loaded(self.ledger, None)
+                yield
+        except BaseException:
+            database.discard_if_empty()
+            database.close()
+            raise
+
+    # Decisions
+
+    def read(self, X: Any) -> Rows:
+        if self._saved:
+            self._state = self._saved.resumed(read_for(self._saved.model, X)[0])
+            self._saved = None
+        return self.state.deployment.read(X)
+
+    def decide(self, rows: Rows, may_reuse_ids: bool = False) -> Assessment:
+        """A row that has come before under its id gets the answer that it got, and counts once."""
+        with self.transaction():
+            state = self.state
+            rows = state.deployment.given_predictor.with_segment_numbers(rows)
+            if rows.device is not None:
+                rows = replace(rows, device=device_names(rows.device))
+            if self._ledger is None or rows.id is None:
+                return self._decide_new(rows, None)
+            digests = digests_of(state.deployment.predictor.scorer.layout, rows)
+            may_reuse_ids &= not state.progress.policy
+            seen = recalled(self._ledger, names_of(rows.id), digests, state.last_row, may_reuse_ids)
+            self._withdraw(seen.replaced)
+            if len(seen.fresh) == len(rows):
+                return self._decide_new(rows, digests)
+            return self._decide_with_repeats(rows, digests, seen)
+
+    def _decide_new(self, rows: Rows, digests: list[bytes] | None) -> Assessment:
+        state = self.state
+        numbers = state.last_row + 1 + np.arange(len(rows))
+        ids = numbers if rows.id is None else rows.id
+        names = names_of(ids) if self._ledger else []
+        is_adaptive = bool(state.progress.policy)
+        with self._following(rows.device):
+            result, window, trace = state.deployment.follow(
+                state.window, rows, is_adaptive, self._fleet
+            )
+        has_promises = is_adaptive and bool(self._auditor.promises)
+        result, state = ruled(state, self.options, result, names or ids, has_promises)
+        result = self._as_in_stream(result, ids, numbers, rows.device)
+        outcomes = Counter(state.progress.outcomes)
+        outcomes.update(why or "accepted" for why in np.asarray(result.why_referred).tolist())
+        self._state = state.advanced(window, trace, self._ledger).having(outcomes=dict(outcomes))
+        if self._ledger:
+            self._enter(rows, result, names, digests)
+        return result
+
+    def _following(self, devices: Labels | None) -> AbstractContextManager[Any]:
+        """Without a ledger, devices have a temporary one, which undoes a failure too."""
+        if self._ledger or devices is None:
+            return nullcontext()
+        self._fleet = self._fleet or Fleet.temporary()
+        return self._fleet.ledger.database.transaction(write=True)
+
+    def _as_in_stream(
+        self, result: Assessment, ids: Labels, numbers: Ints, devices: Labels | None
+    ) -> Assessment:
+        progress = self.state.progress
+        columns: dict[str, Any] = {"id": ids, "stream_row": numbers, "device": devices}
+        if self.state.is_gated:
+            columns["shows_audits"] = bool(progress.policy or self.options.audit)
+            columns["warning"] = _REFUTED if progress.refuted else ""
+        if progress.policy:
+            columns["certificate"] = self._auditor.version.name
+        return replace(result, **columns)
+
+    def _enter(
+        self, rows: Rows, result: Assessment, names: list[str], digests: list[bytes] | None
+    ) -> None:
+        auditor, progress = self._auditor, self.state.progress
+        assert result.stream_row is not None
+        # While the line is stopped, it is not the certified gate that refers rows.
+        counted = np.zeros(len(rows), dtype=bool)
+        last_counted = progress.last_counted
+        if not progress.is_stopped:
+            is_grouped = rows.group is not None
+            first_row = int(result.stream_row[0])
+            counted, last_counted = auditor.counted(
+                result.drawn, is_grouped, first_row, result.score, last_counted
+            )
+            counted = np.full(len(rows), None) if is_grouped else counted
+        asked = (result.referral != Referral.NONE) | result.audited
+        self.ledger.add(entries_of(auditor.number, rows, result, asked, counted, names, digests))
+        if progress.keeps_readings and asked.any():
+            layout = self.state.deployment.predictor.scorer.layout
+            readings = readings_of(layout, rows.take(np.flatnonzero(asked)))
+            self.ledger.add_readings(result.stream_row[asked].tolist(), readings)
+        auditor.after_decisions(self.state.last_row)
+        self._state = self.state.having(
+            waiting=progress.waiting + int(asked.sum()), last_counted=last_counted
+        )
+
+    def _decide_with_repeats(self, rows: Rows, digests: list[bytes], seen: Recalled) -> Assessment:
+        """Details that the ledger lacks, such as the views' weights, are worked out anew."""
+        parts = []
+        if len(seen.fresh):
+            try:
+                parts.append(
+                    self._decide_new(rows.take(seen.fresh), [digests[row] for row in seen.fresh])
+                )
+            except RowError as error:
+                raise RowError(error.place, int(seen.fresh[error.row]), error.cause) from error
+        drift = parts[0].drift if parts else []
+        repeats = np.setdiff1d(np.arange(len(rows)), seen.fresh)
+        parts.append(
+            self.state.deployment.assess(self.state.window.quarantine.hidden, rows.take(repeats))
+        )
+        result = Assessment.concat(parts).take(np.argsort(np.r_[seen.fresh, repeats]))
+        nothing = np.zeros(len(rows), dtype=bool)
+        accepted = nothing if self.state.is_gated else None
+        result = replace(result, accepted=accepted, audited=nothing, drift=drift, index=rows.index)
+        assert rows.id is not None
+        result = self._as_in_stream(result, rows.id, seen.numbers, rows.device)
+        return as_first_answered(result, self.ledger.answers(seen.numbers.tolist()))
+
+    def _withdraw(self, numbers: list[int]) -> None:
+        """Take back the referrals of a cascade's rows whose references have now come."""
+        if not numbers:
+            return
+        for version in self.ledger.withdraw(numbers):
+            Auditor(self.ledger, version).after_changes(numbers)
+        progress = self.state.progress
+        withdrawn = Counter({REASONS[Referral.NEEDS_REFERENCES]: len(numbers)})
+        self._state = self.state.having(
+            outcomes=dict(Counter(progress.outcomes) - withdrawn),
+            decided_again=progress.decided_again + len(numbers),
+            waiting=progress.waiting - len(numbers),
+        )
+
+    # Labels and refits
+
+    def record(
+        self, ids: list[str], labels: list[str], numbers: list[str] | None = None
+    ) -> dict[str, Any]:
+        """Return counts and the audit. An empty label gives a row up. A refusal records nothing.
+
+        `numbers` are the rows' numbers in the stream, which tell apart rows that share an id.
+        """
+        with self.transaction():
+            ledger = self.ledger
+            by_version = changed_labels(ledger, ids, labels, numbers)
+            self._choose_rows_of_groups()
+            changed, answers = list[Entry](), list[Answer]()
+            for version, truths in by_version.items():
+                ledger.set_truths({entry.number: truth for entry, truth in truths.items()})
+                Auditor(ledger, version).after_changes([entry.number for entry in truths])
+                changed += truths
+                answers += answers_to_learn(truths, ledger.version(version).classes)
+            new = [entry for entry in changed if entry.truth is None]
+            n_asked = sum(entry.asked for entry in new)
+            self._learn(answers, n_unasked=len(new) - n_asked)
+            verdict = self._auditor.verdict()
+            self._state = self.state.having(
+                labels=self.state.progress.labels + len(new),
+                waiting=self.state.progress.waiting - n_asked,
+                refuted=bool(verdict and verdict.broken),
+            )
+        return {
+            "recorded": len(new),
+            "repeated": len(ids) - len(changed),
+            "audited": sum(bool(entry.accepted and (entry.asked or entry.mark)) for entry in new),
+            "audit": verdict and verdict.facts,
+            "corrected": len(changed) - len(new),
+        }
+
+    def _choose_rows_of_groups(self) -> None:
+        """Give the audit a row of each new group. This comes before any label for them."""
+        since = self.state.progress.groups_chosen_up_to
+        for version, rows in self.ledger.grouped_rows(after=since).items():
+            Auditor(self.ledger, version).count_one_of_each_group(rows)
+        self._state = self.state.having(groups_chosen_up_to=self.state.last_row)
+
+    def _learn(self, answers: list[Answer], n_unasked: int) -> None:
+        if not (policy := self.state.progress.policy):
+            return
+        if answers:
+            policy = policy.draft()
+            policy.learn(answers)
+            self._state = self.state.having(policy=policy)
+        if n_unasked:
+            warnings.warn(
+                f"{n_unasked:,} labels are for accepted rows that were not marked for audit. They "
+                "are kept, but are no random sample, and so move neither the bound nor the gate.",
+                stacklevel=1,
+            )
+
+    def due_refit(self) -> RefitJob | None:
+        """The try is noted first, so one that kills the process is not tried again at once."""
+        with self.transaction():
+            state, every = self.state, self.options.refit_every
+            if not every or state.last_row - state.progress.refit_tried_at < every:
+                return None
+            try:  # another process may have swapped the model
+                check_refits(self.options, state.deployment.given)
+            except ValueError as error:
+                self._state = state.having(last_refit=f"No refit was tried. {error}")
+                return None
+            if job := refit_job(self.ledger, state):
+                self._state = state.having(refit_tried_at=state.last_row)
+            return job
+
+    def conclude_refit(self, job: RefitJob, outcome: RefitOutcome) -> None:
+        with self.transaction():
+            if self.state.progress.changes != job.changes:
+                return  # a swap has overtaken it
+            if outcome.winner:
+                old = self.state.deployment
+                self._hand_over(Deployment(old.given, outcome.winner, old.given_predictor), REFIT)
+                self._state = self.state.having(learnt_up_to=int(job.numbers[-1]))
+            self._state = self.state.having(
+                last_refit=f"The refit at row {self.state.last_row:,} {outcome.words}."
+            )
 
 
 def _seed(random_state: Any) -> int:
+    check_random_state(random_state)
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
     return int(random_state) if isinstance(random_state, int | np.integer) else 0
-
-
-def begun(monitor: Monitor, X: Any = None) -> Stream:
-    """A ModelReference that needs no fit learns what it is from its first rows."""
-    stream, start = monitor._stream, monitor._start
-    with stream.lock:
-        if not stream.has_begun:
-            start.resume(stream, None if X is None else read_for(start.model, X)[0])
-    return stream
-
-
-def saved_form(monitor: Monitor) -> SavedMonitor:
-    with (stream := monitor._stream).turn(write=False):
-        if not stream.has_begun:
-            return monitor._start
-        fleet = stream.fleet.packed() if stream.fleet else None
-        return SavedMonitor(
-            monitor.model, deepcopy(stream.now.lately), stream.now.memory.outcomes, fleet
-        )
-
-
-def stream_of(monitor: Monitor) -> Stream:
-    return monitor._stream
-
-
-def monitor_of(start: SavedMonitor, stream: Stream | None = None) -> Monitor:
-    monitor = Monitor.__new__(Monitor)
-    monitor._start, monitor._stream = start, stream or Stream(Options(), None)
-    if start.lately and is_fitted(start.model):
-        begun(monitor)
-    return monitor

@@ -1,38 +1,62 @@
 """What is asked of a stream, through any door."""
 
+import operator
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn.utils import check_random_state
-
-from demur._core.checks import check_count, check_fraction, check_share, check_switch
+from demur._core.options import (
+    both_spellings,
+    check_count,
+    check_fraction,
+    check_options,
+    check_share,
+    check_switch,
+    option,
+)
 
 
 @dataclass(frozen=True)
-class Options:
-    audit: float | None = None
-    adapt: bool = False
-    max_error: float | None = None
-    refit_every: int | None = None
+class StreamOptions:
+    audit: float | None = option(
+        None,
+        "Mark this share of accepted rows for a person to label.",
+        check_share,
+        metavar="SHARE",
+    )
+    adapt: bool = option(
+        False, "Keep the bound under any drift, by the labels that people give.", check_switch
+    )
+    max_error: float | None = option(
+        None, "The adaptive gate's bound, if not the certificate's.", check_fraction, metavar="R"
+    )
+    refit_every: int | None = option(
+        None, "As labels come, fit the model again after every N rows.", check_count, metavar="N"
+    )
+    max_waiting: int | None = option(
+        None,
+        "With --adapt, refer rows while N audits lack a label. 300 at first.",
+        check_count,
+        metavar="N",
+    )
+    refer_if_refuted: bool | None = option(
+        None,
+        "What happens while the audit has refuted a promise. At first, every row is referred.",
+        check_switch,
+        flag="--refer-if-refuted/--accept-if-refuted",
+    )
+    keep_readings: bool = option(
+        True,
+        "From now on, keep no readings in the ledger.",
+        check_switch,
+        flag="--no-readings",
+        parse=operator.not_,
+    )
     random_state: Any = None  # of the adaptive gate's coins. None makes them a secret
-    refer_if_refuted: bool | None = None  # None leaves it as the state has it
-    keep_readings: bool = True
-    max_waiting: int | None = None
     seed: int = 0  # of the marks that go by id
     device: str | None = None  # the field of a request that names it
 
     def __post_init__(self) -> None:
-        checks: dict[str, Any] = {"audit": check_share, "max_error": check_fraction}
-        for name, check in (
-            checks | dict.fromkeys(("refit_every", "max_waiting"), check_count)
-        ).items():
-            if getattr(self, name) is not None:
-                check(name, getattr(self, name))
-        for name in ("adapt", "keep_readings"):
-            check_switch(name, getattr(self, name))
-        if self.refer_if_refuted is not None:
-            check_switch("refer_if_refuted", self.refer_if_refuted)
-        check_random_state(self.random_state)
+        check_options(self)
 
     def refuse_unless_adaptive(self) -> None:
         for name in ("max_error", "refit_every", "max_waiting"):
@@ -40,7 +64,3 @@ class Options:
                 raise ValueError(
                     f"{both_spellings(name)} is for the adaptive gate: give adapt=True (--adapt)."
                 )
-
-
-def both_spellings(option: str) -> str:
-    return f"{option} (--{option.replace('_', '-')})"

@@ -1,55 +1,66 @@
 """A stream's policy, fixed or adaptive: which rows it accepts, and which it marks for audit."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask
+from demur._core.arrays import Mask
 from demur._gate.assessment import Assessment
-from demur._gate.scorer import Referral
+from demur._gate.scorer import REASONS, Referral
+from demur._stream.options import StreamOptions
 from demur._stream.sampling import public_draws
-from demur._stream.stream import Stream
+from demur._stream.state import StreamState
 
 
-@dataclass(frozen=True)
-class Ruled:
-    referral: Ints
-    audited: Mask
-    drawn: Mask | None  # the rows of a random sample, whether accepted or not
-    chance: Floats  # that the adaptive gate asked for a label; else NaN
+def ruled(
+    state: StreamState, options: StreamOptions, result: Assessment, names: Any, has_promises: bool
+) -> tuple[Assessment, StreamState]:
+    """Apply the policy to the rows that the model itself does not refer.
 
-
-def is_gated(stream: Stream) -> bool:
-    return bool(stream.now.memory.policy or stream.now.models.follower.predictor.gate)
-
-
-def ruled_on(stream: Stream, result: Assessment, referral: Ints, names: Any) -> Ruled:
-    """Apply the stream's policy to the rows that the model itself does not refer."""
-    memory, options, models = stream.now.memory, stream.options, stream.now.models
-    if not is_gated(stream):
-        referral = np.full(len(referral), Referral.NO_CERTIFICATE)
-    if memory.is_stopped:
-        referral = np.where(referral, referral, Referral.REFUTED)
+    `has_promises` says whether the ledger audits a certificate beside the adaptive bound.
+    """
+    referral = result.referral.copy()
+    if not state.is_gated:
+        referral[:] = Referral.NO_CERTIFICATE
+    if state.progress.is_stopped:
+        referral[referral == Referral.NONE] = Referral.REFUTED
+    audited = np.zeros(len(referral), dtype=bool)
     chance = np.full(len(referral), np.nan)
-    if not memory.policy:
-        drawn = public_draws(names, options.seed) <= options.audit if options.audit else None
-        return Ruled(
-            referral, (referral == Referral.NONE) & (drawn is not None and drawn), drawn, chance
-        )
-    gate = models.given_predictor.gate
-    if gate and models.serving is not models.given and gate.spec.min_confidence != "auto":
-        below = result.confidence < gate.spec.min_confidence
-        referral = np.where(referral, referral, below * Referral.UNSURE)
-    policy, rows = memory.policy.draft(), np.flatnonzero(referral == Referral.NONE)
-    admitted, audited = policy.decide(result.score[rows]), np.zeros(len(referral), dtype=bool)
-    stream.remember(policy=policy)
-    referral[rows], audited[rows] = admitted.referral, admitted.audited
-    is_accepted = admitted.referral == Referral.NONE
-    chance[rows] = np.where(is_accepted & ~admitted.audited, np.nan, admitted.chance)
-    if not stream.auditor.promises:
-        return Ruled(referral, audited, audited, chance)
-    # Other promises are audited on a sample at one rate, whatever the balance.
-    draws = public_draws(names, options.seed)
-    draws[rows[is_accepted]] = admitted.coin[is_accepted]
-    return Ruled(referral, audited, draws <= policy.balance.audit, chance)
+    drawn = None
+    if state.progress.policy:
+        referral[(referral == Referral.NONE) & _below_floor(state, result)] = Referral.UNSURE
+        policy = state.progress.policy.draft()
+        rows = np.flatnonzero(referral == Referral.NONE)
+        admitted = policy.decide(result.score[rows])
+        state = state.having(policy=policy)
+        is_accepted = admitted.referral == Referral.NONE
+        referral[rows] = admitted.referral
+        audited[rows] = admitted.audited
+        chance[rows] = np.where(is_accepted & ~admitted.audited, np.nan, admitted.chance)
+        drawn = audited
+        if has_promises:  # which are audited on a sample at one rate, whatever the balance
+            draws = public_draws(names, options.seed)
+            draws[rows[is_accepted]] = admitted.coin[is_accepted]
+            drawn = draws <= policy.balance.audit
+    elif options.audit:
+        drawn = public_draws(names, options.seed) <= options.audit
+        audited = drawn & (referral == Referral.NONE)
+    decided = replace(
+        result,
+        referral=referral,
+        accepted=referral == Referral.NONE if state.is_gated else None,
+        why_referred=REASONS[referral] if state.is_gated else result.why_referred,
+        audited=audited,
+        drawn=drawn,
+        audit_chance=chance,
+    )
+    return decided, state
+
+
+def _below_floor(state: StreamState, result: Assessment) -> Mask | bool:
+    """A refitted model has no gate, so a floor that was set by hand is applied here."""
+    gate = state.deployment.given_predictor.gate
+    if gate and state.deployment.refitted and not isinstance(gate.spec.min_confidence, str):
+        return result.confidence < gate.spec.min_confidence
+    return False

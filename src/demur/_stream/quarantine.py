@@ -9,7 +9,8 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, row_blocks
 from demur._core.threads import threaded_map
-from demur._gate.inspector import STRIDE, WINDOW, Hidden, Inspector, Recent
+from demur._data.rows import Hidden
+from demur._gate.inspector import STRIDE, WINDOW, Inspector, Recent
 
 KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
 KEPT_EVENTS = 1000

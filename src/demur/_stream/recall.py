@@ -1,20 +1,28 @@
 """Tell the rows of a batch that are new from those that have come before."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Ints, Labels
+from demur._core.arrays import Ints, Labels, row_blocks
 from demur._core.spelling import MAX_ID, is_text, texts_of
+from demur._data.layout import Layout
+from demur._data.rows import Rows
+from demur._gate.assessment import Assessment
 from demur._gate.scorer import REASONS, Referral
-from demur._inputs.batch import Batch
-from demur._inputs.schema import Schema
-from demur._stream.ledger import Entry, Ledger, readings_of
+from demur._stream.entries import Entry, readings_of
+from demur._stream.ledger import Ledger
 
 _DIGESTED_ROWS = 1000  # at a time
+# The columns of a decision that are also fields of an Assessment, and what these are called.
+_FIELDS = {name: name for name in ("label", "confidence", "score", "accepted", "why_referred")} | {
+    "audit": "audited"
+}
 
 
 class ConflictError(ValueError):
@@ -31,19 +39,18 @@ def names_of(ids: Labels) -> list[str]:
     return names
 
 
-def digests_of(schema: Schema, batch: Batch) -> list[bytes]:
-    cells, segment = batch.cells, batch.roles.get("segment")
-    salts = repeat(b"") if segment is None else (b"%d" % number for number in segment.tolist())
-    parts = (slice(start, start + _DIGESTED_ROWS) for start in range(0, len(cells), _DIGESTED_ROWS))
-    return [
-        blake2b(
-            own.cells + (own.columns or b"") + (own.texts or "").encode(),
-            digest_size=16,
-            salt=next(salts),
-        ).digest()
-        for part in parts
-        for own in readings_of(schema, cells.take(part))
-    ]
+def digests_of(layout: Layout, rows: Rows) -> list[bytes]:
+    """Return a digest of each row's readings and segment."""
+    salts: Iterator[bytes] = repeat(b"")
+    if rows.segment_number is not None:
+        salts = (b"%d" % number for number in rows.segment_number.tolist())
+    digests = []
+    for block in row_blocks(len(rows), _DIGESTED_ROWS):
+        part = rows if len(rows) <= _DIGESTED_ROWS else rows.take(block)
+        for reading in readings_of(layout, part):
+            content = reading.cells + (reading.columns or b"") + (reading.texts or "").encode()
+            digests.append(blake2b(content, digest_size=16, salt=next(salts)).digest())
+    return digests
 
 
 @dataclass(frozen=True)
@@ -85,3 +92,21 @@ def _needs_references(ledger: Ledger, entry: Entry) -> bool:
         return False
     why = ledger.answers([entry.number])[0].get("why_referred")
     return bool(why == REASONS[Referral.NEEDS_REFERENCES])
+
+
+def as_first_answered(result: Assessment, answers: list[dict[str, Any]]) -> Assessment:
+    """Return a result with the answers that its rows got when they first came.
+
+    The columns are those of today's model, so that all batches of a file have the same.
+    """
+    columns = {}
+    for name, cells in result.columns().items():
+        today = cells.tolist() if isinstance(cells, np.ndarray) else cells
+        pairs = zip(today, answers, strict=True)
+        columns[name] = [
+            cell if answer.get(name) is None else answer[name] for cell, answer in pairs
+        ]
+    changed: dict[str, Any] = {
+        _FIELDS[name]: np.array(columns[name]) for name in _FIELDS.keys() & columns
+    }
+    return replace(result, **changed, stored_columns=columns)

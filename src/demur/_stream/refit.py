@@ -2,20 +2,23 @@
 
 import warnings
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, members, stacked_rows
+from demur._core.options import both_spellings
 from demur._core.spelling import loosely, matched
-from demur._gate.estimator import GatedEstimator, predictor_of, remember_source
+from demur._gate.estimator import GatedEstimator, predictor_of, refit_refusal, remember_source
 from demur._gate.predictor import Predictor
-from demur._stream.following import Follower
-from demur._stream.handover import REFIT, check_refits, hand_over
-from demur._stream.ledger import Reading, table_of, texts_in
-from demur._stream.stream import Models, Stream
+from demur._stream.deployment import Deployment
+from demur._stream.entries import table_of, texts_in
+from demur._stream.ledger import Ledger
+from demur._stream.options import StreamOptions
+from demur._stream.state import StreamState
+from demur._stream.verdict import promises_of
 
 _MOST_ROWS = 3000
 _FEWEST_NEW_LABELS = 20
@@ -26,10 +29,10 @@ _LEAST_CHANCE = 1e-4  # so that one row does not decide the contest
 
 
 @dataclass(frozen=True)
-class Lesson:
+class RefitJob:
     """All that a refit needs, so that the stream can go on meanwhile."""
 
-    models: Models
+    deployment: Deployment
     changes: int  # of the model, so far
     numbers: Ints  # of the labelled rows, oldest first
     table: Matrix
@@ -40,96 +43,79 @@ class Lesson:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RefitOutcome:
     winner: GatedEstimator | None
     words: str
 
 
-def due_lesson(stream: Stream) -> Lesson | None:
-    """The try is noted first, so one that kills the process is not tried again at once."""
-    with stream.turn():
-        models, memory, every = stream.now.models, stream.now.memory, stream.options.refit_every
-        if not every or stream.last_row - memory.refit_tried_at < every:
-            return None
-        try:  # another process may have swapped the model
-            check_refits(stream.options, models.given)
-        except ValueError as error:
-            stream.remember(last_refit=f"No refit was tried. {error}")
-            return None
-        ledger, now = stream.needed_ledger(), stream.auditor.decider
-        sql = "FROM readings CROSS JOIN rows USING (number) WHERE truth != ''"
-        ((n_new,),) = ledger.run(
-            f"SELECT count(*) {sql} AND readings.number > ?", memory.learnt_up_to
+def check_refits(options: StreamOptions, model: GatedEstimator) -> None:
+    if not options.refit_every:
+        return
+    name = both_spellings("refit_every")
+    if refusal := refit_refusal(model):
+        raise ValueError(f"{name}: {refusal}")
+    certificate = predictor_of(model).certificate
+    if certificate and promises_of(certificate, adaptive=True):
+        raise ValueError(
+            f"{name} would void this model's max_miss or tolerate, which hold only for the model "
+            "that was certified. Certify it without them, or adapt without refitting."
         )
-        if n_new < _FEWEST_NEW_LABELS:
-            return None
-        rows = ledger.run(
-            f"SELECT number, decider, truth, ifnull(chance, 1), cells, columns, texts {sql} "
-            "ORDER BY readings.number DESC LIMIT ?",
-            _MOST_ROWS,
-        )[::-1]
-        deciders = {number: ledger.decider(number) for number in {row[1] for row in rows}}
-        alike = {
-            n for n, own in deciders.items() if (own.columns, own.texts) == (now.columns, now.texts)
-        }
-        numbers, _, labels, chances, *readings = zip(
-            *(r for r in rows if r[1] in alike), strict=True
-        )
-        stream.remember(refit_tried_at=stream.last_row)
-    unseen = np.flatnonzero(np.array(numbers) > memory.learnt_up_to)[
-        -int(_MOST_TESTED / _TESTED_SHARE) :
-    ]
-    tested = np.random.default_rng(numbers[-1]).permutation(unseen)[
-        : int(_TESTED_SHARE * len(unseen))
-    ]
-    return Lesson(
-        models,
-        memory.changes,
-        np.array(numbers),
-        table_of(stored := list(map(Reading, *readings)), len(now.columns)),
-        texts_in(stored, len(now.texts)),
-        np.array(labels, dtype=object),
-        1 / np.array(chances),
-        np.isin(np.arange(len(numbers)), tested),
+    if not options.keep_readings:
+        raise ValueError(f"{name} learns from readings, and this stream keeps none.")
+
+
+def refit_job(ledger: Ledger, state: StreamState) -> RefitJob | None:
+    """Return the rows for a refit, if enough new labels have come."""
+    learnt_up_to = state.progress.learnt_up_to
+    if ledger.count_learnable(after=learnt_up_to) < _FEWEST_NEW_LABELS:
+        return None
+    rows = ledger.learnable(_MOST_ROWS)
+    current = ledger.version(state.progress.version)
+    versions = {number: ledger.version(number) for number in {row.version for row in rows}}
+    alike = {
+        number
+        for number, version in versions.items()
+        if (version.columns, version.texts) == (current.columns, current.texts)
+    }
+    rows = [row for row in rows if row.version in alike]
+    numbers = np.array([row.number for row in rows])
+    readings = [row.reading for row in rows]
+    unseen = np.flatnonzero(numbers > learnt_up_to)[-int(_MOST_TESTED / _TESTED_SHARE) :]
+    shuffled = np.random.default_rng(numbers[-1]).permutation(unseen)
+    return RefitJob(
+        deployment=state.deployment,
+        changes=state.progress.changes,
+        numbers=numbers,
+        table=table_of(readings, len(current.columns)),
+        texts=texts_in(readings, len(current.texts)),
+        labels=np.array([row.truth for row in rows], dtype=object),
+        weights=1 / np.array([row.chance for row in rows]),
+        tested=np.isin(np.arange(len(rows)), shuffled[: int(_TESTED_SHARE * len(unseen))]),
     )
 
 
-def contest(lesson: Lesson) -> Outcome:
-    rows = f"{lesson.tested.sum():,} labelled rows that neither had seen"
+def contest(job: RefitJob) -> RefitOutcome:
+    rows = f"{job.tested.sum():,} labelled rows that neither had seen"
     try:
         with warnings.catch_warnings(action="ignore"):
-            challenger = _fitted(lesson)
-            if _loss(challenger, lesson) < _loss(lesson.models.serving, lesson):
-                return Outcome(
+            challenger = _fitted(job)
+            if _loss(challenger, job) < _loss(job.deployment.serving, job):
+                return RefitOutcome(
                     challenger, f"did better than the old model on {rows}, and took over"
                 )
     except Exception as error:  # whatever went wrong, the old model can go on
-        return Outcome(None, f"failed, and the old model stays: {type(error).__name__}: {error}")
-    return Outcome(None, f"did no better than the old model on {rows}, so that one stays")
+        return RefitOutcome(
+            None, f"failed, and the old model stays: {type(error).__name__}: {error}"
+        )
+    return RefitOutcome(None, f"did no better than the old model on {rows}, so that one stays")
 
 
-def conclude(stream: Stream, lesson: Lesson, outcome: Outcome) -> None:
-    with stream.turn():
-        if stream.now.memory.changes != lesson.changes:
-            return  # a swap has overtaken it
-        if winner := outcome.winner:
-            follower = Follower(predictor_of(winner))
-            hand_over(stream, replace(stream.now.models, serving=winner, follower=follower), REFIT)
-            stream.remember(learnt_up_to=int(lesson.numbers[-1]))
-        stream.remember(last_refit=f"The refit at row {stream.last_row:,} {outcome.words}.")
-
-
-def refit_if_due(stream: Stream) -> None:
-    if lesson := due_lesson(stream):
-        conclude(stream, lesson, contest(lesson))
-
-
-def _fitted(lesson: Lesson) -> GatedEstimator:
-    given, predictor = lesson.models.given, lesson.models.given_predictor
-    learnt = np.flatnonzero(~lesson.tested)
+def _fitted(job: RefitJob) -> GatedEstimator:
+    given, predictor = job.deployment.given, job.deployment.given_predictor
+    learnt = np.flatnonzero(~job.tested)
     parts = [
         *_known_rows(predictor),
-        (lesson.table[learnt], _of(lesson.texts, learnt), lesson.labels[learnt]),
+        (job.table[learnt], _of(job.texts, learnt), job.labels[learnt]),
     ]
     tables, texts, labels = zip(*parts, strict=True)
     table = stacked_rows(
@@ -142,10 +128,10 @@ def _fitted(lesson: Lesson) -> GatedEstimator:
     newest[-_MOST_ROWS:] = True
     model: GatedEstimator = clone(given)
     if model.random_state is None:  # so that a restart changes nothing
-        model.random_state = int(lesson.numbers[-1])
-    written = None if lesson.texts is None else np.concatenate(texts)[usable[newest]]
+        model.random_state = int(job.numbers[-1])
+    written = None if job.texts is None else np.concatenate(texts)[usable[newest]]
     model.fit(
-        predictor.scorer.schema.from_table(table[usable[newest]].astype(float), written), y[newest]
+        predictor.scorer.layout.from_table(table[usable[newest]].astype(float), written), y[newest]
     )
     remember_source(model, predictor.source)
     return model
@@ -161,7 +147,7 @@ def _known_rows(predictor: Predictor) -> list[tuple[Matrix, Labels | None, Label
         known.append((predictor.training.table, predictor.training.texts, predictor.training.truth))
     if gate and gate.cells is not None:
         cells = gate.cells.take(newest := slice(-_MOST_ROWS, None))
-        known.append((predictor.scorer.schema.table(cells), cells.texts, gate.truth[newest]))
+        known.append((predictor.scorer.layout.table(cells), cells.texts, gate.truth[newest]))
     names = np.array(list(map(str, predictor.scorer.classes.tolist())), dtype=object)
     return [(table, texts, names[truth]) for table, texts, truth in known]
 
@@ -190,15 +176,15 @@ def _as_classes(labels: Labels, classes: Labels) -> tuple[Ints, Labels]:
     return rows, classes[[codes[text] for text in labels[rows]]]
 
 
-def _loss(model: GatedEstimator, lesson: Lesson) -> float:
+def _loss(model: GatedEstimator, job: RefitJob) -> float:
     """Return the log loss on the tested rows, each standing for those that were not labelled."""
-    predictor, rows = predictor_of(model), np.flatnonzero(lesson.tested)
+    predictor, rows = predictor_of(model), np.flatnonzero(job.tested)
     logs = predictor.decide(
-        predictor.scorer.schema.from_table(lesson.table[rows], _of(lesson.texts, rows))
+        predictor.scorer.layout.from_table(job.table[rows], _of(job.texts, rows))
     ).log_probabilities()
-    codes = matched(lesson.labels[rows], predictor.scorer.classes)
+    codes = matched(job.labels[rows], predictor.scorer.classes)
     of_truth = [
         own[codes[text]] if text in codes else -np.inf
-        for own, text in zip(logs, lesson.labels[rows], strict=True)
+        for own, text in zip(logs, job.labels[rows], strict=True)
     ]
-    return float(-np.maximum(of_truth, np.log(_LEAST_CHANCE)) @ lesson.weights[rows])
+    return float(-np.maximum(of_truth, np.log(_LEAST_CHANCE)) @ job.weights[rows])

@@ -1,18 +1,15 @@
 """Which decided rows an audit may count: a random sample, with one row of each group."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from itertools import repeat
 
 import numpy as np
 from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._core.checks import UNLABELLED, listed
-from demur._core.memory import memory_of, neighbour_likeness, spacing_for, spell_length
-from demur._core.spelling import matched
+from demur._core.labels import UNLABELLED
+from demur._core.time_series import memory_of, neighbour_likeness, spacing_for, spell_length
 
 NO_MARKING = -1
 REVIEWED_ROWS, _FIRST_REVIEW, _PIECE_ROWS = 1024, 32, 256
@@ -27,22 +24,6 @@ def public_draws(names: Iterable[object], seed: int) -> Floats:
 def choice_draws(names: Iterable[object]) -> Floats:
     """Like `public_draws`, and independent of the marks, whose seeds are not negative."""
     return public_draws(names, -1)
-
-
-def class_codes(labels: Labels, classes: Labels) -> Ints:
-    """Return the codes of labels in text. A class that the model lacks comes after all others."""
-    code_of = matched(texts := labels.tolist(), classes) | {"": UNLABELLED}
-    return np.fromiter(map(code_of.get, texts, repeat(len(classes))), int, len(texts))
-
-
-def note_strange_labels(labels: Iterable[str], classes: Labels) -> None:
-    given = list(set(labels) - {""})
-    if strange := sorted(text[:40] for text in set(given) - set(matched(given, classes))):
-        warnings.warn(
-            f"The label {listed(strange)} is none of the model's classes, so its rows count as "
-            "wrong. If it is misspelt, label them again.",
-            stacklevel=1,
-        )
 
 
 @dataclass(frozen=True)
@@ -88,11 +69,15 @@ def one_of_each_group(groups: Labels, draws: Floats) -> Ints:
     return np.sort(order[np.unique(groups[order], return_index=True)[1]])
 
 
-def last_review(rows_before: Ints) -> Ints:
+def last_review(rows_before: int) -> int:
     """Return after how many rows a stream's memory was last measured: 0, 32, 64, 128, ..."""
-    doubling = 2 ** np.log2(np.maximum(rows_before, 1)).astype(int)
-    regular = rows_before // REVIEWED_ROWS * REVIEWED_ROWS
-    return np.where(rows_before < _FIRST_REVIEW, 0, np.maximum(doubling, regular))
+    if rows_before < _FIRST_REVIEW:
+        return 0
+    return max(1 << (rows_before.bit_length() - 1), rows_before // REVIEWED_ROWS * REVIEWED_ROWS)
+
+
+def next_review(review: int) -> int:
+    return review + min(max(review, _FIRST_REVIEW), REVIEWED_ROWS)
 
 
 def spacing_shown_by(score: Floats) -> float:

@@ -8,8 +8,8 @@ from typing import Any
 from demur._core.atomic import replacing
 from demur._store import model_file
 from demur._stream.database import is_database
-from demur._stream.monitor import Monitor, monitor_of, saved_form, stream_of
-from demur._stream.opening import SavedMonitor, reopened
+from demur._stream.monitor import Monitor
+from demur._stream.state import SavedMonitor
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -20,16 +20,17 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(model, Monitor):
         return model_file.save(model, path)
-    stream, path = stream_of(model), Path(path)
-    if stream.ledger is None:
-        return model_file.save(saved_form(model), path)
-    if not ((own := stream.ledger.database.path) and path.exists() and path.samefile(own)):
-        if path.with_name(f"{path.name}-wal").exists():
-            raise ValueError(
-                f"{path} is the state of a service that runs or was killed. Name another file."
-            )
-        with replacing(path) as scratch:
-            stream.write_to(scratch)
+    if not model.has_ledger:
+        return model_file.save(model.saved(), path)
+    path, its_file = Path(path), model.ledger.database.path
+    if its_file and path.exists() and path.samefile(its_file):
+        return None
+    if path.with_name(f"{path.name}-wal").exists():
+        raise ValueError(
+            f"{path} is the state of a service that runs or was killed. Name another file."
+        )
+    with replacing(path) as scratch, model.transaction(write=False):
+        model.state.write_copy(model.ledger, scratch)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -38,7 +39,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     A state file gives a Monitor that is a copy. To go on in the file, use `Monitor(state=path)`.
     """
     if (path := Path(path)).is_file() and path.stat().st_size and is_database(path):
-        with reopened(path, write=False) as stream:
-            return monitor_of(SavedMonitor(stream.now.models.given, None, {}), copy(stream))
+        with Monitor.reopened(path, write=False) as monitor:
+            return copy(monitor)
     stored = model_file.load(path)
-    return monitor_of(stored) if isinstance(stored, SavedMonitor) else stored
+    return Monitor.resumed(stored) if isinstance(stored, SavedMonitor) else stored

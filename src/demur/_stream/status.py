@@ -3,64 +3,84 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from demur._core.checks import listed
 from demur._core.strict_json import strict_json
 from demur._gate.certificate import Certificate, promise
 from demur._gate.guarantees.base import percent
 from demur._stream.adaptive import AdaptivePolicy, adaptive_promise
-from demur._stream.stream import Models, Stream
+from demur._stream.auditor import Auditor
+from demur._stream.deployment import Deployment, RecentWindow
+from demur._stream.fleet import Fleet
+from demur._stream.ledger import Ledger
+from demur._stream.quarantine import Event
+from demur._stream.state import StreamState
 from demur._stream.verdict import promises_of
 
 _CHANGES_TOLD = 10
 _TELLING_ALLOWANCE = 0.25  # of the promise. By default that lasts about 10,000 accepted rows
 
 
-def status_of(stream: Stream) -> dict[str, Any]:
-    with stream.turn(write=False):
-        lately, memory, follower = stream.now.lately, stream.now.memory, stream.now.models.follower
-        certificate = None if memory.policy else follower.predictor.certificate
-        verdict = stream.auditor.verdict() if stream.ledger else None
-        quarantined, by_device = stream.quarantined()
-        status = {
-            "certificate": certificate and asdict(certificate) | {"promise": promise(certificate)},
-            "quarantined": quarantined,
-            "drift": follower.drifted(lately),
-            "audit": verdict and verdict.facts,
-            "events": [str(event) for event in stream.events],
-            "decisions": dict(memory.outcomes),
-            "rows": stream.last_row - memory.decided_again,
-            "labels": memory.labels,
-            "waiting": memory.waiting,
-            "adaptive": memory.policy
-            and _adaptive(memory.policy, stream.now.models, memory.refuted),
-            "models": _models(stream),
-            "last_refit": memory.last_refit,
-            "devices": stream.fleet.count() if stream.fleet else 0,
-            "quarantined_by_device": by_device,
-            "stopped": memory.is_stopped,
-        }
+def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) -> dict[str, Any]:
+    deployment, progress = state.deployment, state.progress
+    certificate = None if progress.policy else deployment.predictor.certificate
+    verdict = Auditor(ledger, progress.version).verdict() if ledger else None
+    quarantined, by_device = quarantines_of(state, fleet)
+    status = {
+        "certificate": certificate and asdict(certificate) | {"promise": promise(certificate)},
+        "quarantined": quarantined,
+        "drift": deployment.drifted(state.window),
+        "audit": verdict and verdict.facts,
+        "events": [str(event) for event in events_of(state.window, fleet)],
+        "decisions": dict(progress.outcomes),
+        "rows": state.last_row - progress.decided_again,
+        "labels": progress.labels,
+        "waiting": progress.waiting,
+        "adaptive": progress.policy and _adaptive(progress.policy, deployment, progress.refuted),
+        "models": _models(ledger, progress.version) if ledger else [],
+        "last_refit": progress.last_refit,
+        "devices": fleet.ledger.count_devices() if fleet else 0,
+        "quarantined_by_device": by_device,
+        "stopped": progress.is_stopped,
+    }
     return dict(strict_json(status | {"summary": _summary(status)}))
 
 
-def _models(stream: Stream) -> list[dict[str, Any]]:
+def events_of(window: RecentWindow, fleet: Fleet | None) -> list[Event]:
+    events = window.events + (fleet.events() if fleet else [])
+    return sorted(events, key=lambda event: event.quarantined_from)
+
+
+def quarantines_of(
+    state: StreamState, fleet: Fleet | None
+) -> tuple[dict[str, list[Any]], dict[str, dict[str, list[Any]]]]:
+    """Return the columns that are in any quarantine, and those of each device that has one."""
+    named = state.deployment.columns_by_view
+    by_device = fleet.quarantined() if fleet else {}
+    anywhere = np.any([state.window.quarantine.quarantined, *by_device.values()], axis=0)
+    return named(anywhere), {device: named(channels) for device, channels in by_device.items()}
+
+
+def _models(ledger: Ledger, current: int) -> list[dict[str, Any]]:
     models = []
-    for first, number, name, cause in stream.ledger.changes(_CHANGES_TOLD) if stream.ledger else []:
-        is_past = number != stream.now.memory.decider
-        verdict = replace(stream.auditor, number=number).verdict() if is_past else None
+    for change in ledger.changes(_CHANGES_TOLD):
+        verdict = None if change.version == current else Auditor(ledger, change.version).verdict()
         models.append(
             {
-                "from_row": first,
-                "certificate": name,
-                "cause": cause,
+                "from_row": change.first,
+                "certificate": change.name,
+                "cause": change.cause,
                 "audit": verdict and verdict.facts,
             }
         )
     return models
 
 
-def _adaptive(policy: AdaptivePolicy, models: Models, is_refuted: bool) -> dict[str, Any]:
-    balance, certificate = policy.balance, models.given_predictor.certificate
-    if certificate and models.serving is not models.given:
+def _adaptive(policy: AdaptivePolicy, deployment: Deployment, is_refuted: bool) -> dict[str, Any]:
+    balance = policy.balance
+    certificate = deployment.certificate
+    if certificate and deployment.refitted:
         certificate = replace(certificate, coverage=None)
     return {
         "promise": adaptive_promise(balance),

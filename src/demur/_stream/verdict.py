@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels
-from demur._core.checks import UNLABELLED
+from demur._core.labels import UNLABELLED
 from demur._core.spelling import matched
 from demur._gate.certificate import Certificate, spec_of
+from demur._gate.guarantees import guarantees_of
 from demur._gate.guarantees.base import Guarantee, percent
 from demur._stream.audit import lowest_rate
 from demur._stream.evidence import (
@@ -136,7 +137,7 @@ class Verdict:
 
 def promises_of(certificate: Certificate, adaptive: bool = False) -> list[Guarantee]:
     """Under an adaptive gate, only the promises that hold at any higher threshold are left."""
-    guarantees = sorted(spec_of(certificate).guarantees, key=lambda own: own.counts_referred)
+    guarantees = sorted(guarantees_of(spec_of(certificate)), key=lambda own: own.counts_referred)
     return [own for own in guarantees if own.counts_referred or not adaptive]
 
 

@@ -12,24 +12,26 @@ from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or
 from sklearn.utils.multiclass import check_classification_targets
 
 from demur._core.arrays import Floats, Ints, Labels, compact
-from demur._core.checks import as_labels, check_choice, check_column, check_fraction, encode_groups
-from demur._core.frames import column_or_named, header_of, paired
+from demur._core.checks import as_labels, check_column, encode_groups
+from demur._core.frames import header_of, paired
+from demur._core.options import check_choice, check_fraction
 from demur._core.repeats import Repeats, row_marks
 from demur._core.threads import single_threaded_blas
-from demur._evidence.conformal import rows_to_flag
-from demur._evidence.evidence_filter import warn_if_too_few
-from demur._evidence.fusion import RULES
+from demur._data.identifiers import without_identifiers
+from demur._data.rows import rows_to_keep
+from demur._data.view_layout import ViewLayout, ViewRows
 from demur._gate.assessment import Assessment, warn_of_drift
-from demur._gate.estimator import GatedEstimator, assess_quietly, certify_to, predictor_of
+from demur._gate.certifying import certified
+from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
-from demur._inputs.batch import Batch, rows_to_keep
+from demur._views.evidence_filter import warn_if_too_few
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
+from demur._views.fusion import RULES
 from demur._views.heads.kinds import HEADS, head_of_each_view
-from demur._views.identifiers import without_identifiers
-from demur._views.layout import Layout, ViewRows
 from demur._views.preparing import prepared
 from demur._views.scorer import ViewScorer
+from demur._views.screens.conformal import rows_to_flag
 from demur._views.screens.kinds import SCREENS
 
 _KEPT_FOR_REFITS = 4_000_000, 300, 3000  # cells, and the fewest and most rows
@@ -140,13 +142,13 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             check_fraction("screen_confidence_level", level)
         if not isinstance(self.encoder, Mapping | None):
             raise ValueError("encoder must be a dict from a column's name to a model's.")
-        layout = Layout.infer(X, self.views, time if isinstance(time, str) else None)
-        rows, heads = layout.extract(X), head_of_each_view(self.head, layout.names)
+        layout = ViewLayout.infer(X, self.views, time if isinstance(time, str) else None)
+        rows, heads = layout.read(X), head_of_each_view(self.head, layout.names)
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
         layout, rows = without_identifiers(layout, rows, classes[codes], self.believe)
-        roles = Batch.of(rows, {"groups": groups, "time": column_or_named(time, X, "time")}).roles
+        rows = rows.with_roles(X, groups=groups, time=time)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        ready = prepared(layout, rows, codes, roles, self.believe, self.encoder or {}, rng)
+        ready = prepared(layout, rows, codes, self.believe, self.encoder or {}, rng)
         encoding, used = ready.encoding, ready.used
         origins = [encoding.origin(view) for view in used]
         # The views that an encoder makes get the head that all have, or else the default.
@@ -179,7 +181,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             warn_if_too_few(model.screen.clean, scorer.parts, alpha, level, advice)
 
         kept = rows.take(kept_rows := rows_to_keep(rows, *_KEPT_FOR_REFITS))
-        training = TrainingRows(compact(scorer.schema.table(kept)), codes[kept_rows], kept.texts)
+        training = TrainingRows(compact(scorer.layout.table(kept)), codes[kept_rows], kept.texts)
         self._predictor = Predictor(scorer, ready.fitted, training=training)
         self.classes_, self.view_names_ = classes, list(encoding.layout.names)
         self.n_features_in_ = layout.table_width or sum(layout.widths)
@@ -221,6 +223,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         segment: ArrayLike | str | None = None,
         max_referred: float | None = None,
         time: ArrayLike | str | None = None,
+        random_state: int = 0,
     ) -> Self:
         """Set the gate from labelled rows that `fit` never saw.
 
@@ -259,9 +262,22 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         time : as for `fit`, optional
             The rows are a log. It is thinned to what it is worth in independent rows, and the
             bounds assume that the future is like this stretch.
+        random_state : int
+            Decides which rows are kept, where some are thinned. Do not try several.
         """
-        asked = max_error, confidence_level, by_class, max_miss, min_confidence, coverage, tolerate
-        certify_to(self, X, y, groups, GateSpec(*asked, max_referred), segment=segment, time=time)
+        spec = GateSpec(
+            max_error=max_error,
+            confidence_level=confidence_level,
+            by_class=by_class,
+            max_miss=max_miss,
+            min_confidence=min_confidence,
+            coverage=coverage,
+            tolerate=tolerate,
+            max_referred=max_referred,
+        )
+        predictor, rows = self._read(X)
+        rows = rows.with_roles(X, groups=groups, segment=segment, time=time)
+        self._predictor = certified(predictor, rows, y, spec, random_state)
         return self
 
     def assess(self, X: Any, segment: ArrayLike | str | None = None) -> Assessment:
@@ -276,7 +292,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         segment : (rows,) array or the name of a column, optional
             Needed if `certify` had one.
         """
-        return warn_of_drift(assess_quietly(self, X, segment))
+        return warn_of_drift(self._assess(X, segment))
 
 
 def view_scorer(model: GatedEstimator) -> ViewScorer:
@@ -285,13 +301,13 @@ def view_scorer(model: GatedEstimator) -> ViewScorer:
     return scorer
 
 
-def split_units(rows: ViewRows, y: Ints, groups: ArrayLike | None) -> Ints:
+def split_units(rows: ViewRows, y: Ints) -> Ints:
     """Return numbers that join the rows which no split may part."""
     views = rows.to_compare(range(len(rows.matrices)))
-    return Repeats.among(row_marks(views), views, y).units(encode_groups(groups, len(y)))
+    return Repeats.among(row_marks(views), views, y).units(encode_groups(rows.group, len(y)))
 
 
-def _levels(layout: Layout, view: int) -> Ints:
+def _levels(layout: ViewLayout, view: int) -> Ints:
     levels = np.zeros(layout.widths[view], dtype=int)
     for column, categories in layout.categories.get(layout.names[view], {}).items():
         levels[column] = len(categories.levels)

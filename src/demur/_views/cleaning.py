@@ -12,7 +12,6 @@ from demur._core.arrays import (
     Matrix,
     count_by_row,
     dense,
-    real_span,
     stored_values,
 )
 from demur._views.subspace import Subspace
@@ -23,12 +22,6 @@ ABSURD_FACTOR = 1e8  # times the largest training value
 def seen_share(x: Matrix, is_whole: bool = False) -> Floats:
     gaps = count_by_row(x, np.isnan)
     return np.asarray(1.0 - (gaps > 0 if is_whole else gaps / x.shape[1]))
-
-
-def is_constant(x: Matrix) -> bool:
-    if sparse.issparse(x):
-        return not real_span(dense(x.nanmin(axis=0)), dense(x.nanmax(axis=0))).any()
-    return not real_span(np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)).any()
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, dense
+from demur._data.view_layout import ViewLayout, ViewRows
 from demur._views.heads.selection import class_separation
-from demur._views.layout import Layout, ViewRows
-
-if TYPE_CHECKING:
-    from demur._views.scorer import ViewReading
 
 
 @dataclass(frozen=True)
 class ViewColumns:
-    layout: Layout
+    layout: ViewLayout
     used: list[int]
     parts: list[int]  # among the used views: those in which one gap is a gap, and no more
 
@@ -33,8 +30,7 @@ class ViewColumns:
         views = (self.layout.names[view] for view in self._views)
         return [name for view in views for name in self.layout.cell_names[view]]
 
-    def empty_in(self, reading: "ViewReading", rows: Ints) -> Mask:
-        assert reading.views is not None
+    def empty_in(self, reading: Any, rows: Ints) -> Mask:
         at = rows if reading.positions is None else reading.positions[rows]
         return np.hstack([np.isnan(dense(reading.views[view][at])) for view in self._views])
 

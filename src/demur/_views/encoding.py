@@ -14,18 +14,18 @@ import numpy as np
 
 from demur._core.arrays import Ints, Mask, Matrix, stored_values
 from demur._core.caches import WithoutCaches
-from demur._core.categories import EmptyColumn, note_left_out
 from demur._core.checks import listed
 from demur._core.splits import group_folds
 from demur._core.threads import threaded_map
-from demur._inputs.encoders.base import Encoder
-from demur._inputs.encoders.codes import CodeEncoder
-from demur._inputs.encoders.dates import DateEncoder
-from demur._inputs.encoders.sentences import SentenceEncoder
-from demur._inputs.encoders.signals import SignalEncoder
-from demur._inputs.encoders.text import WAYS, TextEncoder
-from demur._inputs.encoders.written import CODES, DATES, DURATIONS, TEXT
-from demur._views.layout import Layout, ViewRows
+from demur._data.categories import EmptyColumn, note_left_out
+from demur._data.encoders.base import Encoder
+from demur._data.encoders.codes import CodeEncoder
+from demur._data.encoders.dates import DateEncoder
+from demur._data.encoders.sentences import SentenceEncoder
+from demur._data.encoders.signals import SignalEncoder
+from demur._data.encoders.text import WAYS, TextEncoder
+from demur._data.encoders.written import CODES, DATES, DURATIONS, TEXT
+from demur._data.view_layout import ViewLayout, ViewRows
 
 _FOLDS = 10
 _SHARED_ROWS = 200  # from which threads pay
@@ -39,7 +39,7 @@ class Derived:
     signal: str | None = None
     channel: int = 0
 
-    def cells(self, rows: ViewRows, given: Layout) -> Any:
+    def cells(self, rows: ViewRows, given: ViewLayout) -> Any:
         if self.signal is None:
             assert rows.texts is not None
             return rows.texts[:, self.texts]
@@ -52,7 +52,7 @@ class Derived:
 
 @dataclass(frozen=True)
 class Encoding(WithoutCaches):
-    given: Layout
+    given: ViewLayout
     derived: list[Derived]
 
     @cached_property
@@ -69,13 +69,13 @@ class Encoding(WithoutCaches):
         return [v for v, name in views if name not in given.signals and not holds_only_writing(v)]
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> ViewLayout:
         given, features = self.given, [list(own.encoder.features) for own in self.derived]
         if not self.derived:
             return given
         names = [given.names[view] for view in self.plain]
         made = [own.name for own in self.derived]
-        layout = Layout(
+        layout = ViewLayout(
             [*names, *(name + "'" * (name in names) for name in made)],
             [*(given.widths[view] for view in self.plain), *map(len, features)],
             [*(given.columns[view] for view in self.plain), *features],
@@ -122,11 +122,11 @@ class Encoding(WithoutCaches):
             16 if len(rows) >= _SHARED_ROWS else 1,
         )
         views = [*(rows.matrices[view] for view in self.plain), *made]
-        return ViewRows(views, rows.index, is_encoded=True)
+        return replace(rows, matrices=views, texts=None, layout=None, is_encoded=True)
 
 
 def fit_encoding(
-    given: Layout,
+    given: ViewLayout,
     rows: ViewRows,
     y: Ints,
     units: Ints,

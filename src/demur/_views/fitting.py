@@ -7,16 +7,16 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Matrix
 from demur._core.splits import balanced_sample, group_folds, hold_out_groups, one_per_group
-from demur._core.timeline import Timeline
-from demur._evidence.conformal import rows_to_flag
-from demur._evidence.fusion import fuse_support
+from demur._core.time_series import Timeline
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import MAX_WIDTH, ColumnModel, channel_values
+from demur._views.fusion import fuse_support
 from demur._views.heads.kinds import HeadKind, Training, fit_heads
 from demur._views.heads.linear import fit_linear
 from demur._views.heads.trees import fit_trees
 from demur._views.model import ViewModel, clean_views
 from demur._views.probability_scaling import fit_probability_scaling
+from demur._views.screens.conformal import rows_to_flag
 from demur._views.screens.kinds import Groundwork, Screen
 
 LARGEST_CALIBRATION_SHARE = 0.4

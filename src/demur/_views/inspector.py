@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, as_slice, dense
-from demur._gate.inspector import STRIDE, WINDOW, Hidden, Recent
+from demur._data.rows import Hidden
+from demur._data.view_layout import ViewLayout, ViewRows
+from demur._gate.inspector import STRIDE, WINDOW, Recent
 from demur._views.column_model import ColumnModel, channel_values
 from demur._views.encoding import Encoding
-from demur._views.layout import Layout, ViewRows
 
 _STEP = 4  # one row in so many is tested against the other columns
 _MOST_ROWS = 0.6  # of a window, that must show a fault
@@ -54,7 +55,7 @@ class ViewInspector:
     believed: Mask | None
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ViewLayout:
         return self.encoding.layout
 
     @cached_property

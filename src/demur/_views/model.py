@@ -7,10 +7,10 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, row_blocks
 from demur._core.threads import threaded_map
-from demur._evidence.fusion import uncertainty_of_support
 from demur._gate.drift import DRIFT_ROWS
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import ColumnModel, channel_values
+from demur._views.fusion import uncertainty_of_support
 from demur._views.heads.kinds import Heads
 from demur._views.heads.linear import JointLinear
 from demur._views.heads.trees import JointTrees

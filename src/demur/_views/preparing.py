@@ -7,18 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Labels, Matrix
+from demur._core.arrays import Floats, Ints, Matrix, is_constant
 from demur._core.checks import encode_groups
 from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
-from demur._core.memory import follow_their_neighbours
 from demur._core.repeats import Repeats, row_marks
-from demur._core.timeline import Timeline
-from demur._core.times import as_times
+from demur._core.time_series import Timeline, follow_their_neighbours
+from demur._data.times import as_times
+from demur._data.view_layout import ViewLayout, ViewRows
 from demur._gate.logs import ORDER_AS_TIME
-from demur._inputs.batch import Role
-from demur._views.cleaning import is_constant
 from demur._views.encoding import Encoding, fit_encoding
-from demur._views.layout import Layout, ViewRows
 from demur._views.training_rows import (
     name_unused_views,
     with_empty_columns_marked,
@@ -37,15 +34,15 @@ class Prepared:
 
 
 def prepared(
-    layout: Layout,
+    layout: ViewLayout,
     rows: ViewRows,
     y: Ints,
-    roles: Mapping[Role, Labels],
     believe: Any,
     pretrained: Mapping[str, Any],
     rng: np.random.Generator,
 ) -> Prepared:
-    layout, groups = with_empty_columns_marked(layout, rows.matrices), roles.get("groups")
+    layout = with_empty_columns_marked(layout, rows.matrices)
+    groups = rows.group
     views = without_gross_cells(rows.matrices, layout, y, layout.named_cells(believe, strict=False))
     varied = [view for view, x in enumerate(views) if not is_constant(x)] or [0]
     compared = rows.to_compare(views_to_compare(layout, varied))
@@ -56,8 +53,8 @@ def prepared(
     fitted, timeline = FittedRows.of(repeats), None
     if groups is not None:
         fitted = replace(fitted, groups=FittedGroups.of(groups))
-    if "time" in roles:
-        times = as_times(roles["time"])
+    if rows.time is not None:
+        times = as_times(rows.time)
         timeline = Timeline.of(times, y, units)
         fitted = replace(fitted, times=FittedTimes.of(times, y))
     elif groups is None and is_log(views, y, units):
@@ -82,17 +79,17 @@ def is_log(views: Sequence[Matrix], y: Ints, units: Ints) -> bool:
     return follow_their_neighbours(views, y)
 
 
-def timeline_of(
-    rows: ViewRows, y: Ints, units: Ints, groups: Any, time: Floats | None
-) -> Timeline | None:
+def timeline_of(rows: ViewRows, y: Ints, units: Ints) -> Timeline | None:
     """Return the timeline by which rows are split, if they have times or are plainly a log."""
-    if time is None and groups is None and is_log(rows.matrices, y, units):
+    if rows.time is not None:
+        return Timeline.of(as_times(rows.time), y, units)
+    if rows.group is None and is_log(rows.matrices, y, units):
         warnings.warn(ORDER_AS_TIME, stacklevel=4)
-        time = np.arange(len(y), dtype=float)
-    return None if time is None else Timeline.of(time, y, units)
+        return Timeline.of(np.arange(len(y), dtype=float), y, units)
+    return None
 
 
-def views_to_compare(layout: Layout, used: Sequence[int]) -> Sequence[int]:
+def views_to_compare(layout: ViewLayout, used: Sequence[int]) -> Sequence[int]:
     """Return the given views by which a row is known again."""
     return range(len(layout.names)) if layout.written or layout.signals else used
 

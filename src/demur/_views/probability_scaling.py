@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from demur._core.arrays import Floats, Ints, Mask, log_normalised
 from demur._core.loglinear import softmax_loss
-from demur._evidence.fusion import fuse_support
+from demur._views.fusion import fuse_support
 
 _BIAS_PENALTY = 10.0
 

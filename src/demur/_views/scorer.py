@@ -10,24 +10,19 @@ from scipy.special import logit
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, log_odds
 from demur._core.caches import WithoutCaches
 from demur._core.repeats import row_marks
-from demur._gate.assessment import Assessment, Repaired
-from demur._gate.inspector import Hidden
-from demur._gate.predictor import Predictor
+from demur._data.encoders.dates import DateEncoder
+from demur._data.encoders.text import TextEncoder
+from demur._data.rows import Hidden
+from demur._data.view_layout import ViewLayout, ViewRows
+from demur._gate.assessment import Repaired
 from demur._gate.scorer import NO_LABEL, Candidates, Decision, Referral
-from demur._gate.tally import Tally
-from demur._inputs.encoders.dates import DateEncoder
-from demur._inputs.encoders.text import TextEncoder
 from demur._views.cleaning import seen_share
 from demur._views.column_model import channel_values
 from demur._views.columns import ViewColumns
 from demur._views.encoding import Derived, Encoding
-from demur._views.health import ViewHealth, health_strip, view_health
 from demur._views.inspector import ViewInspector
-from demur._views.layout import Layout, ViewRows
 from demur._views.model import MONITORED, ViewModel
 from demur._views.preparing import views_to_compare
-from demur._views.rehearsal import rehearsal
-from demur._views.schema import ViewSchema
 from demur._views.screens.discount import SURVIVING_WEIGHT
 from demur._views.screens.evidence import Evidence
 
@@ -65,7 +60,7 @@ class ViewReading:
 
 @dataclass(frozen=True)
 class ViewScorer(WithoutCaches):
-    given: Layout
+    layout: ViewLayout
     used: list[int]  # the views that are not constant
     model: ViewModel
     classes: Labels
@@ -75,15 +70,11 @@ class ViewScorer(WithoutCaches):
     is_cascade: ClassVar[bool] = False
 
     @cached_property
-    def schema(self) -> ViewSchema:
-        return ViewSchema(self.given)
-
-    @cached_property
     def encoding(self) -> Encoding:
-        return Encoding(self.given, self.derived)
+        return Encoding(self.layout, self.derived)
 
     @cached_property
-    def layout(self) -> Layout:
+    def encoded_layout(self) -> ViewLayout:
         """Of the views that the heads read."""
         return self.encoding.layout
 
@@ -109,18 +100,18 @@ class ViewScorer(WithoutCaches):
             for part, cleaner in enumerate(self.model.cleaners)
             if not (cleaner.is_whole or cleaner.keep_sparse)
         ]
-        return ViewColumns(self.layout, self.used, parts) if parts else None
+        return ViewColumns(self.encoded_layout, self.used, parts) if parts else None
 
     @property
     def parts(self) -> list[str]:
-        return [self.layout.names[view] for view in self.used]
+        return [self.encoded_layout.names[view] for view in self.used]
 
     @property
     def watched_names(self) -> list[str]:
         return [f"view {name}" for name in self.parts for _ in range(MONITORED)]
 
     def marks(self, rows: ViewRows) -> Ints:
-        return row_marks(rows.to_compare(views_to_compare(self.given, self.used)))
+        return row_marks(rows.to_compare(views_to_compare(self.layout, self.used)))
 
     def candidates(self, rows: ViewRows, truth: Ints) -> Candidates:
         return Candidates([self], [1.0])
@@ -286,27 +277,8 @@ class ViewScorer(WithoutCaches):
         """Unknown words follow from a row's content, so unlike a gap they pick no rule."""
         return np.asarray(evidence.present & ~(evidence.absurd & self._are_text))
 
-    def health(self, tally: Tally) -> list[ViewHealth]:
-        return view_health(self, tally)
-
-    def sections(
-        self,
-        predictor: Predictor,
-        result: Assessment,
-        cells: ViewRows,
-        truth: Ints,
-        segment: Ints | None,
-    ) -> dict[str, Any]:
-        strips = map(health_strip, np.asarray(result.view_reason).T)
-        health = {"health": list(zip(self.health(Tally.of(result)), strips, strict=True))}
-        if not len(truth):
-            return health
-        return health | {
-            "rehearsal": rehearsal(predictor, self.encoded, cells, self.classes[truth], segment)
-        }
-
     def details(self, reading: ViewReading, decision: Decision) -> dict[str, Any]:
-        evidence, used, layout = reading.evidence, self.used, self.layout
+        evidence, used, layout = reading.evidence, self.used, self.encoded_layout
         found, n_rows = self.model.test(evidence), len(decision.score)
         missing = np.zeros((n_rows, len(layout.names)), dtype=bool)
         missing[:, used] = ~self._has_data(evidence)
@@ -330,8 +302,8 @@ class ViewScorer(WithoutCaches):
                 repaired[name][cells] = True
         prior = self.model.screen.scaling.log_prior
         return {
-            "_voters": self.parts,
-            "_votes": partial(_votes, evidence.support, prior, evidence.usable & decision.present),
+            "voters": self.parts,
+            "votes": partial(_votes, evidence.support, prior, evidence.usable & decision.present),
             "view_names": list(layout.names),
             "view_pvalues": pvalues,
             "view_flagged": reasons != _SOUND,

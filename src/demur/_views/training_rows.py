@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, count_by_row
-from demur._core.categories import EmptyColumn
 from demur._core.checks import RowError, listed
-from demur._views.layout import Layout, ViewRows
+from demur._data.categories import EmptyColumn
+from demur._data.view_layout import ViewLayout, ViewRows
 
 LARGEST_VALUE = 1e100
 _FEW = 0.05  # of a column's cells, on each side
@@ -21,7 +21,7 @@ _SAMPLED_ROWS = 2000
 
 
 def without_gross_cells(
-    views: Sequence[Matrix], layout: Layout, y: Ints, believed: Sequence[Mask]
+    views: Sequence[Matrix], layout: ViewLayout, y: Ints, believed: Sequence[Mask]
 ) -> list[Matrix]:
     """Return the views with sentinels and dropouts made empty, and name those."""
     cleaned, places, total = [], [], 0
@@ -97,7 +97,7 @@ def _gross(column: Floats, y: Ints) -> Mask:
     return np.asarray(huge | (far & ~(marks_a_class | (counts > sizes / 2))[y]))
 
 
-def with_empty_columns_marked(layout: Layout, views: Sequence[Matrix]) -> Layout:
+def with_empty_columns_marked(layout: ViewLayout, views: Sequence[Matrix]) -> ViewLayout:
     """Where rows come with names, such a column may hold anything later."""
     categories, names = dict(layout.categories), []
     for name, x, columns in zip(layout.names, views, layout.columns, strict=True):
@@ -120,7 +120,7 @@ def with_empty_columns_marked(layout: Layout, views: Sequence[Matrix]) -> Layout
     )
 
 
-def name_unused_views(layout: Layout, used: Sequence[int]) -> None:
+def name_unused_views(layout: ViewLayout, used: Sequence[int]) -> None:
     if names := [name for view, name in enumerate(layout.names) if view not in used]:
         warnings.warn(
             f"The view {listed(names)} is left out: its columns are all constant or empty, or were "

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from demur._core.checks import check_choice
-from demur._evidence.fusion import EVIDENCE_CAP, RULES
+from demur._core.options import check_choice
+from demur._views.fusion import EVIDENCE_CAP, RULES
 
 Evidence: TypeAlias = Tensor | Sequence[Tensor]
 

@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator
 from torch import nn
 
 from demur._core.arrays import Floats, Ints, column_moments, dense
-from demur._core.checks import as_array, check_choice
+from demur._core.checks import as_array
+from demur._core.options import check_choice
 from demur._core.splits import group_folds
 from demur._views.heads.evidential_layers import EvidentialHeads, EvidentialLayers
 from demur._views.heads.kinds import Training

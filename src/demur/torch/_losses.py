@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from demur._core.checks import check_choice
+from demur._core.options import check_choice
 from demur.torch._fusion import Evidence, fuse, in_float64, stacked
 
 KINDS = ("digamma", "log", "squared")

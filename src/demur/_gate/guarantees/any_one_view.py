@@ -3,20 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import expit
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
-from demur._gate.guarantees.base import Conditions, Guarantee, Sample, Trial, percent
+from demur._gate.guarantees.base import Conditions, Guarantee, Trial, percent
 from demur._gate.risk_control import exceedance_threshold, flawless_rows
 from demur._gate.scorer import Reading, Referral, Scorer
-
-if TYPE_CHECKING:
-    from demur._gate.scoring import Scored
-    from demur._gate.spec import GateSpec
+from demur._gate.scoring import Sample, Scored
+from demur._gate.spec import GateSpec
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class AnyOneView(Guarantee):
     uncovered: ClassVar[str] = "a second corrupt view"
 
     @classmethod
-    def asked_by(cls, spec: "GateSpec") -> list[Self]:
+    def asked_by(cls, spec: GateSpec) -> list[Self]:
         return [cls(spec.max_error)] if spec.tolerate and spec.max_error else []
 
     @property
@@ -48,7 +46,7 @@ class AnyOneView(Guarantee):
             )
         return ""
 
-    def restricted(self, scorer: Scorer, reading: Reading, scored: "Scored") -> "Scored":
+    def restricted(self, scorer: Scorer, reading: Reading, scored: Scored) -> Scored:
         runs = scorer.without_each(reading.keeping(scored.patterns))
         agree = np.all([run.predicted == scored.certified.predicted for run in runs], axis=0)
         obstacle = np.where(scored.obstacle, scored.obstacle, ~agree * Referral.CONFLICT)

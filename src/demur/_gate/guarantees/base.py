@@ -4,16 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._gate.scorer import Reading, Scorer
-
-if TYPE_CHECKING:
-    from demur._gate.scoring import Scored
-    from demur._gate.spec import GateSpec
+from demur._gate.scoring import Sample, Scored
+from demur._gate.spec import GateSpec
 
 
 def percent(share: float) -> str:
@@ -24,29 +22,6 @@ def classes_in(label: object, classes: Labels) -> Mask:
     """Return which classes a label, or a tuple of them, names."""
     named = label if isinstance(label, tuple) else (label,)
     return np.array([own in named for own in classes.tolist()])
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Calibration rows as a gate sees them."""
-
-    score: Floats  # a wrong row's at the top of its rounding, and a right row's at the bottom
-    predicted: Ints
-    truth: Ints
-    eligible: Mask  # may be accepted at all
-    discounted: Mask  # also faces the threshold of its surviving parts
-    misleading: Floats | None = None  # its highest score for a wrong label with one part hidden
-    share: float = 1.0  # of the confidence level
-    rounding: float = 0.0
-
-    def counted(self, rows: Mask | bool = True, lead: Floats | float = 0.0) -> tuple[Floats, Mask]:
-        """Return the scores and outcomes that the error test may use."""
-        correct = self.predicted == self.truth
-        # The test cannot see a discounted row's second threshold. Counting such rows only when
-        # they are wrong keeps the bound true, whichever of them that threshold removes.
-        counted = self.eligible & ~(self.discounted & correct) & rows
-        score = self.score + lead
-        return (score, correct) if counted.all() else (score[counted], correct[counted])
 
 
 @dataclass(frozen=True)
@@ -92,7 +67,7 @@ class Guarantee(ABC):
 
     @classmethod
     @abstractmethod
-    def asked_by(cls, spec: "GateSpec") -> list[Self]: ...
+    def asked_by(cls, spec: GateSpec) -> list[Self]: ...
 
     @property
     @abstractmethod
@@ -107,12 +82,12 @@ class Guarantee(ABC):
         return ""
 
     def settled(
-        self, spec: "GateSpec", usual: Callable[[], Sample], conditions: Conditions
-    ) -> "GateSpec":
+        self, spec: GateSpec, usual: Callable[[], Sample], conditions: Conditions
+    ) -> GateSpec:
         """Return the spec with what only the calibration rows can say, from their usual pattern."""
         return spec
 
-    def restricted(self, scorer: Scorer, reading: Reading, scored: "Scored") -> "Scored":
+    def restricted(self, scorer: Scorer, reading: Reading, scored: Scored) -> Scored:
         """Return the rows as its proof needs them scored, in calibration and later alike."""
         return scored
 

@@ -4,17 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import bdtri
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._gate.guarantees.base import Conditions, Guarantee, Sample, Trial, classes_in, percent
+from demur._gate.guarantees.base import Conditions, Guarantee, Trial, classes_in, percent
 from demur._gate.risk_control import certified_threshold, flawless_rows, passes, rows_to_certify
-
-if TYPE_CHECKING:
-    from demur._gate.spec import GateSpec
+from demur._gate.scoring import Sample
+from demur._gate.spec import GateSpec
 
 # Leads in score that the error test may give to a class that no miss bound holds back.
 _LEADS = (1.0, 2.0, 4.0)
@@ -28,7 +27,7 @@ class ErrorBound(Guarantee):
     counts_referred: ClassVar[bool] = False
 
     @classmethod
-    def asked_by(cls, spec: "GateSpec") -> list[Self]:
+    def asked_by(cls, spec: GateSpec) -> list[Self]:
         if spec.max_error is None:
             return []
         return [cls(spec.max_error, spec.by_class, bool(spec.tolerate), tuple(spec.max_miss))]

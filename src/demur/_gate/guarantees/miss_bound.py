@@ -1,18 +1,20 @@
 """`max_miss`: few rows of a class are accepted under another label."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._gate.guarantees.base import Conditions, Guarantee, Sample, Trial, classes_in, percent
+from demur._core.checks import listed
+from demur._core.labels import encode_labels
+from demur._core.options import OptionError, check_fraction
+from demur._gate.guarantees.base import Conditions, Guarantee, Trial, classes_in, percent
 from demur._gate.risk_control import exceedance_threshold, flawless_rows
-
-if TYPE_CHECKING:
-    from demur._gate.spec import GateSpec
+from demur._gate.scoring import Sample
+from demur._gate.spec import GateSpec
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class MissBound(Guarantee):
     label: Any  # or a tuple of them, which count as one
 
     @classmethod
-    def asked_by(cls, spec: "GateSpec") -> list[Self]:
+    def asked_by(cls, spec: GateSpec) -> list[Self]:
         return [cls(rate, label) for label, rate in spec.max_miss.items()]
 
     @property
@@ -65,3 +67,37 @@ class MissBound(Guarantee):
         codes = np.flatnonzero(classes_in(self.label, classes))
         as_other = accepted & ~np.isin(label, codes)
         return [Trial(self.words, np.isin(truth, codes), as_other, as_other)]
+
+
+def misses_by_class(max_miss: Any, classes: Labels) -> dict[Any, float]:
+    """Return the rate of each class or tuple of classes, as the model has them and in its order."""
+    labels = classes.tolist()
+    if max_miss is None:
+        return {}
+    if not isinstance(max_miss, Mapping):
+        return dict.fromkeys(labels, check_fraction("max_miss", max_miss))
+    rates: dict[tuple[int, ...], float] = {}
+    for key, rate in max_miss.items():
+        codes = _codes_of(key, classes)
+        rates[codes] = min(check_fraction(f"max_miss[{key!r}]", rate), rates.get(codes, 1))
+    misses = {}
+    for codes in sorted(rates):
+        named = tuple(labels[code] for code in codes)
+        misses[named if len(named) > 1 else named[0]] = rates[codes]
+    return misses
+
+
+def _codes_of(key: Any, classes: Labels) -> tuple[int, ...]:
+    named = list(key) if isinstance(key, tuple | frozenset) else [key]
+    try:
+        codes = set(encode_labels(named, classes, len(named)).tolist())
+    except ValueError:
+        raise OptionError(
+            f"max_miss names {key!r}, which is not among the classes: {listed(classes.tolist())}.",
+            "max_miss",
+        ) from None
+    if not 0 < len(codes) < len(classes):
+        raise OptionError(
+            f"max_miss names {key!r}, but a set needs classes inside and outside it.", "max_miss"
+        )
+    return tuple(sorted(codes))

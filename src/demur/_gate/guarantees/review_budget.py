@@ -3,20 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import bdtri
 
 from demur._core.arrays import Floats, Mask
 from demur._core.splits import shuffled_by_content
-from demur._gate.guarantees.base import Conditions, Sample, percent
+from demur._gate.guarantees.base import Conditions, percent
 from demur._gate.guarantees.error_bound import ErrorBound
 from demur._gate.risk_control import passes
 from demur._gate.scorer import Scorer
-
-if TYPE_CHECKING:
-    from demur._gate.spec import GateSpec
+from demur._gate.scoring import Sample
+from demur._gate.spec import GateSpec
 
 # Of the level: for the budget's own threshold, for one that takes in a block of ties, and for
 # each stricter one, which accepts these shares of the rows. A pattern may need those.
@@ -55,7 +54,7 @@ class ReviewBudget(ErrorBound):
     budget: float = 0.0
 
     @classmethod
-    def asked_by(cls, spec: "GateSpec") -> list[Self]:
+    def asked_by(cls, spec: GateSpec) -> list[Self]:
         return (
             [cls(spec.earned or _NO_BOUND, budget=spec.max_referred)] if spec.max_referred else []
         )
@@ -65,11 +64,13 @@ class ReviewBudget(ErrorBound):
         return f"{super().words}, for a budget of {percent(self.budget)} referred"
 
     def refusal(self, scorer: Scorer) -> str:
-        return "max_referred has no proof for a cascade: leave out consult." * scorer.is_cascade
+        if scorer.is_cascade:
+            return "max_referred has no proof for a cascade: leave out consult."
+        return ""
 
     def settled(
-        self, spec: "GateSpec", usual: Callable[[], Sample], conditions: Conditions
-    ) -> "GateSpec":
+        self, spec: GateSpec, usual: Callable[[], Sample], conditions: Conditions
+    ) -> GateSpec:
         return replace(spec, earned=self.earned(usual(), conditions.delta, conditions.floor))
 
     def earned(self, sample: Sample, delta: float, floor: float = -math.inf) -> float:

@@ -10,10 +10,9 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix, dense
+from demur._core.arrays import Floats, Ints, Mask, Matrix, dense, is_constant
 from demur._core.splits import group_folds
 from demur._core.threads import threaded_map
-from demur._views.cleaning import is_constant
 from demur._views.heads.kernel import KernelHead, fit_kernel_head
 from demur._views.heads.landmarks import tolerance_among
 from demur._views.heads.selection import fit_selecting_head

@@ -13,7 +13,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Mask, largest, log_normalised
 from demur._core.caches import WithoutCaches
 from demur._core.loglinear import fit_log_linear
-from demur._evidence.fusion import fuse_support, fuse_without_each
+from demur._views.fusion import fuse_support, fuse_without_each
 from demur._views.probability_scaling import ProbabilityScaling
 from demur._views.screens.agreement import MAX_CULPRITS, Partners
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, largest
 from demur._core.caches import WithoutCaches
-from demur._evidence.conformal import ViewCalibration
-from demur._evidence.fusion import fuse_support, to_evidence, to_support, uncertainty_of_support
+from demur._views.fusion import fuse_support, to_evidence, to_support, uncertainty_of_support
 from demur._views.heads.kinds import Training
 from demur._views.probability_scaling import ProbabilityScaling
+from demur._views.screens.conformal import ViewCalibration
 from demur._views.screens.discount import (
     SURVIVING_WEIGHT,
     Discount,

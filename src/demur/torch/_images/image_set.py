@@ -13,8 +13,8 @@ from demur._core.arrays import Ints, Labels
 from demur._core.checks import listed
 from demur._core.folders import files_in
 from demur._core.threads import threaded_map
-from demur._tables.formats.numpy_files import npz_names, read_npz
-from demur._tables.limits import check_cells
+from demur._files.formats.numpy_files import npz_names, read_npz
+from demur._files.limits import check_cells
 from demur.torch._images.pixels import read_pixels, shorter_side
 
 # Those in the second line cannot be read. They are images still, so they are named and referred.

@@ -8,10 +8,10 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import RowError, listed
-from demur._reference.outputs import ModelOutput
-from demur._tables.inputs import Inputs
-from demur._tables.source import Source
-from demur._tables.table import Block, Table
+from demur._data.outputs import ModelOutput
+from demur._data.source import Source
+from demur._files.inputs import Inputs
+from demur._files.table import Block, Table
 
 _NAME_COLUMNS = ("file", "filename", "file_name", "path", "image", "name", "id")
 _GROUP_COLUMNS = ("patient", "patient_id", "group", "subject")

@@ -1,0 +1,267 @@
+"""The commands for what follows decisions: audit, label, status, export and prune."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from demur._cli import options as o
+from demur._cli.console import Summary, command, progress
+from demur._cli.options import Flags
+from demur._data.source import Source
+
+if TYPE_CHECKING:
+    from demur._core.arrays import Labels
+    from demur._files.decisions import Decisions
+    from demur._gate.certificate import Certificate
+    from demur._stream.verdict import Verdict
+
+
+commands = Typer()
+_EVENTS_TOLD = 20
+
+
+@commands.command(epilog="Example: demur audit model.demur decisions.csv --labels checked.csv")
+@command
+def audit(
+    summary: Summary,
+    path: o.ModelFile,
+    decisions: Annotated[Path, Argument(help="The file that `demur predict` wrote.")],
+    labels: Annotated[Path, Option(metavar="FILE", help="True labels that came later.")],
+    columns: Annotated[Source, Flags(o.COLUMNS, only=("id", "label", "group"))],
+    header: o.HasHeader = None,
+) -> None:
+    """Test the bound on later labels. The exit status is 3 if it is refuted."""
+    import numpy as np
+
+    from demur._cli.models import load_fitted
+    from demur._cli.summaries import say_audit
+    from demur._core.labels import has_label, note_strange_labels
+    from demur._files.decisions import labels_for, read_decisions
+    from demur._files.inputs import Inputs
+    from demur._files.labels import as_classes
+    from demur._gate.estimator import predictor_of
+
+    predictor = predictor_of(load_fitted(path))
+    certificate = predictor.certificate
+    if certificate is None:
+        raise ValueError(f"{path} is not certified, so there is no bound to audit.")
+    if labels.resolve() == decisions.resolve() and columns.label in (None, "label"):
+        raise ValueError("The labels are in the decisions file: name their column with --label.")
+    inputs = Inputs([], labels, columns, header).for_model(predictor.source)
+    decided = read_decisions(decisions, inputs.source, certificate.id)
+    if certificate.segments and decided.segment is None:
+        raise ValueError(f"{decisions} has no column 'segment', by which this model's bounds go.")
+    if columns.id and not decided.has_ids:
+        raise ValueError(f"{decisions} has no id column {columns.id!r}.")
+
+    classes = predictor.scorer.classes
+    truth, groups = labels_for(decided, inputs, columns.label, classes)
+    groups = groups if decided.groups is None else decided.groups
+    if columns.group and groups is None:
+        raise ValueError(f"Neither the decisions nor the labels have the column {columns.group!r}.")
+    truth = np.where(has_label(truth, classes.tolist()), truth, "")
+    note_strange_labels(truth, classes)
+    # A referred row may have no label.
+    as_classes(decided.label[decided.accepted], classes, " Is this the model that decided?")
+
+    verdict = _verdict(certificate, classes, decided, truth, groups)
+    say_audit(summary, verdict.facts)
+    summary.facts |= summary.facts.pop("audit")
+    summary.exit_status = 3 if verdict.broken else 0
+
+
+def _verdict(
+    certificate: "Certificate",
+    classes: "Labels",
+    decided: "Decisions",
+    truth: "Labels",
+    groups: "Labels | None",
+) -> "Verdict":
+    import numpy as np
+
+    from demur._core.labels import class_codes
+    from demur._stream.sampling import NO_MARKING, DecidedRows
+    from demur._stream.verdict import segment_numbers, verdict_on
+
+    n_rows = len(truth)
+    numbers = np.arange(n_rows) if decided.order is None else decided.order
+    rows = DecidedRows(
+        numbers - numbers.min() + 1,
+        class_codes(decided.label, classes),
+        class_codes(truth, classes),
+        decided.accepted,
+        np.full(n_rows, NO_MARKING) if decided.marked is None else decided.marked.astype(int),
+        segment_numbers(certificate, decided.segment, n_rows),
+    )
+    order = np.argsort(numbers)
+    groups = None if groups is None else groups[order]
+    score = None if decided.order is None or decided.score is None else decided.score[order]
+    return verdict_on(certificate, classes, rows.take(order), decided.names[order], groups, score)
+
+
+@commands.command(epilog="Example: demur label line.state checked.csv")
+@command
+def label(
+    summary: Summary,
+    state: o.StateFile,
+    labels: Annotated[Path, Argument(help="Ids with their true labels, in any order.")],
+    columns: Annotated[Source, Flags(o.COLUMNS, only=("id", "label"))],
+    header: o.HasHeader = None,
+    give_up: Annotated[
+        bool,
+        Option(
+            "--give-up",
+            help="Give up the rows whose label is empty. An adaptive gate counts them as wrong.",
+        ),
+    ] = False,
+) -> None:
+    """Record true labels in a stream's state. A second label replaces the first."""
+    import numpy as np
+
+    from demur import Monitor
+    from demur._cli.summaries import say_audit
+    from demur._core.labels import has_label
+    from demur._files.inputs import Inputs
+    from demur._files.later_labels import has_rival_columns, read_labels, refuse_echoed_labels
+    from demur._stream.labels import labels_said
+    from demur._stream.refit import contest
+
+    with progress() as stage, Monitor.reopened(state, write=True) as monitor:
+        predictor = monitor.state.deployment.predictor
+        classes = predictor.scorer.classes
+        inputs = Inputs([], labels, columns, header).for_model(predictor.source)
+        place, texts = read_labels(inputs, columns.label, ["id", "stream_row"], needs_ids=True)
+        if has_rival_columns(texts):
+            refuse_echoed_labels(
+                place, texts, labels_said(monitor.ledger, texts["id"].tolist()), classes
+            )
+        is_labelled = has_label(texts["label"], classes.tolist())
+        rows = is_labelled | give_up
+        if not rows.any():
+            raise ValueError(f"{place} has no label: every one is empty or NA.")
+
+        truth = np.where(is_labelled, texts["label"], "")[rows].tolist()
+        numbers = texts["stream_row"][rows].tolist() if "stream_row" in texts else None
+        counts = monitor.record(texts["id"][rows].tolist(), truth, numbers)
+        if job := monitor.due_refit():
+            stage("The labels are stored. Refitting")
+            monitor.conclude_refit(job, contest(job))
+        facts = monitor.status()
+
+    n_empty = int((~rows).sum())
+    recorded = (
+        f"Recorded {counts['recorded']:,} labels, and corrected {counts['corrected']:,}. "
+        f"{counts['repeated']:,} were known already, and {n_empty:,} were empty."
+    )
+    summary.say(
+        "\n".join([recorded, *facts["summary"]]),
+        **counts,
+        empty=n_empty,
+        adaptive=facts["adaptive"],
+    )
+    say_audit(summary, facts["audit"])
+
+
+@commands.command(epilog="Example: demur status line.state -o status.html")
+@command
+def status(
+    summary: Summary,
+    state: o.StateFile,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Also write it as an HTML page.")
+    ] = None,
+) -> None:
+    """Say how a stream stands: rows accepted, labels, the audit, quarantines and swaps."""
+    from demur import Monitor
+    from demur._cli.summaries import say_audit, say_drift
+    from demur._core.atomic import check_outputs
+    from demur._reports.stream_pages import write_status
+    from demur._stream.quarantine import told_events
+
+    check_outputs([output], [state])
+    with Monitor.reopened(state, write=False) as monitor:
+        facts = write_status(output, monitor) if output else monitor.status()
+        events = monitor.events_
+
+    summary.say("\n".join(facts["summary"]))
+    say_audit(summary, facts["audit"])
+    if len(facts["models"]) > 1:
+        for model in facts["models"]:
+            outcome = f" {model['audit']['lines'][0]}" if model["audit"] else ""
+            summary.say(
+                f"From row {model['from_row']:,}: {model['certificate']} "
+                f"({model['cause']}).{outcome}"
+            )
+    summary.say("\n".join(told_events(events)[-_EVENTS_TOLD:] or ["Nothing was quarantined."]))
+    say_drift(summary, facts["drift"], bool(facts["adaptive"]))
+    summary.facts |= facts
+    if output:
+        summary.say(f"Wrote {output}.", output=str(output))
+
+
+@commands.command(epilog="Example: demur export line.state --waiting -o to_label.csv")
+@command
+def export(
+    summary: Summary,
+    state: o.StateFile,
+    output: o.Output,
+    labelled: Annotated[
+        bool, Option("--labelled", help="The labelled rows, as `demur fit` reads them.")
+    ] = False,
+    waiting: Annotated[
+        bool,
+        Option("--waiting", help="The rows that wait for a person, with an empty column truth."),
+    ] = False,
+) -> None:
+    """Write a stream's decisions with their labels, as .csv, .tsv or .parquet."""
+    from demur import Monitor
+    from demur._core.atomic import check_output
+    from demur._core.spelling import as_text
+    from demur._files.results import check_results_path, write_results
+    from demur._stream.export import decisions, labelled_rows
+
+    if labelled and waiting:
+        raise ValueError("Give --labelled or --waiting, not both.")
+    check_results_path(output)
+    check_output(output, [state])
+    n_rows = 0
+
+    def results(batches: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        nonlocal n_rows
+        # Models may differ in the type of their ids and classes, and a column can have only one.
+        mixed = {source.id or "id", source.group or "group", source.label, "label", "truth"}
+        for batch in batches:
+            n_rows += len(next(iter(batch.values())))
+            yield batch | {name: list(map(as_text, batch[name])) for name in batch.keys() & mixed}
+
+    with Monitor.reopened(state, write=False) as monitor, monitor.transaction(write=False):
+        source = monitor.state.deployment.given_predictor.source or Source()
+        if not labelled:
+            write_results(
+                output, results(decisions(monitor.ledger, source, "waiting" if waiting else "all"))
+            )
+        elif monitor.ledger.has_readings():
+            write_results(output, results(labelled_rows(monitor.ledger, source)))
+        else:
+            raise ValueError(f"{state} holds no readings, so it has nothing to learn from.")
+
+    summary.say(f"Wrote {n_rows:,} rows to {output}.", rows=n_rows, output=str(output))
+    if labelled:
+        summary.say("They are no random sample: train on them, but certify on other rows.")
+
+
+@commands.command(epilog="Example: demur prune line.state --keep 100000")
+@command
+def prune(
+    summary: Summary,
+    state: o.StateFile,
+    keep: Annotated[int, Option(min=0, metavar="N", help="How many of the newest rows stay.")],
+) -> None:
+    """Forget the ids and readings of a stream's old rows. No verdict changes."""
+    from demur import Monitor
+
+    with Monitor.reopened(state, write=True) as monitor:
+        n_rows = monitor.prune(keep)
+    summary.say(f"Pruned {n_rows:,} rows. Audits that wait for a label stay.", pruned=n_rows)

@@ -1,0 +1,84 @@
+"""Labels as the codes of a model's classes."""
+
+import warnings
+from collections.abc import Collection, Iterable
+from itertools import repeat
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from demur._core.arrays import Ints, Labels, Mask
+from demur._core.checks import as_labels, check_column, listed
+from demur._core.spelling import (
+    MISSING_WORDS,
+    SPREADSHEET_ERRORS,
+    as_text,
+    folded,
+    is_missing,
+    matched,
+)
+
+UNLABELLED = -1  # in place of a class's code
+_NO_LABEL = (*MISSING_WORDS, *SPREADSHEET_ERRORS)
+
+
+def known_labels(y: ArrayLike) -> tuple[Labels, Mask]:
+    """Return the labels that are not None or NaN, and which rows have them."""
+    labels = as_labels(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels.ravel()
+    if labels.ndim != 1 or labels.dtype.kind not in "fO":
+        return labels, np.ones(len(np.atleast_1d(labels)), dtype=bool)
+    known = np.array([not is_missing(label) for label in labels.tolist()], dtype=bool)
+    if not known.any():
+        raise ValueError("No row has a label: y is missing in every one.")
+    return check_column("y", labels[known], int(known.sum())), known
+
+
+def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
+    labels = check_column("y", y, n_rows).tolist()
+    position, texts = {label: k for k, label in enumerate(classes.tolist())}, set(labels)
+    # A class read from a file is text, where the same label in Python is a number.
+    spelt = matched((as_text(label) for label in texts if label not in position), classes.tolist())
+    position = {label: position.get(label, spelt.get(as_text(label), -1)) for label in texts}
+    codes = np.array([position[label] for label in labels], dtype=int)
+    if (codes < 0).any():
+        row = int(codes.argmin())
+        raise ValueError(
+            f"The label {labels[row]!r} in row {row} is not one of the model's classes: "
+            f"{listed(classes.tolist())}."
+        )
+    return codes
+
+
+def encode_some_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
+    """Like `encode_labels`, with UNLABELLED for a row that has none."""
+    labels, known = known_labels(y)
+    if known.all():
+        return encode_labels(labels, classes, n_rows)
+    # Filled up, so that an error names a row by its own number.
+    filled = labels[np.maximum(np.cumsum(known) - 1, 0)]
+    return np.where(known, encode_labels(filled, classes, n_rows), UNLABELLED)
+
+
+def class_codes(labels: Labels, classes: Labels) -> Ints:
+    """Return the codes of labels in text. A class that the model lacks comes after all others."""
+    code_of = matched(texts := labels.tolist(), classes) | {"": UNLABELLED}
+    return np.fromiter(map(code_of.get, texts, repeat(len(classes))), int, len(texts))
+
+
+def note_strange_labels(labels: Iterable[str], classes: Labels) -> None:
+    given = list(set(labels) - {""})
+    if strange := sorted(text[:40] for text in set(given) - set(matched(given, classes))):
+        warnings.warn(
+            f"The label {listed(strange)} is none of the model's classes, so its rows count as "
+            "wrong. If it is misspelt, label them again.",
+            stacklevel=1,
+        )
+
+
+def has_label(labels: Labels, classes: Collection[object]) -> Mask:
+    """Return the rows whose label is not empty, nor a word for a gap that is no class."""
+    names = {folded(str(label)) for label in classes}
+    gaps = [t for t in set(labels.tolist()) if folded(t) in _NO_LABEL and folded(t) not in names]
+    return np.asarray(~np.isin(labels, np.array(gaps, dtype=object)))

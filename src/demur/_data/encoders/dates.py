@@ -1,0 +1,101 @@
+"""Dates as their place in the day, the week and the year, and the gaps between them."""
+
+import warnings
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import ClassVar
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Labels
+from demur._core.spelling import MISSING_NUMBERS, folded
+from demur._data.times import DAY, AmbiguousDateError, is_day_first, seconds_of
+
+_CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": 365.2425 * DAY}
+_FEWEST_TURNS = 1.9  # of a cycle. Within fewer, the place in it would only count time
+_MOST_PAIRED = 8  # columns
+
+
+@dataclass(frozen=True)
+class DateEncoder:
+    columns: list[str]
+    day_first: list[bool | None]
+    is_duration: list[bool]
+    kept: Ints
+    features: list[str]
+
+    kind: ClassVar[str] = "dates"
+    is_whole: ClassVar[bool] = False
+
+    @classmethod
+    def fit(
+        cls, cells: Labels, columns: list[str], is_duration: list[bool]
+    ) -> "DateEncoder | None":
+        encoder = cls(
+            columns, [is_day_first(own) for own in cells.T], is_duration, np.arange(0), []
+        )
+        seconds = encoder._seconds(cells)
+        described, kept = encoder._described(seconds), []
+        for at, (values, sources, cycle) in enumerate(described.values()):
+            seen, own = values[values == values], seconds[:, sources[0]][values == values]
+            if not len(seen) or np.ptp(seen) < 1e-6:
+                continue
+            is_clock = np.abs(own).max() < DAY
+            turns = is_clock or np.ptp(np.quantile(own, [0.01, 0.99])) >= _FEWEST_TURNS * cycle
+            # The gap to a date that never changes is the bare date again.
+            moves = all(np.nanstd(seconds[:, source]) > 0 for source in sources)
+            kept += [at] * bool(turns and moves and not (is_clock and cycle > DAY))
+        names = [name for at, name in enumerate(described) if at in kept]
+        return replace(encoder, kept=np.array(kept), features=names) if kept else None
+
+    def encode(self, cells: Labels) -> Floats:
+        described = self._described(self._seconds(cells)).values()
+        return np.column_stack([values for values, *_ in described])[:, self.kept]
+
+    def _seconds(self, cells: Labels) -> Floats:
+        import pandas
+
+        seconds = np.empty(cells.shape)
+        for at, (name, texts) in enumerate(zip(self.columns, cells.T, strict=True)):
+            try:
+                seconds[:, at] = (
+                    pandas.to_timedelta(texts, errors="coerce").total_seconds()
+                    if self.is_duration[at]
+                    else seconds_of(texts, self.day_first[at], local=True)
+                )
+            except AmbiguousDateError as error:
+                raise ValueError(f"Column {name!r}: {error}") from None
+            unread = (
+                t for t in texts[np.isnan(seconds[:, at])] if folded(t) not in MISSING_NUMBERS
+            )
+            if text := next(unread, ""):
+                warnings.warn(
+                    f"Column {name!r}: {text[:40]!r} is no date, and is taken as empty.",
+                    stacklevel=2,
+                )
+        return seconds
+
+    def _described(self, seconds: Floats) -> dict[str, tuple[Floats, list[int], float]]:
+        """Return each feature with the columns that it reads and the length of its cycle."""
+        features: dict[str, tuple[Floats, list[int], float]] = {}
+        dates = [at for at, is_duration in enumerate(self.is_duration) if not is_duration]
+        for at, name in enumerate(self.columns):
+            if at not in dates:
+                features[name] = _softened(seconds[:, at]), [at], 0
+                continue
+            for word, cycle in _CYCLES.items():
+                own = seconds[:, at] // DAY * DAY if cycle > DAY else seconds[:, at]
+                angle = 2 * np.pi * (own % cycle) / cycle
+                features[f"{name}: {word} (sine)"] = np.sin(angle), [at], cycle
+                features[f"{name}: {word} (cosine)"] = np.cos(angle), [at], cycle
+            day = (seconds[:, at] // DAY + 3) % 7  # 1970 began on a Thursday
+            features[f"{name}: weekend"] = day // 5, [at], _CYCLES["weekday"]
+        for first, second in combinations(dates[:_MOST_PAIRED], 2):
+            gap = _softened(seconds[:, second] - seconds[:, first])
+            features[f"{self.columns[first]} to {self.columns[second]}"] = gap, [first, second], 0
+        return features
+
+
+def _softened(seconds: Floats) -> Floats:
+    """Spans run from minutes to decades."""
+    return np.asarray(np.sign(seconds) * np.sqrt(np.abs(seconds) / DAY))

@@ -1,0 +1,101 @@
+"""Columns that hold neither numbers nor a few categories: which are read, and as what."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur._core.arrays import Labels
+from demur._core.spelling import folded, meaning
+from demur._data.categories import MAX_CATEGORIES, is_date
+from demur._data.encoders.text import is_empty, within_limit
+from demur._data.times import AmbiguousDateError, is_day_first, seconds_of
+
+TEXT, DATES, DURATIONS, CODES = "text", "dates", "durations", "values"
+_DURATION = re.compile(r"-?\d+ days?\b[ ,+\d:.]*|P(?=.)(\d+[WD]){,2}(T([\d.]+[HMS]){1,3})?")
+_MACHINE_MADE = re.compile(
+    r"[a-z][a-z0-9+.-]*://\S+|www\.\S+|\S+@\S+\.\S+|[0-9a-f-]{16,}|\S*[/\\]\S+\.\w{2,4}", re.I
+)
+# A file's path or name may have spaces.
+_FILE = re.compile(
+    r"(?![^\n]*://)(([a-z]:|~|\.{1,2})?[/\\]\S[^\n]*[/\\][^/\\\n]+"
+    r"|[^\n]+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm|nii|gz|wav|mp[34]|flac|avi|npy|mat|csv|txt|pdf))",
+    re.I,
+)
+_NAMED_AS_ID = re.compile(r"(.*[_. -])?(id|uuid|guid|hash|url|key)|index")
+_WORD = re.compile(r"(?<!\S)\W*[^\W\d_]{2,}\W*(?!\S)")
+# Thai, Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_DIGITS = re.compile(r"\d+")
+_JUDGED_CELLS = 2000
+_LONGEST_PATH = 500  # characters
+_RECURRING = 0.25  # of the cells, that must repeat an earlier one for values to be learnt
+
+
+@dataclass(frozen=True)
+class Written:
+    """A column that is kept as it was written."""
+
+    name: str
+    kind: str
+    view: str | None = None  # that held it in Python
+    position: int | None = None  # in the table that held it
+    is_named: bool = True
+
+    @property
+    def role(self) -> str:
+        """Under which it is read from a file."""
+        return f"written {self.name}"
+
+    def place_in(self, header: list[str] | None, width: int) -> int | None:
+        if header and self.is_named:
+            return header.index(self.name) if self.name in header else None
+        return self.position if self.position is not None and self.position < width else None
+
+
+def written_cells(written: Sequence[Written], columns: Mapping[str, Labels], n_rows: int) -> Labels:
+    """A column may be absent, as it could be when such columns were not read."""
+    cells = np.full((n_rows, len(written)), "", dtype=object)
+    for at, own in enumerate(written):
+        if own.name in columns:
+            cells[:, at] = within_limit(columns[own.name], f"Column {own.name!r}")
+        else:
+            warnings.warn(
+                f"The column {own.name!r} is lacking, and is taken as empty.", stacklevel=2
+            )
+    return cells
+
+
+def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
+    """Return how a column is read; or None, and what it holds."""
+    filled = [cell for cell in cells if not is_empty(cell)]
+    sample = filled[:: 1 + len(filled) // _JUDGED_CELLS]
+
+    def mostly(test: Callable[[str], object]) -> bool:
+        return sum(bool(test(cell)) for cell in sample) > len(sample) / 2
+
+    if mostly(_DURATION.fullmatch):
+        return DURATIONS, ""
+    if mostly(is_date):
+        try:
+            seconds_of(np.array(filled, dtype=object), is_day_first(filled))
+        except AmbiguousDateError as error:
+            return None, f"ambiguous dates ({str(error).removesuffix('.')})"
+        return DATES, ""
+    if mostly(_MACHINE_MADE.fullmatch):
+        return None, "addresses or hashes"
+    if mostly(lambda cell: len(cell) < _LONGEST_PATH and _FILE.fullmatch(cell)):
+        return None, "the names of files"
+    n_values = len(set(map(meaning, set(filled))))
+    recur = n_values > MAX_CATEGORIES and n_values <= (1 - _RECURRING) * len(filled)
+    lengths = [
+        len(_WORD.findall(cell[:300])) + len(_UNSPACED.findall(cell[:300])) / 2 for cell in sample
+    ]
+    is_numbered = len({_DIGITS.sub("", cell) for cell in sample}) < 2  # as in "seen on ward 17"
+    if not is_numbered and np.mean(lengths) >= (2.5 if recur else 1.5):
+        return TEXT, ""
+    if recur and not _NAMED_AS_ID.fullmatch(folded(name)):
+        return CODES, ""
+    return None, "ids"

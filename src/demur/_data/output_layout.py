@@ -1,0 +1,160 @@
+"""The layout of model reference: its models, and their classes."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Floats, Labels, Mask, Matrix, safe_log
+from demur._core.checks import listed
+from demur._core.spelling import as_text, matched
+from demur._data.answers import Answers, answer_columns
+from demur._data.layout import JSON_NUMBER, Layout, json_number
+from demur._data.outputs import ModelOutput, OutputRows, named_outputs, read_outputs
+
+
+@dataclass(frozen=True)
+class OutputLayout(Layout):
+    classes: Labels
+    n_models: int
+    keys: list[str] | None  # the models' names, if they have any
+    main: int
+    logits: bool
+    graded: Mask | None  # the models that gave more than bare answers, once certified
+    needs_every_model: bool  # or else files may leave the references out
+    method: str
+    reads_only_the_label: bool  # the method needs no probability but that of the main label
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.keys or [f"model{i + 1}" for i in range(self.n_models)]
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        return [str(label) for label in self.classes.tolist()]
+
+    def read(self, X: Any) -> OutputRows:
+        if isinstance(X, OutputRows):
+            return X
+        parts = named_outputs(X, self.keys)[0]
+        if len(parts) != self.n_models:
+            raise ValueError(
+                f"There are {len(parts)} models, but there were {self.n_models} before. Pass "
+                "None for one that is absent."
+            )
+        return read_outputs(parts, self.classes, self.logits, self.main, graded=self.graded)
+
+    @property
+    def required(self) -> list[str]:
+        return [self.names[self.main]]
+
+    @cached_property
+    def properties(self) -> dict[str, Any]:
+        size, number = len(self.class_names), {"type": "number"}
+        answer = {"answer": {"type": "string"}, "logprob": JSON_NUMBER}
+        forms = [
+            {"type": "object", "properties": dict.fromkeys(self.class_names, number)},
+            {"type": "array", "items": number, "minItems": size, "maxItems": size},
+            {"type": "object", "properties": answer, "required": ["answer"]},
+            {"type": "object", "properties": {"label": {}, "confidence": JSON_NUMBER}},
+            {"type": ["string", "null", *(["number"] if size == 2 else [])]},
+        ]
+        return {name: {"anyOf": forms} for name in self.names}
+
+    def nested(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self.required[0] in row:
+            return row
+        keys, outputs = list(row), {}
+        for name, places in answer_columns(keys).items():
+            fields = [keys[at] for at in places]
+            outputs[name or self.required[0]] = {
+                key[len(name) + bool(name) :]: row[key] for key in fields
+            }
+            row = {key: value for key, value in row.items() if key not in fields}
+        return {**row, **outputs}
+
+    def from_json(self, row: Mapping[str, Any]) -> Floats:
+        outputs = [self._output(row.get(name), model) for model, name in enumerate(self.names)]
+        return np.concatenate(outputs)
+
+    def _output(self, given: Any, model: int) -> Floats:
+        name = repr(self.names[model])
+        classes = self.class_names
+        place = f"model {name}"
+        if isinstance(given, str):
+            given = {"answer": given}
+        if isinstance(given, dict) and (keys := _answer_keys(given, classes)):
+            said = np.array([as_text(given[keys[0]])], dtype=object)
+            sureness = [np.array([json_number(given[key], place)]) for key in keys[1:]]
+            answers = Answers.named(said, keys[1], *sureness) if sureness else Answers(said)
+            graded = None if self.graded is None else bool(self.graded[model])
+            chances = answers.like_calibration(name, graded).probabilities(name, self.classes)[0]
+            return safe_log(chances) if self.logits else chances
+        if isinstance(given, dict):
+            given = (
+                {classes[at]: given[key] for key, at in known.items()}
+                if len(set((known := matched(given, classes)).values())) == len(given)
+                else given
+            )
+            if strays := set(given) - set(classes):
+                raise ValueError(f"{place}: the class {min(strays)!r} is unknown.")
+            rest = self._left_for_each_other_class(given, model) if len(given) < len(classes) else 0
+            given = [given.get(label, rest) for label in classes]
+        elif given is None:
+            given = [None] * len(classes)
+        elif not isinstance(given, list) and len(classes) == 2:
+            second = json_number(given, place)
+            given = [0.0 if self.logits else 1 - second, second]
+        if not isinstance(given, list) or len(given) != len(classes):
+            raise ValueError(f"{place} needs one number for each of {listed(classes)}.")
+        return np.array([json_number(value, place) for value in given], dtype=float)
+
+    def _left_for_each_other_class(self, top: dict[str, Any], model: int) -> float:
+        """Spread what the likeliest classes leave, where the score does not turn on how."""
+        place = f"model {self.names[model]!r}"
+        lacking = f"{place}: the class {min(set(self.class_names) - set(top))!r} is lacking"
+        if self.logits or not self.reads_only_the_label:
+            reads = "logits" if self.logits else f"the method {self.method!r}"
+            raise ValueError(f"{lacking}, and with {reads} the score takes every class.")
+        chances = [json_number(value, place) for value in top.values()]
+        n_others = len(self.class_names) - len(top)
+        rest = max(1 - sum(chances), 0) / n_others
+        if not chances or not (rest < max(chances) or n_others == 1):
+            raise ValueError(f"{lacking}, and those given are not the likeliest.")
+        if model != self.main and n_others > 1:
+            warnings.warn(
+                f"{place} gave only its likeliest classes, and the others share the rest. Where "
+                "the main model's label is among those others, the certificate holds only if the "
+                "calibration rows were cut short in the same way.",
+                stacklevel=1,
+            )
+        return rest
+
+    def from_table(self, table: Matrix, texts: Labels | None = None) -> OutputRows:
+        pairs = zip(self.names, np.split(table, len(self.names), axis=1), strict=True)
+        return OutputRows.of([ModelOutput(repr(n), x, None, self.logits) for n, x in pairs])
+
+    def table(self, outputs: OutputRows) -> Floats:
+        table = np.full((len(outputs), len(self.names), len(self.class_names)), np.nan)
+        for at, model in enumerate(outputs.models):
+            if len(rows := np.flatnonzero(model.present())):
+                block = model.block(rows)
+                table[rows, at] = block if model.logits == self.logits else safe_log(block)
+        return table.reshape(len(outputs), -1)
+
+    @property
+    def table_columns(self) -> list[tuple[str, list[str]]]:
+        return [(f"{name}_{label}", []) for name in self.names for label in self.class_names]
+
+
+def _answer_keys(given: dict[str, Any], classes: list[str]) -> list[str]:
+    keys = list(given)
+    places = answer_columns(keys).get("", [])
+    return (
+        [keys[at] for at in places]
+        if len(places) == len(keys) and sorted(keys) != sorted(classes)
+        else []
+    )

@@ -1,0 +1,129 @@
+"""The one form of a row: its checked readings, and what is known of it beside them."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from demur._core.arrays import Ints, Labels, Mask, Matrix, stacked_rows
+from demur._core.checks import as_labels, check_column
+from demur._core.frames import column_or_named, paired
+from demur._core.spelling import MAX_ID, distinct, is_number, is_text, meaning, texts_of
+
+ROLE_NAMES = ("id", "group", "segment", "segment_number", "device", "time")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A `Layout` builds them once, at the door, from frames, arrays, files or JSON."""
+
+    matrices: list[Matrix]  # one for each view, or for each model
+    index: Any = None  # of the data frames that they came from
+    _: KW_ONLY
+    texts: Labels | None = None  # (rows, columns that are kept as written)
+    id: Labels | None = None
+    group: Labels | None = None
+    segment: Labels | None = None
+    segment_column: str | None = None  # its name, if it had one
+    segment_number: Ints | None = None  # among a certificate's segments
+    device: Labels | None = None
+    time: Labels | None = None
+
+    def __len__(self) -> int:
+        return int(self.matrices[0].shape[0])
+
+    def take(self, rows: Ints | slice) -> Self:
+        columns = {name: getattr(self, name) for name in ("texts", *ROLE_NAMES)}
+        taken = {name: column[rows] for name, column in columns.items() if column is not None}
+        return replace(self, matrices=[x[rows] for x in self.matrices], index=None, **taken)
+
+    def followed_by(self, other: "Rows") -> Self:
+        """Return these rows and then the others, which have the same columns."""
+        matrices = list(map(stacked_rows, zip(self.matrices, other.matrices, strict=True)))
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)])
+            for name in ("texts", *ROLE_NAMES)
+            if getattr(self, name) is not None
+        }
+        return replace(self, matrices=matrices, index=None, **columns)
+
+    def readings_alone(self) -> Self:
+        """Return them without ids, groups and the like, as a model keeps them."""
+        no_roles: dict[str, Any] = dict.fromkeys(ROLE_NAMES)
+        return replace(self, **no_roles)
+
+    def with_roles(
+        self,
+        X: Any = None,
+        *,
+        ids: Any = None,
+        groups: Any = None,
+        segment: Any = None,
+        device: Any = None,
+        time: Any = None,
+    ) -> Self:
+        """Add the columns that are not None, paired with the rows by index where both have one.
+
+        A segment, a device or a time may also be the name of a column of X.
+        """
+        roles: dict[str, Any] = {}
+        if ids is not None:
+            roles["id"] = self._full_column("ids", ids)
+        if groups is not None:
+            roles["group"] = self._full_column("groups", groups)
+        if time is not None:
+            roles["time"] = self._full_column("time", column_or_named(time, X, "time"))
+        if segment is not None:
+            roles["segment"] = self._column_with_gaps("segment", segment, X)
+            name = segment if isinstance(segment, str) else getattr(segment, "name", None)
+            roles["segment_column"] = name if isinstance(name, str) and name else None
+        if device is not None:
+            roles["device"] = self._column_with_gaps("device", device, X)
+        return replace(self, **roles) if roles else self
+
+    def _full_column(self, option: str, given: Any) -> Labels:
+        return check_column(option, paired(given, self.index, option), len(self))
+
+    def _column_with_gaps(self, option: str, given: Any, X: Any) -> Labels:
+        column = as_labels(paired(column_or_named(given, X, option), self.index, option))
+        if column.shape not in ((len(self),), (len(self), 1)):
+            raise ValueError(
+                f"{option} needs one value for each of {len(self)} rows, not {column.shape}."
+            )
+        return column.ravel()
+
+
+def rows_to_keep(rows: Rows, most_cells: int, fewest: int, most: int | None = None) -> Ints:
+    """Return all rows or, if they are large, a random part of them."""
+    size = max(sum(matrix.size for matrix in rows.matrices), 1)
+    if rows.texts is not None:
+        size += sum(map(len, rows.texts.flat))
+    fitting = max(most_cells * len(rows) // size, fewest)
+    return np.sort(np.random.default_rng(0).permutation(len(rows))[:fitting][:most])
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """The channels that are in quarantine. A channel is a column, or a whole view or model."""
+
+    channels: Mask
+    sides: Ints  # -1 or 1 where recent readings lay at the low or high end of the range, else 0
+
+    @classmethod
+    def of_key(cls, key: bytes) -> "Hidden":
+        channels, sides = np.frombuffer(key, "i1").reshape(2, -1)
+        return cls(channels > 0, sides.astype(int))
+
+    @cached_property
+    def key(self) -> bytes:
+        return self.channels.tobytes() + self.sides.astype("i1").tobytes()
+
+
+def device_names(column: Labels) -> Labels:
+    """Return the names as text, and "" where a row has none."""
+    values, places = distinct(texts_of(column))
+    names = [meaning(name) if is_number(name) else name for name in map(str, values)]
+    if not all(len(name) <= MAX_ID and is_text(name) for name in names):
+        raise ValueError(f"A device's name is a number, or text of up to {MAX_ID} characters.")
+    return np.asarray(np.array(names, dtype=object)[places])

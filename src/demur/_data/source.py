@@ -1,0 +1,63 @@
+"""Which columns of a user's files are not features. A model remembers this."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from demur._core.options import option
+
+ROLES = ("id", "label", "group", "segment", "time")
+_IN_WINDOWS = ("id", "label", "device", "time")
+
+
+@dataclass(frozen=True)
+class Source:
+    id: str | None = option(None, "Names rows, and joins files.", metavar="COLUMN")
+    label: str | None = option(None, "The column of labels.", metavar="COLUMN")
+    group: str | None = option(
+        None, "Keeps the rows of one patient or device together.", metavar="COLUMN"
+    )
+    ignore: list[str] = option(
+        [], "Columns to pass over. Repeatable.", metavar="GLOB", typed_as=list[str] | None
+    )
+    file_per_view: bool = False
+    class_columns: list[str] | None = None  # of model outputs, in the order of the classes
+    answers: dict[str, list[str]] | None = None  # or each model's columns of answers
+    header: bool | None = None  # whether the text files of fit had one
+    transposed: bool = option(
+        False,
+        "Features are in rows and samples in columns. By default the ids tell.",
+        flag="--transpose",
+    )
+    # A segment may be a feature too.
+    segment: str | None = option(
+        None, "Each of its values, such as a site, has its own bound.", metavar="COLUMN"
+    )
+    time: str | None = option(None, "The rows are a log, and this says when.", metavar="COLUMN")
+    device: str | None = option(
+        None, "Where a row comes from. Each device is followed by itself.", metavar="COLUMN"
+    )
+
+    @property
+    def by_role(self) -> dict[str, str]:
+        return {
+            role: name for role in (*ROLES, "device") if (name := getattr(self, role)) is not None
+        }
+
+    @property
+    def roles(self) -> list[str]:
+        return list(self.by_role.values())
+
+    def beside_signals(self, names: Collection[str]) -> "Source":
+        """The columns that `demur windows` adds need no flag."""
+        usual: dict[str, Any] = {
+            role: role for role in _IN_WINDOWS if role in names and getattr(self, role) not in names
+        }
+        return replace(self, **usual)
+
+    def over(self, remembered: "Source | None") -> "Source":
+        """Fill what was not given from what a model remembers."""
+        remembered = remembered or Source()
+        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value}
+        given["ignore"] = [*remembered.ignore, *self.ignore]
+        return replace(remembered, **given)

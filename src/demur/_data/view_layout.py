@@ -1,0 +1,388 @@
+"""The layout of a multi-view model: its views, and their columns."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense
+from demur._core.caches import WithoutCaches
+from demur._core.checks import listed
+from demur._core.frames import (
+    cells_of,
+    column_names,
+    index_of,
+    is_frame,
+    non_numeric_columns,
+    numbers_of,
+    paired_parts,
+    take_columns,
+)
+from demur._core.repeats import text_marks
+from demur._core.spelling import texts_of
+from demur._data.categories import Categories, note_left_out
+from demur._data.encoders.written import Written, kind_of_written, written_cells
+from demur._data.layout import JSON_NUMBER, Layout, json_number
+from demur._data.matrices import (
+    as_matrix,
+    as_table,
+    find_categories,
+    find_columns,
+    in_counting_order,
+    positions_of,
+    separate_views,
+    view_names,
+)
+from demur._data.rows import Hidden, Rows
+from demur._data.signal_shapes import check_shape, flat_signal, sample_names, signal_shape
+
+
+@dataclass(frozen=True)
+class ViewRows(Rows):
+    layout: "ViewLayout | None" = None  # for `fit`, where they were read from files
+    quarantined: Hidden | None = None  # channels that were emptied, to be filled in from the others
+    is_encoded: bool = False  # its matrices are the views that the heads read
+
+    def to_compare(self, views: Sequence[int]) -> list[Matrix]:
+        """Return numbers that are equal for equal rows."""
+        matrices = [self.matrices[view] for view in views]
+        if self.texts is None:
+            return matrices
+        marks = text_marks(map("\0".join, self.texts.tolist())).astype(float)
+        return [*matrices, marks[:, None]]
+
+
+@dataclass(frozen=True)
+class ViewLayout(Layout, WithoutCaches):
+    """The views that a model was fitted on, and how to find them again."""
+
+    names: list[str]
+    widths: list[int]
+    columns: list[list[str] | None]  # by view, if it came from a data frame
+    positions: list[Ints] | None = None  # by view, if X was one table
+    table_width: int | None = None
+    categories: dict[str, dict[int, Categories]] = field(default_factory=dict)  # by view, column
+    signals: dict[str, tuple[int, int]] = field(default_factory=dict)  # channels and samples
+    written: list[Written] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # what each such column holds
+
+    @classmethod
+    def infer(
+        cls, X: Any, views: Mapping[Any, Any] | None, skipped: str | None = None
+    ) -> "ViewLayout":
+        """`skipped` names the column of times, which is no feature."""
+        if isinstance(X, ViewRows) and X.layout is not None:
+            return X.layout
+        if (parts := separate_views(X)) is not None:
+            if views is not None:
+                raise ValueError("`views` picks columns of one table, but X is already in views.")
+            for name, part in parts.items():
+                if part is None:
+                    raise ValueError(f"view {name!r} is None, but every view needs rows for fit.")
+            signals = {name: shape for name, part in parts.items() if (shape := signal_shape(part))}
+            parts = {
+                name: flat_signal(part, name, signals[name])
+                if name in signals
+                else as_table(part, name)
+                for name, part in parts.items()
+            }
+            widths = [part.shape[1] for part in parts.values()]
+            columns = [column_names(part) for part in parts.values()]
+            return cls(list(parts), widths, columns, signals=signals).with_categories_of(
+                list(parts.values()), skipped
+            )
+        table = as_table(X)
+        header, width = column_names(table), table.shape[1]
+        if views is None:
+            views = {"view0": slice(None)}
+        if not isinstance(views, Mapping) or not views:
+            raise ValueError("`views` must be a dict from each view's name to its columns.")
+        positions = [positions_of(str(name), key, header, width) for name, key in views.items()]
+        columns = [header and [header[i] for i in at] for at in positions]
+        layout = cls(view_names(views), [len(at) for at in positions], columns, positions, width)
+        if skipped is None and not non_numeric_columns(table):
+            return layout
+        return layout.with_categories_of([take_columns(table, at) for at in positions], skipped)
+
+    def with_categories_of(self, parts: Sequence[Any], skipped: str | None) -> "ViewLayout":
+        widths, columns, categories = list(self.widths), list(self.columns), {}
+        positions = self.positions and list(self.positions)
+        written, left_out = dict[str, Written](), dict[str, str]()
+        for view, (name, part) in enumerate(zip(self.names, parts, strict=True)):
+            found = find_categories(part, name)
+            for at in (at for at, own in found.items() if not own.levels):
+                named = columns[view] is not None
+                label = self.labels[view][at] if named else f"{name}[{self.labels[view][at]}]"
+                if label != skipped and label not in written:
+                    kind, holds = kind_of_written(label, texts_of(cells_of(part, at)).tolist())
+                    if kind:
+                        place = int(positions[view][at]) if positions else at
+                        written[label] = Written(label, kind, name, place, named)
+                    else:
+                        note_left_out(
+                            f"{label!r} of view {name!r}", left_out.setdefault(label, holds)
+                        )
+            kept = [
+                at
+                for at, label in enumerate(self.labels[view])
+                if label != skipped and (at not in found or found[at].levels)
+            ]
+            # A column that is left out need not come again, where names or positions tell.
+            if kept and len(kept) < widths[view] and ((names := columns[view]) or positions):
+                found = {kept.index(i): found[i] for i in kept if i in found}
+                widths[view], columns[view] = len(kept), names and [names[i] for i in kept]
+                if positions:
+                    positions[view] = positions[view][kept]
+            if found:
+                categories[name] = found
+        return replace(
+            self,
+            widths=widths,
+            columns=columns,
+            positions=positions,
+            categories=categories,
+            written=list(written.values()),
+            left_out=left_out,
+        )
+
+    @cached_property
+    def labels(self) -> list[Sequence[Any]]:
+        """Each view's column names or, without any, their positions in what was passed."""
+        labels: list[Sequence[Any]] = [
+            names or (self.positions[view].tolist() if self.positions else range(width))
+            for view, (names, width) in enumerate(zip(self.columns, self.widths, strict=True))
+        ]
+        for name, shape in self.signals.items():
+            labels[self.names.index(name)] = sample_names(*shape)
+        return labels
+
+    @cached_property
+    def cell_names(self) -> dict[str, Sequence[str]]:
+        """Each view's column names, such that no two views share one."""
+        every = [name for names in self.columns for name in names or []]
+        unique = len(set(every)) == len(every)
+        return {
+            view: names if names and unique else [f"{view}[{label}]" for label in labels]
+            for view, names, labels in zip(self.names, self.columns, self.labels, strict=True)
+        }
+
+    def shared_columns(self, views: Sequence[int]) -> list[Any]:
+        """Return the columns of one table that several of these views read."""
+        if self.positions is None:
+            return []
+        readers = Counter(at for view in views for at in set(self.positions[view].tolist()))
+        pairs = (zip(self.positions[v].tolist(), self.labels[v], strict=True) for v in views)
+        return list(dict.fromkeys(label for own in pairs for at, label in own if readers[at] > 1))
+
+    def named_cells(self, names: Any, strict: bool = True) -> list[Mask]:
+        """Return, by view, the columns that `believe` names by themselves or by their view."""
+        wanted = [] if names is None else [names] if np.isscalar(names) else list(names)
+        masks = [np.zeros(width, dtype=bool) for width in self.widths]
+        for name in wanted:
+            known = name in self.names
+            for view, mask in enumerate(masks):
+                places = self.positions[view].tolist() if self.positions else []
+                spellings = self.cell_names[self.names[view]], self.columns[view] or [], places
+                at = [own.index(name) for own in spellings if name in own]
+                mask[slice(None) if name == self.names[view] else at] = True
+                known |= bool(at)
+            if strict and not known:
+                every = [column for own in self.cell_names.values() for column in own]
+                raise ValueError(
+                    f"believe names {name!r}, which is no view and none of the columns "
+                    f"{listed(every)}."
+                )
+        return masks
+
+    def read(self, X: Any) -> ViewRows:
+        """Return the views of X. One that is given as None comes back as NaN."""
+        if isinstance(X, ViewRows):
+            return X
+        parts = separate_views(X)
+        if parts is None:
+            parts, index = self._cut(table := as_table(X)), index_of(X)
+            holders = dict.fromkeys(self.names, table)
+        else:
+            parts, index = paired_parts(self._by_name(parts, isinstance(X, Mapping)), "view")
+            holders = parts
+        found = {
+            name: self._matched(parts[name], view)
+            for view, name in enumerate(self.names)
+            if parts[name] is not None
+        }
+        if not found:
+            raise ValueError("Every view is None, so there are no rows.")
+        first, n_rows = next((name, view.shape[0]) for name, view in found.items())
+        for name, view in found.items():
+            if view.shape[0] != n_rows:
+                raise ValueError(
+                    f"view {name!r} has {view.shape[0]} rows, but view {first!r} has {n_rows}. "
+                    "Views must be of equal length: fill a missing row with NaN."
+                )
+        texts = self._texts(holders, n_rows) if self.written else None
+        return ViewRows(self.completed(found, n_rows), index, texts=texts)
+
+    def _texts(self, holders: Mapping[str, Any], n_rows: int) -> Labels:
+        tables = {
+            name: as_table(part, name)
+            for name, part in holders.items()
+            if part is not None and name not in self.signals
+        }
+        columns = {}
+        for own in self.written:
+            for table in (tables[view] for view in tables if own.view in (view, None)):
+                if (at := own.place_in(column_names(table), table.shape[1])) is not None:
+                    columns[own.name] = texts_of(cells_of(table, at))
+            if own.view in holders and own.view not in tables:
+                columns[own.name] = np.full(n_rows, "", dtype=object)
+        return written_cells(self.written, columns, n_rows)
+
+    def completed(self, found: Mapping[str, Matrix | None], n_rows: int) -> list[Matrix]:
+        return [
+            np.broadcast_to(np.nan, (n_rows, width)) if found.get(name) is None else found[name]
+            for name, width in zip(self.names, self.widths, strict=True)
+        ]
+
+    @property
+    def _expected(self) -> str:
+        return f"{len(self.names)}: {listed(self.names)}"
+
+    def _by_name(self, parts: dict[str, Any], keyed: bool) -> dict[str, Any]:
+        if not keyed:
+            if len(parts) != len(self.names):
+                raise ValueError(f"X has {len(parts)} views, but the model has {self._expected}.")
+            return dict(zip(self.names, parts.values(), strict=True))
+        if strays := set(parts) ^ set(self.names):
+            raise ValueError(
+                f"View {min(strays)!r} is in only one of X and the model, which has "
+                f"{self._expected}. Pass None for a view that is missing."
+            )
+        return parts
+
+    def _cut(self, table: Any) -> dict[str, Any]:
+        header, positions = column_names(table), self.positions
+        named = [name for columns in self.columns for name in columns or []] if header else []
+        if header and all(self.columns) and (positions or len(set(named)) == len(named)):
+            found = zip(self.names, self.columns, strict=True)
+            positions = find_columns({name: columns or [] for name, columns in found}, header)
+        elif positions is None:
+            if len(self.names) > 1:
+                raise ValueError(
+                    f"X is one table, but the model needs its views, {self._expected}."
+                )
+            return {self.names[0]: table}
+        elif table.shape[1] != self.table_width:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but MultiViewClassifier is expecting "
+                f"{self.table_width} features as input."
+            )
+        else:
+            table = in_counting_order(table)
+        if is_frame(table) and not self.categories and not non_numeric_columns(table):
+            table = numbers_of(table)  # once, which is far quicker than view by view
+        return {n: take_columns(table, at) for n, at in zip(self.names, positions, strict=True)}
+
+    def _matched(self, part: Any, view: int) -> Matrix:
+        name, columns = self.names[view], self.columns[view]
+        if name in self.signals:
+            return as_matrix(flat_signal(part, name, self.signals[name]), name, {})
+        part = as_table(part, name)
+        if not columns:
+            part = in_counting_order(part)
+        elif (header := column_names(part)) and header != columns:
+            part = take_columns(part, find_columns({name: columns}, header)[0])
+        if part.shape[1] != self.widths[view]:
+            raise ValueError(
+                f"view {name!r} has {part.shape[1]} columns, but had {self.widths[view]} at fit."
+            )
+        return as_matrix(part, name, self.categories.get(name, {}))
+
+    @cached_property
+    def text_columns(self) -> list[str]:
+        return [own.name for own in self.written]
+
+    @cached_property
+    def required(self) -> list[str]:
+        signals, views = self.signals, self.cell_names.items()
+        return [name for view, names in views for name in ([view] if view in signals else names)]
+
+    @cached_property
+    def _categories_by_position(self) -> dict[int, Categories]:
+        return {
+            int(start) + column: categories
+            for view, start in zip(self.names, np.cumsum([0, *self.widths]), strict=False)
+            for column, categories in self.categories.get(view, {}).items()
+        }
+
+    @cached_property
+    def properties(self) -> dict[str, Any]:
+        kinds = ["string", "number", "boolean", "null"]
+        properties = dict.fromkeys(self.required, JSON_NUMBER)
+        for view, by_column in self.categories.items():
+            for at, own in by_column.items():
+                properties[self.cell_names[view][at]] = {"type": kinds, "examples": own.levels}
+        for view, (channels, samples) in self.signals.items():
+            properties[view] = _list_of(channels, _list_of(samples, JSON_NUMBER))
+        return properties | {name: {"type": kinds} for name in self.text_columns}
+
+    def from_json(self, row: Mapping[str, Any]) -> Floats:
+        return np.concatenate([self._view_from_json(view, row) for view in self.names])
+
+    def _view_from_json(self, view: str, row: Mapping[str, Any]) -> Floats:
+        if shape := self.signals.get(view):
+            channels: Any = [None] * shape[0] if row[view] is None else row[view]
+            if not isinstance(channels, list) or not all(
+                isinstance(c, list | None) for c in channels
+            ):
+                raise ValueError(f"the signal {view!r} takes a list of samples for each channel.")
+            channels = [[None] * shape[1] if own is None else own for own in channels]
+            for own in channels or [[]]:
+                check_shape(f"the signal {view!r}", (len(channels), len(own)), shape)
+            cells = [cell for own in channels for cell in own]
+            names: Sequence[str] = [view] * len(cells)
+        else:
+            cells = [row[name] for name in self.cell_names[view]]
+            names = self.cell_names[view]
+        for at, categories in self.categories.get(view, {}).items():
+            if isinstance(cells[at], dict | list):
+                raise ValueError(f"column {names[at]!r} takes one value.")
+            cell = np.array([cells[at]], dtype=object)
+            cells[at] = categories.codes(cell, f"column {names[at]!r}")[0]
+        if set(map(type, cells)) != {float}:
+            pairs = zip(cells, names, strict=True)
+            cells = [json_number(cell, f"column {name!r}") for cell, name in pairs]
+        return np.array(cells, dtype=float)
+
+    def from_table(self, table: Matrix, texts: Labels | None = None) -> ViewRows:
+        ends = np.cumsum(widths := self.widths)
+        views = [table[:, end - width : end] for end, width in zip(ends, widths, strict=True)]
+        if sparse.issparse(table):  # a view that is mostly filled came dense
+            views = [dense(x) if 2 * x.nnz > np.prod(x.shape) else x for x in views]
+        return ViewRows(views, None, self, texts=texts)
+
+    def table(self, rows: ViewRows) -> Matrix:
+        if any(map(sparse.issparse, rows.matrices)):
+            return sparse.hstack(list(map(sparse.csr_array, rows.matrices)), "csr", dtype=float)
+        return np.hstack(rows.matrices, dtype=float)
+
+    @cached_property
+    def table_columns(self) -> list[tuple[str, list[str]]]:
+        # `demur fit` finds a view by the prefix of its columns.
+        names = [
+            name if name == label else f"{view}_{label}"
+            for view, labels in zip(self.names, self.labels, strict=True)
+            for name, label in zip(self.cell_names[view], labels, strict=True)
+        ]
+        nothing = Categories([])
+        return [
+            (name, self._categories_by_position.get(at, nothing).levels)
+            for at, name in enumerate(names)
+        ]
+
+
+def _list_of(length: int, items: dict[str, Any]) -> dict[str, Any]:
+    return {"type": ["array", "null"], "items": items, "minItems": length, "maxItems": length}

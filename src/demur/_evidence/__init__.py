@@ -1,1 +1,0 @@
-"""Opinions, fusion, conformal p-values and the published evidence filter."""

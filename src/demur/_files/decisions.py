@@ -1,0 +1,129 @@
+"""Read back the file that `demur predict` wrote, and join it with later labels."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas
+
+from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.checks import listed
+from demur._core.spelling import ids_as_in
+from demur._data.source import Source
+from demur._files.dataset import refuse_repeats
+from demur._files.inputs import Inputs
+from demur._files.later_labels import read_labels, refuse_echoed_labels
+from demur._files.roles import Sheet
+from demur._files.table import Block
+
+_READ = ("label", "accepted", "audit", "certificate", "stream_row", "segment", "score")
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Decisions:
+    names: Labels  # ids, or else row numbers
+    has_ids: bool
+    label: Labels
+    accepted: Mask
+    marked: Mask | None
+    groups: Labels | None
+    segment: Labels | None
+    order: Ints | None  # in which a stream decided them, if that can be trusted
+    score: Floats | None
+
+
+def _check_certificate(path: Path, names: Labels | None, certificate: str) -> None:
+    if names is None:
+        warnings.warn(
+            f"{path} has no column 'certificate', so it is taken on trust to be this gate's.",
+            stacklevel=1,
+        )
+    elif others := sorted(set(names.tolist()) - {certificate, ""}):
+        raise ValueError(
+            f"{path} holds decisions of another gate, {listed(others, 3)}, and this model's "
+            f"certificate is {certificate!r}. Give the model that decided. For a stream that "
+            "adapts or has changed its model, use `demur label` and `demur status`."
+        )
+
+
+def read_decisions(path: Path, source: Source, certificate: str) -> Decisions:
+    """`certificate` is the id of the gate that should have made them."""
+    (table,) = Inputs([path], None, Source(), None).tables(["label", "accepted", "confidence"])
+    columns = {name: table.find(name) for name in _READ}
+    columns |= {"id": table.find(source.id or "id"), "group": table.find(source.group)}
+    columns |= {name: None for name in _READ[3:] if columns[name] == columns["id"]}
+    for needed in ("label", "accepted"):
+        if columns[needed] is None:
+            raise ValueError(
+                f"{path} has no column {needed!r}. Give the file that `demur predict` wrote with "
+                "a certified model."
+            )
+    present = {name: at for name, at in columns.items() if at is not None}
+    block = Block.joined(list(table.read([], list(present.values()))))
+    texts = dict(zip(present, block.texts.T, strict=True))
+
+    def truths(name: str) -> Mask:
+        for row, text in zip(block.rows, texts[name], strict=True):
+            if text.lower() not in _TRUTH:
+                raise ValueError(
+                    f"{path}, row {row}, column {name}: {text!r} is not True or False."
+                )
+        return np.array([_TRUTH[text.lower()] for text in texts[name]])
+
+    names = np.arange(1, len(block) + 1).astype(str)
+    if "id" in texts:
+        refuse_repeats(Sheet(table, {}, []), names := texts["id"], block.rows)
+    _check_certificate(path, texts.get("certificate"), certificate)
+    return Decisions(
+        names=names,
+        has_ids="id" in texts,
+        marked=truths("audit") if "audit" in texts else None,
+        label=texts["label"],
+        accepted=truths("accepted"),
+        groups=texts.get("group"),
+        segment=texts.get("segment"),
+        order=_order(texts["stream_row"]) if "stream_row" in texts else None,
+        score=pandas.to_numeric(texts["score"], errors="coerce") if "score" in texts else None,
+    )
+
+
+def _order(stream_rows: Labels) -> Ints | None:
+    numbers = {text for text in stream_rows if text.isdecimal() and len(text) < 16}
+    return stream_rows.astype(int) if len(numbers) == len(stream_rows) else None
+
+
+def labels_for(
+    decisions: Decisions, inputs: Inputs, named: str | None, classes: Labels
+) -> tuple[Labels, Labels | None]:
+    """Return each decision's later label and its group as text, or "" where there is none."""
+    place, texts = read_labels(inputs, named, ["id"], decisions.has_ids)
+    labels, groups = texts["label"], texts.get("group")
+    if "stream_row" in texts and "id" in texts and len(set(texts["id"])) < len(labels):
+        raise ValueError(
+            f"{place} has an id more than once. For a state's rows, use `demur label`."
+        )
+    if not decisions.has_ids:
+        if len(labels) != len(decisions.names):
+            raise ValueError(
+                f"The decisions have no id column, so {place} needs a row for each of their "
+                f"{len(decisions.names):,} rows, not {len(labels):,}. Or name it with --id."
+            )
+        refuse_echoed_labels(place, texts, decisions.label, classes)
+        return labels, groups
+    row_of = {name: row for row, name in enumerate(ids_as_in(texts["id"], set(decisions.names)))}
+    strays = row_of.keys() - set(decisions.names)
+    if len(strays) == len(row_of):
+        raise ValueError(f"{place} has none of the decisions' ids, such as {decisions.names[0]!r}.")
+    if strays:
+        warnings.warn(
+            f"{place} has {len(strays):,} ids that were not decided, such as {min(strays)!r}: "
+            "passed over.",
+            stacklevel=1,
+        )
+    rows = [row_of.get(name, -1) for name in decisions.names]
+    said = np.full(len(labels) + 1, "", dtype=object)
+    said[rows] = decisions.label
+    refuse_echoed_labels(place, texts, said[:-1], classes)
+    return np.append(labels, "")[rows], None if groups is None else np.append(groups, "")[rows]

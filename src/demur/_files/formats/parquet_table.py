@@ -1,0 +1,222 @@
+"""A Parquet file, or a folder of them, read in pieces that can also go to a cluster."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from demur._core.folders import files_in
+from demur._core.spelling import as_text
+from demur._files.formats.cells import NumberReader
+from demur._files.limits import MAX_CELL
+from demur._files.table import BATCH_ROWS, Block, Table, batch_rows
+
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_PIECE_ROWS = 50_000
+_LARGE_ROW_GROUP = 16_000_000  # bytes
+_COLUMNS_AT_ONCE = 8
+_LARGE_TEXT = 100_000_000  # bytes, in one column of a row group
+
+
+@dataclass(frozen=True)
+class Piece:
+    path: Path
+    row_groups: list[int]
+    rows_before: int
+    keys: dict[str, str]  # columns that stand in folder names, as in site=north/
+    ranges: dict[str, tuple[int, int]]  # the start and step of an index that pandas did not store
+
+
+@contextmanager
+def _opened(path: Path, texts: Sequence[str] = ()) -> Iterator[Any]:
+    try:
+        # As dictionaries, so that a long string that repeats is held once.
+        with pq.ParquetFile(
+            path, buffer_size=1 << 14, pre_buffer=False, read_dictionary=texts
+        ) as file:
+            yield file
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(f"{path} cannot be read as Parquet: {error}") from error
+
+
+class ParquetTable(Table):
+    def __init__(self, path: Path) -> None:
+        self.pieces: list[Piece] = []
+        self._names: list[str] = []
+        n_rows, not_integers = 0, set[str]()
+        self._texts: set[str] = set()
+        indexes, categorical = list[str](), set[str]()
+        if (path / "_delta_log").exists():
+            raise ValueError(
+                f"{path} is a Delta Lake table, whose files also hold deleted rows. Export it "
+                "first, as with DeltaTable(path).to_pandas().to_parquet(...)."
+            )
+        for part in files_in(path, hidden="._") if path.is_dir() else [path]:
+            folders = part.relative_to(path).parts[:-1]
+            keys = dict(unquote(name).split("=", 1) for name in folders if "=" in name)
+            keys = {key: "" if value == _NULL_FOLDER else value for key, value in keys.items()}
+            with _opened(part) as file:
+                stored, ranges = _pandas_index(file)
+                indexes += [*stored, *ranges]
+                names = list(dict.fromkeys([*file.schema_arrow.names, *keys, *ranges]))
+                self._texts.update(
+                    keys, (f.name for f in file.schema_arrow if not _is_number(f.type))
+                )
+                categorical.update(
+                    f.name for f in file.schema_arrow if pa.types.is_dictionary(f.type)
+                )
+                sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+                not_integers.update(
+                    keys, (f.name for f in file.schema_arrow if not _is_integer(f.type))
+                )
+                if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
+                    raise ValueError(f"{part} has two columns of one name. Rename one.")
+            self._names = self._names or names
+            if strays := set(names) ^ set(self._names):
+                raise ValueError(f"{part} differs from the first file in column {min(strays)!r}.")
+            n_rows += sum(sizes)
+            starts = np.cumsum([0, *sizes])[:-1]
+            for piece in np.unique(starts // _PIECE_ROWS) if sum(sizes) else []:
+                groups = np.flatnonzero(starts // _PIECE_ROWS == piece).tolist()
+                self.pieces.append(
+                    Piece(part.absolute(), groups, int(starts[groups[0]]), keys, ranges)
+                )
+        if not self.pieces:
+            raise ValueError(f"There are no Parquet rows in {path}.")
+        super().__init__(str(path), path.stem, self._names)
+        self._n_rows = n_rows
+        self.nameless |= {self._names.index(name) for name in indexes}
+        self.index = self._names.index(indexes[0]) if indexes else self.index
+        self.categorical = {self._names.index(name) for name in categorical}
+        self.integers = {i for i, name in enumerate(self._names) if name not in not_integers}
+
+    def count_rows(self, most: int) -> int:
+        return self._n_rows
+
+    def wordy(self, columns: Sequence[int]) -> list[int]:
+        return [column for column in columns if self._names[column] in self._texts]
+
+    def only(self, piece: Piece) -> "ParquetTable":
+        part = copy(self)
+        part.pieces = [piece]
+        return part
+
+    def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
+        number_names, text_names = ([self._names[i] for i in own] for own in (numbers, texts))
+        size = batch_rows(len(numbers))
+        for piece in self.pieces:
+            words = self._texts.intersection(number_names + text_names) - set(piece.keys)
+            with _opened(piece.path) as file:
+                groups = [file.metadata.row_group(i) for i in piece.row_groups]
+                _check_text_sizes(piece.path, groups, words)
+                strings = [name for name in words if _is_string(file.schema_arrow.field(name).type)]
+            with _opened(piece.path, strings) as file:
+                is_large = max(group.total_byte_size for group in groups) > _LARGE_ROW_GROUP
+                if is_large and len(numbers) > _COLUMNS_AT_ONCE:
+                    yield from _through_disk(file, piece, number_names, text_names, size)
+                else:
+                    yield from _blocks(file, piece, number_names, text_names, size)
+
+
+def _blocks(
+    file: Any, piece: Piece, numbers: list[str], texts: list[str], size: int
+) -> Iterator[Block]:
+    stored, done = set(file.schema_arrow.names), piece.rows_before
+    columns = [name for name in dict.fromkeys(numbers + texts) if name in stored]
+    for batch in file.iter_batches(size, piece.row_groups, columns, use_threads=False):
+        found = {key: pa.repeat(value, len(batch)) for key, value in piece.keys.items()}
+        for key, (start, step) in piece.ranges.items():
+            found[key] = pa.array(start + step * (done + np.arange(len(batch))))
+        found |= zip(batch.schema.names, batch.columns, strict=True)
+        values = np.empty((len(numbers), len(batch)))
+        for slot, name in enumerate(numbers):
+            values[slot] = _numbers(found[name], piece.path, name, done)
+        words = np.empty((len(batch), len(texts)), dtype=object)
+        for slot, name in enumerate(texts):
+            words[:, slot] = _words(found[name])
+        yield Block(values.T.copy(), words, done + 1 + np.arange(len(batch)))
+        done += len(batch)
+
+
+def _through_disk(
+    file: Any, piece: Piece, numbers: list[str], texts: list[str], size: int
+) -> Iterator[Block]:
+    """Like `_blocks`, a few columns at a time: each open column takes up to a few megabytes."""
+    with TemporaryFile() as spool:
+        stripes = []
+        for first in range(0, len(numbers), _COLUMNS_AT_ONCE):
+            names = numbers[first : first + _COLUMNS_AT_ONCE]
+            stripes.append((spool.tell(), first, len(names)))
+            for block in _blocks(file, piece, names, [], BATCH_ROWS):
+                spool.write(block.numbers.data)
+        for block in _blocks(file, piece, [], texts, size):
+            values = np.empty((len(block), len(numbers)))
+            done = block.rows[0] - 1 - piece.rows_before
+            for offset, first, width in stripes:
+                spool.seek(offset + 8 * width * done)
+                stripe = np.frombuffer(spool.read(8 * width * len(block)))
+                values[:, first : first + width] = stripe.reshape(-1, width)
+            yield Block(values, block.texts, block.rows)
+
+
+def _is_integer(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) and kind != pa.uint64())
+
+
+def _is_number(kind: Any) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def _is_string(kind: Any) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
+def _pandas_index(file: Any) -> tuple[list[str], dict[str, tuple[int, int]]]:
+    """Return the stored columns that were a frame's index, and the ranges that were."""
+    try:
+        levels = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        ranges = {
+            str(level["name"]): (int(level["start"]), int(level["step"]))
+            for level in levels
+            if isinstance(level, dict) and level["name"] not in (None, *file.schema_arrow.names)
+        }
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        return [], {}
+    return [level for level in levels if level in file.schema_arrow.names], ranges
+
+
+def _check_text_sizes(path: Path, groups: list[Any], names: set[str]) -> None:
+    for group in groups if names else []:
+        for chunk in map(group.column, range(group.num_columns)):
+            name, size = chunk.path_in_schema, chunk.total_uncompressed_size
+            is_long = size > max(_LARGE_TEXT, MAX_CELL * group.num_rows) or size > 10 * _LARGE_TEXT
+            if is_long and (name in names or name.split(".")[0] in names):
+                raise ValueError(
+                    f"{path}: the column {name!r} unpacks to {size:,} bytes of text, which is past "
+                    "the limit. Pass over it with --ignore."
+                )
+
+
+def _words(column: Any) -> list[str]:
+    if not pa.types.is_dictionary(column.type):
+        return [as_text(value)[: MAX_CELL + 1] for value in column.to_pylist()]
+    used = pc.unique(column.indices.drop_null())
+    word_of = dict(zip(used.to_pylist(), _words(column.dictionary.take(used)), strict=True))
+    return [word_of.get(code, "") for code in column.indices.to_pylist()]
+
+
+def _numbers(column: Any, path: Path, name: str, rows_before: int) -> Any:
+    if _is_number(column.type):
+        return np.asarray(column.cast(pa.float64(), safe=False))
+    cells = pa.array(_words(column), pa.string())
+    return NumberReader(str(path), ".").read(cells, lambda row: (rows_before + row + 1, name))

@@ -1,0 +1,146 @@
+"""Open the files named on a command line, whatever their kind."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from demur._core.folders import files_in
+from demur._data.source import Source
+from demur._files.formats import bundles
+from demur._files.formats.annotated import open_h5ad
+from demur._files.formats.delimited import COMPRESSIONS, open_delimited
+from demur._files.formats.header import HeaderHints
+from demur._files.formats.numpy_files import read_npy
+from demur._files.formats.parquet_table import ParquetTable
+from demur._files.formats.workbook import open_workbook
+from demur._files.orientation import oriented
+from demur._files.roles import Sheet, assign_roles
+from demur._files.table import Table
+
+_DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", "")
+_BUNDLES = (".mat", ".npz")
+Opener = Callable[[Path, str | None, HeaderHints], list[Table]]
+FORMATS: dict[str, Opener] = {
+    ".csv": lambda path, part, hints: [open_delimited(path, hints)],
+    ".xlsx": lambda path, part, hints: [open_workbook(path, part, hints)],
+    ".parquet": lambda path, part, hints: [ParquetTable(path)],
+    ".h5ad": lambda path, part, hints: [open_h5ad(path, part)],
+    ".npy": lambda path, part, hints: bundles.stacked_tables(read_npy(path), path, path.stem),
+}
+FORMATS |= dict.fromkeys(_DELIMITED, FORMATS[".csv"])
+FORMATS |= {".xlsm": FORMATS[".xlsx"], ".pq": FORMATS[".parquet"]}
+
+
+def split_part(given: Path) -> tuple[Path, str | None]:
+    """Split FILE:PART, where the part is a sheet, a variable, a layer or a split."""
+    name, _, part = given.name.rpartition(":")
+    if name and not given.exists() and Path(name).suffix.lower() in (*_BUNDLES, ".xlsx", ".h5ad"):
+        return given.with_name(name), part
+    return given, None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    paths: Sequence[Path]
+    labels: Path | None
+    source: Source
+    header: bool | None
+    splits: Sequence[str] = ("test", "val", "train")  # of a bundle, by preference
+    given: Source | None = None  # the flags alone, if `source` has a model's memory in it
+    has_signals: bool = False
+
+    @property
+    def files(self) -> list[Path]:
+        return [split_part(path)[0] for path in (*self.paths, self.labels) if path]
+
+    def digest(self) -> bytes:
+        """Return a hash of all that the files hold."""
+        digest = hashlib.sha256(repr([split_part(path)[1] for path in self.paths]).encode())
+        for path in self.files:
+            for file in files_in(path) if path.is_dir() else [path]:
+                with file.open("rb") as content:
+                    digest.update(hashlib.file_digest(content, "sha256").digest())
+        return digest.digest()
+
+    def tables(self, known: Sequence[str] = (), logits: bool | None = None) -> list[Table]:
+        """Open the data: views, or with `logits` set either way, model outputs."""
+        tables: list[Table] = []
+        for path, part in map(split_part, self.paths):
+            if path.suffix.lower() == ".npy" and path.is_file() and logits is None:
+                tables += bundles.npy_tables(read_npy(path), path, self.has_signals)
+            elif path.suffix.lower() not in _BUNDLES or not path.is_file():
+                tables += self._plain(path, part, known, self.source.header)
+            elif logits is None:
+                tables += bundles.view_tables(path, part, self.splits, self.source)
+            else:
+                tables += bundles.output_tables(path, part, logits, self.source)
+        return tables
+
+    def label_tables(self) -> list[Table]:
+        if self.labels is None:
+            return []
+        path, part = split_part(self.labels)
+        if path.suffix.lower() in _BUNDLES and path.is_file():
+            return bundles.label_tables(path, part, self.splits, self.source)
+        if path.suffix.lower() == ".npy" and path.is_file():
+            return [bundles.column_table(read_npy(path), str(path), "label")]
+        return self._plain(path, part, ["label"])
+
+    def sheets(
+        self, known: Sequence[str] = (), logits: bool | None = None
+    ) -> tuple[list[Sheet], Source]:
+        """Open everything, turned the right way, and find what each column is for."""
+        tables, label_tables = self.tables(known, logits), self.label_tables()
+        if not any(path.suffix.lower() in _BUNDLES for path in self.files):
+            for pattern in self.asked_to_ignore:
+                if any(table.matching(pattern) for table in [*tables, *label_tables]):
+                    continue
+                if self.given is None:  # no model is made yet, so the column would be learnt
+                    raise ValueError(
+                        f"--ignore {pattern} matches no column. Spell it as the file does, or "
+                        "leave it out."
+                    )
+                warnings.warn(f"--ignore {pattern} matches no column.", stacklevel=1)
+        found = {table.header_found for table in tables} - {None}
+        source = self.source
+        if any(table.signal or table.named_signals for table in tables):
+            every = (*tables, *label_tables)
+            source = source.beside_signals(
+                {name for own in every if own.named for name in own.columns}
+            )
+        if logits is None:
+            features = [name for name in known if name != "label"]
+            tables, source = oriented(tables, label_tables, source, features)
+        if source.header is None and len(found) == 1:
+            source = replace(source, header=found.pop())
+        is_told = (self.given or self.source).label is not None
+        return assign_roles(tables, label_tables, source, is_told, as_views=logits is None)
+
+    def for_model(self, remembered: Source | None) -> "Inputs":
+        return replace(self, source=self.source.over(remembered), given=self.source)
+
+    @property
+    def asked_to_ignore(self) -> list[str]:
+        return (self.given or self.source).ignore
+
+    def _plain(
+        self, path: Path, part: str | None, known: Sequence[str], usual: bool | None = None
+    ) -> list[Table]:
+        if not path.exists():
+            raise FileNotFoundError(f"There is no file {path}.")
+        if path.is_dir():
+            return [ParquetTable(path)]
+        if not path.is_file():
+            raise ValueError(f"{path} is not a regular file. Save the data to one first.")
+        hints = HeaderHints([*known, *self.source.roles, *self.source.ignore], self.header, usual)
+        suffix = path.suffix.lower()
+        if suffix in COMPRESSIONS and path.with_suffix("").suffix.lower() in _DELIMITED:
+            suffix = ".csv"
+        if suffix not in FORMATS:
+            raise ValueError(
+                f"{path}: {suffix} files cannot be read. Save it as CSV or TSV (also .gz or .zst), "
+                "xlsx, Parquet, .h5ad, .mat, .npy or .npz."
+            )
+        return FORMATS[suffix](path, part, hints)

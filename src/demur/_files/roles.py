@@ -1,0 +1,160 @@
+"""Find the id, label and group columns of open tables, and what is left as features."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from demur._core.arrays import Floats, Labels
+from demur._core.checks import listed
+from demur._core.spelling import folded
+from demur._data.source import Source
+from demur._files.table import ArrayTable, Table
+
+_BESIDE_A_MODELS_LABEL = (
+    "confidence",
+    "logprob",
+    "score",
+    "accepted",
+    "why_referred",
+    "certificate",
+    "stream_row",
+    "shortlist",
+    "likeliest",
+)
+TRANSPOSE_HINT = "If features are in rows and samples in columns, pass --transpose"
+
+
+class Coder(Protocol):
+    def codes(self, cells: Labels, place: str) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table, and what its columns are for."""
+
+    table: Table
+    roles: dict[str, int]  # such as "id" and "label", where it has them
+    features: list[int]
+    coders: Mapping[int, Coder] = field(default_factory=dict)  # of the features that are text
+
+
+def assign_roles(
+    tables: Sequence[Table],
+    label_tables: Sequence[Table],
+    source: Source,
+    is_told: bool,
+    as_views: bool = False,
+) -> tuple[list[Sheet], Source]:
+    """Return the sheets, and the source with the label column's name filled in.
+
+    `is_told` says that the user named the label column, and no model remembered it.
+    """
+    found = [_label_column(table, source, is_told) for table in label_tables]
+    if label_tables and all(column is None for column in found):
+        raise ValueError(
+            f"{label_tables[0].place} has the columns {listed(label_tables[0].columns)}. "
+            "Name the one with the labels: --label COLUMN"
+        )
+    names = [
+        t.columns[c] for t, c in zip(label_tables, found, strict=True) if c is not None and t.named
+    ]
+    label = source.label or next(iter(names), "label")
+    sheets = [_sheet(table, replace(source, label=label), as_views) for table in tables]
+    if label_tables:
+        # Only the labels that were asked for are read; their namesakes are still no features.
+        for sheet in sheets:
+            sheet.roles.pop("label", None)
+    for table, column in zip(label_tables, found, strict=True):
+        roles = _sheet(table, source).roles | ({} if column is None else {"label": column})
+        sheets.append(Sheet(table, roles, []))
+    return _with_index_as_id(sheets, source), replace(source, label=label)
+
+
+def _with_index_as_id(sheets: list[Sheet], source: Source) -> list[Sheet]:
+    """Where several files must be paired, a nameless index that says who a row is serves as id."""
+    if len(sheets) < 2:
+        return sheets
+    indexed = [s for s in sheets if "id" not in s.roles and s.table.index is not None]
+    naming = [sheet for sheet in indexed if _names_rows(sheet.table)]
+    if len(naming) + sum("id" in sheet.roles for sheet in sheets) > 1:
+        for sheet in naming:
+            sheet.roles["id"] = sheet.table.index or 0
+    elif naming and len(indexed) > 1:
+        if _is_shuffled_count(naming[0].table):
+            raise ValueError(
+                f"The rows of {naming[0].table.place} are numbered in another order than those of "
+                "another file, so they could be paired by number or by position. Give the column "
+                "a name in each file, and join on it with --id; or remove it."
+            )
+        warnings.warn(
+            f"{naming[0].table.place} names its rows, and another file only counts them. They are "
+            "paired by position.",
+            stacklevel=1,
+        )
+    return sheets
+
+
+def _names_rows(table: Table) -> bool:
+    """Whether its index is anything but 0, 1, 2, ... or, as R counts, 1, 2, 3, ..."""
+    expected = None
+    for block in table.read([], [table.index or 0]):
+        for name in block.texts[:, 0]:
+            if expected is None and name in ("0", "1"):
+                expected = int(name)
+            if expected is None or name != str(expected):
+                return bool(name)
+            expected += 1
+    return False
+
+
+def _is_shuffled_count(table: Table) -> bool:
+    names = [name for block in table.read([], [table.index or 0]) for name in block.texts[:, 0]]
+    counts = (range(first, first + len(names)) for first in (0, 1))
+    return any(set(names) == set(map(str, count)) for count in counts)
+
+
+def check_roles_found(sheets: Sequence[Sheet], **wanted: str | None) -> None:
+    for role, name in wanted.items():
+        if name is not None and not any(role in sheet.roles for sheet in sheets):
+            table = sheets[0].table
+            has = f"the columns {listed(table.columns)}" if table.named else "no header"
+            hint = {"label": ", or give --labels FILE", "id": f". {TRANSPOSE_HINT}"}.get(role, "")
+            raise ValueError(
+                f"There is no {role} column {name!r}: {table.place} has {has}. "
+                f"Name the right one with --{role}{hint}."
+            )
+
+
+def _sheet(table: Table, source: Source, as_views: bool = False) -> Sheet:
+    # Positions count columns in text files. In a bundle they would hit every view.
+    if isinstance(table, ArrayTable) and not table.named:
+        return Sheet(table, {}, list(range(len(table.columns))))
+    roles = {
+        role: at for role, name in source.by_role.items() if (at := table.find(name)) is not None
+    }
+    ignored = {column for pattern in source.ignore for column in table.matching(pattern)}
+    spoken_for = (at for role, at in roles.items() if not (as_views and role == "segment"))
+    taken = {*spoken_for, *ignored, *table.nameless}
+    return Sheet(table, roles, [i for i in range(len(table.columns)) if i not in taken])
+
+
+def holds_decisions(names: Iterable[str]) -> bool:
+    """Whether `label`, among these columns, is what a model said."""
+    columns = set(map(folded, names))
+    return "label" in columns and not columns.isdisjoint(_BESIDE_A_MODELS_LABEL)
+
+
+def _label_column(table: Table, source: Source, is_told: bool) -> int | None:
+    name = source.label or "label"
+    if folded(name) == "label" and not is_told and holds_decisions(table.columns):
+        if (truth := table.find("truth")) is None:
+            raise ValueError(
+                f"{table.place} holds decisions, whose column 'label' is the model's own. Put the "
+                "true labels in a column 'truth', or name theirs with --label."
+            )
+        return truth
+    if (named := table.find(name)) is not None:
+        return named
+    free = _sheet(table, source).features
+    return free[0] if len(free) == 1 else None

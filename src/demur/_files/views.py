@@ -1,0 +1,222 @@
+"""Which columns of which files make each view: chosen at fit, and found again later."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from demur._core.checks import listed
+from demur._core.spelling import folded
+from demur._data.categories import Categories
+from demur._data.encoders.written import Written
+from demur._data.signal_shapes import check_shape
+from demur._data.source import Source
+from demur._data.view_layout import ViewLayout
+from demur._files.dataset import Pick
+from demur._files.limits import MAX_VIEWS
+from demur._files.naming import files_by_name, named_columns, names_of_files, with_data
+from demur._files.roles import Sheet
+
+
+def choose_views(sheets: Sequence[Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
+    data = with_data(sheets)
+    if patterns:
+        picks = _by_pattern(data, patterns)
+    elif len(data) > 1:
+        wholes = (Pick(number, sheet.features) for number, sheet in data.items())
+        picks = dict(zip(names_of_files(data), wholes, strict=True))
+    else:
+        picks = _by_prefix(*next(iter(data.items())))
+    if len(picks) > MAX_VIEWS:
+        raise ValueError(
+            f"That makes {len(picks)} views, and the limit is {MAX_VIEWS}. Group the columns with "
+            "--view NAME=GLOB."
+        )
+    for pick in picks.values():
+        table = sheets[pick.sheet].table
+        for name in (table.columns[column] for column in pick.columns if table.named):
+            table.find(name)  # refuses a name that could not be found again
+    return picks
+
+
+def grouping_in_words(sheets: Sequence[Sheet], picks: Mapping[str, Pick], by_pattern: bool) -> str:
+    if by_pattern:
+        return "The views are as --view names them."
+    if len(data := with_data(sheets)) > 1:
+        rule = "Each file is a view."
+    elif any(sheet.table.signal for sheet in data.values()):
+        return ""
+    elif list(picks) != ["all"]:
+        rule = (
+            "Columns are grouped into views by what comes before the first _ or . in their names."
+        )
+    elif (sheet := next(iter(data.values()))).table.is_one_view or _prefixes(sheet) == _names(
+        sheet
+    ):
+        rule = "All columns are one view, since their names have no prefix before a _ or a dot."
+    else:
+        rule = (
+            "All columns are one view, since some are text and most prefixes name only one column."
+        )
+    return f"{rule} To group them otherwise, give --view NAME=GLOB for each view."
+
+
+def _names(sheet: Sheet) -> dict[int, str]:
+    return {column: sheet.table.columns[column] for column in sheet.features}
+
+
+def _prefixes(sheet: Sheet) -> dict[int, str]:
+    names = _names(sheet)
+    prefixes = {at: re.split(r"[_.]", name)[0].strip() or name for at, name in names.items()}
+    signals = sheet.table.named_signals.items()
+    return prefixes | {at: view for view, columns in signals for at in columns if at in names}
+
+
+def _by_prefix(number: int, sheet: Sheet) -> dict[str, Pick]:
+    names, prefixes = _names(sheet), _prefixes(sheet)
+    if sheet.table.signal:
+        return {sheet.table.stem: Pick(number, sheet.features)}
+    if prefixes == names or sheet.table.is_one_view:
+        return {"all": Pick(number, sheet.features)}
+    groups = defaultdict(list)
+    for column, prefix in prefixes.items():
+        groups[folded(prefix)].append(column)
+    # Names such as resting_ecg and st_depression have words, not views, before the mark.
+    if sheet.coders and sum(len(columns) == 1 for columns in groups.values()) > len(names) / 2:
+        return {"all": Pick(number, sheet.features)}
+    return {prefixes[columns[0]]: Pick(number, columns) for columns in groups.values()}
+
+
+def _by_pattern(sheets: dict[int, Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
+    picks: dict[str, Pick] = {}
+    for given in patterns:
+        name, _, pattern = (part.strip() for part in given.partition("="))
+        if not name or not pattern:
+            raise ValueError(f"--view takes NAME=GLOB, as in --view 'gyro=gyro_*', not {given!r}.")
+        matched = {
+            number: sorted(set(sheet.table.matching(pattern)) & set(sheet.features))
+            for number, sheet in sheets.items()
+        }
+        if not any(matched.values()):
+            columns = next(iter(sheets.values())).table.columns
+            raise ValueError(f"--view {given} matches no feature among {listed(columns)}.")
+        for number in filter(matched.get, matched):
+            before = picks.get(name, Pick(number, []))
+            if before.sheet != number:
+                raise ValueError(f"--view {given} matches columns in more than one file.")
+            picks[name] = Pick(number, list(dict.fromkeys(before.columns + matched[number])))
+    used = {(pick.sheet, column) for pick in picks.values() for column in pick.columns}
+    left = [s.table.columns[c] for n, s in sheets.items() for c in s.features if (n, c) not in used]
+    if left:
+        warnings.warn(f"In no view, and so not used: {listed(left)}.", stacklevel=1)
+    return picks
+
+
+def find_views(
+    sheets: Sequence[Sheet], layout: ViewLayout, source: Source
+) -> dict[str, Pick | None]:
+    data = with_data(sheets)
+    first = next(iter(data))
+    if len(data) == 1 and layout.positions is not None and not all(layout.columns):
+        columns = _all_features(data[first], "the model", layout.table_width or 0)
+        own = (Pick(first, [columns[i] for i in at]) for at in layout.positions)
+        return dict(zip(layout.names, own, strict=True))
+    picks: dict[str, Pick | None] = dict.fromkeys(layout.names)
+    for number, sheet in data.items():
+        named = sheet.table.named_signals.items()
+        picks |= {view: Pick(number, columns) for view, columns in named if view in layout.signals}
+    if any(picks.values()) and len(data) == 1:
+        homes = {name: first for name, own in zip(layout.names, layout.columns, strict=True) if own}
+    else:
+        homes = _homes(data, layout, source)
+    for name, width, names in zip(layout.names, layout.widths, layout.columns, strict=True):
+        if (shape := layout.signals.get(name)) and (picks[name] or name in homes):
+            pick = picks[name] = picks[name] or Pick(homes[name], data[homes[name]].features)
+            table = data[pick.sheet].table
+            check_shape(f"{table.place}, view {name!r},", table.shape_of(pick.columns), shape)
+        elif name not in homes:
+            warnings.warn(f"No file holds the view {name!r}, so it is missing.", stacklevel=1)
+        elif names and (data[homes[name]].table.named or not source.file_per_view):
+            picks[name] = Pick(homes[name], named_columns(data[homes[name]], names))
+        else:
+            picks[name] = Pick(
+                homes[name], _all_features(data[homes[name]], f"view {name!r}", width)
+            )
+    return picks
+
+
+def reading_categories(
+    sheets: Sequence[Sheet], picks: Mapping[str, Pick | None], layout: ViewLayout
+) -> list[Sheet]:
+    """Return the sheets, set to read the model's categories as their codes."""
+    coders: list[dict[int, Categories]] = [{} for _ in sheets]
+    for name, categories in layout.categories.items():
+        if pick := picks[name]:
+            coders[pick.sheet] |= {pick.columns[at]: found for at, found in categories.items()}
+    return [replace(sheet, coders=found) for sheet, found in zip(sheets, coders, strict=True)]
+
+
+def written_in_views(
+    sheets: Sequence[Sheet], written: Sequence[Written], patterns: Sequence[str]
+) -> tuple[list[Written], list[str]]:
+    """Return the written columns that --view names, and the patterns that name others too."""
+    wanted, left, names = set[str](), [], {own.name for own in written}
+    for given in patterns:
+        matches = [
+            (s, at) for s in sheets for at in s.table.matching(given.partition("=")[2].strip())
+        ]
+        wanted |= (named := {sheet.table.columns[at] for sheet, at in matches} & names)
+        left += [given] * (not named or any(at in sheet.features for sheet, at in matches))
+    if unused := [own.name for own in written if own.name not in wanted]:
+        warnings.warn(f"In no view, and so not used: {listed(unused)}.", stacklevel=1)
+    return [own for own in written if own.name in wanted], left
+
+
+def reading_written(
+    sheets: Sequence[Sheet], written: Sequence[Written]
+) -> tuple[list[Sheet], list[str]]:
+    """Return the sheets, set to read these columns as text, and the roles that they then have."""
+    roles, found = [dict(sheet.roles) for sheet in sheets], []
+    for own in written:
+        for sheet, its_roles in zip(sheets, roles, strict=True):
+            if own.role not in found and (at := sheet.table.find(own.name)) is not None:
+                its_roles[own.role] = at
+                found.append(own.role)
+    return [replace(sheet, roles=own) for sheet, own in zip(sheets, roles, strict=True)], found
+
+
+def _homes(sheets: dict[int, Sheet], layout: ViewLayout, source: Source) -> dict[str, int]:
+    """Return the sheet of each view that has one."""
+    every = [column for own in layout.columns for column in own or []]
+    by_columns = all(layout.columns) and not (source.file_per_view and len(set(every)) < len(every))
+    if by_columns and len(sheets) == 1 and not source.file_per_view:
+        return dict.fromkeys(layout.names, next(iter(sheets)))
+    holders = {
+        name: [
+            n for n, sheet in sheets.items() if any(sheet.table.find(c) is not None for c in own)
+        ]
+        for name, own in zip(layout.names, layout.columns, strict=True)
+        if own
+    }
+    if by_columns and all(len(own) < 2 for own in holders.values()):
+        homes = {name: own[0] for name, own in holders.items() if own}
+        if set(homes.values()) == set(sheets):
+            return homes
+    if homes := files_by_name(sheets, layout.names):
+        return homes
+    if len(sheets) != len(layout.names):
+        raise ValueError(
+            f"Cannot tell which views these files hold. Give one file for each of "
+            f"{listed(layout.names)} in that order, or name each file after its view."
+        )
+    return dict(zip(layout.names, sheets, strict=True))
+
+
+def _all_features(sheet: Sheet, user: str, width: int) -> list[int]:
+    if len(sheet.features) != width:
+        raise ValueError(
+            f"{sheet.table.place} has {len(sheet.features)} feature columns, but {user} needs "
+            f"{width}. Check the order of the files, and --id, --label and --ignore."
+        )
+    return sheet.features

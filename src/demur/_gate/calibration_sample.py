@@ -1,0 +1,232 @@
+"""Of the rows that `certify` is given, those that are a fair and independent sample."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.checks import encode_groups, listed
+from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
+from demur._core.labels import UNLABELLED
+from demur._core.repeats import Repeats
+from demur._core.spelling import distinct
+from demur._core.splits import independent_rows, shuffled_by_content
+from demur._core.time_series import FEWEST_LOG_ROWS, likeness_of_columns
+from demur._data.rows import Rows
+from demur._data.times import as_times
+from demur._gate.guarantees.base import classes_in
+from demur._gate.logs import (
+    ORDER_AS_TIME,
+    come_in_bursts,
+    in_time_order,
+    one_per_stretch,
+    rows_of_commonest_classes,
+    stretches,
+)
+from demur._gate.predictor import Predictor
+from demur._gate.scorer import Decision
+from demur._gate.selective_labels import chances_to_keep
+from demur._gate.spec import GateSpec
+
+_STRAY_SHARE = 0.02  # of the rows, that may lie amid the training rows of a rare class
+_LARGER_GROUPS = 1.2
+_MOST_SORTED_PARTS = 4  # such as a training and a test set, one after the other
+_COPIES_WORTH_A_NOTE = 0.01
+
+
+@dataclass(frozen=True)
+class CalibrationSample:
+    rows: Rows
+    truth: Ints
+    marks: Ints
+    decision: Decision
+    dependent: Rows | None = None  # a log's or the groups' rows, before they were thinned
+    log_rows: int = 0
+    notes: list[str] = field(default_factory=list)  # for the certificate
+
+    def take(self, rows: Ints) -> "CalibrationSample":
+        if np.array_equal(rows, np.arange(len(self.truth))):
+            return self
+        return replace(
+            self,
+            rows=self.rows.take(rows),
+            truth=self.truth[rows],
+            marks=self.marks[rows],
+            decision=self.decision.take(rows),
+        )
+
+    def without(self, rows: Mask) -> "CalibrationSample":
+        return self.take(np.flatnonzero(~rows))
+
+    def noting(self, note: str) -> "CalibrationSample":
+        return replace(self, notes=[*self.notes, note])
+
+    @property
+    def wrong(self) -> Mask:
+        return np.asarray(self.decision.predicted != self.truth)
+
+
+def calibration_sample(
+    predictor: Predictor, rows: Rows, truth: Ints, spec: GateSpec, seed: int
+) -> CalibrationSample:
+    """Thin the rows where that is enough to keep the proofs' assumptions, and else refuse them."""
+    scorer, fitted = predictor.scorer, predictor.fitted_rows
+    decision = scorer.decide(scorer.read(rows))
+    sample = CalibrationSample(rows, truth, scorer.marks(rows), decision)
+    sample = _fairly_labelled(sample, seed)
+    if fitted:
+        sample = _new_to_fit(sample, predictor, fitted)
+    is_log = rows.time is not None
+    if sample.rows.time is not None:
+        times = as_times(sample.rows.time)
+        sample = sample.take(in_time_order(times, sample.marks, sample.truth))
+    whole = sample.rows
+    if rows.group is not None:
+        sample = _one_per_group(sample, seed)
+    else:
+        sample = _without_copies(sample)
+        is_log = is_log or _order_is_time(sample, fitted)
+    if not is_log:
+        return sample
+    bounded = [classes_in(label, scorer.classes)[sample.truth] for label in spec.max_miss]
+    classes = [*bounded, *rows_of_commonest_classes(sample.truth)]
+    sorted_by = _sorted_by(sample) if rows.time is None else []
+    edges = stretches(sample.decision.score, sample.wrong, [] if sorted_by else classes, sorted_by)
+    sample = sample.take(one_per_stretch(edges, seed))
+    return replace(sample, dependent=whole, log_rows=len(whole))
+
+
+def _fairly_labelled(sample: CalibrationSample, seed: int) -> CalibrationSample:
+    labelled = sample.truth != UNLABELLED
+    if labelled.all():
+        return sample
+    segments = np.zeros(len(labelled), dtype=int)
+    if sample.rows.segment is not None:
+        segments = distinct(sample.rows.segment)[1]
+    chances = chances_to_keep(sample.decision, labelled, segments)[labelled]
+    sample = sample.without(~labelled)
+    if (chances == 1).all():
+        return sample
+    order = shuffled_by_content(sample.marks, sample.truth, seed=seed)
+    # Every row whose chance takes the running total past a whole number.
+    order = order[np.argsort(chances[order], kind="stable")]
+    kept = order[np.diff(np.floor(0.5 + np.cumsum(chances[order])), prepend=0) > 0]
+    return sample.take(np.sort(kept)).noting(
+        f"The {labelled.sum():,} labelled rows were no fair sample of all {len(labelled):,}, and "
+        f"were thinned to {len(kept):,}. That assumes that only the score and the predicted class "
+        "decided which rows were labelled."
+    )
+
+
+def _new_to_fit(
+    sample: CalibrationSample, predictor: Predictor, fitted: FittedRows
+) -> CalibrationSample:
+    rows = sample.rows
+    if n_shared := predictor.fitted_among(sample.rows):
+        raise ValueError(
+            f"About {n_shared:,} of these rows were given to fit, or are nearly the same as rows "
+            "that were. A certificate holds only on rows that nothing was fitted on: split the "
+            "labelled rows in two, and a log into an earlier and a later part."
+        )
+    columns = (
+        ("groups", "group", fitted.groups, rows.group),
+        ("time", "time", fitted.times, rows.time),
+    )
+    for name, flag, told, given in columns:
+        if told and given is None:
+            raise ValueError(
+                f"fit was given {name}, so certify needs that too: give {name}= (--{flag}). Rows "
+                "that depend on each other would earn a false certificate."
+            )
+    if fitted.groups and rows.group is not None:
+        return _of_new_groups(sample, rows.group, fitted.groups)
+    if fitted.times and rows.time is not None:
+        return _of_other_times(sample, as_times(rows.time), fitted.times)
+    return sample
+
+
+def _of_new_groups(
+    sample: CalibrationSample, groups: Labels, fitted: FittedGroups
+) -> CalibrationSample:
+    if not (seen := fitted.among(groups)).any():
+        return sample
+    known, new = (list(dict.fromkeys(groups[rows].tolist())) for rows in (seen, ~seen))
+    told = f"{len(known):,} of these groups were given to fit: {listed(known, 3)}"
+    # Rows that were split at random leave only the small groups new, and those are no fair sample.
+    if len(known) > len(new) or seen.sum() / len(known) > _LARGER_GROUPS * (~seen).sum() / len(new):
+        raise ValueError(
+            f"{told}. A certificate holds only on new groups: split the groups in two, and not "
+            "the rows. If they are other groups, give them other names."
+        )
+    warnings.warn(f"{told}. They are left out of the certificate.", stacklevel=6)
+    return sample.without(seen)
+
+
+def _of_other_times(
+    sample: CalibrationSample, times: Floats, fitted: FittedTimes
+) -> CalibrationSample:
+    if (
+        fitted.starts_again(times)
+        or fitted.amid_own_class(times, sample.truth).mean() <= _STRAY_SHARE
+    ):
+        return sample
+    amid = fitted.spanned(times)
+    told = (
+        f"{amid.sum():,} of these {len(amid):,} rows lie in the stretch of time that fit was given"
+    )
+    if amid.mean() > 0.5:
+        raise ValueError(
+            f"{told}. A log that is split at random earns a false certificate: fit on its earlier "
+            "rows, and certify on its later ones. If these are of another run, give them later "
+            "times."
+        )
+    warnings.warn(f"{told}. They are left out of the certificate.", stacklevel=6)
+    return sample.without(amid)
+
+
+def _one_per_group(sample: CalibrationSample, seed: int) -> CalibrationSample:
+    groups = np.asarray(encode_groups(sample.rows.group, len(sample.truth)))
+    rows = independent_rows(groups, sample.marks, sample.truth, seed)
+    if len(rows) == len(groups):
+        return sample
+    return replace(sample.take(rows), dependent=sample.rows)
+
+
+def _without_copies(sample: CalibrationSample) -> CalibrationSample:
+    n_rows = len(sample.truth)
+    repeats = Repeats.among(sample.marks, sample.rows.matrices, sample.truth)
+    rows = repeats.counted_once(sample.wrong)
+    sample = sample.take(rows)
+    if n_rows - len(rows) <= _COPIES_WORTH_A_NOTE * n_rows:
+        return sample
+    return sample.noting(
+        f"{n_rows - len(rows):,} of {n_rows:,} rows are copies of others. Each record counts once."
+    )
+
+
+def _order_is_time(sample: CalibrationSample, fitted: FittedRows | None) -> bool:
+    """Whether rows that came without times are a log."""
+    if come_in_bursts(sample.decision.score, sample.wrong, _sorted_by(sample)):
+        warnings.warn(ORDER_AS_TIME, stacklevel=5)
+        return True
+    if not (fitted and fitted.order_is_time):
+        return False
+    if (
+        len(sample.truth) >= FEWEST_LOG_ROWS
+        and not likeness_of_columns(sample.rows.matrices, sample.truth).any()
+    ):
+        raise ValueError(
+            "fit took its rows as a log, but these show no order of time, as if they were "
+            "shuffled. Give them in their order, or give time= (--time) or groups= (--group)."
+        )
+    return True
+
+
+def _sorted_by(sample: CalibrationSample) -> list[Ints]:
+    """Return the true or the predicted classes, if the rows are sorted by them."""
+    return [
+        y
+        for y in (sample.truth, sample.decision.predicted)
+        if 0 < np.count_nonzero(np.diff(y)) < _MOST_SORTED_PARTS * len(np.unique(y))
+    ]

@@ -1,0 +1,102 @@
+"""The numbers that the template draws. Coordinates run from 0 to 1."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from demur import metrics
+from demur._core.arrays import Floats, Ints, Mask
+from demur._core.ranking import reliability_bins
+from demur._gate.certificate import Certificate
+from demur._gate.guarantees.review_budget import ReviewBudget
+from demur._gate.scoring import Sample
+from demur._reports.tally import Outcomes
+from demur._stream.audit import Audit
+
+_CURVE_POINTS = 300
+_BUDGETS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+_STRIP_BINS = 80
+_RELIABILITY_BINS = 15
+
+
+@dataclass(frozen=True)
+class RiskCurve:
+    top: float  # of the risk axis
+    points: list[tuple[float, float]]
+    bound: float | None
+    operating: tuple[float, float] | None
+
+
+def risk_curve(score: Floats, outcomes: Outcomes, bound: float | None, gated: bool) -> RiskCurve:
+    correct = outcomes.correct
+    coverage, risk, _ = metrics.risk_coverage_curve(score, correct)
+    kept = np.unique(np.linspace(0, len(risk) - 1, _CURVE_POINTS).astype(int))
+    accepted, point = outcomes.accepted, None
+    if gated and accepted.any():
+        point = float(accepted.mean()), float(1 - correct[accepted].mean())
+    # The first few rows' error rate is noise, which must not set the scale.
+    highest = max(risk[coverage >= 0.05].max(), bound or 0, point[1] if point else 0, 0.008)
+    top = min(_round_up(1.1 * highest), 1)
+    points = list(
+        zip(coverage[kept].tolist(), np.minimum(risk[kept] / top, 1).tolist(), strict=True)
+    )
+    return RiskCurve(top, points, bound and bound / top, point and (point[0], point[1] / top))
+
+
+def audit_trail(
+    outcomes: Outcomes, rows: Ints, n_rows: int, certificate: Certificate
+) -> dict[str, Any] | None:
+    """Return the error among accepted rows so far, and its interval, along the rows."""
+    accepted = np.flatnonzero(outcomes.accepted)
+    if certificate.bound is None or len(accepted) < 2:
+        return None
+    audit, points = Audit(certificate.bound, certificate.level), []
+    for stretch in np.array_split(accepted, min(len(accepted), _STRIP_BINS)):
+        audit.update(outcomes.correct[stretch])
+        points.append(((rows[stretch[-1]] + 1) / n_rows, audit.error_, *audit.interval_))
+    x, error, low, high = np.array(points).T
+    top = min(_round_up(1.2 * max(2 * certificate.bound, high[-1], *error[len(x) // 10 :])), 1)
+    line, lower, upper = (
+        list(zip(x, np.minimum(y / top, 1), strict=True)) for y in (error, low, high)
+    )
+    return {"top": top, "bound": certificate.bound / top, "line": line, "band": lower + upper[::-1]}
+
+
+def budget_curve(score: Floats, correct: Mask, level: float) -> dict[str, Any]:
+    """Return the bound that each share of referred rows would earn on these rows."""
+    nowhere = np.zeros(len(score), dtype=bool)
+    sample = Sample(score, nowhere.view(np.int8), ~correct, score > -np.inf, nowhere)
+    bounds = [ReviewBudget(0.5, budget=share).earned(sample, 1 - level) for share in _BUDGETS]
+    top = min(_round_up(1.1 * max(bounds[:4])), 1)
+    return {
+        "top": top,
+        "points": [(x, min(y / top, 1), y) for x, y in zip(_BUDGETS, bounds, strict=True)],
+    }
+
+
+def timeline(shares: dict[str, Floats], ends: Floats, bound: float | None = None) -> dict[str, Any]:
+    """Return each line as level strokes between `ends`, with a gap where a share is NaN."""
+    known = [share for own in shares.values() for share in own.tolist() if share == share]
+    top = 1.0 if bound is None else min(_round_up(1.05 * max([2 * bound, *known])), 1)
+    lines = {
+        name: [
+            (ends[at], ends[at + 1], share / top, at > 0 and own[at - 1] == own[at - 1])
+            for at, share in enumerate(own.tolist())
+            if share == share
+        ]
+        for name, own in shares.items()
+    }
+    return {"top": top, "lines": lines, "bound": bound and bound / top}
+
+
+def _round_up(value: float) -> float:
+    unit = 10.0 ** math.floor(math.log10(value))
+    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= value)
+
+
+def reliability(confidence: Floats, correct: Mask) -> dict[str, Any]:
+    rows, stated, observed = reliability_bins(confidence, correct, _RELIABILITY_BINS)
+    dots = zip(stated, observed, rows, 3 + 9 * np.sqrt(rows / rows.max()), strict=True)
+    return {"dots": list(dots), "ece": metrics.ece(confidence, correct, n_bins=_RELIABILITY_BINS)}

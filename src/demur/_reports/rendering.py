@@ -1,0 +1,36 @@
+"""Fill a template, and write the page."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from demur._core.atomic import replacing
+from demur._gate.certificate import assumptions, particulars, promise
+from demur._gate.guarantees.base import percent
+
+
+def _share(value: float | None) -> str:
+    if value is None or value != value:
+        return "\N{EN DASH}"
+    # Rounding must not turn "almost all" into "all", or "a few" into "none".
+    return ">99.9%" if 0.999 < value < 1 else "<0.1%" if 0 < value < 0.001 else f"{value:.1%}"
+
+
+def render(template: str, path: Path, **content: Any) -> None:
+    templates = Environment(
+        loader=PackageLoader("demur._reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"share": _share, "percent": percent, "thousands": "{:,}".format}
+    templates.filters |= {
+        "promise": promise,
+        "particulars": particulars,
+        "assumptions": assumptions,
+    }
+    page = templates.get_template(template).render(**content)
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -1,0 +1,107 @@
+"""Pages that follow a stream along its rows: its status, and a replay of a history."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Floats, Mask
+from demur._reports.charts import timeline
+from demur._reports.rendering import render
+from demur._stream.export import counts_along
+from demur._stream.monitor import Monitor
+from demur._stream.quarantine import told_events
+from demur._stream.replay import Replayed
+from demur._stream.state import START
+from demur._stream.status import adaptive_lines
+
+_STEPS, _FEWEST_ROWS = 40, 100  # of a step
+
+
+def _step(n_rows: int) -> int:
+    return max(-(-n_rows // _STEPS), _FEWEST_ROWS)
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+
+
+def write_status(path: Path, monitor: Monitor) -> dict[str, Any]:
+    with monitor.transaction(write=False):
+        status = monitor.status()
+        events = monitor.events_
+        n_rows = max(monitor.state.last_row, 1)
+        step = _step(n_rows)
+        changes = [change for change in monitor.ledger.changes() if change.cause != START]
+        rows, accepted, labelled, audited, wrong = counts_along(monitor.ledger, n_rows, step)
+    bound = (status["adaptive"] or {}).get("max_error") or (status["certificate"] or {}).get(
+        "bound"
+    )
+    ends = np.minimum(step * np.arange(len(rows) + 1) / n_rows, 1)
+    panels = {
+        "Accepted": timeline({"all": _share(accepted, rows)}, ends),
+        "Labelled by people": timeline({"all": _share(labelled, rows)}, ends),
+        "Wrong among accepted rows, by their audits": timeline(
+            {"all": _share(wrong, audited)}, ends, bound
+        ),
+    }
+    render(
+        "status.html",
+        path,
+        title="How the stream stands",
+        status=status,
+        rows=n_rows,
+        step=step,
+        panels=panels,
+        events=told_events(events),
+        stays={
+            (e.quarantined_from / n_rows, max(e.last_row or n_rows, e.quarantined_from) / n_rows)
+            for e in events
+        },
+        changes=[
+            (min(change.first / n_rows, 1), f"{change.cause} at row {change.first:,}")
+            for change in changes
+        ],
+    )
+    return status
+
+
+def write_replay(path: Path, runs: dict[str, Replayed], batch: int, lag: int) -> None:
+    n_rows, promised = len(runs["adaptive"].accepted), list(runs.values())[-1].status["adaptive"]
+    starts = np.arange(0, n_rows, step := _step(n_rows))
+    ends, sizes = np.r_[starts, n_rows] / n_rows, np.diff(np.r_[starts, n_rows])
+
+    def along(rows: Mask) -> Floats:
+        return np.asarray(np.add.reduceat(1 * rows, starts))
+
+    errors = {
+        name: (along(run.accepted & run.wrong), along(run.accepted)) for name, run in runs.items()
+    }
+    so_far = {
+        name: _share(wrong.cumsum(), taken.cumsum()) for name, (wrong, taken) in errors.items()
+    }
+    panels = {
+        "Accepted": timeline(
+            {name: along(run.accepted) / sizes for name, run in runs.items()}, ends
+        ),
+        "Wrong among all rows accepted so far": timeline(so_far, ends, promised["max_error"]),
+        "Labelled by people": timeline(
+            {name: along(run.asked) / sizes for name, run in runs.items()}, ends
+        ),
+    }
+    refits = runs["refitted"].refits if "refitted" in runs else []
+    render(
+        "replay.html",
+        path,
+        title="What adapting would have done",
+        runs=runs,
+        promised=promised,
+        promise=adaptive_lines(promised)[1:],
+        rows=n_rows,
+        step=step,
+        batch=batch,
+        lag=lag,
+        panels=panels,
+        stays=[],
+        changes=[(min(first / n_rows, 1), f"refit at row {first:,}") for first in refits],
+    )

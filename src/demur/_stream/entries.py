@@ -1,0 +1,157 @@
+"""What a ledger holds of a row and of a model, and how readings and answers are packed for it."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from demur._core.arrays import Labels, Mask, Matrix
+from demur._core.spelling import texts_of
+from demur._data.layout import Layout
+from demur._data.rows import Rows
+from demur._gate.assessment import Assessment
+from demur._gate.certificate import Certificate
+from demur._gate.scorer import Referral
+from demur._stream.sampling import NO_MARKING
+
+GIVEN_UP = ""  # as a truth
+_ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
+
+
+class Entry(NamedTuple):
+    """A decided row. Pruning keeps what an audit reads."""
+
+    number: int  # in the stream, from 1
+    version: int  # of the model
+    label: int  # among its model's classes
+    segment: int  # among its certificate's
+    accepted: bool | None  # None once its references have come, and it is decided again
+    asked: bool  # a person is to label it
+    mark: int
+    counted: bool | None  # by the audit. None for a group's row, unless it is chosen
+    chance: float | None  # that the adaptive gate asked for it, if it did
+    score: float | None
+    id: str | None
+    digest: bytes | None  # of its readings
+    member_of: str | None
+    truth: str | None
+    answer: str | None  # the decision as it was given, in JSON
+
+
+@dataclass(frozen=True)
+class ModelVersion:
+    """A model with its gate, as far as the rows that it decided need it."""
+
+    name: str
+    first: int  # row
+    classes: Labels
+    columns: list[tuple[str, list[str]]]
+    certificate: Certificate | None
+    adaptive: bool
+    texts: list[str] = field(default_factory=list)  # the columns that are kept as written
+
+
+class StoredReading(NamedTuple):
+    cells: bytes
+    columns: bytes | None = None  # of a sparse row
+    texts: str | None = None  # as JSON
+
+
+def answer_as_json(answer: dict[str, Any]) -> str:
+    """JSON has no NaN and no infinity, so these become null."""
+    finite = {
+        name: None if type(value) is float and not math.isfinite(value) else value
+        for name, value in answer.items()
+    }
+    return _ENCODER.encode(finite)
+
+
+def answer_from_json(stored: str, score: float | None) -> dict[str, Any]:
+    """Python reads it, and not SQLite, since state version 2 may hold NaN."""
+    answer: dict[str, Any] = json.loads(stored)
+    if answer.get("score") is None and score is not None:
+        answer["score"] = score  # which may be infinite
+    return answer
+
+
+def readings_of(layout: Layout, rows: Rows) -> list[StoredReading]:
+    numbers = _packed(layout.table(rows))
+    if rows.texts is None:
+        return numbers
+    pairs = zip(numbers, rows.texts.tolist(), strict=True)
+    return [own._replace(texts=json.dumps(texts)) for own, texts in pairs]
+
+
+def texts_in(readings: Sequence[StoredReading], width: int) -> Labels | None:
+    rows = [json.loads(own.texts) if own.texts else [""] * width for own in readings]
+    return np.array(rows, dtype=object) if width else None
+
+
+def _packed(table: Matrix) -> list[StoredReading]:
+    def canonical(values: Any) -> Any:
+        return np.where(values == values, values + 0.0, np.nan).astype("<f8", copy=False)
+
+    if not sparse.issparse(table):
+        return [StoredReading(row.tobytes()) for row in canonical(table)]
+    parts = canonical(table.data), table.indices.astype("<i4")
+    pairs = zip(*(np.split(own, table.indptr[1:-1]) for own in parts), strict=True)
+    return [StoredReading(cells.tobytes(), columns.tobytes()) for cells, columns in pairs]
+
+
+def table_of(readings: Sequence[StoredReading], width: int) -> Matrix:
+    cells = np.frombuffer(b"".join(own.cells for own in readings), "<f8").astype(float)
+    if all(own.columns is None for own in readings):
+        return cells.reshape(len(readings), width)
+    every = np.arange(width, dtype="<i4").tobytes()
+    columns = b"".join(every if own.columns is None else own.columns for own in readings)
+    ends = np.cumsum([0, *(len(own.cells) // 8 for own in readings)])
+    return sparse.csr_array(
+        (cells, np.frombuffer(columns, "<i4").copy(), ends), (len(readings), width)
+    )
+
+
+def as_rows(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    plain = [
+        column.tolist() if isinstance(column, np.ndarray) else column for column in columns.values()
+    ]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*plain, strict=True)]
+
+
+def entries_of(
+    version: int,
+    rows: Rows,
+    result: Assessment,
+    asked: Mask,
+    counted: Mask,
+    names: list[str],
+    digests: list[bytes] | None,
+) -> Iterator[tuple[Any, ...]]:
+    """Return the entries of newly decided rows, as plain tuples, which are quicker to make."""
+    accepted = result.referral == Referral.NONE
+    marks = (
+        np.full(len(rows), NO_MARKING) if result.drawn is None else 1 * (result.drawn & accepted)
+    )
+    ids = names if np.asarray(result.id).dtype.kind == "M" else result.id
+    columns: dict[str, Iterable[Any]] = {
+        "number": np.asarray(result.stream_row).tolist(),
+        "version": repeat(version),
+        "label": result.predicted.tolist(),
+        "segment": repeat(0) if rows.segment_number is None else rows.segment_number.tolist(),
+        "accepted": accepted.tolist(),
+        "asked": asked.tolist(),
+        "mark": marks.tolist(),
+        "counted": counted.tolist(),
+        "chance": result.audit_chance.tolist(),
+        "score": result.score.tolist(),
+        "id": names,
+        "digest": digests or repeat(None),
+        "member_of": repeat(None) if rows.group is None else texts_of(rows.group).tolist(),
+        "truth": repeat(None),
+        "answer": map(answer_as_json, as_rows({"id": ids} | result.columns())),
+    }
+    return zip(*(columns[name] for name in Entry._fields), strict=False)

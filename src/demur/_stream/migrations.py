@@ -1,0 +1,118 @@
+"""States of earlier versions, and monitors that were saved without a ledger, as today's states."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from demur._core.atomic import replacing
+from demur._gate.estimator import GatedEstimator
+from demur._gate.predictor import Predictor
+from demur._store.model_file import load
+from demur._stream.auditor import Auditor
+from demur._stream.database import Database, alone_with, is_database
+from demur._stream.deployment import RecentWindow
+from demur._stream.entries import Entry, answer_as_json
+from demur._stream.ledger import Ledger
+from demur._stream.sampling import NO_MARKING
+from demur._stream.state import START, SavedMonitor, StreamState, is_same_model, refuse_other_model
+
+
+def from_saved_monitor(path: Path, model: GatedEstimator | None) -> tuple[StreamState, Ledger]:
+    """Give it a temporary ledger. If `model` is given, the monitor's must be the same."""
+    saved = load(path)
+    if not isinstance(saved, SavedMonitor):
+        raise ValueError(f"{path} is no state file of `demur predict` or `demur serve`.")
+    if model is not None and not is_same_model(model, saved.model):
+        refuse_other_model(path)
+    ledger = Ledger(Database(None))
+    ledger.create()
+    saved.copy_devices_to(ledger)
+    state = saved.resumed()
+    return state.handed_over(state.deployment, START, ledger, None), ledger
+
+
+def convert_if_saved_monitor(path: Path, model: GatedEstimator | None) -> None:
+    if not path.exists() or is_database(path):
+        return
+    with alone_with(path, "upgrading"):
+        if not is_database(path):  # another process may have been first
+            with replacing(path) as scratch:
+                state, ledger = from_saved_monitor(path, model)
+                state.write_copy(ledger, scratch)
+
+
+def from_version_1(ledger: Ledger) -> StreamState:
+    """It happens in the caller's transaction, or not at all."""
+    ledger.create()
+    state = SavedMonitor(ledger.kept("model")).resumed()
+    deployment = state.deployment
+    state = state.handed_over(deployment, START, ledger, None)
+    quarantine = ledger.kept("watch")
+    window = RecentWindow(quarantine) if quarantine else state.window
+    for table in ledger.journal_of_version_1():
+        window = deployment.follow(window, deployment.predictor.scorer.layout.from_table(table))[1]
+    state = replace(state, window=window)
+
+    auditor = Auditor(ledger, state.progress.version)
+    outcomes = Counter[str]()
+    markings = set[bool]()
+
+    def entries() -> Iterator[Entry]:
+        for old in ledger.decisions_of_version_1():
+            entry, outcome = _entry(deployment.predictor, auditor.number, *old)
+            outcomes[outcome] += 1
+            markings.add(entry.mark != NO_MARKING)
+            yield entry
+
+    ledger.add(entries())
+    for marked in markings:
+        auditor.note_basis(marked, grouped=False)
+    auditor.after_decisions(state.last_row)
+    state = state.having(
+        outcomes=dict(outcomes),
+        labels=ledger.kept("labelled") or 0,
+        waiting=ledger.count_waiting(),
+        refuted=auditor.is_refuted(),
+    )
+    ledger.drop_version_1()
+    return state
+
+
+def _entry(
+    predictor: Predictor,
+    version: int,
+    number: int,
+    name: str,
+    digest: bytes,
+    stored: str,
+    truth: str | None,
+) -> tuple[Entry, str]:
+    """Return a decision of version 1 as an entry, and its outcome."""
+    certificate = predictor.certificate
+    answer = json.loads(stored)
+    answer = {"id": answer.pop((predictor.source and predictor.source.id) or "id")} | answer
+    if certificate:
+        answer["certificate"] = certificate.id
+    answer["stream_row"] = number
+    accepted = answer.get("accepted", False)
+    mark = int(answer.get("audit", NO_MARKING))
+    entry = Entry(
+        number=number,
+        version=version,
+        label=predictor.scorer.classes.tolist().index(answer["label"]),
+        segment=0,
+        accepted=accepted,
+        asked=mark == 1 or not accepted,
+        mark=mark,
+        counted=not (certificate and certificate.unit == "groups"),
+        chance=None,
+        score=None,
+        id=name,
+        digest=digest,
+        member_of=None,
+        truth=truth,
+        answer=answer_as_json(answer),
+    )
+    return entry, answer.get("why_referred", "no certificate") or "accepted"

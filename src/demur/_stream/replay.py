@@ -1,0 +1,143 @@
+"""Run a labelled history as if live, with only the labels that would have been asked for."""
+
+import warnings
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Labels, Mask
+from demur._core.labels import class_codes
+from demur._core.spelling import texts_of
+from demur._data.rows import Rows
+from demur._gate.estimator import GatedEstimator, predictor_of
+from demur._gate.predictor import Predictor
+from demur._stream.adaptive import AUDIT
+from demur._stream.monitor import Monitor
+from demur._stream.options import StreamOptions
+from demur._stream.refit import check_refits, contest
+from demur._stream.state import REFIT
+
+_SMALLEST_BATCH = 20
+_LARGEST_BATCH = 200
+_MOST_BATCHES = 1000
+_FROZEN_BATCH = 4000  # labels change nothing there
+_REFIT_EVERY = 500  # by default
+_MOST_REFITS = 20
+
+
+@dataclass(frozen=True)
+class History:
+    rows: Rows
+    labels: Labels  # as text
+    lag: int = 0  # labels come this many rows late
+
+    @property
+    def batch(self) -> int:
+        return int(np.clip(len(self.rows) // _MOST_BATCHES, _SMALLEST_BATCH, _LARGEST_BATCH))
+
+    def without_training_rows(self, predictor: Predictor) -> "History":
+        if not (predictor.fitted_rows and predictor.fitted_among(self.rows)):
+            return self
+        new = np.flatnonzero(~predictor.fitted_rows.holds(predictor.scorer.marks(self.rows)))
+        cause = (
+            f"{len(self.rows) - len(new):,} of these rows are training rows, which flatter the "
+            "model"
+        )
+        if not len(new):
+            raise ValueError(f"{cause}. Give rows that fit never saw.")
+        warnings.warn(f"{cause}. They are left out.", stacklevel=1)
+        return History(self.rows.take(new), self.labels[new], self.lag)
+
+
+@dataclass(frozen=True)
+class Replayed:
+    accepted: Mask
+    wrong: Mask
+    asked: Mask
+    status: dict[str, Any]
+    refits: list[int]  # the rows from which a refit served
+    refit_every: int | None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        accepted, errors = int(self.accepted.sum()), int((self.accepted & self.wrong).sum())
+        return {
+            "rows": len(self.accepted),
+            "accepted": accepted,
+            "share_accepted": accepted / len(self.accepted),
+            "errors": errors,
+            "risk": errors / accepted if accepted else None,
+            "labels": int(self.asked.sum()),
+            "most_wrong": (self.status["adaptive"] or {}).get("most_wrong"),
+            "refits": len(self.refits),
+        }
+
+
+def replayed(
+    model: GatedEstimator,
+    history: History,
+    options: StreamOptions,
+    on_progress: Callable[[str, float], None],
+) -> dict[str, Replayed]:
+    """Return a frozen, an adaptive and a refitted run, as far as the model allows them."""
+    ways = {}
+    if predictor_of(model).gate:
+        # It goes on once it is refuted, to show what its errors would come to.
+        ways["frozen"] = StreamOptions(
+            audit=options.audit or AUDIT, seed=options.seed, refer_if_refuted=False
+        )
+    ways["adaptive"] = replace(options, adapt=True, refit_every=None)
+    every = options.refit_every or max(_REFIT_EVERY, len(history.rows) // _MOST_REFITS)
+    refitted = replace(options, adapt=True, refit_every=every)
+    try:
+        check_refits(refitted, model)
+        ways["refitted"] = refitted
+    except ValueError as error:
+        if options.refit_every:
+            raise
+        warnings.warn(f"No refitted run is shown. {error}", stacklevel=1)
+
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            name: _played(model, history, way, partial(on_progress, f"Replaying, {name}"))
+            for name, way in ways.items()
+        }
+
+
+def _played(
+    model: GatedEstimator,
+    history: History,
+    options: StreamOptions,
+    on_progress: Callable[[float], None],
+) -> Replayed:
+    n_rows = len(history.rows)
+    rows = replace(history.rows, id=None)  # they go by their numbers
+    accepted, wrong, asked = np.zeros((3, n_rows), dtype=bool)
+    pending: deque[int] = deque()
+    size = history.batch if options.adapt else _FROZEN_BATCH
+    with Monitor.opened(None, model, options) as monitor:
+        for start in range(0, n_rows, size):
+            end = min(start + size, n_rows)
+            batch = slice(start, end)
+            result = monitor.decide(monitor.read(rows.take(batch)))
+            classes = np.asarray(result.classes)
+            accepted[batch] = result.accepted
+            wrong[batch] = class_codes(history.labels[batch], classes) != class_codes(
+                texts_of(result.label), classes
+            )
+            asked[batch] = ~accepted[batch] | result.audited
+
+            pending.extend((start + np.flatnonzero(asked[batch])).tolist())
+            due = []
+            while pending and pending[0] + history.lag < end:
+                due.append(pending.popleft())
+            monitor.record([str(row + 1) for row in due], history.labels[due].tolist())
+            if end < n_rows and (job := monitor.due_refit()):
+                monitor.conclude_refit(job, contest(job))
+            on_progress(end / n_rows)
+        refits = [change.first for change in monitor.ledger.changes() if change.cause == REFIT]
+        return Replayed(accepted, wrong, asked, monitor.status(), refits, options.refit_every)

@@ -1,1 +1,0 @@
-"""Fit, certify, predict and audit on files. Nothing here prints."""
