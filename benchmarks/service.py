@@ -4,6 +4,7 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def filled_state(path: Path, model: MultiViewClassifier, n_decisions: int) -> li
                     e._replace(number=start + e.number, id=f"{start}-{e.number}") for e in entries
                 )
             state.window.quarantine.rows_seen = n_decisions
-            monitor._state = state.advanced(state.window, None, ledger)
+            monitor._state = replace(state, traced=n_decisions)
             monitor._auditor.after_decisions(n_decisions)
     return result.id[result.audited].tolist()
 

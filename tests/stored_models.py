@@ -26,8 +26,8 @@ from demur import (
     load,
     save,
 )
+from demur._store.codec import fields_of
 from demur._store.container import FORMAT_VERSION
-from demur._store.parts import fields_of
 from demur._store.schema import SCHEMA
 from demur.torch import EvidentialHead
 from tests.command import Command, readings, served

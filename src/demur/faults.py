@@ -161,13 +161,15 @@ class _Copy:
 
     def swap(self, mask: Mask, donors: Ints) -> None:
         for view in np.flatnonzero(mask.any(axis=0)).tolist():
-            rows, columns = mask[:, view], self.columns[view]
+            rows = mask[:, view]
+            columns = self.columns[view]
             taken = dense(self.views[view][donors[rows]])
             self._own(view)[np.ix_(rows, columns)] = taken[:, columns]
 
     def distort(self, mask: Mask, kind: str, strength: float) -> None:
         for view in np.flatnonzero(mask.any(axis=0)).tolist():
-            values, cells = self._own(view), np.ix_(mask[:, view], self.columns[view])
+            values = self._own(view)
+            cells = np.ix_(mask[:, view], self.columns[view])
             step = strength * _ranges(self.reference[view])[self.columns[view]]
             values[cells] = _distorted(values[cells], kind, strength, step, self.rng)
 
@@ -193,10 +195,10 @@ def _chosen_columns(layout: ViewLayout, columns: Sequence[int | str] | None) -> 
         named = enumerate(range(n_channels) if n_channels else labels)
         matches = [[c in (at, label) for c in columns] for at, label in named]
         chosen.append(np.repeat(matches, n_samples, axis=0))
-    for column, found in zip(columns, np.vstack(chosen).sum(axis=0), strict=True):
-        if not found:
+    for column, count in zip(columns, np.vstack(chosen).sum(axis=0), strict=True):
+        if not count:
             raise ValueError(f"No view has the column {column!r}.")
-    return [found.any(axis=1) for found in chosen]
+    return [cells.any(axis=1) for cells in chosen]
 
 
 def _distorted(

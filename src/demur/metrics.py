@@ -61,7 +61,7 @@ def excess_aurc(score: ArrayLike, correct: ArrayLike) -> float:
     """Return AURC less that of a perfect score, exactly rather than in the large-n limit."""
     values, hits = check_outcomes(score, correct)
     ranks = np.arange(hits.sum(), len(hits))
-    perfect = _prefix_risk(ranks, ranks + 1, np.ones(len(ranks)), len(hits))
+    perfect = _prefix_risk(ranks, ranks + 1, np.ones(len(ranks), dtype=int), len(hits))
     return max(aurc(values, hits) - perfect, 0.0)
 
 
@@ -114,7 +114,8 @@ def ece(confidence: ArrayLike, correct: ArrayLike, *, n_bins: int = 15) -> float
     Bins are of equal width and closed on the right; the first one also holds 0.
     """
     values, hits = check_outcomes(confidence, correct)
-    if (outside := (values < 0) | (values > 1)).any():
+    outside = (values < 0) | (values > 1)
+    if outside.any():
         row = outside.argmax()
         raise ValueError(f"ECE needs confidences from 0 to 1, but row {row} is {values[row]}.")
     if n_bins < 1:
@@ -137,7 +138,8 @@ def bootstrap_interval(
     tail = (1 - check_fraction("confidence_level", confidence_level)) / 2
     if n_resamples < 1:
         raise ValueError(f"n_resamples must be at least 1, not {n_resamples}.")
-    order, rng = np.lexsort((hits, values)), np.random.default_rng(random_state)
+    order = np.lexsort((hits, values))
+    rng = np.random.default_rng(random_state)
     samples = (rng.choice(order, len(order)) for _ in range(n_resamples))
     with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
         results = np.array([metric(values[rows], hits[rows]) for rows in samples])
@@ -165,7 +167,8 @@ def _prefix_risk(above: Ints, through: Ints, errors: Ints, n_rows: int) -> float
     end = digamma(through + 1.0)
     total = digamma(n_rows + 1.0) - end + 1 / through
     tied = through - above > 1
-    a, b = above[tied], through[tied]
+    a = above[tied]
+    b = through[tied]
     total[tied] += 1 - 1 / b - a * (end[tied] - digamma(a + 1.0)) / (b - a)
     return float((errors * total).sum() / n_rows)
 

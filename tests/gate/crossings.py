@@ -8,7 +8,7 @@ that cover all pairs of values, and `python -m benchmarks crossings` runs the fu
 import copy
 import itertools
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -17,7 +17,7 @@ from scipy.special import softmax
 from demur import ModelReference, Monitor, MultiViewClassifier
 from demur._gate.certificate import spec_of
 from demur._gate.estimator import predictor_of
-from demur._gate.guarantees import guarantees_of
+from demur._gate.guarantees import guarantees_of, spec_for_classes
 from demur._gate.risk_control import passes
 from demur._gate.spec import GateSpec
 from tests.samples import assess_quietly
@@ -91,7 +91,7 @@ class Crossing:
 
     @property
     def spec(self):
-        return GateSpec(level=LEVEL, **ASKED[self.asked]).checked(np.arange(2))
+        return spec_for_classes(GateSpec(confidence_level=LEVEL, **ASKED[self.asked]), np.arange(2))
 
 
 def every_crossing():
@@ -252,7 +252,7 @@ def untested_rows(crossing, seed=0):
         kept = np.flatnonzero(scorer.decide(scorer.read(gate.cells)).present.all(axis=1))
         segment = gate.segments.of_rows[kept] if crossing.segments else None
         result, rows = (
-            predictor.assess(gate.cells.take(kept), segment),
+            predictor.assess(replace(gate.cells.take(kept), segment_number=segment)),
             predictor.judge.rows_with(whole),
         )
     rule, spared = predictor.judge.rule(whole), rows.scored.guess.spared

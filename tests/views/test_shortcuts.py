@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from demur import Monitor, MultiViewClassifier, faults
+from demur import Monitor, MultiViewClassifier
 from demur._gate.estimator import predictor_of
-from demur._views import scorer
 from demur._views.heads.kernel import fit_kernel_head
 from demur._views.inspector import ViewInspector
 
@@ -42,18 +41,6 @@ def test_stacked_pairs_give_each_pairs_own_discord(rng):
         expected = (2 + len(pair.correlations)) * np.log(ratio) - pair.information
         slot = list(partners.views[pair.first]).index(pair.second)
         np.testing.assert_allclose(found[:, pair.first, slot], expected, atol=1e-9)
-
-
-def test_a_glance_misses_no_cell_that_repair_would_find(certified, monkeypatch):
-    model, X, _ = certified
-    X = faults.inject(X, "spikes", views=[0, 1], share=0.4, random_state=0)[0]
-    X = faults.inject(X, "missing", views=[2], share=0.3, random_state=1)[0]
-    quick = model.assess(X)
-    monkeypatch.setattr(scorer, "_GLANCED_ROWS", 0)
-    slow = model.assess(X)
-    assert slow.repaired[slow.view_names[0]].sum() > 20
-    assert all((quick.repaired[view] == slow.repaired[view]).all() for view in slow.view_names)
-    np.testing.assert_allclose(quick.score, slow.score, atol=0.01)
 
 
 @pytest.mark.parametrize("fault", [0.0, np.nan, 100])

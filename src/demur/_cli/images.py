@@ -82,6 +82,7 @@ def train(
     seed: o.Seed = 0,
 ) -> None:
     """Train independently seeded classifiers, and certify the first by consulting the rest."""
+    require("torch", "images")
     import numpy as np
 
     from demur import ModelReference, save
@@ -93,7 +94,6 @@ def train(
     from demur.torch._images.novelty import NormalImages, oddities
     from demur.torch._images.study import prepare_study
 
-    require("torch", "images")
     place = choose_device(device)
     for images in filter(None, (data, certify_on)):
         if output.resolve().is_relative_to(images.resolve()):
@@ -185,15 +185,15 @@ def triage(
     device: o.TorchDevice = None,
 ) -> None:
     """Write a table of decisions, and a report with thumbnails of the referred images."""
+    require("torch", "images")
     from demur._cli.summaries import say_audit, say_tally
-    from demur._core.atomic import check_outputs
+    from demur._core.paths import check_outputs
     from demur._files.results import check_results_path, write_results
     from demur.torch._device import choose_device
     from demur.torch._images.image_set import ImageSet
     from demur.torch._images.model import Members, open_image_model
     from demur.torch._images.triage import Triage
 
-    require("torch", "images")
     page = report or output.with_suffix(".html")
     check_results_path(output)
     model = open_image_model(folder)

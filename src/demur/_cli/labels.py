@@ -176,7 +176,7 @@ def status(
     """Say how a stream stands: rows accepted, labels, the audit, quarantines and swaps."""
     from demur import Monitor
     from demur._cli.summaries import say_audit, say_drift
-    from demur._core.atomic import check_outputs
+    from demur._core.paths import check_outputs
     from demur._reports.stream_pages import write_status
     from demur._stream.quarantine import told_events
 
@@ -217,7 +217,7 @@ def export(
 ) -> None:
     """Write a stream's decisions with their labels, as .csv, .tsv or .parquet."""
     from demur import Monitor
-    from demur._core.atomic import check_output
+    from demur._core.paths import check_output
     from demur._core.spelling import as_text
     from demur._files.results import check_results_path, write_results
     from demur._stream.export import decisions, labelled_rows

@@ -59,7 +59,7 @@ def predict(
 ) -> None:
     """Write a label and a decision for every row, as .csv, .tsv or .parquet."""
     from demur._cli.models import load_fitted
-    from demur._core.atomic import check_outputs
+    from demur._core.paths import check_outputs
     from demur._files.inputs import Inputs
     from demur._files.results import check_results_path
     from demur._gate.estimator import predictor_of

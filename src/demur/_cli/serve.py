@@ -32,7 +32,7 @@ def serve(
 ) -> None:
     """Serve decisions over HTTP, with quarantine and an audit that survive a restart."""
     from demur._cli.models import load_fitted
-    from demur._core.atomic import check_output
+    from demur._core.paths import check_output
     from demur._service import api
 
     state = state or path.with_name(f"{path.name}.sqlite")

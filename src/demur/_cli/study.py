@@ -60,7 +60,7 @@ def evaluate(
 
     from demur._cli.models import unfitted
     from demur._cli.summaries import say_columns, say_subgroups
-    from demur._core.atomic import check_outputs
+    from demur._core.paths import check_outputs
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
     from demur._files.results import check_results_path, write_results
@@ -177,7 +177,7 @@ def report(
     from demur import Monitor
     from demur._cli.models import files_for, load_fitted
     from demur._cli.summaries import say_audit, say_events, say_subgroups, say_tally
-    from demur._core.atomic import check_output
+    from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
     from demur._files.model_files import with_spare_columns
@@ -195,7 +195,8 @@ def report(
         files = files_for(model, inputs, [*ROLES, "device"])
         dataset, spare_roles = with_spare_columns(files.dataset)
         batch = dataset.whole()
-        if (times := batch.times(files.source)) is not None:
+        times = batch.times(files.source)
+        if times is not None:
             batch = batch.take(np.argsort(times, kind="stable"))
         rows = files.rows(batch)
         truth = truth_of_file(predictor, rows, batch.texts.get("label"))
@@ -236,8 +237,8 @@ def replay(
     """Run a labelled history as if live, and show frozen, adaptive and refitted on one page."""
     from demur._cli.models import files_for, load_fitted
     from demur._cli.summaries import say_replay
-    from demur._core.atomic import check_output
     from demur._core.labels import note_strange_labels
+    from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
     from demur._files.labels import labelled

@@ -14,10 +14,9 @@ from demur._gate.assessment import drift_message
 from demur._gate.certificate import assumptions, promise, shortened
 from demur._gate.estimator import GatedEstimator
 from demur._gate.guarantees.base import percent
-from demur._gate.inspector import STRIDE
-from demur._reports.health import ViewHealth, view_health
+from demur._gate.scorer import STRIDE
 from demur._reports.subgroup_errors import SubgroupErrors
-from demur._reports.tally import Tally
+from demur._reports.tally import Tally, ViewHealth, view_health
 from demur._stream.quarantine import Event, told_events
 from demur._stream.replay import Replayed
 from demur._stream.status import adaptive_lines
@@ -131,10 +130,13 @@ def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
 
 def say_columns(summary: Summary, kind: str, dataset: Dataset) -> None:
     """Show which columns were taken for each view or model."""
-    sheets, facts, rows = dataset.sheets, {}, []
+    sheets = dataset.sheets
+    facts = {}
+    rows = []
     for name, pick in dataset.picks.items():
         assert pick is not None
-        file, columns = sheets[pick.sheet].table.place, column_names(sheets, pick)
+        file = sheets[pick.sheet].table.place
+        columns = column_names(sheets, pick)
         facts[name] = {"file": file, "width": len(pick.columns), "columns": columns}
         rows.append([name, len(pick.columns), listed(columns or [], 2), file])
     summary.table([kind, "columns", "names", "from"], rows, **{f"{kind}s": facts})

@@ -51,7 +51,7 @@ def fit(
     from demur import save
     from demur._cli.models import gate_arguments, unfitted
     from demur._cli.summaries import say_certificate, say_columns, say_training
-    from demur._core.atomic import check_output
+    from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
     from demur._files.study import read_study
@@ -143,7 +143,7 @@ def reference(
     from demur import ModelReference, save
     from demur._cli.models import gate_arguments, roles_to_certify
     from demur._cli.summaries import say_certificate, say_columns
-    from demur._core.atomic import check_output
+    from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
     from demur._files.output_study import read_output_study
@@ -208,7 +208,7 @@ def certify(
     from demur import save
     from demur._cli.models import files_for, gate_arguments, load_fitted, roles_to_certify
     from demur._cli.summaries import say_certificate
-    from demur._core.atomic import check_output
+    from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
     from demur._files.labels import as_classes_or_none, labelled_mask

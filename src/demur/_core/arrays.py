@@ -1,23 +1,23 @@
 """Array types, and the few operations that must read dense and sparse views alike."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-Floats: TypeAlias = NDArray[Any]
-Ints: TypeAlias = NDArray[Any]
-Mask: TypeAlias = NDArray[Any]
-Labels: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+Counts: TypeAlias = NDArray[Any]  # whole, or weighted
+Labels: TypeAlias = NDArray[Any]  # of whatever type the user gave
+Matrix: TypeAlias = Any  # a 2-D ndarray or a CSR array, for which SciPy has no annotations
 
 # Relative differences that a chain of floating-point operations can leave behind.
-_ROUNDING_32, _ROUNDING_64 = 3e-7, 1e-12
+_ROUNDING_32 = 3e-7
+_ROUNDING_64 = 1e-12
 _TINY = 1e-300
-_SHORT_AXIS, _MANY_CELLS = 16, 4000
 
 
 def dense(x: Matrix) -> Floats:
@@ -59,7 +59,8 @@ def scaled(x: Matrix, factors: Floats) -> Matrix:
 
 def real_span(lowest: Floats, highest: Floats) -> Floats:
     """Return highest - lowest, or 0 where they differ by rounding alone."""
-    lowest, highest = lowest.astype(float), highest.astype(float)
+    lowest = lowest.astype(float)
+    highest = highest.astype(float)
     size = np.maximum(np.abs(lowest), np.abs(highest))
     # Ends that have no digits past float32's were rounded as float32, unless they are counts.
     single = (np.frexp(lowest)[0] * 2**24 % 1 == 0) & (np.frexp(highest)[0] * 2**24 % 1 == 0)
@@ -109,8 +110,8 @@ def alike_rows(patterns: Mask) -> list[Ints]:
 def padded(parts: Sequence[Floats], fill: float = 0.0) -> Floats:
     """Stack arrays of different shapes, each filled up to the largest."""
     stack = np.full((len(parts), *np.max([part.shape for part in parts], axis=0)), fill)
-    for own, part in zip(stack, parts, strict=True):
-        own[tuple(map(slice, part.shape))] = part
+    for layer, part in zip(stack, parts, strict=True):
+        layer[tuple(map(slice, part.shape))] = part
     return stack
 
 
@@ -121,16 +122,9 @@ def with_rows(values: Floats, rows: Ints, others: Floats) -> Floats:
     return values
 
 
-def largest(x: Floats) -> Floats:
-    """Reduce the last axis. NumPy's own way is slow where that axis is short and rows are many."""
-    if x.size < _MANY_CELLS or x.shape[-1] > _SHORT_AXIS or x.flags.f_contiguous:
-        return np.asarray(np.maximum.reduce(x, axis=-1))
-    return np.asarray(reduce(np.maximum, np.moveaxis(x, -1, 0)))
-
-
 def log_sum_exp(x: Floats) -> Floats:
     """Reduce the last axis, which needs one finite entry. SciPy's version is far slower."""
-    top = largest(x)
+    top = x.max(axis=-1)
     return np.asarray(top + np.log(np.einsum("...k->...", np.exp(x - top[..., None]))))
 
 
@@ -159,7 +153,8 @@ def safe_log(probabilities: Floats) -> Floats:
 def chosen_and_rest(probabilities: Floats, chosen: Ints) -> Floats:
     """Return (rows, 2): the chosen class's mass and that of the others, in one pass."""
     n_rows, n_classes = probabilities.shape
-    flat, starts = probabilities.ravel(), n_classes * np.arange(n_rows)
+    flat = probabilities.ravel()
+    starts = n_classes * np.arange(n_rows)
     # The others are added up directly: a subtraction would lose the digits that rank the row.
     cuts = np.column_stack([starts, starts + chosen, starts + chosen + 1]).ravel()
     before, _, after = np.add.reduceat(flat, np.minimum(cuts, flat.size - 1)).reshape(-1, 3).T

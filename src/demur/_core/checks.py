@@ -17,7 +17,9 @@ class RowError(ValueError):
 
     def __init__(self, place: str, row: int, cause: str) -> None:
         super().__init__(place, row, cause)
-        self.place, self.row, self.cause = place, row, cause
+        self.place = place
+        self.row = row
+        self.cause = cause
 
     def __str__(self) -> str:
         return f"{self.place}, row {self.row}: {self.cause}"
@@ -42,7 +44,8 @@ def check_scores(score: ArrayLike) -> Floats:
 
 
 def check_outcomes(score: ArrayLike, correct: ArrayLike) -> tuple[Floats, Mask]:
-    values, hits = check_scores(score), as_array(paired(correct, index_of(score), "`correct`"))
+    values = check_scores(score)
+    hits = as_array(paired(correct, index_of(score), "`correct`"))
     if hits.shape != values.shape:
         raise ValueError(f"There are {len(values)} scores, but `correct` has shape {hits.shape}.")
     if not len(values):

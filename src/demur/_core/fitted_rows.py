@@ -14,7 +14,8 @@ from demur._core.spelling import as_text
 _FALSE_REFUSAL_RATE = 1e-6
 _MOST_CHANCE_TWINS = 0.6  # of fine-grained rows
 _LONG_PAUSE = 20  # times a class's usual step
-_ASKED_ROWS, _COMPARED_COLUMNS = 500, 200
+_ASKED_ROWS = 500
+_COMPARED_COLUMNS = 200
 _NEAR_QUANTILE = 0.1
 _LOG_BLOCKS = 10
 
@@ -56,7 +57,8 @@ class FittedTimes:
     def amid_own_class(self, times: Floats, y: Ints) -> Mask:
         amid = np.zeros(len(times), dtype=bool)
         for code in np.unique(self.classes):
-            starts, ends = self.starts[self.classes == code], self.ends[self.classes == code]
+            starts = self.starts[self.classes == code]
+            ends = self.ends[self.classes == code]
             span = np.searchsorted(starts, times[y == code], side="right") - 1
             amid[y == code] = (span >= 0) & (times[y == code] <= ends[span])
         return amid
@@ -111,7 +113,8 @@ class FittedRows:
         step = 1 + len(kept) // _ASKED_ROWS
         distances = euclidean_distances(kept[::step], kept)
         usual = np.where(blocks[::step, None] == blocks, np.inf, distances).min(axis=1)
-        if (apart := usual > 1e-5).sum() < FEW_READINGS:
+        apart = usual > 1e-5
+        if apart.sum() < FEW_READINGS:
             return 0
         radius = np.quantile(usual[apart], _NEAR_QUANTILE) / 2
         n_near = int((euclidean_distances(asked, kept).min(axis=1) < radius).sum())
@@ -121,8 +124,8 @@ class FittedRows:
         return n_near if _is_beyond_chance(n_near, len(asked), chance) else 0
 
 
-def _is_beyond_chance(found: int, asked: int, chance: float) -> bool:
-    return bool(binom.sf(found - 1, asked, min(chance, 1)) <= _FALSE_REFUSAL_RATE)
+def _is_beyond_chance(n_matches: int, asked: int, chance: float) -> bool:
+    return bool(binom.sf(n_matches - 1, asked, min(chance, 1)) <= _FALSE_REFUSAL_RATE)
 
 
 def _standardised(kept: Matrix, asked: Matrix) -> tuple[Floats, Floats]:

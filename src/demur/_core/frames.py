@@ -56,7 +56,8 @@ def column_or_named(given: Any, X: Any, option: str) -> Any:
     """Return the column of X that a text names, and anything else as it is."""
     if not isinstance(given, str):
         return given
-    if given not in (header := column_names(X) or []):
+    header = column_names(X) or []
+    if given not in header:
         raise ValueError(f"{option}={given!r} is no column of X. Give a value for each row.")
     return cells_of(X, header.index(given))
 
@@ -159,7 +160,8 @@ def paired_parts(parts: Mapping[str, Any], kind: str) -> tuple[dict[str, Any], A
     """Return inputs that must all hold the same rows, in one order, and their index."""
     index = common_index(list(parts.values()))
     for name, part in parts.items():
-        if _names_rows(theirs := index_of(part)) and len(theirs) > len(index):
+        theirs = index_of(part)
+        if _names_rows(theirs) and len(theirs) > len(index):
             raise ValueError(
                 f"{kind} {name!r} has {len(theirs)} rows, but an earlier one has {len(index)}. "
                 "Give them one index: reindex fills the missing rows with NaN."

@@ -37,7 +37,8 @@ def known_labels(y: ArrayLike) -> tuple[Labels, Mask]:
 
 def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
     labels = check_column("y", y, n_rows).tolist()
-    position, texts = {label: k for k, label in enumerate(classes.tolist())}, set(labels)
+    position = {label: k for k, label in enumerate(classes.tolist())}
+    texts = set(labels)
     # A class read from a file is text, where the same label in Python is a number.
     spelt = matched((as_text(label) for label in texts if label not in position), classes.tolist())
     position = {label: position.get(label, spelt.get(as_text(label), -1)) for label in texts}
@@ -63,7 +64,8 @@ def encode_some_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
 
 def class_codes(labels: Labels, classes: Labels) -> Ints:
     """Return the codes of labels in text. A class that the model lacks comes after all others."""
-    code_of = matched(texts := labels.tolist(), classes) | {"": UNLABELLED}
+    texts = labels.tolist()
+    code_of = matched(texts, classes) | {"": UNLABELLED}
     return np.fromiter(map(code_of.get, texts, repeat(len(classes))), int, len(texts))
 
 

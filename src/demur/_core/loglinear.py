@@ -39,7 +39,7 @@ def fit_log_linear(
         loss, gradient = softmax_loss(logits, y, counted)
         pull = penalty * (weights - start)
         slope = np.einsum("tn,n->t", flat, gradient.ravel())
-        return loss + pull @ (weights - start) / 2, slope + pull
+        return float(loss + pull @ (weights - start) / 2), slope + pull
 
     bounds = [(low, None) for low in np.broadcast_to(lowest, len(terms))]
     fit = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6)

@@ -14,9 +14,12 @@ from demur._core.arrays import Ints, Mask, Matrix, dense
 from demur._core.splits import shuffled_by_content
 
 FEW_READINGS = 10  # with fewer distinct rows, the data are plainly discrete
-_COMMON_SHARE, _COMMON_COUNT = 0.01, 5
-_TELLING_EXCESS, _TELLING_RATIO = 4, 1.2
-_SAMPLED_ROWS, _SAMPLED_COLUMNS = 300, 200
+_COMMON_SHARE = 0.01
+_COMMON_COUNT = 5
+_TELLING_EXCESS = 4
+_TELLING_RATIO = 1.2
+_SAMPLED_ROWS = 300
+_SAMPLED_COLUMNS = 200
 _CROWDED_SHARE = 0.3
 
 
@@ -139,7 +142,8 @@ def _crowded(views: Sequence[Matrix], distinct: Ints, repeated: Mask) -> bool:
     )
     gaps = np.diff(np.sort(x, axis=0), axis=0)
     steps = np.where(gaps > 1e-9 * np.abs(x).max(axis=0), gaps, np.inf).min(axis=0)
-    asked = (x := x.clip(-1e100, 1e100) / steps)[repeated][:: 1 + repeated.sum() // _SAMPLED_ROWS]
+    x = x.clip(-1e100, 1e100) / steps
+    asked = x[repeated][:: 1 + repeated.sum() // _SAMPLED_ROWS]
     # Two steps, since two probabilities move together.
     nearest = KDTree(x).query(asked, [2], p=1, distance_upper_bound=2.1)[0]
     return bool(np.isfinite(nearest).mean() > _CROWDED_SHARE)

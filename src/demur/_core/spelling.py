@@ -89,7 +89,8 @@ def distinct(column: Labels) -> tuple[list[object], Ints]:
 
 def loosely(text: str) -> str:
     """Like `meaning`, with True as 1."""
-    return _TRUTH_VALUES.get(word := meaning(text), word)
+    word = meaning(text)
+    return _TRUTH_VALUES.get(word, word)
 
 
 def matched(texts: Iterable[str], known: Iterable[object]) -> dict[str, int]:
@@ -97,14 +98,18 @@ def matched(texts: Iterable[str], known: Iterable[object]) -> dict[str, int]:
 
     The closest reading wins: as it is spelt, then by its meaning, and then with True as 1.
     """
-    names, left, places = [str(name) for name in known], set(texts), dict[str, int]()
+    names = [str(name) for name in known]
+    left = set(texts)
+    places = dict[str, int]()
     for reading in (str, meaning, loosely):
         readers = defaultdict(list)
         for place, name in enumerate(names if left else []):
             readers[reading(name)].append(place)
         fitting = {text: readers[reading(text)] for text in left}
-        places |= {text: own[0] for text, own in fitting.items() if len(own) == 1}
-        left = {text for text, own in fitting.items() if not own}
+        places |= {
+            text: candidates[0] for text, candidates in fitting.items() if len(candidates) == 1
+        }
+        left = {text for text, candidates in fitting.items() if not candidates}
     return places
 
 
@@ -116,14 +121,14 @@ def other_spelling(name: str) -> str:
 
 def ids_as_in(ids: Labels, known: Collection[str]) -> Labels:
     """Respell the ids that `known` has only in their other spelling. Letter case counts."""
-    own = set(ids.tolist())
-    others = {name: other_spelling(name) for name in own if name not in known}
-    new = {name: other for name, other in others.items() if other in known and other not in own}
+    given = set(ids.tolist())
+    others = {name: other_spelling(name) for name in given if name not in known}
+    new = {name: other for name, other in others.items() if other in known and other not in given}
     return np.array([new.get(name, name) for name in ids], dtype=object) if new else ids
 
 
 def _shared_start(names: Sequence[str]) -> str:
-    alike = takewhile(lambda own: len(set(own)) == 1, zip(*names, strict=False))
+    alike = takewhile(lambda letters_at: len(set(letters_at)) == 1, zip(*names, strict=False))
     return "".join(letters[0] for letters in alike)
 
 
@@ -131,8 +136,12 @@ def bare_names(columns: Sequence[str]) -> list[str]:
     """Return names without the words that they all share, such as cat for prob_cat."""
     if len(columns) < 2:
         parts = (_PROBABILITY_OF.fullmatch(name) for name in columns)
-        return [own[1] or own[2] if own else name for own, name in zip(parts, columns, strict=True)]
-    start, end = _shared_start(columns), _shared_start([name[::-1] for name in columns])
+        return [
+            match[1] or match[2] if match else name
+            for match, name in zip(parts, columns, strict=True)
+        ]
+    start = _shared_start(columns)
+    end = _shared_start([name[::-1] for name in columns])
     numbered = all(re.fullmatch(r"\D+\d+", name) for name in columns)  # such as class1
     start = re.sub(r"(?<=[\W_])-?\d*$|\d+$" if numbered else r"[^\W_]+$", "", start)
     end = re.sub(r"[^\W_]+$", "", end)

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from demur._core.arrays import Ints, Mask, members
+from demur._core.arrays import Ints, Labels, Mask, members
 
 
 def balanced_sample(y: Ints, size: int, rng: np.random.Generator) -> Ints:
@@ -36,7 +36,7 @@ def group_folds(groups: Ints, y: Ints, n_folds: int, rng: np.random.Generator) -
     return np.asarray(np.argsort(order)[inverse] % n_folds)
 
 
-def shuffled_by_content(marks: Ints, *others: Ints, seed: int = 0) -> Ints:
+def shuffled_by_content(marks: Labels, *others: Labels, seed: int = 0) -> Ints:
     """Return the rows in a random order that does not depend on the order they came in."""
     ordered = np.lexsort((*others, marks))
     # Seeded by the rows too, or the same ranks would be drawn from every set of one size.
@@ -44,7 +44,7 @@ def shuffled_by_content(marks: Ints, *others: Ints, seed: int = 0) -> Ints:
     return np.asarray(rng.permutation(ordered))
 
 
-def independent_rows(groups: Ints, marks: Ints, y: Ints, seed: int = 0) -> Ints:
+def independent_rows(groups: Ints, marks: Labels, y: Labels, seed: int = 0) -> Ints:
     """Return one random row of each group, whatever the order of rows."""
     order = shuffled_by_content(marks, y, groups, seed=seed)
     return np.sort(order[np.unique(groups[order], return_index=True)[1]])

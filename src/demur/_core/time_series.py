@@ -13,11 +13,14 @@ from demur._core.arrays import Floats, Ints, Mask, Matrix, dense, members
 FEWEST_LOG_ROWS = 100  # in which a table's order can be told from chance
 _FEWEST_STRETCHES = 8
 _BY_CHANCE = 0.001  # that one length of stretch shows a memory which is not there
-_MOST_ROWS, _MOST_COLUMNS = 5000, 100
+_MOST_ROWS = 5000
+_MOST_COLUMNS = 100
 _FAR_SHARE = 0.05  # of the rows: so far apart, two rows are taken as unrelated
 _MOST_TURNS = 24  # devices whose rows alternate
 _STANDARD_ERRORS = 4
-_PLAIN_LIKENESS, _PLAIN_SHARE = 0.5, 0.25  # of a column's neighbours, and of the columns
+# of a column's neighbours, and of the columns
+_PLAIN_LIKENESS = 0.5
+_PLAIN_SHARE = 0.25
 _SORTED_STEPS = 0.9
 _WEAK_CORRELATION = 0.1
 _MARGIN = 0.02  # of the rows
@@ -48,7 +51,7 @@ def memory_of(series: Floats, by_chance: float = _BY_CHANCE) -> Floats:
 def spell_length(values: Floats, memory: float) -> float:
     """Return how long the spells last that give values their memory, noise apart."""
     centred = _centred(values[:, None]).ravel()
-    correlation = centred[1:] @ centred[:-1] / max(centred @ centred, 1e-300)
+    correlation = centred[1:] @ centred[:-1] / max(float(centred @ centred), 1e-300)
     return float(1 + (memory - 1) / correlation) if correlation > _WEAK_CORRELATION else memory
 
 
@@ -139,7 +142,8 @@ class Timeline:
         """Where classes were recorded one after another, each class has a timeline of its own."""
         _, first, units = np.unique(units, return_index=True, return_inverse=True)
         time = (np.bincount(units, time) / np.bincount(units))[units]
-        positions, crowded = _positions(time), 0
+        positions = _positions(time)
+        crowded = 0
         for rows in members(y):
             tenths = np.bincount((10 * positions[rows]).astype(int), minlength=10)
             crowded += len(rows) * (np.convolve(tenths, [1, 1]).max() > _CROWDED * len(rows))
@@ -166,7 +170,8 @@ class Timeline:
 
     def clear_of(self, block: Mask, signals: Sequence[Floats] = ()) -> Mask:
         """Return the rows that are neither in a block nor in its margin, and share no sample."""
-        first, last = self.positions[block].min(), self.positions[block].max()
+        first = self.positions[block].min()
+        last = self.positions[block].max()
         clear = (self.positions < first - self.margin) | (self.positions > last + self.margin)
         for windows in signals:
             clear &= ~_overlapping(windows, block)

@@ -13,7 +13,8 @@ from demur._core.checks import RowError, as_labels, listed
 from demur._core.frames import cells_of, column_names, index_of, is_frame, take_columns
 from demur._core.spelling import MISSING_NUMBERS, as_text, folded, is_number, matched
 
-_LOG_PROBABILITY, _CONFIDENCE = "logprob", "confidence"
+_LOG_PROBABILITY = "logprob"
+_CONFIDENCE = "confidence"
 # But for "answer", these are also what true labels are called, so they need a confidence beside.
 _ANSWER = re.compile(r"(|.*[_.\- ])(answer|label|prediction|predicted|pred)", re.IGNORECASE)
 _AROUND_AN_ANSWER = " .,:;!?()[]{}<>*_`\"'\u201c\u201d\u2018\u2019\u3002"
@@ -25,7 +26,9 @@ def answer_columns(names: Sequence[str]) -> dict[str, list[int]]:
     position = {folded(name): at for at, name in enumerate(names)}
     columns = {}
     matches = [
-        (at, own) for at, name in enumerate(names) if (own := _ANSWER.fullmatch(name.strip()))
+        (at, answer_match)
+        for at, name in enumerate(names)
+        if (answer_match := _ANSWER.fullmatch(name.strip()))
     ]
     for at, match in sorted(
         matches, key=lambda pair: folded(pair[1][2]) != "label"
@@ -53,7 +56,8 @@ class AnswerKey:
     classes: Sequence[Any]
 
     def codes(self, cells: Labels, place: str = "") -> Floats:
-        texts, names = list(map(as_text, cells)), list(map(as_text, self.classes))
+        texts = list(map(as_text, cells))
+        names = list(map(as_text, self.classes))
         bare = {text: text.strip(_AROUND_AN_ANSWER) for text in set(texts)}
         places = matched([*bare, *bare.values()], names)
         code_of = {text: places.get(text, places.get(bare[text], np.nan)) for text in bare}
@@ -86,12 +90,12 @@ class Answers:
         if isinstance(part, Answers):
             return part
         if is_frame(part):
-            found = list(answer_columns(column_names(part) or []).values())
-            if len(found) != 1:
+            models = list(answer_columns(column_names(part) or []).values())
+            if len(models) != 1:
                 return None
-            said, *sureness = (cells_of(part, at) for at in found[0])
+            said, *sureness = (cells_of(part, at) for at in models[0])
             return (
-                cls.named(said, (column_names(part) or [])[found[0][-1]], *sureness)
+                cls.named(said, (column_names(part) or [])[models[0][-1]], *sureness)
                 if sureness
                 else cls(said)
             )
@@ -124,7 +128,8 @@ class Answers:
 
     def probabilities(self, name: str, classes: Labels) -> Floats:
         """Spread what the answer leaves over the other classes. An abstention is all NaN."""
-        codes, n_classes = AnswerKey(classes.tolist()).codes(self.cells), len(classes)
+        codes = AnswerKey(classes.tolist()).codes(self.cells)
+        n_classes = len(classes)
         rest = np.zeros(len(codes))
         if self.log_probability is not None:
             logs = self.log_probability
@@ -154,11 +159,13 @@ class Answers:
                     raise RowError(f"model {name}", row, f"{text[:40]!r} is no log probability.")
             given = np.array([float(text) if is_number(text) else np.nan for text in texts])
         if not self.is_logarithm:
-            if (outside := np.abs(given - 0.5) > 0.5 + _ROUNDING).any():
+            outside = np.abs(given - 0.5) > 0.5 + _ROUNDING
+            if outside.any():
                 cause = f"the confidence {given[outside.argmax()]:g} is not between 0 and 1."
                 raise RowError(f"model {name}", int(outside.argmax()), cause)
             return np.asarray(np.log(np.clip(given.astype(float), 1e-300, 1)))
-        if (positive := given > _ROUNDING).any():
+        positive = given > _ROUNDING
+        if positive.any():
             cause = f"the log probability {given[positive.argmax()]:g} is above 0. Give its log."
             raise RowError(f"model {name}", int(positive.argmax()), cause)
         return given.astype(float)

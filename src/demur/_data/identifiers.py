@@ -16,9 +16,11 @@ from demur._core.spelling import folded, texts_of
 from demur._data.categories import MAX_CATEGORIES, EmptyColumn, note_left_out
 from demur._data.view_layout import ViewLayout, ViewRows
 
-_NUMBERS, _PATHS = "row numbers or ids", "paths that name the class"
+_NUMBERS = "row numbers or ids"
+_PATHS = "paths that name the class"
 _NAMED_AS_ID = re.compile(r"(.*[_. ])?id|index")
-_FEWEST_ROWS, _JUDGED_ROWS = 20, 2000
+_FEWEST_ROWS = 20
+_JUDGED_ROWS = 2000
 _EXPECTED_TIES = 15  # among whole numbers that are drawn at random, yet have none
 _EPOCH_SECONDS = 1e9  # since 2001
 
@@ -27,7 +29,8 @@ def identifiers_in(
     layout: ViewLayout, rows: ViewRows, y: Labels, believe: Any
 ) -> dict[tuple[int, int], str]:
     """Return what each such column holds, by its view and position."""
-    found, believed = {}, layout.named_cells(believe, strict=False)
+    identifiers = {}
+    believed = layout.named_cells(believe, strict=False)
     for view, (name, x) in enumerate(zip(layout.names, rows.matrices, strict=True)):
         if sparse.issparse(x) or name in layout.signals or len(x) < _FEWEST_ROWS:
             continue
@@ -37,26 +40,27 @@ def identifiers_in(
         for column in np.flatnonzero(is_whole & ~believed[view]).tolist():
             if column not in categories:
                 if _numbers_rows(str(layout.labels[view][column]), x[:, column]):
-                    found[view, column] = _NUMBERS
+                    identifiers[view, column] = _NUMBERS
             elif levels := categories[column].levels:
                 codes = np.nan_to_num(x[:, column], nan=len(levels)).astype(int)
                 if _are_paths_to_class(np.array([*levels, ""], dtype=object)[codes], y):
-                    found[view, column] = _PATHS
-    return found
+                    identifiers[view, column] = _PATHS
+    return identifiers
 
 
 def without_identifiers(
     layout: ViewLayout, rows: ViewRows, y: Labels, believe: Any
 ) -> tuple[ViewLayout, ViewRows]:
     """Return the layout and the rows with such columns made empty, and name them."""
-    found = identifiers_in(layout, rows, y, believe)
+    identifiers = identifiers_in(layout, rows, y, believe)
     texts = np.empty((len(y), 0)) if rows.texts is None else rows.texts
     paths = [at for at, cells in enumerate(texts.T) if _are_paths_to_class(cells, y)]
-    if not found and not paths:
+    if not identifiers and not paths:
         return layout, rows
-    matrices, categories = list(rows.matrices), dict(layout.categories)
+    matrices = list(rows.matrices)
+    categories = dict(layout.categories)
     left_out = {layout.written[at].name: _PATHS for at in paths}
-    for (view, column), holds in found.items():
+    for (view, column), holds in identifiers.items():
         name = layout.names[view]
         matrices[view] = np.where(np.arange(layout.widths[view]) == column, np.nan, matrices[view])
         categories[name] = categories.get(name, {}) | {column: EmptyColumn([])}

@@ -29,12 +29,13 @@ _WORDS_FOR_NUMBERS = dict.fromkeys(MISSING_NUMBERS, np.nan) | {"true": 1.0, "fal
 
 def find_categories(part: Any, view: str) -> dict[int, Categories]:
     """Return the categories of each column of text. One of other text has none."""
-    found = {}
+    by_column = {}
     for column in non_numeric_columns(part):
         cells = cells_of(part, column)
         if any(isinstance(cell, Mapping | list | set) for cell in cells):
             continue  # no text either: reading it as numbers says so
-        kind = kind_of_column(counts := Counter(map(as_text, cells)), is_categorical(part, column))
+        counts = Counter(map(as_text, cells))
+        kind = kind_of_column(counts, is_categorical(part, column))
         if kind is None and "none" in map(folded, counts):
             warnings.warn(
                 f"In the column {_label(part, column)!r} of numbers, the word None is taken as "
@@ -44,8 +45,8 @@ def find_categories(part: Any, view: str) -> dict[int, Categories]:
         if isinstance(kind, str):
             kind = Categories([])
         if kind is not None:
-            found[column] = kind
-    return found
+            by_column[column] = kind
+    return by_column
 
 
 def is_column_of_text(X: Any) -> bool:
@@ -85,7 +86,8 @@ def _mixed(
     if not part.shape[0]:
         raise ValueError(f"view {view!r} has no rows.")
     matrix = np.zeros(part.shape)
-    if len(plain := np.setdiff1d(np.arange(part.shape[1]), special)):
+    plain = np.setdiff1d(np.arange(part.shape[1]), special)
+    if len(plain):
         matrix[:, plain] = as_matrix(take_columns(part, plain), view, {})
     for column in special:
         place = f"view {view!r}, column {_label(part, column)!r}"
@@ -191,7 +193,8 @@ def positions_of(name: str, key: Any, header: list[str] | None, width: int) -> I
 
 
 def find_columns(views: Mapping[str, Sequence[str]], header: list[str]) -> list[Ints]:
-    counts, position = Counter(header), {column: i for i, column in enumerate(header)}
+    counts = Counter(header)
+    position = {column: i for i, column in enumerate(header)}
     for name, wanted in views.items():
         if unknown := [column for column in wanted if column not in counts]:
             known = f"its columns are {listed(header)}" if header else "it has no column names"

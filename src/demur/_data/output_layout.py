@@ -53,7 +53,8 @@ class OutputLayout(Layout):
 
     @cached_property
     def properties(self) -> dict[str, Any]:
-        size, number = len(self.class_names), {"type": "number"}
+        size = len(self.class_names)
+        number = {"type": "number"}
         answer = {"answer": {"type": "string"}, "logprob": JSON_NUMBER}
         forms = [
             {"type": "object", "properties": dict.fromkeys(self.class_names, number)},
@@ -67,7 +68,8 @@ class OutputLayout(Layout):
     def nested(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         if self.required[0] in row:
             return row
-        keys, outputs = list(row), {}
+        keys = list(row)
+        outputs = {}
         for name, places in answer_columns(keys).items():
             fields = [keys[at] for at in places]
             outputs[name or self.required[0]] = {
@@ -140,7 +142,8 @@ class OutputLayout(Layout):
     def table(self, outputs: OutputRows) -> Floats:
         table = np.full((len(outputs), len(self.names), len(self.class_names)), np.nan)
         for at, model in enumerate(outputs.models):
-            if len(rows := np.flatnonzero(model.present())):
+            rows = np.flatnonzero(model.present())
+            if len(rows):
                 block = model.block(rows)
                 table[rows, at] = block if model.logits == self.logits else safe_log(block)
         return table.reshape(len(outputs), -1)

@@ -205,11 +205,14 @@ def read_outputs(
     graded: Mask | None = None,
 ) -> OutputRows:
     leading = [part[0] if isinstance(part, tuple) and part else part for part in parts.values()]
-    index, models, flat = common_index([leading[main], *leading]), {}, []
+    index = common_index([leading[main], *leading])
+    models = {}
+    flat = []
     for at, (name, part) in enumerate(parts.items()):
         if isinstance(part, tuple) and part and index_of(part[0]) is not None:
             part = tuple(paired(p, index, f"model {name}", may_lack_rows=True) for p in part)
-        if (part := paired(part, index, f"model {name}", may_lack_rows=True)) is None:
+        part = paired(part, index, f"model {name}", may_lack_rows=True)
+        if part is None:
             continue
         if answers := Answers.of(part, classes):
             if labelled:
@@ -227,7 +230,8 @@ def read_outputs(
             raise ValueError(
                 f"model {name} has {len(model.values)} rows, but model {first} has {n_rows}."
             )
-        if max(width := model.values.shape[1], 2) != len(classes):
+        width = model.values.shape[1]
+        if max(width, 2) != len(classes):
             raise ValueError(
                 f"model {name} has {width} columns, but there are {len(classes)} classes: "
                 f"{listed(classes.tolist())}."
@@ -267,7 +271,8 @@ def _as_output(name: str, part: Any) -> Floats:
 
 
 def _column_order(name: str, part: Any, classes: Labels) -> Ints | None:
-    header, wanted = list(map(str, header_of(part))), list(map(str, classes.tolist()))
+    header = list(map(str, header_of(part)))
+    wanted = list(map(str, classes.tolist()))
     places = classes_named_by(header, wanted) if column_names(part) else []
     if header == wanted[:1] or (places == [0] and len(wanted) == 2):
         raise ValueError(

@@ -50,7 +50,8 @@ def seconds_of(texts: Labels, day_first: bool | None, local: bool = False) -> Fl
     spelt = pandas.Series([_spelt_out(cell, day_first, local) for cell in cells], dtype=object)
     seconds = np.full(len(cells), np.nan)
     for style in ("ISO8601", "mixed"):  # the second is many times slower
-        if (left := np.isnan(seconds) & spelt.notna()).any():
+        left = np.isnan(seconds) & spelt.notna()
+        if left.any():
             times = pandas.to_datetime(spelt[left], format=style, errors="coerce", utc=True)
             seconds[left] = (times - pandas.Timestamp(0, tz="UTC")).dt.total_seconds()
     return np.asarray(seconds[places])
@@ -59,7 +60,9 @@ def seconds_of(texts: Labels, day_first: bool | None, local: bool = False) -> Fl
 def _spelt_out(text: str, day_first: bool | None, local: bool) -> str | None:
     text = _ZONE.sub(r"\1", text) if local else text
     if date := _SHORT_DATE.match(text):
-        first, second, year = int(date[1]), int(date[3]), int(date[4])
+        first = int(date[1])
+        second = int(date[3])
+        year = int(date[4])
         day, month = (
             (first, second) if date[2] == "." or day_first or first > 12 else (second, first)
         )
@@ -93,8 +96,11 @@ def times_of(texts: Labels, place: str, day_first: bool | None = None) -> Floats
             times = seconds_of(texts, is_day_first(texts) if day_first is None else day_first)
         except AmbiguousDateError as error:
             raise AmbiguousDateError(f"{place}: {error}") from None
-    if (unread := ~np.isfinite(times := np.asarray(times, dtype=float))).any():
-        cell = texts[row := int(unread.argmax())]
+    times = np.asarray(times, dtype=float)
+    unread = ~np.isfinite(times)
+    if unread.any():
+        row = int(unread.argmax())
+        cell = texts[row]
         cause = "it is empty" if folded(cell) in MISSING_NUMBERS else f'"{cell[:40]}" is no time'
         raise RowError(place, row, f"{cause}. Give numbers, or dates such as 2024-03-25 14:30.")
     return times

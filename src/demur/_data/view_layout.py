@@ -25,7 +25,7 @@ from demur._core.frames import (
 from demur._core.repeats import text_marks
 from demur._core.spelling import texts_of
 from demur._data.categories import Categories, note_left_out
-from demur._data.encoders.written import Written, kind_of_written, written_cells
+from demur._data.encoders.written import TextColumn, kind_of_written, written_cells
 from demur._data.layout import JSON_NUMBER, Layout, json_number
 from demur._data.matrices import (
     as_matrix,
@@ -67,7 +67,7 @@ class ViewLayout(Layout, WithoutCaches):
     table_width: int | None = None
     categories: dict[str, dict[int, Categories]] = field(default_factory=dict)  # by view, column
     signals: dict[str, tuple[int, int]] = field(default_factory=dict)  # channels and samples
-    written: list[Written] = field(default_factory=list)
+    written: list[TextColumn] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # what each such column holds
 
     @classmethod
@@ -77,7 +77,8 @@ class ViewLayout(Layout, WithoutCaches):
         """`skipped` names the column of times, which is no feature."""
         if isinstance(X, ViewRows) and X.layout is not None:
             return X.layout
-        if (parts := separate_views(X)) is not None:
+        parts = separate_views(X)
+        if parts is not None:
             if views is not None:
                 raise ValueError("`views` picks columns of one table, but X is already in views.")
             for name, part in parts.items():
@@ -96,7 +97,8 @@ class ViewLayout(Layout, WithoutCaches):
                 list(parts.values()), skipped
             )
         table = as_table(X)
-        header, width = column_names(table), table.shape[1]
+        header = column_names(table)
+        width = table.shape[1]
         if views is None:
             views = {"view0": slice(None)}
         if not isinstance(views, Mapping) or not views:
@@ -109,19 +111,22 @@ class ViewLayout(Layout, WithoutCaches):
         return layout.with_categories_of([take_columns(table, at) for at in positions], skipped)
 
     def with_categories_of(self, parts: Sequence[Any], skipped: str | None) -> "ViewLayout":
-        widths, columns, categories = list(self.widths), list(self.columns), {}
+        widths = list(self.widths)
+        columns = list(self.columns)
+        categories = {}
         positions = self.positions and list(self.positions)
-        written, left_out = dict[str, Written](), dict[str, str]()
+        written = dict[str, TextColumn]()
+        left_out = dict[str, str]()
         for view, (name, part) in enumerate(zip(self.names, parts, strict=True)):
-            found = find_categories(part, name)
-            for at in (at for at, own in found.items() if not own.levels):
+            of_view = find_categories(part, name)
+            for at in (at for at, column in of_view.items() if not column.levels):
                 named = columns[view] is not None
                 label = self.labels[view][at] if named else f"{name}[{self.labels[view][at]}]"
                 if label != skipped and label not in written:
                     kind, holds = kind_of_written(label, texts_of(cells_of(part, at)).tolist())
                     if kind:
                         place = int(positions[view][at]) if positions else at
-                        written[label] = Written(label, kind, name, place, named)
+                        written[label] = TextColumn(label, kind, name, place, named)
                     else:
                         note_left_out(
                             f"{label!r} of view {name!r}", left_out.setdefault(label, holds)
@@ -129,16 +134,17 @@ class ViewLayout(Layout, WithoutCaches):
             kept = [
                 at
                 for at, label in enumerate(self.labels[view])
-                if label != skipped and (at not in found or found[at].levels)
+                if label != skipped and (at not in of_view or of_view[at].levels)
             ]
             # A column that is left out need not come again, where names or positions tell.
             if kept and len(kept) < widths[view] and ((names := columns[view]) or positions):
-                found = {kept.index(i): found[i] for i in kept if i in found}
-                widths[view], columns[view] = len(kept), names and [names[i] for i in kept]
+                of_view = {kept.index(i): of_view[i] for i in kept if i in of_view}
+                widths[view] = len(kept)
+                columns[view] = names and [names[i] for i in kept]
                 if positions:
                     positions[view] = positions[view][kept]
-            if found:
-                categories[name] = found
+            if of_view:
+                categories[name] = of_view
         return replace(
             self,
             widths=widths,
@@ -176,7 +182,7 @@ class ViewLayout(Layout, WithoutCaches):
             return []
         readers = Counter(at for view in views for at in set(self.positions[view].tolist()))
         pairs = (zip(self.positions[v].tolist(), self.labels[v], strict=True) for v in views)
-        return list(dict.fromkeys(label for own in pairs for at, label in own if readers[at] > 1))
+        return list(dict.fromkeys(label for pair in pairs for at, label in pair if readers[at] > 1))
 
     def named_cells(self, names: Any, strict: bool = True) -> list[Mask]:
         """Return, by view, the columns that `believe` names by themselves or by their view."""
@@ -187,11 +193,13 @@ class ViewLayout(Layout, WithoutCaches):
             for view, mask in enumerate(masks):
                 places = self.positions[view].tolist() if self.positions else []
                 spellings = self.cell_names[self.names[view]], self.columns[view] or [], places
-                at = [own.index(name) for own in spellings if name in own]
+                at = [spelling.index(name) for spelling in spellings if name in spelling]
                 mask[slice(None) if name == self.names[view] else at] = True
                 known |= bool(at)
             if strict and not known:
-                every = [column for own in self.cell_names.values() for column in own]
+                every = [
+                    column for view_columns in self.cell_names.values() for column in view_columns
+                ]
                 raise ValueError(
                     f"believe names {name!r}, which is no view and none of the columns "
                     f"{listed(every)}."
@@ -204,27 +212,29 @@ class ViewLayout(Layout, WithoutCaches):
             return X
         parts = separate_views(X)
         if parts is None:
-            parts, index = self._cut(table := as_table(X)), index_of(X)
+            table = as_table(X)
+            parts = self._cut(table)
+            index = index_of(X)
             holders = dict.fromkeys(self.names, table)
         else:
             parts, index = paired_parts(self._by_name(parts, isinstance(X, Mapping)), "view")
             holders = parts
-        found = {
+        views = {
             name: self._matched(parts[name], view)
             for view, name in enumerate(self.names)
             if parts[name] is not None
         }
-        if not found:
+        if not views:
             raise ValueError("Every view is None, so there are no rows.")
-        first, n_rows = next((name, view.shape[0]) for name, view in found.items())
-        for name, view in found.items():
+        first, n_rows = next((name, view.shape[0]) for name, view in views.items())
+        for name, view in views.items():
             if view.shape[0] != n_rows:
                 raise ValueError(
                     f"view {name!r} has {view.shape[0]} rows, but view {first!r} has {n_rows}. "
                     "Views must be of equal length: fill a missing row with NaN."
                 )
         texts = self._texts(holders, n_rows) if self.written else None
-        return ViewRows(self.completed(found, n_rows), index, texts=texts)
+        return ViewRows(self.completed(views, n_rows), index, texts=texts)
 
     def _texts(self, holders: Mapping[str, Any], n_rows: int) -> Labels:
         tables = {
@@ -233,17 +243,18 @@ class ViewLayout(Layout, WithoutCaches):
             if part is not None and name not in self.signals
         }
         columns = {}
-        for own in self.written:
-            for table in (tables[view] for view in tables if own.view in (view, None)):
-                if (at := own.place_in(column_names(table), table.shape[1])) is not None:
-                    columns[own.name] = texts_of(cells_of(table, at))
-            if own.view in holders and own.view not in tables:
-                columns[own.name] = np.full(n_rows, "", dtype=object)
+        for column in self.written:
+            for table in (tables[view] for view in tables if column.view in (view, None)):
+                at = column.place_in(column_names(table), table.shape[1])
+                if at is not None:
+                    columns[column.name] = texts_of(cells_of(table, at))
+            if column.view in holders and column.view not in tables:
+                columns[column.name] = np.full(n_rows, "", dtype=object)
         return written_cells(self.written, columns, n_rows)
 
-    def completed(self, found: Mapping[str, Matrix | None], n_rows: int) -> list[Matrix]:
+    def completed(self, views: Mapping[str, Matrix | None], n_rows: int) -> list[Matrix]:
         return [
-            np.broadcast_to(np.nan, (n_rows, width)) if found.get(name) is None else found[name]
+            np.broadcast_to(np.nan, (n_rows, width)) if views.get(name) is None else views[name]
             for name, width in zip(self.names, self.widths, strict=True)
         ]
 
@@ -264,11 +275,12 @@ class ViewLayout(Layout, WithoutCaches):
         return parts
 
     def _cut(self, table: Any) -> dict[str, Any]:
-        header, positions = column_names(table), self.positions
+        header = column_names(table)
+        positions = self.positions
         named = [name for columns in self.columns for name in columns or []] if header else []
         if header and all(self.columns) and (positions or len(set(named)) == len(named)):
-            found = zip(self.names, self.columns, strict=True)
-            positions = find_columns({name: columns or [] for name, columns in found}, header)
+            by_view = zip(self.names, self.columns, strict=True)
+            positions = find_columns({name: columns or [] for name, columns in by_view}, header)
         elif positions is None:
             if len(self.names) > 1:
                 raise ValueError(
@@ -287,7 +299,8 @@ class ViewLayout(Layout, WithoutCaches):
         return {n: take_columns(table, at) for n, at in zip(self.names, positions, strict=True)}
 
     def _matched(self, part: Any, view: int) -> Matrix:
-        name, columns = self.names[view], self.columns[view]
+        name = self.names[view]
+        columns = self.columns[view]
         if name in self.signals:
             return as_matrix(flat_signal(part, name, self.signals[name]), name, {})
         part = as_table(part, name)
@@ -303,11 +316,12 @@ class ViewLayout(Layout, WithoutCaches):
 
     @cached_property
     def text_columns(self) -> list[str]:
-        return [own.name for own in self.written]
+        return [column.name for column in self.written]
 
     @cached_property
     def required(self) -> list[str]:
-        signals, views = self.signals, self.cell_names.items()
+        signals = self.signals
+        views = self.cell_names.items()
         return [name for view, names in views for name in ([view] if view in signals else names)]
 
     @cached_property
@@ -323,8 +337,11 @@ class ViewLayout(Layout, WithoutCaches):
         kinds = ["string", "number", "boolean", "null"]
         properties = dict.fromkeys(self.required, JSON_NUMBER)
         for view, by_column in self.categories.items():
-            for at, own in by_column.items():
-                properties[self.cell_names[view][at]] = {"type": kinds, "examples": own.levels}
+            for at, categories in by_column.items():
+                properties[self.cell_names[view][at]] = {
+                    "type": kinds,
+                    "examples": categories.levels,
+                }
         for view, (channels, samples) in self.signals.items():
             properties[view] = _list_of(channels, _list_of(samples, JSON_NUMBER))
         return properties | {name: {"type": kinds} for name in self.text_columns}
@@ -339,10 +356,10 @@ class ViewLayout(Layout, WithoutCaches):
                 isinstance(c, list | None) for c in channels
             ):
                 raise ValueError(f"the signal {view!r} takes a list of samples for each channel.")
-            channels = [[None] * shape[1] if own is None else own for own in channels]
-            for own in channels or [[]]:
-                check_shape(f"the signal {view!r}", (len(channels), len(own)), shape)
-            cells = [cell for own in channels for cell in own]
+            channels = [[None] * shape[1] if channel is None else channel for channel in channels]
+            for channel in channels or [[]]:
+                check_shape(f"the signal {view!r}", (len(channels), len(channel)), shape)
+            cells = [cell for channel in channels for cell in channel]
             names: Sequence[str] = [view] * len(cells)
         else:
             cells = [row[name] for name in self.cell_names[view]]
@@ -358,7 +375,8 @@ class ViewLayout(Layout, WithoutCaches):
         return np.array(cells, dtype=float)
 
     def from_table(self, table: Matrix, texts: Labels | None = None) -> ViewRows:
-        ends = np.cumsum(widths := self.widths)
+        widths = self.widths
+        ends = np.cumsum(widths)
         views = [table[:, end - width : end] for end, width in zip(ends, widths, strict=True)]
         if sparse.issparse(table):  # a view that is mostly filled came dense
             views = [dense(x) if 2 * x.nnz > np.prod(x.shape) else x for x in views]

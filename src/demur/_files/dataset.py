@@ -1,4 +1,4 @@
-"""Batch from one or several tables, side by side or joined on their ids."""
+"""Rows from one or several tables, side by side or joined on their ids."""
 
 import hashlib
 import warnings
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Labels, Matrix, dense, stacked_rows
+from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense, stacked_rows
 from demur._core.checks import RowError
 from demur._core.repeats import text_marks
 from demur._core.spelling import ids_as_in, loosely
@@ -64,12 +64,16 @@ class Dataset:
     def __post_init__(self) -> None:
         self._numbers: dict[int, list[int]] = {}
         for number, sheet in enumerate(self.sheets):
-            own = [pick for pick in self.picks.values() if pick and pick.sheet == number]
+            picks = [pick for pick in self.picks.values() if pick and pick.sheet == number]
             needed = set(self.roles) & set(sheet.roles)
             # The id column of a file of labels that are not wanted is no reason to read it.
-            if own or needed - {"id"} or (needed and len(sheet.table.columns) == 1):
-                self._numbers[number] = list(dict.fromkeys(c for pick in own for c in pick.columns))
-        slots = {n: {c: slot for slot, c in enumerate(own)} for n, own in self._numbers.items()}
+            if picks or needed - {"id"} or (needed and len(sheet.table.columns) == 1):
+                self._numbers[number] = list(
+                    dict.fromkeys(c for pick in picks for c in pick.columns)
+                )
+        slots = {
+            n: {c: slot for slot, c in enumerate(columns)} for n, columns in self._numbers.items()
+        }
         self._slots = {
             name: [slots[pick.sheet][column] for column in pick.columns]
             for name, pick in self.picks.items()
@@ -98,7 +102,8 @@ class Dataset:
         tables = {number: self.sheets[number].table for number in self._numbers}
         for number, table in tables.items():
             check_size(table, len(self._numbers[number]))
-        batches, cells = [], 0
+        batches = []
+        cells = 0
         for rows in self.batches():
             batches.append(rows)
             cells += sum(x.size for x in rows.parts.values() if x is not None)
@@ -117,21 +122,23 @@ class Dataset:
 
     def check_ids(self, hashes: list[Ints]) -> None:
         ordered = np.sort(np.concatenate(hashes)) if hashes else np.empty(0)
-        if len(suspects := ordered[1:][ordered[1:] == ordered[:-1]]):
+        suspects = ordered[1:][ordered[1:] == ordered[:-1]]
+        if len(suspects):
             sheet = next(sheet for sheet in self.sheets if "id" in sheet.roles)
             blocks = sheet.table.read([], [sheet.roles["id"]])
-            found = [
+            candidates = [
                 (b.texts[:, 0], b.rows, np.isin(text_marks(b.texts[:, 0]), suspects))
                 for b in blocks
             ]
-            ids = np.concatenate([own[keep] for own, _, keep in found])
-            refuse_repeats(sheet, ids, np.concatenate([rows[keep] for _, rows, keep in found]))
+            ids = np.concatenate([names[keep] for names, _, keep in candidates])
+            refuse_repeats(sheet, ids, np.concatenate([rows[keep] for _, rows, keep in candidates]))
 
     def _texts(self, number: int) -> dict[str, int]:
         return {role: at for role, at in self.sheets[number].roles.items() if role in self.roles}
 
     def _blocks(self, number: int) -> Iterator[Block]:
-        table, texts = self.sheets[number].table, self._texts(number)
+        table = self.sheets[number].table
+        texts = self._texts(number)
         for block in _coded(self.sheets[number], self._numbers[number], list(texts.values())):
             for (role, column), words in zip(texts.items(), block.texts.T, strict=True):
                 if role in ROLES and len(max(words, key=len)) > MAX_CELL:
@@ -194,35 +201,47 @@ class Dataset:
             )
 
     def _joined(self) -> Iterator[dict[int, Block]]:
-        blocks, positions, cells = {}, dict[int, dict[str, int]](), 0
+        blocks = {}
+        positions = dict[int, dict[str, int]]()
+        cells = 0
         for number in self._numbers:
             parts = []
             for part in self._blocks(number):
                 parts.append(part)
-                check_cells(self.sheets[number].table.place, cells := cells + part.numbers.size)
+                cells = cells + part.numbers.size
+                check_cells(self.sheets[number].table.place, cells)
             blocks[number] = block = Block.joined(parts)
             ids = block.texts[:, list(self._texts(number)).index("id")]
             refuse_repeats(self.sheets[number], ids, block.rows)
-            ids[:] = ids_as_in(ids, {name for own in positions.values() for name in own})
+            ids[:] = ids_as_in(
+                ids, {name for known_ids in positions.values() for name in known_ids}
+            )
             positions[number] = {name: row for row, name in enumerate(ids)}
         every = list(dict.fromkeys(i for n in blocks if self._numbers[n] for i in positions[n]))
-        found = {n: np.array([own.get(name, -1) for name in every]) for n, own in positions.items()}
+        rows_by_sheet = {
+            n: np.array([row_of.get(name, -1) for name in every]) for n, row_of in positions.items()
+        }
         for number, known in positions.items():
             others = [n for n in positions if n != number]
             if not any(known.keys() & positions[other].keys() for other in others):
-                ours, theirs = next(iter(known)), next(iter(positions[others[0]]))
+                ours = next(iter(known))
+                theirs = next(iter(positions[others[0]]))
                 raise ValueError(
                     f"{self.sheets[number].table.place} has none of the other files' ids. Its ids "
                     f"are like {ours!r}, and theirs like {theirs!r}."
                 )
-        for number, rows in found.items():
+        for number, rows in rows_by_sheet.items():
             self._report_absent(number, every, rows < 0, len(blocks[number]))
         step = batch_rows(sum(map(len, self._numbers.values())))
         for start in range(0, len(every), step):
-            yield {n: _placed(blocks[n], rows[start : start + step]) for n, rows in found.items()}
+            yield {
+                n: _placed(blocks[n], rows[start : start + step])
+                for n, rows in rows_by_sheet.items()
+            }
 
-    def _report_absent(self, number: int, ids: list[str], absent: Ints, n_rows: int) -> None:
-        place, is_data = self.sheets[number].table.place, bool(self._numbers[number])
+    def _report_absent(self, number: int, ids: list[str], absent: Mask, n_rows: int) -> None:
+        place = self.sheets[number].table.place
+        is_data = bool(self._numbers[number])
         if absent.all():
             raise ValueError(f"{place} has none of the other files' ids, such as {ids[0]!r}.")
         if absent.any():
@@ -239,7 +258,8 @@ class Dataset:
         parts: dict[str, Matrix | None] = dict.fromkeys(self.picks)
         for name, pick in self.picks.items():
             if pick is not None:
-                values, slots = blocks[pick.sheet].numbers, self._slots.get(name)
+                values = blocks[pick.sheet].numbers
+                slots = self._slots.get(name)
                 parts[name] = values if slots is None else values.take(slots, axis=1)
         texts: dict[str, Labels] = {}
         for number, block in blocks.items():
@@ -263,7 +283,8 @@ def _coded(sheet: Sheet, numbers: list[int], texts: list[int]) -> Iterator[Block
     if not coded:
         yield from sheet.table.read(numbers, texts)
         return
-    table, plain = sheet.table, np.setdiff1d(np.arange(len(numbers)), coded)
+    table = sheet.table
+    plain = np.setdiff1d(np.arange(len(numbers)), coded)
     for block in table.read([numbers[s] for s in plain], [*texts, *(numbers[s] for s in coded)]):
         values = np.empty((len(block), len(numbers)))
         values[:, plain] = block.numbers
@@ -276,7 +297,8 @@ def _coded(sheet: Sheet, numbers: list[int], texts: list[int]) -> Iterator[Block
 def _placed(block: Block, rows: Ints) -> Block:
     """Return the given rows of a block; -1 stands for an empty row."""
     absent = rows[:, None] < 0
-    numbers, texts = np.where(absent, np.nan, dense(block.numbers[rows])), block.texts[rows]
+    numbers = np.where(absent, np.nan, dense(block.numbers[rows]))
+    texts = block.texts[rows]
     return Block(numbers, np.where(absent, "", texts), block.rows[rows])
 
 

@@ -74,7 +74,8 @@ def read_decisions(path: Path, source: Source, certificate: str) -> Decisions:
 
     names = np.arange(1, len(block) + 1).astype(str)
     if "id" in texts:
-        refuse_repeats(Sheet(table, {}, []), names := texts["id"], block.rows)
+        names = texts["id"]
+        refuse_repeats(Sheet(table, {}, []), names, block.rows)
     _check_certificate(path, texts.get("certificate"), certificate)
     return Decisions(
         names=names,
@@ -99,7 +100,8 @@ def labels_for(
 ) -> tuple[Labels, Labels | None]:
     """Return each decision's later label and its group as text, or "" where there is none."""
     place, texts = read_labels(inputs, named, ["id"], decisions.has_ids)
-    labels, groups = texts["label"], texts.get("group")
+    labels = texts["label"]
+    groups = texts.get("group")
     if "stream_row" in texts and "id" in texts and len(set(texts["id"])) < len(labels):
         raise ValueError(
             f"{place} has an id more than once. For a state's rows, use `demur label`."

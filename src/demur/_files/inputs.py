@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from demur._core.folders import files_in
+from demur._core.paths import files_in
 from demur._data.source import Source
 from demur._files.formats import bundles
 from demur._files.formats.annotated import open_h5ad
@@ -92,7 +92,8 @@ class Inputs:
         self, known: Sequence[str] = (), logits: bool | None = None
     ) -> tuple[list[Sheet], Source]:
         """Open everything, turned the right way, and find what each column is for."""
-        tables, label_tables = self.tables(known, logits), self.label_tables()
+        tables = self.tables(known, logits)
+        label_tables = self.label_tables()
         if not any(path.suffix.lower() in _BUNDLES for path in self.files):
             for pattern in self.asked_to_ignore:
                 if any(table.matching(pattern) for table in [*tables, *label_tables]):
@@ -103,18 +104,18 @@ class Inputs:
                         "leave it out."
                     )
                 warnings.warn(f"--ignore {pattern} matches no column.", stacklevel=1)
-        found = {table.header_found for table in tables} - {None}
+        headers = {table.header_found for table in tables} - {None}
         source = self.source
         if any(table.signal or table.named_signals for table in tables):
             every = (*tables, *label_tables)
             source = source.beside_signals(
-                {name for own in every if own.named for name in own.columns}
+                {name for table in every if table.named for name in table.columns}
             )
         if logits is None:
             features = [name for name in known if name != "label"]
             tables, source = oriented(tables, label_tables, source, features)
-        if source.header is None and len(found) == 1:
-            source = replace(source, header=found.pop())
+        if source.header is None and len(headers) == 1:
+            source = replace(source, header=headers.pop())
         is_told = (self.given or self.source).label is not None
         return assign_roles(tables, label_tables, source, is_told, as_views=logits is None)
 

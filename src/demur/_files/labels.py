@@ -33,7 +33,8 @@ def labelled(rows: Batch, classes: Collection[object] = ()) -> Batch:
 
 def labelled_mask(rows: Batch, classes: Collection[object]) -> Mask:
     """Return the rows that have a label, and say how many have none."""
-    known = has_label(labels := rows.texts["label"], classes)
+    labels = rows.texts["label"]
+    known = has_label(labels, classes)
     if not known.any():
         raise ValueError("No row has a label: every one is empty or NA.")
     if known.all():
@@ -59,19 +60,19 @@ def classes_named_like_gaps(rows: Batch, na_is_class: bool | None) -> list[str]:
         np.where(np.abs(x) < 1e100, x, np.nan)[:, ~np.isnan(x).all(axis=0)]
     )
     nearest = NearestNeighbors(n_neighbors=1).fit(np.nan_to_num(x)).kneighbors()[1][:, 0]
-    found = []
+    classes = []
     for word in sorted(doubtful):
         its = labels[sample] == word
         if its.sum() > 9 and its[nearest][its].mean() > its.mean() + _STANDS_APART * (
             1 - its.mean()
         ):
-            found.append(word)
+            classes.append(word)
             warnings.warn(
                 f"The label {word!r} is taken as a class, since its rows stand apart from all "
                 "others. If it means that the label is missing, pass --na-is-missing.",
                 stacklevel=1,
             )
-    return found
+    return classes
 
 
 def check_training_labels(labels: Labels) -> None:
@@ -85,11 +86,13 @@ def check_training_labels(labels: Labels) -> None:
         )
     if rare := [label for label, count in Counter(labels.tolist()).items() if count == 1]:
         warnings.warn(f"Only one row has the label {listed(rare)}. Is it misspelt?", stacklevel=1)
-    for own in spellings.values():
-        if len(own) > 1 and any(map(is_number, own)):
-            raise ValueError(f"The labels {listed(own)} are one number. Spell it one way.")
-        if len(own) > 1:
-            warnings.warn(f"The labels {listed(own)} are taken as different classes.", stacklevel=1)
+    for alike in spellings.values():
+        if len(alike) > 1 and any(map(is_number, alike)):
+            raise ValueError(f"The labels {listed(alike)} are one number. Spell it one way.")
+        if len(alike) > 1:
+            warnings.warn(
+                f"The labels {listed(alike)} are taken as different classes.", stacklevel=1
+            )
 
 
 def as_classes_or_none(labels: Labels, known: Mask, classes: Labels, hint: str = "") -> Labels:

@@ -24,7 +24,8 @@ def oriented(
     tables: Sequence[Table], label_tables: Sequence[Table], source: Source, known: Collection[str]
 ) -> tuple[list[Table], Source]:
     """`known` are a model's feature names. The source gains the id and annotation columns."""
-    found, names = [], {folded(name) for name in known}
+    turned = []
+    names = {folded(name) for name in known}
     for table in tables:
         ids: set[str] = set()
         is_turned = source.transposed and table.can_turn
@@ -36,8 +37,8 @@ def oriented(
         if is_turned:
             table, annotations = _turned(table, ids, source)
             source = replace(source, ignore=list(dict.fromkeys([*source.ignore, *annotations])))
-        found.append(table)
-    return found, source
+        turned.append(table)
+    return turned, source
 
 
 def _ids_in_header(
@@ -53,13 +54,13 @@ def _ids_in_header(
         )
         matches = [set[str]() for _ in columns]
         for block in labels.read([], columns):
-            for found, texts in zip(matches, block.texts.T, strict=True):
-                found.update(header.intersection(texts))
-        column, found = max(zip(columns, matches, strict=True), key=lambda pair: len(pair[1]))
-        if len(found) >= max(_FEWEST_MATCHES, len(best[1]) + 1) and column != labels.find(
+            for shared, texts in zip(matches, block.texts.T, strict=True):
+                shared.update(header.intersection(texts))
+        column, shared = max(zip(columns, matches, strict=True), key=lambda pair: len(pair[1]))
+        if len(shared) >= max(_FEWEST_MATCHES, len(best[1]) + 1) and column != labels.find(
             source.label
         ):
-            best = labels.columns[column], found
+            best = labels.columns[column], shared
     return best
 
 
@@ -83,13 +84,17 @@ def _turned(table: Table, ids: set[str], source: Source) -> tuple[Table, list[st
     others = [i for i, name in enumerate(table.columns) if name not in ids]
     annotations = {0, *ignored, *table.nameless, *table.wordy(others)}
     annotations |= {i for i in others if _ANNOTATION.fullmatch(folded(table.columns[i]))}
-    if not (samples := [i for i in range(len(table.columns)) if i not in annotations]):
+    samples = [i for i in range(len(table.columns)) if i not in annotations]
+    if not samples:
         raise ValueError(f"{table.place} has no column of numbers to take as a sample.")
-    blocks, cells = [], 0
+    blocks = []
+    cells = 0
     for block in table.read(samples, [0]):
         blocks.append(block)
-        check_cells(table.place, cells := cells + block.numbers.size)
-    whole, passed = Block.joined(blocks), [table.columns[i] for i in sorted(annotations - {0})]
+        cells = cells + block.numbers.size
+        check_cells(table.place, cells)
+    whole = Block.joined(blocks)
+    passed = [table.columns[i] for i in sorted(annotations - {0})]
     warnings.warn(
         f"{table.place} is read with its {len(whole):,} features in rows, and its {len(samples):,} "
         f"samples in columns{'. Passed over: ' + ', '.join(passed[:8]) if passed else ''}.",

@@ -13,8 +13,7 @@ from demur._core.spelling import bare_names, classes_named_by, folded, matched
 from demur._data.answers import AnswerKey, Answers, answer_columns
 from demur._data.source import Source
 from demur._files.dataset import Pick
-from demur._files.naming import files_by_name, named_columns, names_of_files, with_data
-from demur._files.roles import Sheet
+from demur._files.roles import Sheet, files_by_name, named_columns, names_of_files, with_data
 
 ABSENT_MODEL = "the model is absent there"  # what it means that a file lacks an id
 
@@ -42,11 +41,11 @@ def choose_classes(
     """Return the class of each column. A lone column is the second of two classes."""
     if given and len(given) != max(width, 2):
         raise ValueError(f"--classes names {len(given)} classes, but there are {width} columns.")
-    found = given or sorted(set(labels.tolist()))
-    places = classes_named_by(columns or [], found)
+    classes = given or sorted(set(labels.tolist()))
+    places = classes_named_by(columns or [], classes)
     if columns and width > 1:
         if not given:
-            is_whole = len(matched(found, columns)) >= len(matched(found, bare_names(columns)))
+            is_whole = len(matched(classes, columns)) >= len(matched(classes, bare_names(columns)))
             return columns if is_whole else bare_names(columns)
         if set(places) == set(range(width)):
             return [given[place or 0] for place in places]
@@ -58,8 +57,8 @@ def choose_classes(
                 )
     if given:
         return given
-    if columns and len(found) == 2 and places[0] is not None:
-        return found if places[0] else found[::-1]
+    if columns and len(classes) == 2 and places[0] is not None:
+        return classes if places[0] else classes[::-1]
     return [str(number) for number in range(max(width, 2))]
 
 
@@ -89,7 +88,8 @@ def find_outputs(
 
 def choose_answers(sheets: Sequence[Sheet]) -> dict[str, Pick]:
     """Return each model's column of answers and of log probabilities, if the files have any."""
-    data, picks = with_data(sheets), {}
+    data = with_data(sheets)
+    picks = {}
     for (number, sheet), file in zip(data.items(), names_of_files(data), strict=True):
         # A log's column "label" is the model's, though the true labels' file may have one too.
         columns = sorted({*sheet.features, *_label_namesake(sheet)})
@@ -104,7 +104,8 @@ def _label_namesake(sheet: Sheet) -> list[int]:
 
 def refuse_own_answers_as_truth(sheets: Sequence[Sheet], picks: Mapping[str, Pick]) -> None:
     for pick in picks.values():
-        if (sheet := sheets[pick.sheet]).roles.get("label") == pick.columns[0]:
+        sheet = sheets[pick.sheet]
+        if sheet.roles.get("label") == pick.columns[0]:
             raise ValueError(
                 f"{sheet.table.place}: the column {sheet.table.columns[pick.columns[0]]!r} holds "
                 "the model's own labels. Give the true ones with --labels FILE or --label COLUMN."
@@ -114,7 +115,8 @@ def refuse_own_answers_as_truth(sheets: Sequence[Sheet], picks: Mapping[str, Pic
 def find_answers(
     sheets: Sequence[Sheet], columns: Mapping[str, Sequence[str]], main: str
 ) -> dict[str, Pick | None]:
-    given, picks = choose_answers(sheets), dict[str, Pick | None]()
+    given = choose_answers(sheets)
+    picks = dict[str, Pick | None]()
     by_name = {folded(name): pick for name, pick in given.items()}
     lone = (
         list(given.values()) if len(columns) == len(given) == 1 else []
@@ -138,9 +140,10 @@ def reading_answers(
     sheets: Sequence[Sheet], picks: Mapping[str, Pick | None], classes: Sequence[object]
 ) -> list[Sheet]:
     """Return the sheets, set to read answers as the positions of classes."""
-    key, found = AnswerKey(classes), [pick for pick in picks.values() if pick]
+    key = AnswerKey(classes)
+    present = [pick for pick in picks.values() if pick]
     return [
-        replace(sheet, coders={pick.columns[0]: key for pick in found if pick.sheet == number})
+        replace(sheet, coders={pick.columns[0]: key for pick in present if pick.sheet == number})
         for number, sheet in enumerate(sheets)
     ]
 
@@ -190,9 +193,11 @@ def _pick(number: int, sheet: Sheet, names: Sequence[str] | None, classes: Seque
                 f"{classes[-1]!r} is needed."
             )
         return Pick(number, sheet.features)
-    own = [sheet.table.columns[column] for column in sheet.features]
+    header = [sheet.table.columns[column] for column in sheet.features]
     if any(sheet.table.find(name) is None for name in names):
-        column_of = dict(zip(classes_named_by(own, bare_names(names)), sheet.features, strict=True))
+        column_of = dict(
+            zip(classes_named_by(header, bare_names(names)), sheet.features, strict=True)
+        )
         if all(place in column_of for place in range(len(names))):
             return Pick(number, [column_of[place] for place in range(len(names))])
     return Pick(number, named_columns(sheet, names))

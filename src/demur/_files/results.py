@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from demur._core.atomic import replacing
+from demur._core.paths import replacing
 from demur._core.spelling import folded, is_formula
 
 Columns = dict[str, Any]
@@ -54,9 +54,10 @@ def _write_text(path: Path, batches: Iterable[Columns], separator: str) -> None:
             if number == 0:
                 writer.writerow(map(_cell, columns))
             plain = (
-                own.tolist() if isinstance(own, np.ndarray) else own for own in columns.values()
+                column.tolist() if isinstance(column, np.ndarray) else column
+                for column in columns.values()
             )
-            writer.writerows(zip(*(map(_cell, own) for own in plain), strict=True))
+            writer.writerows(zip(*(map(_cell, column) for column in plain), strict=True))
 
 
 def _cell(value: Any) -> Any:

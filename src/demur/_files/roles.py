@@ -1,8 +1,11 @@
-"""Find the id, label and group columns of open tables, and what is left as features."""
+"""What files and their columns are for: ids, labels, groups, features, views or models."""
 
+import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
 from typing import Protocol
 
 from demur._core.arrays import Floats, Labels
@@ -23,6 +26,7 @@ _BESIDE_A_MODELS_LABEL = (
     "likeliest",
 )
 TRANSPOSE_HINT = "If features are in rows and samples in columns, pass --transpose"
+_BETWEEN_WORDS = r"[-_. ]"
 
 
 class Coder(Protocol):
@@ -50,14 +54,16 @@ def assign_roles(
 
     `is_told` says that the user named the label column, and no model remembered it.
     """
-    found = [_label_column(table, source, is_told) for table in label_tables]
-    if label_tables and all(column is None for column in found):
+    label_columns = [_label_column(table, source, is_told) for table in label_tables]
+    if label_tables and all(column is None for column in label_columns):
         raise ValueError(
             f"{label_tables[0].place} has the columns {listed(label_tables[0].columns)}. "
             "Name the one with the labels: --label COLUMN"
         )
     names = [
-        t.columns[c] for t, c in zip(label_tables, found, strict=True) if c is not None and t.named
+        t.columns[c]
+        for t, c in zip(label_tables, label_columns, strict=True)
+        if c is not None and t.named
     ]
     label = source.label or next(iter(names), "label")
     sheets = [_sheet(table, replace(source, label=label), as_views) for table in tables]
@@ -65,7 +71,7 @@ def assign_roles(
         # Only the labels that were asked for are read; their namesakes are still no features.
         for sheet in sheets:
             sheet.roles.pop("label", None)
-    for table, column in zip(label_tables, found, strict=True):
+    for table, column in zip(label_tables, label_columns, strict=True):
         roles = _sheet(table, source).roles | ({} if column is None else {"label": column})
         sheets.append(Sheet(table, roles, []))
     return _with_index_as_id(sheets, source), replace(source, label=label)
@@ -148,13 +154,72 @@ def holds_decisions(names: Iterable[str]) -> bool:
 def _label_column(table: Table, source: Source, is_told: bool) -> int | None:
     name = source.label or "label"
     if folded(name) == "label" and not is_told and holds_decisions(table.columns):
-        if (truth := table.find("truth")) is None:
+        truth = table.find("truth")
+        if truth is None:
             raise ValueError(
                 f"{table.place} holds decisions, whose column 'label' is the model's own. Put the "
                 "true labels in a column 'truth', or name theirs with --label."
             )
         return truth
-    if (named := table.find(name)) is not None:
+    named = table.find(name)
+    if named is not None:
         return named
     free = _sheet(table, source).features
     return free[0] if len(free) == 1 else None
+
+
+def with_data(sheets: Sequence[Sheet]) -> dict[int, Sheet]:
+    data = {number: sheet for number, sheet in enumerate(sheets) if sheet.features}
+    if not data:
+        raise ValueError(f"{sheets[0].table.place} has no column left to use as data.")
+    return data
+
+
+def names_of_files(sheets: dict[int, Sheet]) -> list[str]:
+    """Name files by what tells them apart: train_gyro.csv beside train_audio.csv is gyro."""
+    stems = [sheet.table.stem for sheet in sheets.values()]
+    words = [re.split(_BETWEEN_WORDS, stem) for stem in stems]
+    start = _shared_start(words)
+    end = _shared_start([parts[::-1] for parts in words])
+    short = ["_".join(parts[start : len(parts) - end]) for parts in words] if start + end else stems
+    folders = [Path(sheet.table.place).parent.name for sheet in sheets.values()]
+    numbered = [f"{stem}{position + 1}" for position, stem in enumerate(stems)]
+    return next(o for o in (short, stems, folders, numbered) if all(o) and len(set(o)) == len(o))
+
+
+def _shared_start(lists: list[list[str]]) -> int:
+    return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*lists, strict=False))))
+
+
+def files_by_name(sheets: dict[int, Sheet], names: Sequence[str]) -> dict[str, int]:
+    """Return each name's sheet, if every file's name holds a different one of `names`."""
+    homes = _named_files(sheets, names)
+    if list(homes) != [name for name in names if name in homes]:
+        pairs = ", ".join(f"{sheets[n].table.place} as {name!r}" for name, n in homes.items())
+        warnings.warn(f"Going by the files' names, not their order: {pairs}.", stacklevel=1)
+    return homes
+
+
+def _named_files(sheets: dict[int, Sheet], names: Sequence[str]) -> dict[str, int]:
+    own_names = names_of_files(sheets)
+    if set(own_names) <= set(names):
+        return dict(zip(own_names, sheets, strict=True))
+
+    def spaced(text: str) -> str:
+        return f" {re.sub(_BETWEEN_WORDS, ' ', folded(text))} "
+
+    homes = {}
+    for number, sheet in sheets.items():
+        fitting = [name for name in names if spaced(name) in spaced(sheet.table.stem)]
+        if len(fitting) == 1:
+            homes[fitting[0]] = number
+    return homes if len(homes) == len(sheets) else {}
+
+
+def named_columns(sheet: Sheet, names: Sequence[str]) -> list[int]:
+    table = sheet.table
+    positions = [table.find(name) for name in names]
+    if lacking := [name for name, column in zip(names, positions, strict=True) if column is None]:
+        has = f"It has {listed(table.columns)}" if table.named else "It has no header"
+        raise ValueError(f"{table.place} lacks the column {listed(lacking)}. {has}.")
+    return [column for column in positions if column is not None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels
 from demur._data.categories import Categories, note_left_out
-from demur._data.encoders.written import Written, kind_of_written
+from demur._data.encoders.written import TextColumn, kind_of_written
 from demur._data.identifiers import without_identifiers
 from demur._data.signal_shapes import check_shape
 from demur._data.source import ROLES, Source
@@ -81,7 +81,8 @@ def _read(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> 
         written, patterns = written_in_views(sheets, written, patterns)
         sheets = sheets if patterns else [replace(sheet, features=[]) for sheet in sheets]
     if written and not any(sheet.features for sheet in sheets):  # a layout needs one view
-        number, at = others[position := unread.index(written[0].name)]
+        position = unread.index(written[0].name)
+        number, at = others[position]
         sheets[number] = replace(sheets[number], features=[at], coders={at: Categories([])})
         del unread[position]
     sheets, roles = reading_written(sheets, written)
@@ -114,12 +115,15 @@ def _read(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> 
 
 def _written(
     sheets: Sequence[Sheet], places: list[tuple[int, int]]
-) -> tuple[list[Written], dict[str, str]]:
+) -> tuple[list[TextColumn], dict[str, str]]:
     """Return the columns that encoders read, and what those that are left out hold."""
-    written, left_out = list[Written](), dict[str, str]()
+    written = list[TextColumn]()
+    left_out = dict[str, str]()
     for number, at in places:
-        name, table = sheets[number].table.columns[at], sheets[number].table
-        kind, holds = None, "text under a name that another file has too"
+        name = sheets[number].table.columns[at]
+        table = sheets[number].table
+        kind = None
+        holds = "text under a name that another file has too"
         if (
             sum(
                 sheet.table.find(name) is not None
@@ -131,7 +135,7 @@ def _written(
             cells = [cell for block in table.read([], [at]) for cell in block.texts[:, 0]]
             kind, holds = kind_of_written(name, cells)
         if kind:
-            written.append(Written(name, kind))
+            written.append(TextColumn(name, kind))
         else:
             note_left_out(f"{name!r} of {table.place}", left_out.setdefault(name, holds))
     return written, left_out
@@ -164,11 +168,11 @@ def _layout(sheets: Sequence[Sheet], picks: dict[str, Pick], by_pattern: bool) -
     files = {pick.sheet for pick in picks.values()}
     if by_pattern and len(files) == 1 and not any(columns) and not signals:
         features = sheets[files.pop()].features
-        positions = [np.searchsorted(features, pick.columns) for pick in picks.values()]
+        positions: list[Ints] = [np.searchsorted(features, pick.columns) for pick in picks.values()]
         return replace(layout, positions=positions, table_width=len(features))
     taken = [[(pick.sheet, column) for column in pick.columns] for pick in picks.values()]
-    place = {key: at for at, key in enumerate(sorted({key for own in taken for key in own}))}
+    place = {key: at for at, key in enumerate(sorted({key for keys in taken for key in keys}))}
     if len(place) < sum(widths):  # positions are how a layout knows that views share columns
-        positions = [np.array([place[key] for key in own]) for own in taken]
+        positions = [np.array([place[key] for key in keys]) for keys in taken]
         return replace(layout, positions=positions, table_width=len(place))
     return layout

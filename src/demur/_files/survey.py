@@ -13,7 +13,8 @@ _ENOUGH_VALUES = 2000  # to tell that a column is no category
 
 def with_categories(sheets: Sequence[Sheet]) -> tuple[list[Sheet], list[tuple[int, int]]]:
     """Return the sheets with their categories, and where the columns of other text lie."""
-    surveyed, others = [], []
+    surveyed = []
+    others = []
     for number, sheet in enumerate(sheets):
         table = sheet.table
         check_size(table, len(sheet.features))
@@ -22,7 +23,8 @@ def with_categories(sheets: Sequence[Sheet]) -> tuple[list[Sheet], list[tuple[in
         for block in table.read([], wordy) if wordy else []:
             for count, cells in zip(counts, block.texts.T, strict=True):
                 count.update(cells if len(count) < _ENOUGH_VALUES else ())
-        coders, dropped = {}, set()
+        coders = {}
+        dropped = set()
         for column, count in zip(wordy, counts, strict=True):
             kind = kind_of_column(count, column in table.categorical)
             if isinstance(kind, Categories):

@@ -54,7 +54,8 @@ class Table(ABC):
     def __init__(self, place: str, stem: str, header: Sequence[str]) -> None:
         if len(header) > MAX_COLUMNS:
             raise ValueError(f"{place} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
-        self.place, self.stem = place, stem
+        self.place = place
+        self.stem = stem
         self.named = any(name.strip() for name in header)
         self.columns = [name.strip() or str(i + 1) for i, name in enumerate(header)]
         # Under a header, a nameless column is a row index or a stray separator: never a feature.
@@ -96,22 +97,22 @@ class Table(ABC):
         """Yield all rows, with some columns as numbers and some as text."""
 
     def find(self, name: str | None) -> int | None:
-        found = [] if name is None else self._positions.get(folded(name), [])
-        if len(found) > 1:
-            found = [i for i in found if i not in self.nameless] or found
-            found = [i for i in found if self.columns[i] == name] or found
-        if len(found) > 1:
+        positions = [] if name is None else self._positions.get(folded(name), [])
+        if len(positions) > 1:
+            positions = [i for i in positions if i not in self.nameless] or positions
+            positions = [i for i in positions if self.columns[i] == name] or positions
+        if len(positions) > 1:
             raise ValueError(f"{self.place} has more than one column {name!r}. Rename one.")
-        return found[0] if found else None
+        return positions[0] if positions else None
 
     @cached_property
     def named_signals(self) -> dict[str, list[int]]:
         """The columns of each signal that it holds by name, in the order of their samples."""
         signals = defaultdict(list)
         for at, name in enumerate(self.columns):
-            if name.endswith("]") and (own := SAMPLE_NAME.fullmatch(name)):
-                signals[own[1]].append((int(own[2]), int(own[3]), at))
-        return {view: [at for *_, at in sorted(own)] for view, own in signals.items()}
+            if name.endswith("]") and (match := SAMPLE_NAME.fullmatch(name)):
+                signals[match[1]].append((int(match[2]), int(match[3]), at))
+        return {view: [at for *_, at in sorted(samples)] for view, samples in signals.items()}
 
     def shape_of(self, columns: list[int]) -> tuple[int, int] | None:
         """Return the channels and samples, if these columns are a signal."""
@@ -137,7 +138,8 @@ class ArrayTable(Table):
         signal = values.shape[1:] if values.ndim == 3 else None
         values = values.reshape(len(values), -1) if signal else values
         super().__init__(place, stem, [""] * values.shape[1] if name is None else [name])
-        self.values, self.signal = values, signal
+        self.values = values
+        self.signal = signal
         if name is not None and values.dtype.kind in "iuf":
             self.integers = (
                 {0} if ((np.abs(values) < 2**53) & (values.round() == values)).all() else set()
@@ -151,7 +153,8 @@ class ArrayTable(Table):
         return 0 if sparse.issparse(self.values) else len(self.values)
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
-        values, every = self.values, list(numbers) == list(range(len(self.columns)))
+        values = self.values
+        every = list(numbers) == list(range(len(self.columns)))
         if numbers and values.dtype.kind not in "biuf":
             raise ValueError(f"{self.place} holds {values.dtype} values, not real numbers.")
         stored = values.nnz // max(values.shape[0], 1) if sparse.issparse(values) else len(numbers)

@@ -9,14 +9,13 @@ from dataclasses import replace
 from demur._core.checks import listed
 from demur._core.spelling import folded
 from demur._data.categories import Categories
-from demur._data.encoders.written import Written
+from demur._data.encoders.written import TextColumn
 from demur._data.signal_shapes import check_shape
 from demur._data.source import Source
 from demur._data.view_layout import ViewLayout
 from demur._files.dataset import Pick
 from demur._files.limits import MAX_VIEWS
-from demur._files.naming import files_by_name, named_columns, names_of_files, with_data
-from demur._files.roles import Sheet
+from demur._files.roles import Sheet, files_by_name, named_columns, names_of_files, with_data
 
 
 def choose_views(sheets: Sequence[Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
@@ -43,7 +42,8 @@ def choose_views(sheets: Sequence[Sheet], patterns: Sequence[str]) -> dict[str, 
 def grouping_in_words(sheets: Sequence[Sheet], picks: Mapping[str, Pick], by_pattern: bool) -> str:
     if by_pattern:
         return "The views are as --view names them."
-    if len(data := with_data(sheets)) > 1:
+    data = with_data(sheets)
+    if len(data) > 1:
         rule = "Each file is a view."
     elif any(sheet.table.signal for sheet in data.values()):
         return ""
@@ -74,7 +74,8 @@ def _prefixes(sheet: Sheet) -> dict[int, str]:
 
 
 def _by_prefix(number: int, sheet: Sheet) -> dict[str, Pick]:
-    names, prefixes = _names(sheet), _prefixes(sheet)
+    names = _names(sheet)
+    prefixes = _prefixes(sheet)
     if sheet.table.signal:
         return {sheet.table.stem: Pick(number, sheet.features)}
     if prefixes == names or sheet.table.is_one_view:
@@ -120,14 +121,18 @@ def find_views(
     first = next(iter(data))
     if len(data) == 1 and layout.positions is not None and not all(layout.columns):
         columns = _all_features(data[first], "the model", layout.table_width or 0)
-        own = (Pick(first, [columns[i] for i in at]) for at in layout.positions)
-        return dict(zip(layout.names, own, strict=True))
+        by_view = (Pick(first, [columns[i] for i in at]) for at in layout.positions)
+        return dict(zip(layout.names, by_view, strict=True))
     picks: dict[str, Pick | None] = dict.fromkeys(layout.names)
     for number, sheet in data.items():
         named = sheet.table.named_signals.items()
         picks |= {view: Pick(number, columns) for view, columns in named if view in layout.signals}
     if any(picks.values()) and len(data) == 1:
-        homes = {name: first for name, own in zip(layout.names, layout.columns, strict=True) if own}
+        homes = {
+            name: first
+            for name, view_columns in zip(layout.names, layout.columns, strict=True)
+            if view_columns
+        }
     else:
         homes = _homes(data, layout, source)
     for name, width, names in zip(layout.names, layout.widths, layout.columns, strict=True):
@@ -153,54 +158,64 @@ def reading_categories(
     coders: list[dict[int, Categories]] = [{} for _ in sheets]
     for name, categories in layout.categories.items():
         if pick := picks[name]:
-            coders[pick.sheet] |= {pick.columns[at]: found for at, found in categories.items()}
-    return [replace(sheet, coders=found) for sheet, found in zip(sheets, coders, strict=True)]
+            coders[pick.sheet] |= {pick.columns[at]: coder for at, coder in categories.items()}
+    return [
+        replace(sheet, coders=its_coders) for sheet, its_coders in zip(sheets, coders, strict=True)
+    ]
 
 
 def written_in_views(
-    sheets: Sequence[Sheet], written: Sequence[Written], patterns: Sequence[str]
-) -> tuple[list[Written], list[str]]:
+    sheets: Sequence[Sheet], written: Sequence[TextColumn], patterns: Sequence[str]
+) -> tuple[list[TextColumn], list[str]]:
     """Return the written columns that --view names, and the patterns that name others too."""
-    wanted, left, names = set[str](), [], {own.name for own in written}
+    wanted = set[str]()
+    left = []
+    names = {column.name for column in written}
     for given in patterns:
         matches = [
             (s, at) for s in sheets for at in s.table.matching(given.partition("=")[2].strip())
         ]
         wanted |= (named := {sheet.table.columns[at] for sheet, at in matches} & names)
-        left += [given] * (not named or any(at in sheet.features for sheet, at in matches))
-    if unused := [own.name for own in written if own.name not in wanted]:
+        if not named or any(at in sheet.features for sheet, at in matches):
+            left.append(given)
+    if unused := [column.name for column in written if column.name not in wanted]:
         warnings.warn(f"In no view, and so not used: {listed(unused)}.", stacklevel=1)
-    return [own for own in written if own.name in wanted], left
+    return [column for column in written if column.name in wanted], left
 
 
 def reading_written(
-    sheets: Sequence[Sheet], written: Sequence[Written]
+    sheets: Sequence[Sheet], written: Sequence[TextColumn]
 ) -> tuple[list[Sheet], list[str]]:
     """Return the sheets, set to read these columns as text, and the roles that they then have."""
-    roles, found = [dict(sheet.roles) for sheet in sheets], []
-    for own in written:
+    roles = [dict(sheet.roles) for sheet in sheets]
+    taken = []
+    for column in written:
         for sheet, its_roles in zip(sheets, roles, strict=True):
-            if own.role not in found and (at := sheet.table.find(own.name)) is not None:
-                its_roles[own.role] = at
-                found.append(own.role)
-    return [replace(sheet, roles=own) for sheet, own in zip(sheets, roles, strict=True)], found
+            if column.role not in taken and (at := sheet.table.find(column.name)) is not None:
+                its_roles[column.role] = at
+                taken.append(column.role)
+    return [
+        replace(sheet, roles=its_roles) for sheet, its_roles in zip(sheets, roles, strict=True)
+    ], taken
 
 
 def _homes(sheets: dict[int, Sheet], layout: ViewLayout, source: Source) -> dict[str, int]:
     """Return the sheet of each view that has one."""
-    every = [column for own in layout.columns for column in own or []]
+    every = [column for names in layout.columns for column in names or []]
     by_columns = all(layout.columns) and not (source.file_per_view and len(set(every)) < len(every))
     if by_columns and len(sheets) == 1 and not source.file_per_view:
         return dict.fromkeys(layout.names, next(iter(sheets)))
     holders = {
         name: [
-            n for n, sheet in sheets.items() if any(sheet.table.find(c) is not None for c in own)
+            n
+            for n, sheet in sheets.items()
+            if any(sheet.table.find(c) is not None for c in columns)
         ]
-        for name, own in zip(layout.names, layout.columns, strict=True)
-        if own
+        for name, columns in zip(layout.names, layout.columns, strict=True)
+        if columns
     }
-    if by_columns and all(len(own) < 2 for own in holders.values()):
-        homes = {name: own[0] for name, own in holders.items() if own}
+    if by_columns and all(len(numbers) < 2 for numbers in holders.values()):
+        homes = {name: numbers[0] for name, numbers in holders.items() if numbers}
         if set(homes.values()) == set(sheets):
             return homes
     if homes := files_by_name(sheets, layout.names):

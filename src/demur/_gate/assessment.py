@@ -126,9 +126,8 @@ class Assessment:
     stream_row: Ints | None = _by_row()
     device: Labels | None = _by_row()
     segment: Labels | None = _by_row()
-    stored_columns: dict[str, Any] = field(
-        default_factory=dict, repr=False
-    )  # of rows that came again
+    # Rows that come again keep the columns that they were first answered with.
+    stored_columns: dict[str, Any] = field(default_factory=dict, repr=False)
     # What can be large is worked out on demand.
     log_probabilities: Callable[[], Floats] | None = _by_row()
     shortlisted: Callable[[], Mask] | None = _by_row()

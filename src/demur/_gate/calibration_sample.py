@@ -4,8 +4,10 @@ import warnings
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.stats import rankdata
+from sklearn.tree import DecisionTreeClassifier
 
-from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.arrays import Floats, Ints, Labels, Mask, members
 from demur._core.checks import encode_groups, listed
 from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
 from demur._core.labels import UNLABELLED
@@ -25,14 +27,18 @@ from demur._gate.logs import (
     stretches,
 )
 from demur._gate.predictor import Predictor
-from demur._gate.scorer import Decision
-from demur._gate.selective_labels import chances_to_keep
+from demur._gate.scorer import Decision, Referral
 from demur._gate.spec import GateSpec
 
 _STRAY_SHARE = 0.02  # of the rows, that may lie amid the training rows of a rare class
 _LARGER_GROUPS = 1.2
 _MOST_SORTED_PARTS = 4  # such as a training and a test set, one after the other
 _COPIES_WORTH_A_NOTE = 0.01
+_LEAST_GAIN = 10  # in log likelihood, for a cut in the rate of labels to be beyond chance
+# of a stratum
+_SMALLEST_SHARE = 0.01
+_FEWEST_ROWS = 20
+_NAMED_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,8 @@ def calibration_sample(
     predictor: Predictor, rows: Rows, truth: Ints, spec: GateSpec, seed: int
 ) -> CalibrationSample:
     """Thin the rows where that is enough to keep the proofs' assumptions, and else refuse them."""
-    scorer, fitted = predictor.scorer, predictor.fitted_rows
+    scorer = predictor.scorer
+    fitted = predictor.fitted_rows
     decision = scorer.decide(scorer.read(rows))
     sample = CalibrationSample(rows, truth, scorer.marks(rows), decision)
     sample = _fairly_labelled(sample, seed)
@@ -149,7 +156,8 @@ def _new_to_fit(
 def _of_new_groups(
     sample: CalibrationSample, groups: Labels, fitted: FittedGroups
 ) -> CalibrationSample:
-    if not (seen := fitted.among(groups)).any():
+    seen = fitted.among(groups)
+    if not seen.any():
         return sample
     known, new = (list(dict.fromkeys(groups[rows].tolist())) for rows in (seen, ~seen))
     told = f"{len(known):,} of these groups were given to fit: {listed(known, 3)}"
@@ -230,3 +238,41 @@ def _sorted_by(sample: CalibrationSample) -> list[Ints]:
         for y in (sample.truth, sample.decision.predicted)
         if 0 < np.count_nonzero(np.diff(y)) < _MOST_SORTED_PARTS * len(np.unique(y))
     ]
+
+
+def chances_to_keep(decision: Decision, labelled: Mask, segments: Ints) -> Floats:
+    """Return the chance with which each labelled row is kept. Each segment keeps its own mix."""
+    chances = np.ones(len(labelled))
+    decidable = decision.referral == Referral.NONE  # the others are referred at any threshold
+    for segment in members(segments):
+        rows = segment[decidable[segment]]
+        if labelled[rows].all() or not labelled[rows].any():
+            continue
+        strata = _strata(decision.score[rows], decision.predicted[rows], labelled[rows])
+        rates = np.bincount(strata, labelled[rows]) / np.bincount(strata)
+        if not rates.all():
+            _refuse(decision.confidence[rows[strata == rates.argmin()]])
+        chances[segment] = rates.min() / labelled[rows].mean()
+        chances[rows] = rates.min() / rates[strata]
+    return chances
+
+
+def _strata(score: Floats, predicted: Ints, labelled: Mask) -> Ints:
+    """Cut the rows where their rate of labels changes, with the score or the predicted class."""
+    commonest = np.argsort(-np.bincount(predicted), kind="stable")[:_NAMED_CLASSES]
+    features = np.column_stack([rankdata(score), predicted[:, None] == commonest])
+    tree = DecisionTreeClassifier(
+        criterion="entropy",
+        min_samples_leaf=max(int(_SMALLEST_SHARE * len(score)), _FEWEST_ROWS),
+        min_impurity_decrease=_LEAST_GAIN / np.log(2) / len(score),
+        random_state=0,
+    )
+    return np.unique(tree.fit(features, labelled).apply(features), return_inverse=True)[1]
+
+
+def _refuse(confidence: Floats) -> None:
+    raise ValueError(
+        f"The labelled rows are no fair sample: a set of {len(confidence):,} rows, with "
+        f"confidences from {confidence.min():.3g} to {confidence.max():.3g}, has no label at all. "
+        "Label a random sample of all the rows, and certify on that."
+    )

@@ -11,7 +11,10 @@ from demur._gate.guarantees.base import percent
 from demur._gate.risk_control import rows_to_certify
 from demur._gate.spec import GateSpec
 
-_PATTERNS_SHOWN, _LINES_SHOWN, _SEGMENTS_SHOWN, _ADVICE_SHOWN = 8, 12, 20, 5
+_PATTERNS_SHOWN = 8
+_LINES_SHOWN = 12
+_SEGMENTS_SHOWN = 20
+_ADVICE_SHOWN = 5
 
 
 def rows_needed(
@@ -209,7 +212,8 @@ def _segment_lines(certificate: Certificate) -> list[str]:
 
 def particulars(certificate: Certificate) -> list[str]:
     """Return sentences on the patterns of missing data, the floor and the shortlist."""
-    lines, unit = _segment_lines(certificate), certificate.unit
+    lines = _segment_lines(certificate)
+    unit = certificate.unit
     if certificate.max_referred and certificate.rows:
         lines.append(
             f"It refers {1 - certificate.accepted / certificate.rows:.1%} of calibration {unit}."

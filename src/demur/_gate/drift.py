@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc, rel_entr
 from scipy.stats import rankdata
 
-from demur._core.arrays import Floats, Ints
+from demur._core.arrays import Counts, Floats, Ints
 from demur._core.time_series import design_effect, memory_of
 from demur._gate.scorer import Decision, Reading, Scorer
 
@@ -39,9 +39,8 @@ class DriftCheck:
     below: Ints  # (classes, quantities, edges), of the calibration rows by predicted class
     rows: Ints  # (classes, quantities)
     least_gap: float
-    memory: Floats | None = (
-        None  # of a log or of groups: in each quantity, and last in the class shares
-    )
+    # How many rows of a log or a group count as one: for each quantity, and last for class shares.
+    memory: Floats | None = None
 
     @classmethod
     def fit(
@@ -94,28 +93,34 @@ class DriftCheck:
         mix = counts.rows / np.maximum(n_new, 1)
         expected = np.einsum("kq,kqe->qe", mix, usual).clip(0, 1)
         n_old = 1 / np.maximum((mix**2 / known).sum(axis=0), 1e-12)
-        found = counts.below / np.maximum(n_new, 1)[:, None]
-        surprise = _surprise(found, n_new[:, None], expected, n_old[:, None])
+        observed = counts.below / np.maximum(n_new, 1)[:, None]
+        surprise = _surprise(observed, n_new[:, None], expected, n_old[:, None])
         beyond_chance = surprise / memory[:-1, None] > np.log(
             4 * len(self.names) / FALSE_WARNING_RATE
         )
         if self.memory is not None:  # however slow a log is, it never went this far
-            beyond_chance[:, -2:] = np.abs(found - expected)[:, -2:] > _ALWAYS_MATTERS
-        gaps = np.where(beyond_chance, np.abs(found - expected), 0).max(axis=1)
+            beyond_chance[:, -2:] = np.abs(observed - expected)[:, -2:] > _ALWAYS_MATTERS
+        gaps = np.where(beyond_chance, np.abs(observed - expected), 0).max(axis=1)
         # A stretch of few classes is also a stretch of one wearer or one run, which no mix of
         # calibration rows resembles. The more lopsided it is, the larger a gap must be.
         least = max(self.least_gap, shift if shares_moved else 0)
         moved = np.flatnonzero((gaps > least) & (n_new >= FEWEST_ROWS))
         names = [self.names[i] for i in moved[np.argsort(-gaps[moved], kind="stable")]]
-        return list(dict.fromkeys(names + ["class shares"] * shares_moved))
+        if shares_moved:
+            names.append("class shares")
+        return list(dict.fromkeys(names))
 
-    def _class_shift(self, new: Ints, old: Ints, memory: float) -> tuple[float, bool]:
+    def _class_shift(self, new: Counts, old: Counts, memory: float) -> tuple[float, bool]:
         """Return the share of rows that changed class, and whether that is a drift."""
-        n_new, n_old = new.sum(), old.sum()
+        n_new = new.sum()
+        n_old = old.sum()
         if n_new < FEWEST_ROWS or not n_old:
             return 0.0, False
         shift = float(np.abs(new / n_new - old / n_old).sum() / 2)
-        new, old, n_new, n_old = new / memory, old / memory, n_new / memory, n_old / memory
+        new = new / memory
+        old = old / memory
+        n_new = n_new / memory
+        n_old = n_old / memory
         surprise = _surprise(new / n_new, n_new, old / n_old, n_old)
         one_moved = surprise.max() > np.log(len(new) / (0.5 * FALSE_WARNING_RATE))
         # Pearson's test sees many small moves. Rare classes are pooled, to keep it accurate.
@@ -146,7 +151,7 @@ def dependence_of(reading: Reading, decision: Decision, groups: Ints | None) -> 
     return np.append(measure(ranks), measure(shown.astype(float)).max())
 
 
-def _surprise(first: Floats, n_first: Floats, second: Floats, n_second: Floats) -> Floats:
+def _surprise(first: Floats, n_first: Counts, second: Floats, n_second: Counts) -> Floats:
     """Return the log likelihood ratio of two shares being different to their being the same."""
     pooled = ((n_first * first + n_second * second) / (n_first + n_second)).clip(1e-15, 1 - 1e-15)
     return np.asarray(

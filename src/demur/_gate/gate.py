@@ -69,19 +69,22 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         values, hits = check_outcomes(score, correct)
         groups = paired(groups, common_index([score, correct]), "groups")
         log_rows = 0
-        if (codes := encode_groups(groups, len(values))) is not None:
+        codes = encode_groups(groups, len(values))
+        if codes is not None:
             rows = independent_rows(codes, values, hits)
-            values, hits = values[rows], hits[rows]
+            values = values[rows]
+            hits = hits[rows]
         elif come_in_bursts(values, ~hits):
             warnings.warn(_ORDER_AS_TIME, stacklevel=2)
             log_rows = len(values)
             rows = one_per_stretch(stretches(values, ~hits), seed=0)
-            values, hits = values[rows], hits[rows]
+            values = values[rows]
+            hits = hits[rows]
         conditions = Conditions(
             np.zeros(1), 1 - level, level, "rows" if groups is None else "groups"
         )
         nowhere = np.zeros(len(values), dtype=bool)
-        sample = Sample(values, nowhere.view(np.int8), ~hits, ~nowhere, nowhere)
+        sample = Sample(values, nowhere.view(np.int8), (~hits).view(np.int8), ~nowhere, nowhere)
         thresholds, advice = bound.thresholds([sample], conditions, values.min(keepdims=True))
         if advice:
             warnings.warn(advice, CannotCertifyWarning, stacklevel=2)
@@ -104,7 +107,8 @@ class Gate(BaseEstimator):  # type: ignore[misc]
 
     def accept(self, score: ArrayLike) -> Mask:
         check_is_fitted(self)
-        threshold, dtype = self.threshold_, as_array(score).dtype
+        threshold = self.threshold_
+        dtype = as_array(score).dtype
         if dtype.kind == "f" and abs(threshold) <= np.finfo(dtype).max:
             threshold = float(dtype.type(threshold))  # rounded as the scores that tie with it were
         return passes(check_scores(score), threshold)

@@ -1,4 +1,4 @@
-"""The judge alone says what is accepted, for certify and assess alike."""
+"""A certified gate, and its judge, which alone says what is accepted, in certify and assess."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +11,6 @@ from demur._core.arrays import Floats, Ints, Mask, alike_rows, members
 from demur._core.splits import shuffled_by_content
 from demur._core.threads import threaded_map
 from demur._data.rows import Rows
-from demur._gate.certified_gate import CertifiedGate
 from demur._gate.drift import DriftCheck
 from demur._gate.guarantees import guarantees_of, strictest_rate
 from demur._gate.key_columns import KeyColumns, does_harm, find_key_columns
@@ -25,6 +24,31 @@ from demur._gate.spec import GateSpec
 _REMEMBERED_PATTERNS = 4096
 _MOST_THREADS = 4  # each holds a decision on all calibration rows
 _TRIED_ROWS = 1000  # on which key columns are looked for
+
+
+@dataclass(frozen=True)
+class CertifiedGate:
+    spec: GateSpec
+    level_share: float  # less than 1 where the scorer was one of several candidates
+    unit: str
+    truth: Ints
+    cells: Rows | None  # of the calibration rows, to certify further patterns on
+    gap_limits: Floats
+    rules: list[Rule]  # of the patterns that calibration rows have
+    drift: DriftCheck
+    reading: Reading | None = None  # of the same rows. Models of format 1 hold nothing else
+    has_shortlist: bool = True
+    outdated: bool = False  # tested by an earlier version, in a way that could fail
+    segments: Segments | None = None
+    key_columns: KeyColumns | None = None  # None until some row has a gap
+
+    def kept_cells(self) -> Rows:
+        if self.cells is None:
+            raise ValueError(
+                "This model's certificate holds no calibration rows, and it takes them to decide "
+                "without a column or a reference model: certify again."
+            )
+        return self.cells
 
 
 @dataclass(frozen=True)
@@ -125,7 +149,8 @@ class Judge:
         """Yield each rule that some of the rows `among` are under, with those rows."""
         if segment_rules is not None:
             among = among & (segment_rules != NO_RULE)
-        if not len(open_rows := np.flatnonzero(among)):
+        open_rows = np.flatnonzero(among)
+        if not len(open_rows):
             return
         n_parts = parts.shape[1]
         patterns = np.c_[parts, lacked & parts[:, self._key_parts]] if lacked.size else parts
@@ -193,7 +218,8 @@ class Judge:
 
     def rows_with(self, parts: Mask, lacked: Mask | None = None) -> PatternRows:
         """Return the calibration rows that have all that a pattern has, with the rest hidden."""
-        gate, scorer = self.gate, self.scorer
+        gate = self.gate
+        scorer = self.scorer
         reading, guess = self.calibration
         patterns = patterns_of(guess, gate.gap_limits)
         having = patterns[:, parts].all(axis=1)
@@ -243,7 +269,8 @@ class Judge:
         known = self.gate.key_columns
         if (known is None or known.sets) and (gaps := self.gaps(reading, guess)):
             rows, empty = gaps
-            if (cells := self.key_columns.lacked(empty)).any():
+            cells = self.key_columns.lacked(empty)
+            if cells.any():
                 lacked = np.zeros((len(guess.score), cells.shape[1]), dtype=bool)
                 lacked[rows] = cells
                 return lacked
@@ -267,12 +294,15 @@ class Judge:
     @cached_property
     def key_columns(self) -> KeyColumns:
         """To find them, empty columns in calibration rows, and see what is then accepted."""
-        gate, scorer, columns = self.gate, self.scorer, self.scorer.columns
+        gate = self.gate
+        scorer = self.scorer
+        columns = self.scorer.columns
         if gate.key_columns is not None or columns is None:
             return gate.key_columns or KeyColumns.none()
         heedless = self.under(replace(gate, key_columns=KeyColumns.none()))
         rows = shuffled_by_content(scorer.marks(gate.kept_cells()), gate.truth)[:_TRIED_ROWS]
-        cells, truth = self.encoded_cells.take(rows), gate.truth[rows]
+        cells = self.encoded_cells.take(rows)
+        truth = gate.truth[rows]
         segment = gate.segments.of_rows[rows] if gate.segments else None
 
         def outcome_without(emptied: Ints) -> Floats:

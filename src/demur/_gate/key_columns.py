@@ -14,8 +14,11 @@ from demur._core.arrays import Floats, Ints, Mask
 
 _BLOCKS = 5  # a part that loses more than one column in so many is missing
 _MOST_STAND_INS = 8
-_RARELY, _NEARLY = 0.01, 0.5
-_HARMLESS_RISE, _FAR_BELOW = 0.1, 0.5  # of the failures that a promise allows
+_RARELY = 0.01
+_NEARLY = 0.5
+# of the failures that a promise allows
+_HARMLESS_RISE = 0.1
+_FAR_BELOW = 0.5
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ ORDER_AS_TIME = (
 _LEAST_LIKENESS = 0.1
 # The scores of a table that is sorted by topic are a little alike too. So where there are enough
 # errors to speak for themselves, scores must show more.
-_ENOUGH_ERRORS, _PLAIN_LIKENESS = 30, 0.3
+_ENOUGH_ERRORS = 30
+_PLAIN_LIKENESS = 0.3
 _GLANCED_ROWS = 20_000
 _LOW_SCORES = 0.1  # a bad spell shows in the share of these, before it shows in errors
 _FOLLOWED_CLASSES = 20

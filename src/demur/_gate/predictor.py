@@ -19,9 +19,8 @@ from demur._data.rows import Rows
 from demur._data.source import Source
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
-from demur._gate.certified_gate import CertifiedGate
 from demur._gate.drift import FEWEST_ROWS, watched_values
-from demur._gate.judge import Judge, judge_of
+from demur._gate.judge import CertifiedGate, Judge, judge_of
 from demur._gate.scorer import REASONS, Decision, Reading, Referral, Scorer
 from demur._gate.segments import Segments
 
@@ -53,7 +52,8 @@ class Predictor(WithoutCaches):
 
     def hiding(self, hide: Callable[[Rows], Rows]) -> "Predictor":
         """Return it for rows that lack some columns. It certifies their patterns on demand."""
-        gate, rows = self.judge.gate, hide(self.judge.encoded_cells)
+        gate = self.judge.gate
+        rows = hide(self.judge.encoded_cells)
         asked = gate.spec, gate.level_share, gate.unit
         judge = judge_of(self.scorer, *asked, rows, gate.truth, gate.segments, gate.drift.memory)
         if gate.drift.memory is not None and gate.unit == "rows":
@@ -69,7 +69,8 @@ class Predictor(WithoutCaches):
 
     def fitted_among(self, rows: Rows) -> int:
         """Return about how many of these rows it was fitted on, also after a cast or a rounding."""
-        fitted, training = self.fitted_rows, self.training
+        fitted = self.fitted_rows
+        training = self.training
         if not fitted:
             return 0
         if (n_equal := fitted.found_among(self.scorer.marks(rows))) or not training:
@@ -81,7 +82,8 @@ class Predictor(WithoutCaches):
 
     def decide(self, rows: Rows) -> Decision:
         """Return the labels and probabilities of `assess`, without the work of the gate."""
-        guess = self.scorer.decide(reading := self.scorer.read(rows))
+        reading = self.scorer.read(rows)
+        guess = self.scorer.decide(reading)
         if (
             self.gate
             and not self.segments
@@ -132,7 +134,8 @@ class Predictor(WithoutCaches):
         watch: bool = False,
         limits_only: bool = False,
     ) -> Assessment:
-        scorer, gate = self.scorer, self.gate
+        scorer = self.scorer
+        gate = self.gate
         guess = scorer.decide(reading)
         ruling = self.judge.rule_on(reading, guess, limits_only, segment) if gate else None
         decision = ruling.decision if ruling else guess

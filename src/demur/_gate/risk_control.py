@@ -51,10 +51,12 @@ def error_test(accepted: Ints, wrong: Ints, n_rows: int, max_error: float, delta
     ):
         np.multiply(wrong, math.log(rate / max_error) if rate else _NEVER, out=term)
         term += right * (math.log1p(-rate) - math.log1p(-max_error)) + log_weight
-    needed, largest = -math.log(delta), terms.max(axis=0)
+    needed = -math.log(delta)
+    largest = terms.max(axis=0)
     passed = largest >= needed
     # The sum is at most the number of terms times the largest, so few need adding up.
-    if len(close := np.flatnonzero(~passed & (largest > needed - math.log(len(terms))))):
+    close = np.flatnonzero(~passed & (largest > needed - math.log(len(terms))))
+    if len(close):
         passed[close] = np.logaddexp.reduce(terms[:, close]) >= needed
     return np.asarray(passed)
 
@@ -70,7 +72,8 @@ def certified_threshold(
     It is at least `lowest`. It is at least `floor` too, unless only lower ones pass.
     """
     ordered = [(np.sort(score), np.sort(score[~correct])) for score, correct, _ in samples]
-    scores, start = ordered[0][0], max(lowest, floor)
+    scores = ordered[0][0]
+    start = max(lowest, floor)
     # Right rows only help the test, so above `start` a threshold stops just short of a wrong one.
     stops = np.searchsorted(scores, np.concatenate([w[w >= start] for _, w in ordered]), "right")
     below = scores[np.searchsorted(scores, lowest) : np.searchsorted(scores, start)]

@@ -20,7 +20,8 @@ _FLOOR_SHARE = 0.02
 # Doubting a sound certificate costs accepted rows but never the bound, so the bar is low.
 _DOUBT = 0.1
 # Of a cascade's confidence level: for each of its two stages alone, and for both together.
-_STAGE_SHARE, _JOINT_SHARE = 0.25, 0.5
+_STAGE_SHARE = 0.25
+_JOINT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,8 @@ class PatternRows:
         )
         order = np.argsort(self.segment, kind="stable")
         for rows in np.split(order, np.searchsorted(self.segment[order], np.arange(n_rules)))[1:]:
-            own = scored.take(rows), self.truth[rows], self.really_so[rows]
-            yield PatternRows(self.pattern, *own, self.is_all)
+            columns = scored.take(rows), self.truth[rows], self.really_so[rows]
+            yield PatternRows(self.pattern, *columns, self.is_all)
 
     @property
     def having(self) -> Mask:
@@ -129,7 +130,8 @@ class RuleMaker:
             rows = self.rows_with(pattern)
             return rows.scored.sample(rows.truth, self.scorer.rounding, rows.having)
 
-        spec, by_hand = self.spec, self.spec.min_confidence
+        spec = self.spec
+        by_hand = self.spec.min_confidence
         floor = (
             self.scorer.score_at(by_hand) if by_hand and not isinstance(by_hand, str) else -math.inf
         )
@@ -145,7 +147,8 @@ class RuleMaker:
 
     def for_rows_with(self, pattern: Mask) -> Rule:
         rows = self.rows_with(pattern)
-        if (spared := rows.scored.guess.spared) is None:
+        spared = rows.scored.guess.spared
+        if spared is None:
             return self._passing(rows, (rows.having, 1.0))
         # Which rows consult depends on their content, and how many of those get an answer may
         # change. So the spared rows must keep the bound by themselves.
@@ -159,13 +162,15 @@ class RuleMaker:
         choices = [(consulting, alone)]
         if rows.is_all:
             joint = self._passing(rows, (rows.having, _JOINT_SHARE), (spared, _STAGE_SHARE))
-            first, second = (replace(joint, shortlist_cut=own.shortlist_cut) for own in choices[0])
+            first, second = (
+                replace(joint, shortlist_cut=stage.shortlist_cut) for stage in choices[0]
+            )
             choices.insert(0, (first, second))
 
         def accepted(choice: tuple[Rule, Rule]) -> int:
             thresholds = np.array([rule.thresholds for rule in choice])
-            own = thresholds[1 * spared, rows.scored.certified.predicted]
-            return int(passes(rows.scored.score, own).sum())
+            cuts = thresholds[1 * spared, rows.scored.certified.predicted]
+            return int(passes(rows.scored.score, cuts).sum())
 
         consulting, alone = max(choices, key=accepted)
         return replace(consulting, spared=alone)
@@ -174,7 +179,9 @@ class RuleMaker:
         self, rows: PatternRows, *tested: tuple[Mask, float], scope: str | None = None
     ) -> Rule:
         """Return the rule that passes on each set of rows, at its share of the level."""
-        scored, rounding, among = rows.scored, self.scorer.rounding, tested[0][0]
+        scored = rows.scored
+        rounding = self.scorer.rounding
+        among = tested[0][0]
         floor, floor_confidence = self._floor(scored, among & (scored.obstacle == Referral.NONE))
         usual_scope = (
             "every row is referred" if rows.is_all else "rows with nothing missing are referred"
@@ -190,7 +197,8 @@ class RuleMaker:
         )
         samples = [scored.sample(rows.truth, rounding, *test) for test in tested]
         thresholds, limits, advice = thresholds_for(self.spec, samples, conditions)
-        if 0 < (real := among & rows.really_so).sum() < among.sum():
+        real = among & rows.really_so
+        if 0 < real.sum() < among.sum():
             sample = scored.sample(rows.truth, rounding, real, tested[0][1])
             if self._is_doubted(sample, thresholds):
                 thresholds, limits, advice = thresholds_for(
@@ -204,15 +212,18 @@ class RuleMaker:
 
     def _with_one_more_part(self, pattern: Mask) -> list[Sample]:
         wider = map(self.rows_with, (pattern | np.eye(len(pattern), dtype=bool))[~pattern])
-        return [own.scored.sample(own.truth, self.scorer.rounding, own.having) for own in wider]
+        return [rows.scored.sample(rows.truth, self.scorer.rounding, rows.having) for rows in wider]
 
     def _floor(self, scored: Scored, eligible: Mask) -> tuple[float, float]:
         """Return the floor as a score and as a confidence."""
-        spec, scorer = self.spec, self.scorer
-        if not isinstance(by_hand := spec.min_confidence, str):
+        spec = self.spec
+        scorer = self.scorer
+        by_hand = spec.min_confidence
+        if not isinstance(by_hand, str):
             return (scorer.score_at(by_hand) if by_hand else -math.inf), by_hand
         sure = 1 - (spec.max_error or strictest_rate(spec))
-        if len(score := scored.score[eligible]):
+        score = scored.score[eligible]
+        if len(score):
             row = np.argsort(score)[int(_FLOOR_SHARE * len(score))]
             if score[row] < scorer.score_at(sure):
                 return float(score[row] - scorer.rounding), float(scored.confidence[eligible][row])

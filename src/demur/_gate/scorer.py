@@ -3,7 +3,7 @@
 A model has *parts*, its views or reference models, and a row's *pattern* says which it has.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import partial
@@ -13,10 +13,14 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, with_rows
 from demur._data.layout import Layout
-from demur._gate.inspector import Inspector
+from demur._data.rows import Hidden
 from demur._gate.key_columns import Columns
 
 NO_LABEL = -1
+# The quarantine is reviewed once per stride, counted from the start of the stream. So it depends
+# on earlier rows only, and not on how they were cut into batches.
+STRIDE = 40
+WINDOW = 2 * STRIDE
 
 
 class Referral(IntEnum):
@@ -63,7 +67,7 @@ class Decision:
     surviving: Mask  # present, and not discounted
     gaps: Floats  # the share of each part's cells that came empty
     lost: Floats  # the share that came empty or were repaired
-    weights: Floats
+    weights: Floats | Mask  # of each view, or whether each model was read
     as_read: Ints  # the label if overruled readings were believed, or NO_LABEL
     log_probabilities: Callable[[], Floats]  # on demand, since they can be large
     repaired: list[tuple[Ints, Ints]] | None = None  # by part, its repaired rows and columns
@@ -76,7 +80,9 @@ class Decision:
 
     def take(self, rows: Ints) -> "Decision":
         arrays = {
-            name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)
+            name: column[rows]
+            for name, column in vars(self).items()
+            if isinstance(column, np.ndarray)
         }
         changed: dict[str, Any] = arrays | {"repaired": None}
         return replace(self, **changed, log_probabilities=lambda: self.log_probabilities()[rows])
@@ -153,4 +159,39 @@ class Scorer(Protocol):
     def details(self, reading: Any, decision: Decision) -> dict[str, Any]:
         """Return the fields of an Assessment that only this kind of model has."""
 
-    def inspector(self) -> Inspector: ...
+    def inspector(self) -> "Inspector": ...
+
+
+@dataclass(frozen=True)
+class Recent:
+    values: Floats  # of the last rows, oldest first
+    run: Ints  # for how many rows each value has not changed
+    quarantined: Mask
+    looks: dict[int, str]  # of the quarantined channels
+
+
+class Inspector(Protocol):
+    @property
+    def channels(self) -> Sequence[tuple[str, str | int | None]]: ...
+
+    @property
+    def n_values(self) -> int:
+        """A multiple of the number of channels."""
+
+    def columns_in(self, channel: int) -> list[Any]: ...
+
+    def values(self, cells: Any) -> tuple[Floats, Mask]:
+        """Return (rows, n_values) readings, and which rows count."""
+
+    def calm(self, values: Floats, strides: Ints) -> Mask:
+        """Return which of these (strides, STRIDE) rows are plainly sound, at a glance.
+
+        With nothing in quarantine, `faulty` finds nothing after two of those in a row.
+        """
+
+    def faulty(self, recent: Recent) -> Hidden: ...
+
+    def describe(self, recent: Recent, faulty: Mask) -> tuple[list[str], Mask]:
+        """Return for each faulty channel its look, and which of the recent rows show the fault."""
+
+    def without(self, cells: Any, hidden: Hidden) -> Any: ...

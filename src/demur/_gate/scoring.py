@@ -14,7 +14,8 @@ from demur._gate.scorer import Decision, Referral
 
 # A part counts as missing once it has lost this much more of its cells than nearly all
 # calibration rows did. One column in five is still taken as whole.
-_GAP_MARGIN, _NEARLY_ALL = 0.2 + 1e-9, 0.95
+_GAP_MARGIN = 0.2 + 1e-9
+_NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class Scored:
 
     def sample(self, truth: Ints, rounding: float, among: Mask, share: float = 1.0) -> Sample:
         """Return rows for the tests, each rounded the way that harms them."""
-        predicted, misleading = self.certified.predicted, None
+        predicted = self.certified.predicted
+        misleading = None
         score = self.score + np.where(predicted == truth, -rounding, rounding)
         if self.runs:
             wrong = [np.where(run.predicted != truth, run.score, -np.inf) for run in self.runs]

@@ -14,7 +14,9 @@ from demur._core.spelling import as_text, distinct, is_missing, loosely, matched
 from demur._core.splits import shuffled_by_content
 from demur._gate.spec import GateSpec
 
-UNSEEN, EMPTY = -1, -2  # in place of a segment's number
+# in place of a segment's number
+UNSEEN = -1
+EMPTY = -2
 NO_RULE = -1
 _NAMING_SHARE = 1 / 3
 _ALWAYS_FEW = 20  # segments
@@ -45,7 +47,8 @@ class Segments(WithoutCaches):
         counts = np.bincount(of_rows[naming & (of_rows >= 0)], minlength=len(names))
         small = counts < _NAMING_SHARE * fewest
         small &= small.sum() > 1  # one alone loses nothing by being tested alone
-        pooled, rules = small & (counts > 0), np.cumsum(~small) - 1
+        pooled = small & (counts > 0)
+        rules = np.cumsum(~small) - 1
         rules = np.where(small, np.where(pooled, (~small).sum(), NO_RULE), rules)
         return cls(
             name, names, rules, pooled, of_rows, naming & np.r_[small, False, False][of_rows]
@@ -116,8 +119,9 @@ def _named(column: Labels) -> tuple[list[str], Ints]:
     if n_empty := counts.pop("", 0):
         warnings.warn(f"{n_empty:,} rows have no segment, and certify nothing.", stacklevel=6)
     usual: dict[str, str] = {}
-    for text in sorted(counts, key=lambda own: (-counts[own], own)):
-        if (name := usual.setdefault(loosely(text), text)) != text:
+    for text in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
+        name = usual.setdefault(loosely(text), text)
+        if name != text:
             warnings.warn(f"The segment {text!r} is taken as {name!r}.", stacklevel=6)
     number = {word: at for at, word in enumerate(sorted(usual))}
     names = [usual[word] for word in number]

@@ -75,7 +75,7 @@ def fit_inverse_temperature(log_probabilities: Floats, y: Ints) -> Floats:
 
 def pool_terms(log_probabilities: Sequence[Floats]) -> Floats:
     """Return DMR's own term, then one a model."""
-    floored = [np.logaddexp(own, np.log(_POOL_FLOOR)) for own in log_probabilities]
+    floored = [np.logaddexp(logs, np.log(_POOL_FLOOR)) for logs in log_probabilities]
     return np.stack([bounded_logits(mean_of(log_probabilities)), *floored])
 
 

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from demur._core.arrays import Mask
-from demur._gate.certified_gate import CertifiedGate
 from demur._gate.certifying import fitted_judge
-from demur._gate.judge import judge_of
+from demur._gate.judge import CertifiedGate, judge_of
 from demur._gate.predictor import Predictor
 from demur._reference.methods import AUTO
 from demur._reference.scorer import ReferenceScorer
@@ -26,7 +25,8 @@ def share_accepted(gate: CertifiedGate, scorer: ReferenceScorer) -> float:
 
 def with_contributions_noted(predictor: Predictor) -> Predictor:
     """Say what "auto" kept and what each reference adds. Warn if they harm plain DMR."""
-    scorer, certificate = predictor.scorer, predictor.certificate
+    scorer = predictor.scorer
+    certificate = predictor.certificate
     assert isinstance(scorer, ReferenceScorer)
     assert certificate is not None
     references = np.flatnonzero(~scorer.with_main()).tolist()
@@ -36,7 +36,8 @@ def with_contributions_noted(predictor: Predictor) -> Predictor:
         return share_accepted(predictor.gate, replace(scorer, consulted=consulted))
 
     if scorer.method == "dmr" and references:
-        alone, together = share(scorer.with_main()), share(scorer.heeded)
+        alone = share(scorer.with_main())
+        together = share(scorer.heeded)
         if alone > together + _CLEARLY_WORSE:
             warnings.warn(
                 f"The reference models make this gate worse: it accepts {together:.0%} of the "
@@ -46,7 +47,8 @@ def with_contributions_noted(predictor: Predictor) -> Predictor:
             )
     notes = certificate.note.splitlines()
     if scorer.method == AUTO and references:
-        alone, names = share(scorer.with_main()), scorer.parts
+        alone = share(scorer.with_main())
+        names = scorer.parts
         kept = ", ".join(names[model] for model in references if scorer.heeded[model])
         adds = (f"{names[m]} {100 * (share(scorer.with_main(m)) - alone):+.1f}" for m in references)
         notes.append(f"Kept: the main model {f'with {kept}' if kept else 'alone'}.")

@@ -124,7 +124,8 @@ class ModelReference(GatedEstimator):
         y : (rows,) labels
         """
         scorer, rows = self._fresh(outputs, y)
-        predictor, method = Predictor(scorer), method_named(self.method)
+        predictor = Predictor(scorer)
+        method = method_named(self.method)
         truth = predictor.truth(rows, y)
         if method.needs_fit:
             panel, complete = scorer.complete_panel(rows)
@@ -134,7 +135,8 @@ class ModelReference(GatedEstimator):
             training = TrainingRows(scorer.layout.table(rows.take(kept)), truth[kept])
             scorer = replace(scorer, fitted=fitted)
             predictor = Predictor(scorer, FittedRows.of(repeats), training=training)
-        self._predictor, self.classes_ = predictor, scorer.classes
+        self._predictor = predictor
+        self.classes_ = scorer.classes
         return self
 
     def certify(

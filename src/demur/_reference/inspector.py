@@ -9,7 +9,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._data.outputs import OutputRows
 from demur._data.rows import Hidden
-from demur._gate.inspector import STRIDE, WINDOW, Recent
+from demur._gate.scorer import STRIDE, WINDOW, Recent
 
 _STUCK_ROWS = STRIDE + 10
 _SATURATED = 0.999
@@ -38,18 +38,24 @@ class ReferenceInspector:
         return list(self.classes.tolist())
 
     def values(self, rows: OutputRows) -> tuple[Floats, Mask]:
-        counts, values = self.needs(rows), np.full((len(rows), 3, len(self.names)), np.nan)
+        counts = self.needs(rows)
+        values = np.full((len(rows), 3, len(self.names)), np.nan)
         weights = np.sqrt(np.arange(2, 2 + len(self.classes)))
         for model in [self.main, *np.flatnonzero(self.watched)]:
             for block in rows.blocks(np.flatnonzero(counts & rows.models[model].present())):
                 logs = rows.models[model].log_probabilities(block)
-                found = (logs * weights).sum(axis=1), logs.argmax(axis=1), np.exp(logs.max(axis=1))
-                values[block, :, model] = np.column_stack(found)
+                summary = (
+                    (logs * weights).sum(axis=1),
+                    logs.argmax(axis=1),
+                    np.exp(logs.max(axis=1)),
+                )
+                values[block, :, model] = np.column_stack(summary)
         return values.reshape(len(rows), -1), counts
 
     def without(self, rows: OutputRows, hidden: Hidden) -> OutputRows:
         nothing = np.broadcast_to(np.nan, (len(rows), 1))
-        matrices, formats = list(rows.matrices), list(rows.formats)
+        matrices = list(rows.matrices)
+        formats = list(rows.formats)
         for model in np.flatnonzero(hidden.channels):
             name, _, logits = formats[model]
             matrices[model] = nothing

@@ -143,7 +143,8 @@ class PNorm(Method):
         # The score is no probability, so a logistic curve maps it to one. Two made-up rows keep
         # that finite when every prediction is right.
         score = scores[order]
-        centre, spread = score.mean(), score.std() or 1.0
+        centre = score.mean()
+        spread = score.std() or 1.0
         curve = LogisticRegression().fit(
             np.r_[(score - centre) / spread, 0, 0][:, None], np.r_[correct, False, True]
         )

@@ -19,7 +19,8 @@ from demur._reference.inspector import ReferenceInspector
 from demur._reference.methods import AUTO, METHODS, ROUNDING, Method, Panel, method_named
 
 # Rows spent on the cascade's cut, which may not depend on the rows that are tested.
-_CUT_SHARE, _MOST_CUT_ROWS = 0.2, 2000
+_CUT_SHARE = 0.2
+_MOST_CUT_ROWS = 2000
 # Of the confidence level, for the main model alone and for all models. Pairs share the rest.
 _ALONE_SHARE = _ALL_SHARE = 0.4
 
@@ -110,12 +111,14 @@ class ReferenceScorer(WithoutCaches):
         return marks.view(np.int64)
 
     def candidates(self, rows: OutputRows, truth: Ints) -> Candidates:
-        scorer, kept = replace(self, consulted=None, cut=math.inf), None
+        scorer = replace(self, consulted=None, cut=math.inf)
+        kept = None
         scorer = replace(scorer, graded=rows.graded())
         if self.consult is not None:
             order = shuffled_by_content(self.main_scores(rows), truth)
             spent, kept = np.split(order, [min(math.ceil(_CUT_SHARE * len(rows)), _MOST_CUT_ROWS)])
-            if not len(kept := np.sort(kept)):
+            kept = np.sort(kept)
+            if not len(kept):
                 raise ValueError("consult takes more than one labelled row.")
             scores = self.main_scores(rows.take(np.sort(spent)))
             scores = np.sort(np.r_[scores[scores > -np.inf], np.inf])
@@ -124,7 +127,8 @@ class ReferenceScorer(WithoutCaches):
         references = [model for model in range(self.n_models) if model != self.main]
         if self.method != AUTO or not references:
             return Candidates([scorer], [1.0], kept)
-        panels, shares = [self.with_main(), self.with_main(*references)], [0.5, 0.5]
+        panels = [self.with_main(), self.with_main(*references)]
+        shares = [0.5, 0.5]
         if len(references) > 1:
             panels += [self.with_main(model) for model in references]
             rest = (1 - _ALONE_SHARE - _ALL_SHARE) / len(references)
@@ -146,7 +150,7 @@ class ReferenceScorer(WithoutCaches):
 
     def main_scores(self, rows: OutputRows) -> Floats:
         reads = rows.models[self.main].present()[:, None] & self.with_main()
-        return self._scored(METHODS["main"], rows, reads)[2]
+        return np.asarray(self._scored(METHODS["main"], rows, reads)[2])
 
     def needs(self, rows: OutputRows) -> Mask:
         """Return the rows for which reference models are consulted."""
@@ -159,17 +163,20 @@ class ReferenceScorer(WithoutCaches):
         return np.asarray(needs & ~has_some & (self.cut < math.inf))
 
     def _consulting(self, rows: OutputRows) -> Mask:
-        return np.asarray((needs := self.needs(rows)) & ~self.waiting(rows.present(), needs))
+        needs = self.needs(rows)
+        return np.asarray(needs & ~self.waiting(rows.present(), needs))
 
     def decide(self, reading: OutputReading) -> Decision:
-        outputs, method = reading.outputs, method_named(self.method)
+        outputs = reading.outputs
+        method = method_named(self.method)
         has_main = reading.present[:, self.main]
         needs = self.needs(outputs)
         wanted = np.where(needs[:, None], self.heeded, self.with_main())
         # Outputs that a method of the main model alone passes over are still checked.
         reads = reading.present & (wanted if method.reads_references else True) & has_main[:, None]
         predicted, confidence, score = self._scored(method, outputs, reads)
-        present, spared = reading.present | ~wanted, None
+        present = reading.present | ~wanted
+        spared = None
         obstacle = np.where(has_main, Referral.NONE, Referral.NO_DATA)
         if self.cut < math.inf and self.heeded.sum() > 1:
             # Its references may yet come, and a row that gets two tries is not what was tested.
@@ -198,7 +205,7 @@ class ReferenceScorer(WithoutCaches):
     def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]:
         return {
             "voters": self.parts,
-            "votes": partial(self._votes, reading.outputs, decision.weights),
+            "votes": partial(self._votes, reading.outputs, decision.weights > 0),
         }
 
     def _votes(self, outputs: OutputRows, reads: Mask) -> Ints:
@@ -209,27 +216,29 @@ class ReferenceScorer(WithoutCaches):
         return votes
 
     def log_probabilities(self, outputs: OutputRows, reads: Mask) -> Floats:
-        method, n_classes = method_named(self.method), len(self.classes)
-        found = np.full((len(outputs), n_classes), -np.log(n_classes))
-        self._fill([found], lambda p: (method.log_probabilities(p, self.fitted),), outputs, reads)
-        return found
+        method = method_named(self.method)
+        n_classes = len(self.classes)
+        logs = np.full((len(outputs), n_classes), -np.log(n_classes))
+        self._fill([logs], lambda p: (method.log_probabilities(p, self.fitted),), outputs, reads)
+        return logs
 
     def complete_panel(self, outputs: OutputRows) -> tuple[Panel, Ints]:
         """Return the rows that have every model, to fit a method on."""
-        if not len(rows := np.flatnonzero(outputs.present().all(axis=1))):
+        rows = np.flatnonzero(outputs.present().all(axis=1))
+        if not len(rows):
             raise ValueError("No row has the outputs of every model, and this takes some.")
         return Panel(outputs, rows, list(range(self.n_models)), self.main, self.cutoff), rows
 
-    def _scored(self, method: Method, outputs: OutputRows, reads: Mask) -> list[Floats]:
+    def _scored(self, method: Method, outputs: OutputRows, reads: Mask) -> list[Any]:
         n_rows = len(outputs)
-        found: list[Floats] = [np.zeros(n_rows, int), np.zeros(n_rows), np.full(n_rows, -np.inf)]
-        self._fill(found, lambda panel: method.score(panel, self.fitted), outputs, reads)
-        return found
+        columns: list[Any] = [np.zeros(n_rows, int), np.zeros(n_rows), np.full(n_rows, -np.inf)]
+        self._fill(columns, lambda panel: method.score(panel, self.fitted), outputs, reads)
+        return columns
 
     def _fill(
         self,
         columns: list[Floats],
-        work: Callable[[Panel], tuple[Floats, ...]],
+        work: Callable[[Panel], tuple[Any, ...]],
         outputs: OutputRows,
         reads: Mask,
     ) -> None:

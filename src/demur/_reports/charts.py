@@ -67,7 +67,9 @@ def audit_trail(
 def budget_curve(score: Floats, correct: Mask, level: float) -> dict[str, Any]:
     """Return the bound that each share of referred rows would earn on these rows."""
     nowhere = np.zeros(len(score), dtype=bool)
-    sample = Sample(score, nowhere.view(np.int8), ~correct, score > -np.inf, nowhere)
+    sample = Sample(
+        score, nowhere.view(np.int8), (~correct).view(np.int8), score > -np.inf, nowhere
+    )
     bounds = [ReviewBudget(0.5, budget=share).earned(sample, 1 - level) for share in _BUDGETS]
     top = min(_round_up(1.1 * max(bounds[:4])), 1)
     return {

@@ -114,26 +114,31 @@ def cross_validate(
         fold = timeline.equal_blocks(n_folds)
     else:
         fold = _folds(codes, units, n_folds, classes, groups is not None, model.random_state)
-    probabilities, tested, notes = np.zeros((len(rows), len(classes))), [], dict[str, str]()
-    importance, left_out = defaultdict[str, float](float), dict[str, str]()
+    probabilities = np.zeros((len(rows), len(classes)))
+    tested = []
+    notes = dict[str, str]()
+    importance = defaultdict[str, float](float)
+    left_out = dict[str, str]()
     for number in range(fold.max() + 1):
         on_fold(number, fold.max() + 1)
         clear = timeline.clear_of(fold == number, windows_of(rows)) if timeline else fold != number
-        rest, out = np.flatnonzero(clear), np.flatnonzero(fold == number)
+        rest = np.flatnonzero(clear)
+        out = np.flatnonzero(fold == number)
         with warnings.catch_warnings(record=True, action="always") as caught:
             fitted = clone(model).fit(rows.take(rest), codes[rest])
         for text in (str(warning.message) for warning in caught):  # each kind once
             notes.setdefault("".join(filter(str.isalpha, text))[:30], text)
         scorer = view_scorer(fitted)
-        test, left_out = scorer.encoded(rows.take(out)), scorer.layout.left_out | left_out
+        test = scorer.encoded(rows.take(out))
+        left_out = scorer.layout.left_out | left_out
         tested.append(
             _tested(predictor_of(fitted), scorer, test, np.bincount(codes[rest]).argmax())
         )
         probabilities[np.ix_(out, scorer.classes)] = tested[-1][0].probabilities
-        for name, merit in column_importance(
+        for name, loss in column_importance(
             scorer, rows.take(rest), codes[rest], test, codes[out]
         ).items():
-            importance[name] += merit * len(out) / len(rows)
+            importance[name] += loss * len(out) / len(rows)
     for note in notes.values():
         warnings.warn(f"In a fold: {note}", stacklevel=3)
     # A column may give a view in some folds only.
@@ -142,7 +147,7 @@ def cross_validate(
         for n in tested[0][0].view_names or []
         if all(n in (r.view_names or []) for r, _ in tested)
     ]
-    results, by_view = zip(*(_of_views(*own, names) for own in tested), strict=True)
+    results, by_view = zip(*(_of_views(*fold_result, names) for fold_result in tested), strict=True)
     order = np.argsort(np.argsort(fold, kind="stable"))
     result = Assessment.concat(results).take(order)
     suspicion, alone, without = np.concatenate(by_view, axis=1)[:, order]
@@ -173,9 +178,12 @@ def _tested(
     predictor: Predictor, scorer: ViewScorer, test: ViewRows, commonest: Any
 ) -> tuple[Assessment, Floats]:
     """Return the result, and for each view: the suspicion, and the labels alone and without it."""
-    result = predictor.assess_reading(reading := scorer.read(test))
+    reading = scorer.read(test)
+    result = predictor.assess_reading(reading)
     suspicion, alone, without = by_view = np.empty((3, len(test), len(scorer.encoded_layout.names)))
-    suspicion[:], alone[:], without[:] = _NO_SUSPICION, commonest, result.label[:, None]
+    suspicion[:] = _NO_SUSPICION
+    alone[:] = commonest
+    without[:] = result.label[:, None]
     odds = scorer.model.screen.suspicion(reading.evidence)
     suspicion[:, scorer.used] = np.maximum(odds, _NO_SUSPICION)
     for view, only in zip(scorer.used, np.eye(len(scorer.used), dtype=bool), strict=True):
@@ -185,10 +193,8 @@ def _tested(
 
 
 def _of_views(result: Assessment, by_view: Floats, names: list[str]) -> tuple[Assessment, Floats]:
-    at, fields = (
-        list(map((result.view_names or []).index, names)),
-        ("pvalues", "flagged", "reason", "weight"),
-    )
+    at = list(map((result.view_names or []).index, names))
+    fields = ("pvalues", "flagged", "reason", "weight")
     changed = {f"view_{name}": getattr(result, f"view_{name}")[:, at] for name in fields}
     assert result.repaired is not None
     repaired = Repaired.of({name: result.repaired[name] for name in names}, result.repaired.names)
@@ -198,7 +204,8 @@ def _of_views(result: Assessment, by_view: Floats, names: list[str]) -> tuple[As
 def _folds(
     codes: Ints, units: Ints, n_folds: int, classes: Labels, grouped: bool, seed: Any
 ) -> Ints:
-    unit, n_units = "groups" if grouped else "rows", len(np.unique(units))
+    unit = "groups" if grouped else "rows"
+    n_units = len(np.unique(units))
     counts = np.bincount(np.unique(np.c_[codes, units], axis=0)[:, 0])
     if n_units < 3:
         raise ValueError(
@@ -210,10 +217,12 @@ def _folds(
             f"Cross-validation needs two classes that each come in at least two {unit}. These "
             f"come in only one: {listed(classes[counts == 1].tolist())}."
         )
-    if n_folds > (most := min(n_units, np.bincount(codes).max())):
+    most = min(n_units, np.bincount(codes).max())
+    if n_folds > most:
         warnings.warn(f"There are too few {unit} for {n_folds} folds: using {most}.", stacklevel=4)
         n_folds = most
-    if (few := counts < n_folds).any():
+    few = counts < n_folds
+    if few.any():
         warnings.warn(
             f"The class {listed(classes[few].tolist())} has fewer {unit} than the {n_folds} "
             "folds, so some folds lack it. Its figures, and the balanced accuracy, say little.",
@@ -227,6 +236,7 @@ def _folds(
             fold[out] = number
     fold = np.unique(fold, return_inverse=True)[1]
     in_folds = np.bincount(np.unique(np.c_[codes, fold], axis=0)[:, 0])
-    if (lacking := (in_folds <= fold.max()) & ~few).any():
+    lacking = (in_folds <= fold.max()) & ~few
+    if lacking.any():
         warnings.warn(f"A fold lacks the class {listed(classes[lacking].tolist())}.", stacklevel=4)
     return fold

@@ -15,18 +15,19 @@ _LISTED_ROWS = 20
 
 def write_evaluation(
     path: Path,
-    found: Evaluation,
+    evaluation: Evaluation,
     truth: Labels,
     names: Labels,
     search: SubgroupErrors,
     by_segment: list[dict[str, Any]],
     is_log: bool,
 ) -> None:
-    result, highest = found.assessment, found.suspicion.max(axis=1)
+    result = evaluation.assessment
+    highest = evaluation.suspicion.max(axis=1)
     suspects = [
         {
             "name": names[row],
-            "view": (result.view_names or [])[found.suspicion[row].argmax()],
+            "view": (result.view_names or [])[evaluation.suspicion[row].argmax()],
             "odds": highest[row],
             "truth": truth[row],
             "label": result.label[row],
@@ -38,9 +39,9 @@ def write_evaluation(
         "evaluation.html",
         path,
         title="What cross-validation measured",
-        found=found.measures,
+        found=evaluation.measures,
         rows=len(result),
-        folds=found.fold.max() + 1,
+        folds=evaluation.fold.max() + 1,
         suspects=suspects,
         search=search,
         by_segment=by_segment,

@@ -17,20 +17,25 @@ from demur._reports.subgroup_errors import categorical_columns
 from demur._views.heads.selection import class_separation
 from demur._views.scorer import ViewScorer
 
-_TRIED_COLUMNS, _SHUFFLED_ROWS, _SHUFFLED_CELLS = 25, 150, 20_000_000
-_JUDGED_ROWS, _WORDS = 5000, 20
+_TRIED_COLUMNS = 25
+_SHUFFLED_ROWS = 150
+_SHUFFLED_CELLS = 20_000_000
+_JUDGED_ROWS = 5000
+_WORDS = 20
 
 
 def column_importance(
     scorer: ViewScorer, training: ViewRows, y: Ints, test: ViewRows, truth: Ints
 ) -> dict[str, float]:
     """Return the rise in held-out log loss when each promising column is shuffled."""
-    rng, known = np.random.default_rng(0), np.flatnonzero(np.isin(truth, scorer.classes))
+    rng = np.random.default_rng(0)
+    known = np.flatnonzero(np.isin(truth, scorer.classes))
     most = _SHUFFLED_CELLS // (_TRIED_COLUMNS * sum(x[:1].size for x in test.matrices) + 1)
     rows = np.sort(rng.permutation(known)[: int(np.clip(most, 10, _SHUFFLED_ROWS))])
     if len(rows) < 2:
         return {}
-    test, truth = test.take(rows), np.searchsorted(scorer.classes, truth[rows])
+    test = test.take(rows)
+    truth = np.searchsorted(scorer.classes, truth[rows])
     tried = _promising(scorer, training, y)
     copies = [[x] * (len(tried) + 1) for x in test.matrices]
     for turn, places in enumerate(tried.values(), 1):
@@ -53,7 +58,9 @@ def _promising(
     scorer: ViewScorer, training: ViewRows, y: Ints
 ) -> dict[str, list[tuple[int, int | None]]]:
     """Return where each column lies. The views that come from one are shuffled together."""
-    layout, ranked, places = scorer.encoded_layout, [], defaultdict[str, list[Any]](list)
+    layout = scorer.encoded_layout
+    ranked = []
+    places = defaultdict[str, list[Any]](list)
     for view, cleaner in zip(scorer.used, scorer.model.cleaners, strict=True):
         if origin := scorer.encoding.origin(view):
             is_column = len(origin.texts) == 1
@@ -63,11 +70,13 @@ def _promising(
             continue
         x, seen, absurd = cleaner.clean(training.matrices[scorer.encoding.plain[view]])
         usable = np.flatnonzero((seen > 0) & ~absurd)
-        merit = class_separation(x[usable], y[usable]) if len(usable) else np.zeros(x.shape[1])
+        separation = class_separation(x[usable], y[usable]) if len(usable) else np.zeros(x.shape[1])
         if cleaner.levels is not None:
             widths = np.maximum(cleaner.levels, 1)
-            merit = np.maximum.reduceat(merit, np.cumsum(widths) - widths)
-        ranked += [(merit[c], view, c) for c in np.argsort(-merit)[:_TRIED_COLUMNS].tolist()]
+            separation = np.maximum.reduceat(separation, np.cumsum(widths) - widths)
+        ranked += [
+            (separation[c], view, c) for c in np.argsort(-separation)[:_TRIED_COLUMNS].tolist()
+        ]
     for _, view, column in sorted(ranked, reverse=True)[:_TRIED_COLUMNS]:
         places[layout.cell_names[layout.names[view]][column]] = [(view, column)]
     return places
@@ -78,31 +87,32 @@ def telling_words(
 ) -> list[dict[str, Any]]:
     """Return the words and values whose rows lean furthest to one class, allowing for chance."""
     sample = np.sort(np.random.default_rng(0).permutation(len(y))[:_JUDGED_ROWS])
-    rows, y = rows.take(sample), y[sample]
-    columns, found = categorical_columns(scorer.layout, rows, {}), []
-    for own in scorer.derived:
-        name, cells = (
-            scorer.layout.written[own.texts[0]].name if own.texts else "",
-            own.cells(rows, scorer.layout),
-        )
-        if isinstance(own.encoder, CodeEncoder):
+    rows = rows.take(sample)
+    y = y[sample]
+    columns = categorical_columns(scorer.layout, rows, {})
+    tables = []
+    for view in scorer.derived:
+        name = scorer.layout.written[view.texts[0]].name if view.texts else ""
+        cells = view.cells(rows, scorer.layout)
+        if isinstance(view.encoder, CodeEncoder):
             columns[name] = cells[:, 0]
-        elif isinstance(own.encoder, TextEncoder) and own.encoder.way == "words":
-            x = own.encoder.encode(cells)
+        elif isinstance(view.encoder, TextEncoder) and view.encoder.way == "words":
+            x = view.encoder.encode(cells)
             x.data = 1.0 * np.isfinite(x.data)
-            found += _leaning(name, own.encoder.features, x, y, classes)
+            tables += _leaning(name, view.encoder.features, x, y, classes)
     for name, column in columns.items():
         values, places = distinct(column)
         x = sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), places)))
-        found += _leaning(name, [value or "(empty)" for value in values], x, y, classes)
-    return [facts for _, facts in sorted(found, key=lambda pair: -pair[0])[:_WORDS]]
+        tables += _leaning(name, [value or "(empty)" for value in values], x, y, classes)
+    return [facts for _, facts in sorted(tables, key=lambda pair: -pair[0])[:_WORDS]]
 
 
 def _leaning(
     column: str, words: list[Any], x: Matrix, y: Ints, classes: Labels
 ) -> list[tuple[float, dict[str, Any]]]:
     counts = dense(x.T @ sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), y))))
-    sizes, prior = counts.sum(axis=1), np.bincount(y) / len(y)
+    sizes = counts.sum(axis=1)
+    prior = np.bincount(y) / len(y)
     shares = counts / np.maximum(sizes, 1)[:, None]
     surprise = (
         sizes[:, None]

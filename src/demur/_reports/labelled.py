@@ -30,7 +30,8 @@ class Truth:
     @classmethod
     def of(cls, texts: Labels, classes: Labels, groups: Labels | None) -> "Truth":
         note_strange_labels(texts, classes)
-        codes, known = class_codes(texts, classes), np.append(classes.astype(object), "")
+        codes = class_codes(texts, classes)
+        known = np.append(classes.astype(object), "")
         rows = np.flatnonzero(codes != UNLABELLED)
         return cls(rows, np.where(codes == len(classes), texts, known[codes])[rows], groups)
 
@@ -41,10 +42,8 @@ class Truth:
 
 
 def measured(result: Assessment, truth: Truth, certificate: Certificate | None) -> dict[str, Any]:
-    outcomes, bound = (
-        Outcomes.of(result, truth.labels, truth.rows),
-        certificate.bound if certificate else None,
-    )
+    outcomes = Outcomes.of(result, truth.labels, truth.rows)
+    bound = certificate.bound if certificate else None
     labels = sorted(set(truth.labels.tolist()), key=lambda label: (isinstance(label, str), label))
     return {
         "overall": outcomes.summary(),
@@ -57,7 +56,8 @@ def measured(result: Assessment, truth: Truth, certificate: Certificate | None) 
 def audited(
     result: Assessment, truth: Truth, certificate: Certificate, names: Labels, in_order: bool
 ) -> dict[str, Any]:
-    classes, n_rows = np.asarray(result.classes), len(result)
+    classes = np.asarray(result.classes)
+    n_rows = len(result)
     segments = result.columns()["segment"] if certificate.segments else None
     decided = DecidedRows(
         1 + np.arange(n_rows),
@@ -84,7 +84,8 @@ def audited(
 def errors_by_subgroup(
     result: Assessment, truth: Truth, bound: float, columns: dict[str, Labels]
 ) -> SubgroupErrors:
-    codes = truth.codes(classes := np.asarray(result.classes), len(result))
+    classes = np.asarray(result.classes)
+    codes = truth.codes(classes, len(result))
     wrong = class_codes(texts_of(result.label), classes) != codes
     return subgroup_errors(
         columns, (codes != UNLABELLED) & result.accepted, wrong, bound, truth.groups

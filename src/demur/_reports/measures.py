@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from demur import metrics
-from demur._core.arrays import Floats, Ints, Labels
+from demur._core.arrays import Counts, Floats, Ints, Labels, Mask
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import rows_needed
 
@@ -43,10 +43,11 @@ def measure(
     of_columns: dict[str, Any],
 ) -> Measures:
     """Labels are codes here. `alone` and `without` hold them for each view."""
-    correct, units = result.label == truth, np.unique(units, return_inverse=True)[1]
+    correct = result.label == truth
+    units = np.unique(units, return_inverse=True)[1]
     ranks = [np.unique(column, return_inverse=True)[1] for column in probabilities.T]
 
-    def figures(weights: Floats) -> list[float]:
+    def figures(weights: Counts) -> list[float]:
         sizes = np.bincount(truth, weights)
         seen = np.flatnonzero((sizes > 0) & (sizes < sizes.sum()))
         if not len(seen):
@@ -55,7 +56,8 @@ def measure(
         auc = sum(_auc(ranks[k], truth == k, weights) for k in seen) / len(seen)
         return [np.average(correct, weights=weights), recall.mean(), auc]
 
-    rng, n_units = np.random.default_rng(0), units.max() + 1
+    rng = np.random.default_rng(0)
+    n_units = units.max() + 1
     draws = (rng.multinomial(n_units, np.full(n_units, 1 / n_units)) for _ in range(_RESAMPLES))
     ends = np.nanquantile([figures(draw[units]) for draw in draws], [0.025, 0.975], axis=0)
     confusion = np.zeros((len(classes), len(classes)), dtype=int)
@@ -89,13 +91,13 @@ def measure(
     )
 
 
-def _auc(ranks: Ints, positive: Floats, weights: Floats) -> float:
+def _auc(ranks: Ints, positive: Mask, weights: Counts) -> float:
     positives, negatives = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
     beaten = np.cumsum(negatives) - negatives / 2
     return float(positives @ beaten / (positives.sum() * negatives.sum()))
 
 
-def _by_group(groups: Labels, correct: Floats) -> list[dict[str, Any]]:
+def _by_group(groups: Labels, correct: Mask) -> list[dict[str, Any]]:
     names, codes, sizes = np.unique(groups.astype(str), return_inverse=True, return_counts=True)
     errors = np.bincount(codes, ~correct)
     return [

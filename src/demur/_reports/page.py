@@ -24,14 +24,13 @@ from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, read_for
 from demur._gate.predictor import Predictor
 from demur._reference.scorer import ReferenceScorer
-from demur._reports.health import health_strip, view_health
 from demur._reports.labelled import Truth, audited, errors_by_subgroup, measured
 from demur._reports.reference_sections import other_cuts, rival_methods
 from demur._reports.rehearsal import rehearsal
 from demur._reports.rendering import render
 from demur._reports.stream_pages import write_status
 from demur._reports.subgroup_errors import SubgroupErrors, categorical_columns, text_columns_of
-from demur._reports.tally import Tally
+from demur._reports.tally import Tally, health_strip, view_health
 from demur._stream.monitor import Monitor
 from demur._stream.quarantine import told_events
 from demur._stream.verdict import Verdict

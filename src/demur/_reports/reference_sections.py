@@ -10,7 +10,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from demur import metrics
 from demur._core.arrays import Floats, Ints, Mask
 from demur._data.outputs import OutputRows
-from demur._gate.certified_gate import CertifiedGate
+from demur._gate.judge import CertifiedGate
 from demur._reference.contributions import share_accepted
 from demur._reference.methods import AUTO, METHODS
 from demur._reference.scorer import ReferenceScorer
@@ -27,7 +27,8 @@ def other_cuts(scorer: ReferenceScorer, gate: CertifiedGate | None) -> dict[str,
         return {}
     scores = scorer.main_scores(outputs)
     lacking = np.asarray(~outputs.present()[:, scorer.heeded].all(axis=1))
-    ordered, points = np.r_[np.sort(scores), np.inf], []
+    ordered = np.r_[np.sort(scores), np.inf]
+    points = []
     for cut in sorted({*(ordered[int(s * len(scores))] for s in _CONSULTED_SHARES), scorer.cut}):
         consulted = scores < cut
         if not consulted.any() or lacking[consulted].mean() < 0.5:
@@ -55,7 +56,7 @@ def rival_methods(scorer: ReferenceScorer, read: OutputRows, truth: Ints) -> dic
     for name, method in METHODS.items():
         predicted, _, score = method.score(testing, method.fit(training, truth[fitting]))
         correct = predicted == truth[compared]
-        found: dict[str, Any] = {
+        figures: dict[str, Any] = {
             "name": name,
             "meaning": method.meaning,
             "accuracy": correct.mean(),
@@ -65,8 +66,8 @@ def rival_methods(scorer: ReferenceScorer, read: OutputRows, truth: Ints) -> dic
                 interval = metrics.bootstrap_interval(
                     resampled, score, correct, n_resamples=_RESAMPLES
                 )
-                found[metric.__name__] = (metric(score, correct), *interval)
-        methods.append(found)
-    widest = max(found["aurc"][2] for found in methods) or 1
+                figures[metric.__name__] = (metric(score, correct), *interval)
+        methods.append(figures)
+    widest = max(method["aurc"][2] for method in methods) or 1
     rivals = {"fitted": len(fitting), "rows": len(compared), "methods": methods, "widest": widest}
     return {"rivals": rivals | {"used": None if scorer.method == AUTO else scorer.method}}

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from demur._core.atomic import replacing
+from demur._core.paths import replacing
 from demur._gate.certificate import assumptions, particulars, promise
 from demur._gate.guarantees.base import percent
 

@@ -15,7 +15,9 @@ from demur._stream.replay import Replayed
 from demur._stream.state import START
 from demur._stream.status import adaptive_lines
 
-_STEPS, _FEWEST_ROWS = 40, 100  # of a step
+# of a step
+_STEPS = 40
+_FEWEST_ROWS = 100
 
 
 def _step(n_rows: int) -> int:
@@ -67,9 +69,12 @@ def write_status(path: Path, monitor: Monitor) -> dict[str, Any]:
 
 
 def write_replay(path: Path, runs: dict[str, Replayed], batch: int, lag: int) -> None:
-    n_rows, promised = len(runs["adaptive"].accepted), list(runs.values())[-1].status["adaptive"]
-    starts = np.arange(0, n_rows, step := _step(n_rows))
-    ends, sizes = np.r_[starts, n_rows] / n_rows, np.diff(np.r_[starts, n_rows])
+    n_rows = len(runs["adaptive"].accepted)
+    promised = list(runs.values())[-1].status["adaptive"]
+    step = _step(n_rows)
+    starts = np.arange(0, n_rows, step)
+    ends = np.r_[starts, n_rows] / n_rows
+    sizes = np.diff(np.r_[starts, n_rows])
 
     def along(rows: Mask) -> Floats:
         return np.asarray(np.add.reduceat(1 * rows, starts))

@@ -70,7 +70,8 @@ def subgroup_errors(
     rows: Ints = np.arange(len(accepted))
     if groups is not None:
         rows = one_per_group(distinct(groups)[1], np.random.default_rng(0))
-    rows, tried = rows[accepted[rows]], []
+    rows = rows[accepted[rows]]
+    tried = []
     for name, column in columns.items():
         values, places = distinct(column[rows])
         if 1 < len(values) <= MAX_CATEGORIES:
@@ -84,8 +85,8 @@ def subgroup_errors(
             ]
     keys = ("column", "value", "accepted", "errors")
     leads = [
-        dict(zip(keys, own[1:], strict=True))
-        for own in sorted(tried)
-        if own[0] <= _FALSE_LEAD / len(tried)
+        dict(zip(keys, value[1:], strict=True))
+        for value in sorted(tried)
+        if value[0] <= _FALSE_LEAD / len(tried)
     ]
     return SubgroupErrors(bound, len(tried), leads)

@@ -73,10 +73,12 @@ class _Guard:
     """Without a token, it still keeps a web page in a local browser from sending requests."""
 
     def __init__(self, app: Any, token: str | None) -> None:
-        self._app, self._expected = app, token and f"Bearer {token}".encode()
+        self._app = app
+        self._expected = token and f"Bearer {token}".encode()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        headers, answer = dict(scope.get("headers", ())), self._app
+        headers = dict(scope.get("headers", ()))
+        answer = self._app
         if scope.get("path", "/health") == "/health":
             pass
         elif self._expected:
@@ -115,7 +117,7 @@ def create_app(
         )
         return _json({"detail": str(error)}, status)
 
-    async def in_turn(work: Callable[[Any], Any], request: Request) -> Response:
+    async def queued(work: Callable[[Any], Any], request: Request) -> Response:
         try:
             body = await _body(request)
             return await asyncio.wrap_future(writer.submit(lambda: _json(work(_parsed(body)))))
@@ -128,12 +130,12 @@ def create_app(
     @app.post("/assess", openapi_extra=row)
     async def assess(request: Request) -> Response:
         """Decide rows, in order. Each decision is stored before it is sent."""
-        return await in_turn(handler.assess, request)
+        return await queued(handler.assess, request)
 
     @app.post("/labels", openapi_extra=_takes("labels", ids | label, [reader.id_name, "label"]))
     async def labels(request: Request) -> Response:
         """Record true labels of rows that were decided, and audit the bound on them."""
-        return await in_turn(handler.record, request)
+        return await queued(handler.record, request)
 
     @app.get("/status")
     def status() -> Response:
@@ -159,7 +161,8 @@ def token_for(host: str) -> str | None:
         is_local = host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         is_local = False
-    if not (token := os.environ.get(TOKEN_VARIABLE, "").strip() or None) and not is_local:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    if not token and not is_local:
         raise ValueError(
             f"On {host}, other machines could reach the service. Put a bearer token in the "
             f"environment variable {TOKEN_VARIABLE}, or keep to 127.0.0.1."

@@ -41,7 +41,9 @@ class Metrics:
         )
         words = f"Columns in quarantine, for the {_NAMED_DEVICES} devices that have most."
         worst = GaugeMetricFamily("demur_device_quarantined", words, labels=["device"])
-        counts = Counter({device: sum(map(len, own.values())) for device, own in faulty.items()})
+        counts = Counter(
+            {device: sum(map(len, by_view.values())) for device, by_view in faulty.items()}
+        )
         for device, count in counts.most_common(_NAMED_DEVICES):
             worst.add_metric([device], count)
         yield worst

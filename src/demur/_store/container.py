@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save
 
 from demur._core.arrays import Floats
-from demur._core.atomic import replacing
+from demur._core.paths import replacing
 
 FORMAT_VERSION = 4
 _KEY = "demur"

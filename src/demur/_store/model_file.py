@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from demur._core.arrays import Floats
-from demur._store.codec import Codec
+from demur._store.codec import Codec, build, part_of, rebuilt
 from demur._store.container import FORMAT_VERSION, packed, read_container, unpacked, write_container
-from demur._store.parts import build, part_of, rebuilt
 from demur._store.upgrades import UPGRADES
 
 _MALFORMED = (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError)

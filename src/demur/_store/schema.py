@@ -37,7 +37,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "FittedGroups": ("_core.fitted_rows.FittedGroups", "marks"),
     "FittedTimes": ("_core.fitted_rows.FittedTimes", "starts ends classes has_ties"),
     "Certification": (
-        "_gate.certified_gate.CertifiedGate",
+        "_gate.judge.CertifiedGate",
         "target=spec level_share unit truth rows=cells loss_limits=gap_limits rules drift reading "
         "has_shortlist outdated segments key_columns",
     ),
@@ -74,8 +74,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Memory": (
         "_stream.state.Progress",
         "decider=version changes outcomes decided_again labels waiting refuted keeps_readings "
-        "policy "
-        "refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
+        "policy refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
         "groups_chosen_up_to",
     ),
     "AdaptiveGate": (
@@ -111,7 +110,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Categories": ("_data.categories.Categories", "levels"),
     "EmptyColumn": ("_data.categories.EmptyColumn", "levels"),
     "ViewRows": ("_data.view_layout.ViewRows", "matrices texts"),
-    "Written": ("_data.encoders.written.Written", "name kind view position is_named"),
+    "Written": ("_data.encoders.written.TextColumn", "name kind view position is_named"),
     "Derived": ("_views.encoding.Derived", "name encoder texts signal channel"),
     "SignalEncoder": (
         "_data.encoders.signals.SignalEncoder",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._store.parts import Part
+from demur._store.codec import Part
 
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
     "Backbone": {"flipped": False, "size": None},
@@ -69,7 +69,9 @@ def _reference_core(old: dict[str, Any]) -> dict[str, Part]:
     if "_state" not in old:
         return {}
     state = old["_state"].fields
-    (main, method, *_), n_models, keys = state["settings"], state["n_models"], state["keys"]
+    main, method, *_ = state["settings"]
+    n_models = state["n_models"]
+    keys = state["keys"]
     scorer = {
         "settings": [*state["settings"], None, None],
         "classes": old["classes_"],
@@ -101,7 +103,8 @@ def _core(
 def _gate(old: dict[str, Any], n_parts: int, drift: Part, truth: Any, reading: Part | None) -> Part:
     """The stored certificate goes on deciding complete rows."""
     certificate = old["certificate_"].fields
-    by_class, threshold = certificate["by_class"], certificate["threshold"]
+    by_class = certificate["by_class"]
+    threshold = certificate["threshold"]
     thresholds = list(threshold.values()) if by_class else [threshold] * len(old["classes_"])
     rule = {
         "pattern": np.ones(n_parts, dtype=bool),
@@ -155,8 +158,9 @@ def from_2(part: Part) -> Part:
         case "Rule":
             new["limits"] = np.full(len(new["thresholds"]), -math.inf)
         case "Monitor":
+            quarantine = new.pop("watch")
             held = {
-                "quarantine": (quarantine := new.pop("watch")),
+                "quarantine": quarantine,
                 "watched": None,
                 "predicted": None,
             }
@@ -177,10 +181,12 @@ def _find_shared_columns(scorer: dict[str, Any], source: Part | None) -> None:
     if "layout" not in scorer or source is None or source.fields["file_per_view"]:
         return
     layout = scorer["layout"].fields
-    names = [name for own in layout["columns"] for name in own or []]
+    names = [name for columns in layout["columns"] for name in columns or []]
     place = {name: at for at, name in enumerate(dict.fromkeys(names))}
     if layout["positions"] is None and all(layout["columns"]) and len(place) < len(names):
-        layout["positions"] = [np.array([place[name] for name in own]) for own in layout["columns"]]
+        layout["positions"] = [
+            np.array([place[name] for name in columns]) for columns in layout["columns"]
+        ]
         layout["table_width"] = len(place)
 
 
@@ -193,7 +199,8 @@ def _doubt_gate(scorer: dict[str, Any], gate: dict[str, Any], certificate: dict[
     certificate["id"] = f"c{hashlib.blake2b(told, digest_size=6).hexdigest()}"
     if gate["rows"] is None:
         return
-    asked, is_cascade = gate["target"].fields, scorer.get("cut", math.inf) < math.inf
+    asked = gate["target"].fields
+    is_cascade = scorer.get("cut", math.inf) < math.inf
     gate["outdated"] = "layout" in scorer or is_cascade or bool(asked["max_miss"])
     for rule in gate["rules"] if asked["min_confidence"] != "auto" else []:
         rule.fields["limits"][:] = rule.fields["floor"]

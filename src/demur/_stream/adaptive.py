@@ -19,12 +19,17 @@ from demur._gate.guarantees.base import percent
 from demur._gate.scorer import Referral
 from demur._stream.steering import Steering
 
-_OPENING, _RESERVE = 6, 4  # the balance opens at 6 / audit, and the gate closes at 4
-MAX_ERROR, AUDIT, MAX_WAITING = 0.05, 0.1, 300
+# the balance opens at 6 / audit, and the gate closes at 4
+_OPENING = 6
+_RESERVE = 4
+MAX_ERROR = 0.05
+AUDIT = 0.1
+MAX_WAITING = 300
 _STRIDE = 20  # rows between moves of the threshold, however they are cut into batches
 _RECENT_SCORES = 300
 # The error that is aimed at, as a share of the bound, by the balance as a share of its opening.
-_BALANCES, _AIMS = (0.0, 1.0, 2.0), (0.4, 0.95, 1.15)
+_BALANCES = (0.0, 1.0, 2.0)
+_AIMS = (0.4, 0.95, 1.15)
 
 
 @dataclass
@@ -82,14 +87,16 @@ class Balance:
 
         A person is asked for its label if the coin is at most that chance.
         """
-        if (left := self.left) <= _RESERVE:
+        left = self.left
+        if left <= _RESERVE:
             self.closed_rows += 1
             return Referral.CLOSED, 1, 0
         if not wanted:
             return Referral.UNSURE, 1, 0
         if self.waiting >= self.max_waiting:
             return Referral.LABELS_OVERDUE, 1, 0
-        chance, coin = max(_RESERVE / left, self.audit), self.coin()
+        chance = max(_RESERVE / left, self.audit)
+        coin = self.coin()
         self.accepted += 1
         if coin <= chance:
             self.waiting += 1
@@ -158,10 +165,13 @@ class AdaptivePolicy:
     def head_start(self, score: Floats, wrong: Mask, rows_before: int) -> None:
         """Steer by another model's labelled rows from now on. The balance stays."""
         self.steering = Steering.starting_from(score, wrong, rows_before)
-        self.recent, self.rows = self.steering.labelled[-_RECENT_SCORES:, 1], 0
+        self.recent = self.steering.labelled[-_RECENT_SCORES:, 1]
+        self.rows = 0
 
     def decide(self, score: Floats) -> Admitted:
-        balance, done, rows = self.balance, 0, list[tuple[Referral, float, float]]()
+        balance = self.balance
+        done = 0
+        rows = list[tuple[Referral, float, float]]()
         while done < len(score):
             if self.rows % _STRIDE == 0:
                 aim = float(np.interp(balance.left / balance.opening, _BALANCES, _AIMS))
@@ -169,12 +179,13 @@ class AdaptivePolicy:
             part = score[done : done + _STRIDE - self.rows % _STRIDE]
             rows += map(balance.admit, (part >= self.threshold).tolist())
             self.recent = np.concatenate([self.recent, part])[-_RECENT_SCORES:]
-            self.rows, done = self.rows + len(part), done + len(part)
+            self.rows = self.rows + len(part)
+            done = done + len(part)
         referral, chance, coin = np.array(rows, dtype=float).reshape(-1, 3).T
         return Admitted(referral.astype(int), chance, coin)
 
     def learn(self, answers: list[Answer]) -> None:
-        for answer in sorted(answers, key=lambda own: own.number):
+        for answer in sorted(answers, key=lambda answer: answer.number):
             if answer.accepted:
                 self.balance.settle(answer.chance, answer.was_wrong, answer.is_wrong)
         if told := [(a.number, a.score, a.chance, a.is_wrong) for a in answers if not a.given_up]:

@@ -101,11 +101,14 @@ class AdaptiveGate:
     def decide(self, score: ArrayLike) -> GateDecision:
         """Decide the next rows. A higher score means more trust. Ids count from 1."""
         values: Floats = check_scores(np.atleast_1d(score) if np.isscalar(score) else score)
-        admitted, ids = self._policy.decide(values), self._rows + 1 + np.arange(len(values))
-        accepted, audited = admitted.referral == Referral.NONE, admitted.audited
+        admitted = self._policy.decide(values)
+        ids = self._rows + 1 + np.arange(len(values))
+        accepted = admitted.referral == Referral.NONE
+        audited = admitted.audited
         self._rows += len(values)
         columns = (
-            own[audited | ~accepted].tolist() for own in (ids, values, admitted.chance, accepted)
+            column[audited | ~accepted].tolist()
+            for column in (ids, values, admitted.chance, accepted)
         )
         for name, value, chance, is_accepted in zip(*columns, strict=True):
             (self._waiting if is_accepted else self._asked)[name] = [
@@ -122,7 +125,8 @@ class AdaptiveGate:
 
         None gives an audit up, which counts as wrong. A second answer replaces the first.
         """
-        answers, passed_over = [], 0
+        answers = []
+        passed_over = 0
         for name, outcome in self._checked(ids, correct).items():
             if name in self._waiting:
                 self._asked[name] = self._waiting.pop(name)
@@ -144,7 +148,7 @@ class AdaptiveGate:
         return self
 
     def _checked(self, ids: ArrayLike, correct: ArrayLike) -> dict[int, bool | None]:
-        names, outcomes = (np.atleast_1d(as_labels(own)) for own in (ids, correct))
+        names, outcomes = (np.atleast_1d(as_labels(given)) for given in (ids, correct))
         if names.ndim != 1 or names.shape != outcomes.shape:
             raise ValueError(
                 f"There are {names.size} ids, but `correct` has shape {outcomes.shape}."

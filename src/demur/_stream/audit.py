@@ -77,7 +77,8 @@ class Audit:
         return self
 
     def _after(self, wrong: Mask) -> AuditState:
-        state, path = self._state, log_ratios(wrong, self.max_error)
+        state = self._state
+        path = log_ratios(wrong, self.max_error)
         labels = state.labels + np.arange(len(wrong) + 1)
         unspent = unspent_weight(labels, _HORIZON)
         wealth = wealth_along(path, unspent, state.log_wealth)
@@ -91,7 +92,8 @@ class Audit:
 
         alarm = state.alarm
         if not alarm and (reached := total >= 1 / (1 - self.confidence_level)).any():
-            excess, since = cusum(end := int(reached.argmax()) + 1)
+            end = int(reached.argmax()) + 1
+            excess, since = cusum(end)
             alarm = [state.labels + end, int(since[excess.argmax()]) + 1]
         errors = state.errors + int(wrong.sum())
         return AuditState(int(labels[-1]), errors, wealth[-1], *cusum(len(wrong)), alarm)

@@ -124,7 +124,8 @@ class Auditor:
         marks = text_marks(groups[chosen].tolist()).tolist()
         is_new = [self.ledger.is_first_of_group(self.number, mark) for mark in marks]
         numbers = numbers[chosen][is_new]
-        if (spacing := self.version.certificate.log_spacing) > 1:
+        spacing = self.version.certificate.log_spacing
+        if spacing > 1:
             last = self.ledger.last_counted(self.number)
             numbers = numbers[spaced(numbers, np.full(len(numbers), spacing), last)]
         self.ledger.count(numbers.tolist())

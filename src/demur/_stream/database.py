@@ -88,7 +88,8 @@ class Database:
             return 0
         if self.run("PRAGMA application_id") != [(_APPLICATION,)]:
             raise ValueError(f"{self.path} is no state file of demur's.")
-        if (version := self.run("PRAGMA user_version")[0][0]) > STATE_VERSION:
+        version = self.run("PRAGMA user_version")[0][0]
+        if version > STATE_VERSION:
             raise ValueError(
                 f"{self.path} has state version {version}, and this demur reads up to "
                 f"{STATE_VERSION}. Upgrade demur to open it."

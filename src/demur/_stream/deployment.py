@@ -14,9 +14,8 @@ from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.drift import DRIFT_ROWS
 from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of, read_for
-from demur._gate.inspector import Inspector
 from demur._gate.predictor import Predictor
-from demur._gate.scorer import Referral
+from demur._gate.scorer import Inspector, Referral
 from demur._stream.fleet import Fleet
 from demur._stream.quarantine import Event, Quarantine
 
@@ -70,7 +69,8 @@ class RecentWindow:
     def extended(self, trace: Trace) -> "RecentWindow":
         if not len(trace.predicted):
             return self
-        watched, predicted = self.watched, self.predicted
+        watched = self.watched
+        predicted = self.predicted
         if watched is None or predicted is None:
             watched = np.full((DRIFT_ROWS, trace.watched.shape[1]), np.nan)
             predicted = np.zeros(DRIFT_ROWS, dtype=int)
@@ -199,7 +199,8 @@ class Deployment:
 
     def places_from(self, other: "Deployment") -> dict[int, int] | None:
         """Return where another model's channels lie here, by name; or None if all is the same."""
-        ours, theirs = self.inspector.channels, other.inspector.channels
+        ours = self.inspector.channels
+        theirs = other.inspector.channels
         same_table = (
             self.predictor.scorer.layout.table_columns
             == other.predictor.scorer.layout.table_columns

@@ -84,11 +84,11 @@ def readings_of(layout: Layout, rows: Rows) -> list[StoredReading]:
     if rows.texts is None:
         return numbers
     pairs = zip(numbers, rows.texts.tolist(), strict=True)
-    return [own._replace(texts=json.dumps(texts)) for own, texts in pairs]
+    return [reading._replace(texts=json.dumps(texts)) for reading, texts in pairs]
 
 
 def texts_in(readings: Sequence[StoredReading], width: int) -> Labels | None:
-    rows = [json.loads(own.texts) if own.texts else [""] * width for own in readings]
+    rows = [json.loads(reading.texts) if reading.texts else [""] * width for reading in readings]
     return np.array(rows, dtype=object) if width else None
 
 
@@ -99,17 +99,19 @@ def _packed(table: Matrix) -> list[StoredReading]:
     if not sparse.issparse(table):
         return [StoredReading(row.tobytes()) for row in canonical(table)]
     parts = canonical(table.data), table.indices.astype("<i4")
-    pairs = zip(*(np.split(own, table.indptr[1:-1]) for own in parts), strict=True)
+    pairs = zip(*(np.split(part, table.indptr[1:-1]) for part in parts), strict=True)
     return [StoredReading(cells.tobytes(), columns.tobytes()) for cells, columns in pairs]
 
 
 def table_of(readings: Sequence[StoredReading], width: int) -> Matrix:
-    cells = np.frombuffer(b"".join(own.cells for own in readings), "<f8").astype(float)
-    if all(own.columns is None for own in readings):
+    cells = np.frombuffer(b"".join(reading.cells for reading in readings), "<f8").astype(float)
+    if all(reading.columns is None for reading in readings):
         return cells.reshape(len(readings), width)
     every = np.arange(width, dtype="<i4").tobytes()
-    columns = b"".join(every if own.columns is None else own.columns for own in readings)
-    ends = np.cumsum([0, *(len(own.cells) // 8 for own in readings)])
+    columns = b"".join(
+        every if reading.columns is None else reading.columns for reading in readings
+    )
+    ends = np.cumsum([0, *(len(reading.cells) // 8 for reading in readings)])
     return sparse.csr_array(
         (cells, np.frombuffer(columns, "<i4").copy(), ends), (len(readings), width)
     )

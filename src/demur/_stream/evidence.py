@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.labels import UNLABELLED
@@ -28,6 +29,7 @@ class Counts(NamedTuple):
     referred: int
 
 
+Summaries = NDArray[np.void]  # of the type SUMMARY
 _BY_RIVAL = ("gain", "wealth", "peak_gain", "peak_wealth", "lowest")
 SUMMARY = np.dtype(
     [(name, "<f8", len(ODDS_RATIOS)) for name in _BY_RIVAL]
@@ -55,7 +57,8 @@ class Stretch:
 
     def summary(self, last: int) -> tuple[Floats, ...]:
         path, wealth, unspent = self.along(_NO_WEALTH)
-        wealth, left = np.vstack([_NO_WEALTH, wealth]), unspent_weight(np.array(last), _HORIZON)
+        wealth = np.vstack([_NO_WEALTH, wealth])
+        left = unspent_weight(np.array(last), _HORIZON)
         at_end = np.logaddexp(wealth[-1], np.log(max(unspent[-1] - left, 1e-300)))
         peaks = path.max(axis=0), wealth.max(axis=0)
         return path[-1], at_end, *peaks, path.min(axis=0), np.array(self.counts)
@@ -84,15 +87,16 @@ def stretches(
 def _stretches(
     guarantees: Sequence[Guarantee], classes: Labels, rows: DecidedRows, after: int
 ) -> list[Stretch]:
-    rows, tests = rows.take(rows.sampled()), []
+    rows = rows.take(rows.sampled())
+    tests = []
     for guarantee in guarantees:
         for trial in guarantee.trials(rows.label, rows.truth, rows.accepted, classes):
             settled = (rows.truth != UNLABELLED) | (trial.rows & ~trial.at_risk)
-            waiting, tried = (
-                ~settled & (trial.rows | guarantee.counts_referred),
-                settled & trial.rows,
-            )
-            failed, kept, referred = tried & trial.failed, tried | waiting, ~rows.accepted
+            waiting = ~settled & (trial.rows | guarantee.counts_referred)
+            tried = settled & trial.rows
+            failed = tried & trial.failed
+            kept = tried | waiting
+            referred = ~rows.accepted
             masks = tried, failed, waiting, waiting & trial.at_risk, waiting & referred, referred
             columns = rows.position[kept], failed[kept], tried[kept]
             counts = Counts(*(int(mask.sum()) for mask in masks))
@@ -100,8 +104,8 @@ def _stretches(
     return tests
 
 
-def summaries(own: Sequence[Stretch], last: int) -> Floats:
-    return np.array([stretch.summary(last) for stretch in own], dtype=SUMMARY)
+def summaries(promises: Sequence[Stretch], last: int) -> Summaries:
+    return np.array([stretch.summary(last) for stretch in promises], dtype=SUMMARY)
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ class Trouble:
 
 
 def trouble_in_order(
-    blocks: Floats, read: Callable[[int], Stretch], delta: float
+    blocks: Summaries, read: Callable[[int], Stretch], delta: float
 ) -> Trouble | None:
     """Test a promise after every row. Only a block that could hold the alarm is read."""
     before = np.vstack([np.zeros(len(ODDS_RATIOS)), np.cumsum(blocks["gain"], axis=0)])
@@ -122,7 +126,8 @@ def trouble_in_order(
     at_most = mixed(np.logaddexp(carried[:-1] + blocks["peak_gain"], blocks["peak_wealth"])) + 1
     for block in np.flatnonzero(at_most >= 1 / delta).tolist():
         path, wealth, unspent = read(block).along(carried[block])
-        if (reached := mixed(wealth) + unspent[1:] >= 1 / delta).any():
+        reached = mixed(wealth) + unspent[1:] >= 1 / delta
+        if reached.any():
             path = path[: reached.argmax() + 2]
             lows = before[: block + 1] + np.vstack([blocks["lowest"][:block], path.min(axis=0)])
             rival = int((before[block] + path[-1] - lows.min(axis=0)).argmax())
@@ -144,5 +149,5 @@ def trouble_in_any_order(stretch: Stretch, delta: float) -> Trouble | None:
 
 def _since(stretch: Stretch, start: int, labels: int, errors: int) -> Trouble:
     position = np.r_[stretch.position, stretch.position[-1:] + 1, stretch.after + 1][start]
-    own = (int(rows[start:].sum()) for rows in (stretch.settled, stretch.failed))
-    return Trouble(int(position), labels + next(own), errors + next(own))
+    counts = (int(rows[start:].sum()) for rows in (stretch.settled, stretch.failed))
+    return Trouble(int(position), labels + next(counts), errors + next(counts))

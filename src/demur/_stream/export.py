@@ -105,7 +105,8 @@ def _readings(version: ModelVersion, rows: list[ExportedRow]) -> Columns:
         columns[name] = (
             ["" if math.isnan(code) else levels[int(code)] for code in cells] if levels else cells
         )
-    if (texts := texts_in(readings, len(version.texts))) is not None:
+    texts = texts_in(readings, len(version.texts))
+    if texts is not None:
         columns.update(zip(version.texts, texts.T.tolist(), strict=True))
     return columns
 

@@ -10,7 +10,7 @@ import numpy as np
 from demur._core.arrays import Ints, Labels, Mask, members
 from demur._core.spelling import distinct
 from demur._data.rows import Hidden
-from demur._gate.inspector import STRIDE, Inspector
+from demur._gate.scorer import STRIDE, Inspector
 from demur._stream.database import Database
 from demur._stream.ledger import Ledger
 from demur._stream.quarantine import KEPT_EVENTS, KEPT_ROWS, Event, Quarantine
@@ -37,7 +37,9 @@ class Fleet:
         names, places = distinct(devices)
         known = self.ledger.devices(names)
         nothing = Quarantine.empty(inspector).hidden
-        quarantines, standing, new_rows = [], [], []
+        quarantines = []
+        standing = []
+        new_rows = []
         for name, rows in zip(map(str, names), members(places), strict=True):
             if not name:
                 continue

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from demur._core.atomic import replacing
+from demur._core.paths import replacing
 from demur._gate.estimator import GatedEstimator
 from demur._gate.predictor import Predictor
 from demur._store.model_file import load

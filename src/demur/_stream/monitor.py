@@ -16,10 +16,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from demur._core.arrays import Ints, Labels
-from demur._core.atomic import check_output
 from demur._core.checks import RowError, as_labels
 from demur._core.frames import index_of, paired
 from demur._core.options import check_count
+from demur._core.paths import check_output
 from demur._core.spelling import as_text
 from demur._core.strict_json import strict_json
 from demur._data.rows import Rows, device_names
@@ -228,7 +228,8 @@ class Monitor:
             if self._saved:
                 self._resume(SavedMonitor(new_model), self.options)
                 return self
-            old, new = self.state.deployment.certificate, deployment.certificate
+            old = self.state.deployment.certificate
+            new = deployment.certificate
             if not (old and new and old.id == new.id):
                 self._hand_over(deployment, SWAP)
             elif new_model is self.state.deployment.given:  # certified again, with the same outcome
@@ -341,8 +342,7 @@ class Monitor:
         if state.progress.policy:
             raise ValueError(
                 "What an adaptive gate accepts depends on when its labels come. Leave out X for "
-                "the "
-                "page of its status, or use `demur replay`."
+                "the page of its status, or use `demur replay`."
             )
         return Monitor.of(
             StreamOptions(), StreamState(state.deployment, deepcopy(state.window)), None
@@ -472,7 +472,8 @@ class Monitor:
 
     @property
     def _auditor(self) -> Auditor:
-        deployment, number = self.state.deployment, self.state.progress.version
+        deployment = self.state.deployment
+        number = self.state.progress.version
         last = self._last_auditor
         if not (last and last[0] is deployment and last[1].number == number):
             last = self._last_auditor = deployment, Auditor(self.ledger, number)
@@ -514,7 +515,8 @@ class Monitor:
         database = self.ledger.database
         try:
             with self.transaction(write):
-                if (version := database.version()) == 1:
+                version = database.version()
+                if version == 1:
                     self._state = from_version_1(self.ledger)
                 elif version:
                     self._state = self._committed = StreamState.loaded(self.ledger, None)
@@ -591,7 +593,8 @@ class Monitor:
     def _enter(
         self, rows: Rows, result: Assessment, names: list[str], digests: list[bytes] | None
     ) -> None:
-        auditor, progress = self._auditor, self.state.progress
+        auditor = self._auditor
+        progress = self.state.progress
         assert result.stream_row is not None
         # While the line is stopped, it is not the certified gate that refers rows.
         counted = np.zeros(len(rows), dtype=bool)
@@ -664,7 +667,8 @@ class Monitor:
             ledger = self.ledger
             by_version = changed_labels(ledger, ids, labels, numbers)
             self._choose_rows_of_groups()
-            changed, answers = list[Entry](), list[Answer]()
+            changed = list[Entry]()
+            answers = list[Answer]()
             for version, truths in by_version.items():
                 ledger.set_truths({entry.number: truth for entry, truth in truths.items()})
                 Auditor(ledger, version).after_changes([entry.number for entry in truths])
@@ -695,7 +699,8 @@ class Monitor:
         self._state = self.state.having(groups_chosen_up_to=self.state.last_row)
 
     def _learn(self, answers: list[Answer], n_unasked: int) -> None:
-        if not (policy := self.state.progress.policy):
+        policy = self.state.progress.policy
+        if not policy:
             return
         if answers:
             policy = policy.draft()
@@ -711,7 +716,8 @@ class Monitor:
     def due_refit(self) -> RefitJob | None:
         """The try is noted first, so one that kills the process is not tried again at once."""
         with self.transaction():
-            state, every = self.state, self.options.refit_every
+            state = self.state
+            every = self.options.refit_every
             if not every or state.last_row - state.progress.refit_tried_at < every:
                 return None
             try:  # another process may have swapped the model

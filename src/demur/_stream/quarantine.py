@@ -10,7 +10,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Mask, row_blocks
 from demur._core.threads import threaded_map
 from demur._data.rows import Hidden
-from demur._gate.inspector import STRIDE, WINDOW, Inspector, Recent
+from demur._gate.scorer import STRIDE, WINDOW, Inspector, Recent
 
 KEPT_ROWS = 3 * STRIDE  # one stride more, to find where a fault began
 KEPT_EVENTS = 1000
@@ -61,11 +61,10 @@ def _told(alike: Sequence[Event]) -> str:
     more = f" and {len(alike) - 3} more columns" if len(alike) > 3 else ""
     first = min(e.first_row for e in alike)
     end = "on" if event.last_row is None else f"to {max(e.last_row or 0 for e in alike):,}"
+    device = "" if event.device is None else f"Device {event.device}: "
     return (
-        f"Device {event.device}: "
-        * (event.device is not None)
-        + f"{', '.join(places)}{more}: {event.looks}, from about row {first:,} {end}. Quarantined "
-        f"from row {event.quarantined_from:,}."
+        f"{device}{', '.join(places)}{more}: {event.looks}, from about row {first:,} {end}. "
+        f"Quarantined from row {event.quarantined_from:,}."
     )
 
 
@@ -103,8 +102,10 @@ class Quarantine:
 
     @classmethod
     def empty(cls, inspector: Inspector) -> "Quarantine":
-        n_values, n_channels = inspector.n_values, len(inspector.channels)
-        recent, numbers = np.full((KEPT_ROWS, n_values), np.nan), np.zeros(KEPT_ROWS, dtype=int)
+        n_values = inspector.n_values
+        n_channels = len(inspector.channels)
+        recent = np.full((KEPT_ROWS, n_values), np.nan)
+        numbers = np.zeros(KEPT_ROWS, dtype=int)
         run, start = np.zeros((2, n_values), dtype=int)
         return cls(
             recent,
@@ -117,7 +118,9 @@ class Quarantine:
 
     def carried(self, places: dict[int, int], inspector: Inspector) -> "Quarantine":
         """Return it for other columns. `places` has the new place of each channel that stays."""
-        new, old_at, new_at = self.empty(inspector), list(places), list(places.values())
+        new = self.empty(inspector)
+        old_at = list(places)
+        new_at = list(places.values())
         for name in ("run", "run_start", "quarantined", "sides"):
             getattr(new, name)[new_at] = getattr(self, name)[old_at]
         lasting = self.open_events.items()
@@ -146,7 +149,8 @@ class Quarantine:
         self, inspector: Inspector, values: Floats, counted: Ints
     ) -> list[tuple[int, Hidden]]:
         """Take in the rows that count. Return the position from which each quarantine applies."""
-        changes, done = [(0, self.hidden)], 0
+        changes = [(0, self.hidden)]
+        done = 0
         first_review = -self.rows_counted % STRIDE
         calm = _calm_ends(inspector, values, counted[first_review:]) + first_review
         passed_over = set(calm.tolist())
@@ -157,7 +161,8 @@ class Quarantine:
             first = self.rows_counted % KEPT_ROWS
             self.recent[first : first + len(rows)] = values[rows]
             self.numbers[first : first + len(rows)] = self.rows_seen + 1 + rows
-            self.rows_counted, done = self.rows_counted + len(rows), done + len(rows)
+            self.rows_counted = self.rows_counted + len(rows)
+            done = done + len(rows)
             if self.rows_counted % STRIDE:
                 break
             self._extend_runs()
@@ -187,8 +192,10 @@ class Quarantine:
         hidden = inspector.faulty(recent)
         if hidden.key == self.hidden.key:
             return False
-        faulty, self.sides = hidden.channels, hidden.sides
-        numbers, concerned = self.numbers[self._slots(KEPT_ROWS)], faulty | self.quarantined
+        faulty = hidden.channels
+        self.sides = hidden.sides
+        numbers = self.numbers[self._slots(KEPT_ROWS)]
+        concerned = faulty | self.quarantined
         looks, shown = inspector.describe(recent, concerned)
         for channel, look, showing in zip(
             np.flatnonzero(concerned).tolist(), looks, shown.T, strict=True
@@ -214,19 +221,22 @@ class Quarantine:
         end = (self.rows_counted - 1) % KEPT_ROWS + 1
         # Most readings differ from the one before, and need no look further back.
         resting = np.flatnonzero(~_differ(self.recent[end - 1], self.recent[end - 2]))
-        run, start = np.ones_like(self.run), np.full_like(self.run_start, self.numbers[end - 1])
+        run = np.ones_like(self.run)
+        start = np.full_like(self.run_start, self.numbers[end - 1])
         if len(resting):
             slots = self._slots(STRIDE + 1)
             rows = self.recent[:, resting][slots]
             changed = _differ(rows[1:], rows[:-1])
             if len(slots) == STRIDE:  # the first row starts every run that was not carried over
                 changed = np.vstack([self.run[resting] == 0, changed])
-            moved, since = changed.any(axis=0), changed[::-1].argmax(axis=0)
+            moved = changed.any(axis=0)
+            since = changed[::-1].argmax(axis=0)
             run[resting] = np.where(moved, since + 1, self.run[resting] + STRIDE)
             start[resting] = np.where(
                 moved, self.numbers[slots[-1 - since]], self.run_start[resting]
             )
-        self.run, self.run_start = run, start
+        self.run = run
+        self.run_start = start
 
 
 def _differ(first: Floats, second: Floats) -> Mask:
@@ -240,5 +250,7 @@ def _calm_ends(inspector: Inspector, values: Floats, rows: Ints) -> Ints:
         return np.zeros(0, dtype=int)
 
     blocks = row_blocks(len(strides), _GLANCED_CELLS // (STRIDE * inspector.n_values))
-    calm = np.concatenate(threaded_map(lambda own: inspector.calm(values, strides[own]), blocks))
+    calm = np.concatenate(
+        threaded_map(lambda block: inspector.calm(values, strides[block]), blocks)
+    )
     return STRIDE * (2 + np.flatnonzero(calm[1:] & calm[:-1]))

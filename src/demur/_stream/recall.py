@@ -66,7 +66,10 @@ def recalled(
     stored = ledger.named(names)
     known = {(entry.id, entry.digest): entry.number for entry in stored}
     latest: dict[str | None, Entry | None] = {entry.id: entry for entry in stored}
-    numbers, fresh, replaced, reused = [], list[int](), [], []
+    numbers = []
+    fresh = list[int]()
+    replaced = []
+    reused = []
     for row, (name, digest) in enumerate(zip(names, digests, strict=True)):
         if (name, digest) not in known:
             if (before := latest.get(name)) and _needs_references(ledger, before):
@@ -74,7 +77,8 @@ def recalled(
             elif name in latest:
                 reused.append(name)
             fresh.append(row)
-            known[name, digest], latest[name] = last_row + len(fresh), None
+            known[name, digest] = last_row + len(fresh)
+            latest[name] = None
         numbers.append(known[name, digest])
     if reused and not may_reuse:
         raise ConflictError(f"The id {reused[0]!r} has come before with other readings.")

@@ -22,7 +22,8 @@ from demur._stream.verdict import promises_of
 
 _MOST_ROWS = 3000
 _FEWEST_NEW_LABELS = 20
-_TESTED_SHARE, _MOST_TESTED = 0.25, 300
+_TESTED_SHARE = 0.25
+_MOST_TESTED = 300
 _KEPT_OF_A_CLASS = 20  # so that a class which is out of season is not forgotten
 _FEWEST_OF_A_NEW_CLASS = 5  # fewer may be a slip of the keyboard
 _LEAST_CHANCE = 1e-4  # so that one row does not decide the contest
@@ -111,7 +112,8 @@ def contest(job: RefitJob) -> RefitOutcome:
 
 
 def _fitted(job: RefitJob) -> GatedEstimator:
-    given, predictor = job.deployment.given, job.deployment.given_predictor
+    given = job.deployment.given
+    predictor = job.deployment.given_predictor
     learnt = np.flatnonzero(~job.tested)
     parts = [
         *_known_rows(predictor),
@@ -142,11 +144,13 @@ def _of(texts: Labels | None, rows: Ints) -> Labels | None:
 
 
 def _known_rows(predictor: Predictor) -> list[tuple[Matrix, Labels | None, Labels]]:
-    known, gate = [], predictor.gate
+    known = []
+    gate = predictor.gate
     if predictor.training:
         known.append((predictor.training.table, predictor.training.texts, predictor.training.truth))
     if gate and gate.cells is not None:
-        cells = gate.cells.take(newest := slice(-_MOST_ROWS, None))
+        newest = slice(-_MOST_ROWS, None)
+        cells = gate.cells.take(newest)
         known.append((predictor.scorer.layout.table(cells), cells.texts, gate.truth[newest]))
     names = np.array(list(map(str, predictor.scorer.classes.tolist())), dtype=object)
     return [(table, texts, names[truth]) for table, texts, truth in known]
@@ -178,13 +182,14 @@ def _as_classes(labels: Labels, classes: Labels) -> tuple[Ints, Labels]:
 
 def _loss(model: GatedEstimator, job: RefitJob) -> float:
     """Return the log loss on the tested rows, each standing for those that were not labelled."""
-    predictor, rows = predictor_of(model), np.flatnonzero(job.tested)
+    predictor = predictor_of(model)
+    rows = np.flatnonzero(job.tested)
     logs = predictor.decide(
         predictor.scorer.layout.from_table(job.table[rows], _of(job.texts, rows))
     ).log_probabilities()
     codes = matched(job.labels[rows], predictor.scorer.classes)
     of_truth = [
-        own[codes[text]] if text in codes else -np.inf
-        for own, text in zip(logs, job.labels[rows], strict=True)
+        row_logs[codes[text]] if text in codes else -np.inf
+        for row_logs, text in zip(logs, job.labels[rows], strict=True)
     ]
     return float(-np.maximum(of_truth, np.log(_LEAST_CHANCE)) @ job.weights[rows])

@@ -44,8 +44,8 @@ class History:
             return self
         new = np.flatnonzero(~predictor.fitted_rows.holds(predictor.scorer.marks(self.rows)))
         cause = (
-            f"{len(self.rows) - len(new):,} of these rows are training rows, which flatter the "
-            "model"
+            f"{len(self.rows) - len(new):,} of these rows are training rows, which flatter "
+            "the model"
         )
         if not len(new):
             raise ValueError(f"{cause}. Give rows that fit never saw.")
@@ -64,7 +64,8 @@ class Replayed:
 
     @property
     def facts(self) -> dict[str, Any]:
-        accepted, errors = int(self.accepted.sum()), int((self.accepted & self.wrong).sum())
+        accepted = int(self.accepted.sum())
+        errors = int((self.accepted & self.wrong).sum())
         return {
             "rows": len(self.accepted),
             "accepted": accepted,

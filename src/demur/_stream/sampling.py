@@ -12,7 +12,9 @@ from demur._core.labels import UNLABELLED
 from demur._core.time_series import memory_of, neighbour_likeness, spacing_for, spell_length
 
 NO_MARKING = -1
-REVIEWED_ROWS, _FIRST_REVIEW, _PIECE_ROWS = 1024, 32, 256
+REVIEWED_ROWS = 1024
+_FIRST_REVIEW = 32
+_PIECE_ROWS = 256
 
 
 def public_draws(names: Iterable[object], seed: int) -> Floats:
@@ -42,7 +44,8 @@ class DecidedRows:
 
     def sampled(self) -> Mask:
         """Return the marked rows, and referred rows at the same rate, those with labels first."""
-        labelled, referred = self.truth != UNLABELLED, np.flatnonzero(~self.accepted)
+        labelled = self.truth != UNLABELLED
+        referred = np.flatnonzero(~self.accepted)
         sample = self.accepted & np.where(self.mark == NO_MARKING, labelled, self.mark == 1)
         if not self.accepted.any():
             return np.asarray(labelled)
@@ -95,5 +98,6 @@ def spaced(numbers: Ints, spacing: Floats, last: int) -> Mask:
     kept = np.zeros(len(numbers), dtype=bool)
     for row, (number, gap) in enumerate(zip(numbers.tolist(), spacing.tolist(), strict=True)):
         if not last or number - last >= gap:
-            kept[row], last = True, number
+            kept[row] = True
+            last = number
     return kept

@@ -5,7 +5,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from demur._core.atomic import replacing
+from demur._core.paths import replacing
 from demur._store import model_file
 from demur._stream.database import is_database
 from demur._stream.monitor import Monitor
@@ -22,7 +22,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         return model_file.save(model, path)
     if not model.has_ledger:
         return model_file.save(model.saved(), path)
-    path, its_file = Path(path), model.ledger.database.path
+    path = Path(path)
+    its_file = model.ledger.database.path
     if its_file and path.exists() and path.samefile(its_file):
         return None
     if path.with_name(f"{path.name}-wal").exists():
@@ -38,7 +39,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     A state file gives a Monitor that is a copy. To go on in the file, use `Monitor(state=path)`.
     """
-    if (path := Path(path)).is_file() and path.stat().st_size and is_database(path):
+    path = Path(path)
+    if path.is_file() and path.stat().st_size and is_database(path):
         with Monitor.reopened(path, write=False) as monitor:
             return copy(monitor)
     stored = model_file.load(path)

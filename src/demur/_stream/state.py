@@ -23,7 +23,11 @@ from demur._stream.fleet import Fleet
 from demur._stream.ledger import Ledger
 from demur._stream.options import StreamOptions
 
-START, SWAP, REFIT, ADAPT = "start", "swap", "refit", "adapt"  # why a model took charge
+# why a model took charge
+START = "start"
+SWAP = "swap"
+REFIT = "refit"
+ADAPT = "adapt"
 _TRACED_ROWS = 200  # after which the recent window is stored whole again
 
 
@@ -79,8 +83,7 @@ def _check_same_balance(balance: Balance, options: StreamOptions) -> None:
         if getattr(options, name) not in (None, opened_with):
             raise ValueError(
                 f"This state's balance was opened with {both_spellings(name)} at {opened_with:g}, "
-                "and "
-                "its bound holds only while that stays. Name a new state to change it."
+                "and its bound holds only while that stays. Name a new state to change it."
             )
 
 
@@ -128,8 +131,10 @@ class StreamState:
         self, deployment: Deployment, cause: str, ledger: Ledger | None, fleet: Fleet | None
     ) -> "StreamState":
         """Return it under another model. The ledger, the quarantine and the balance stay."""
-        quarantine, last_row = self.window.quarantine, self.last_row
-        if (places := deployment.places_from(self.deployment)) is not None:
+        quarantine = self.window.quarantine
+        last_row = self.last_row
+        places = deployment.places_from(self.deployment)
+        if places is not None:
             quarantine = quarantine.carried(places, deployment.inspector)
             if fleet:
                 fleet.carry(places, self.deployment.inspector, deployment.inspector, last_row)
@@ -147,7 +152,8 @@ class StreamState:
 
     def entered_in(self, ledger: Ledger, cause: str) -> "StreamState":
         """Make its model known to the ledger. A certificate that comes back keeps its audit."""
-        predictor, certificate = self.deployment.predictor, self.deployment.certificate
+        predictor = self.deployment.predictor
+        certificate = self.deployment.certificate
         name = certificate.id if certificate else "uncertified"
         if self.progress.policy:
             name += "-adaptive"
@@ -189,7 +195,8 @@ class StreamState:
             deployment = before.deployment
         else:
             deployment = Deployment(ledger.kept("model"), ledger.kept("refitted"))
-        window, traced = ledger.kept("lately"), 0
+        window = ledger.kept("lately")
+        traced = 0
         for trace in map(Trace.unpacked, ledger.traces()):
             window = window.retraced(deployment.inspector, trace)
             traced += len(trace.counts)
@@ -223,7 +230,8 @@ class SavedMonitor:
 
 
 def is_same_model(first: GatedEstimator, second: GatedEstimator) -> bool:
-    ours, theirs = predictor_of(first).certificate, predictor_of(second).certificate
+    ours = predictor_of(first).certificate
+    theirs = predictor_of(second).certificate
     return ours.id == theirs.id if ours and theirs else are_same(first, second)
 
 

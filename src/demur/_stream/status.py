@@ -23,7 +23,8 @@ _TELLING_ALLOWANCE = 0.25  # of the promise. By default that lasts about 10,000 
 
 
 def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) -> dict[str, Any]:
-    deployment, progress = state.deployment, state.progress
+    deployment = state.deployment
+    progress = state.progress
     certificate = None if progress.policy else deployment.predictor.certificate
     verdict = Auditor(ledger, progress.version).verdict() if ledger else None
     quarantined, by_device = quarantines_of(state, fleet)
@@ -103,7 +104,8 @@ def other_promises(certificate: Certificate | None) -> list[str]:
     """Say what becomes of a certificate under the adaptive gate."""
     if certificate is None:
         return []
-    kept, lines = [own.words for own in promises_of(certificate, adaptive=True)], []
+    kept = [bound.words for bound in promises_of(certificate, adaptive=True)]
+    lines = []
     if coverage := certificate.coverage:
         kept.append(f"the shortlist holds the true class in {percent(coverage)} of rows on average")
     if certificate.by_class:
@@ -137,7 +139,8 @@ def refutation(status: dict[str, Any]) -> str:
 
 
 def _summary(status: dict[str, Any]) -> list[str]:
-    accepted, decided = status["decisions"].get("accepted", 0), sum(status["decisions"].values())
+    accepted = status["decisions"].get("accepted", 0)
+    decided = sum(status["decisions"].values())
     lines = [
         f"{accepted:,} of {decided:,} rows were accepted ({accepted / max(decided, 1):.1%}). "
         f"People have labelled {status['labels']:,} rows, and {status['waiting']:,} more wait."
@@ -152,22 +155,27 @@ def _summary(status: dict[str, Any]) -> list[str]:
         lines.append(f"{status['certificate']['promise']} That holds only until the data drifts.")
     if status["devices"]:
         faulty = status["quarantined_by_device"]
-        named = f": {listed(faulty)}" * bool(faulty)
+        named = f": {listed(faulty)}" if faulty else ""
         lines.append(f"{len(faulty):,} of {status['devices']:,} devices have a quarantine{named}.")
-    return lines + [status["last_refit"]] * bool(status["last_refit"])
+    if status["last_refit"]:
+        lines.append(status["last_refit"])
+    return lines
 
 
 def adaptive_lines(facts: dict[str, Any]) -> list[str]:
-    accepted, most, waiting = facts["accepted"], int(facts["most_wrong"]), facts["waiting_audits"]
+    accepted = facts["accepted"]
+    most = int(facts["most_wrong"])
+    waiting = facts["waiting_audits"]
     earned = facts["max_error"] * (accepted + facts["closed_rows"])
     lines = [
         f"Of the {accepted:,} rows that the adaptive gate accepted, at most {most:,} are wrong "
-        f"({most / max(accepted, 1):.1%}), with {percent(facts['level'])} confidence."
-        + f" That counts {waiting:,} unanswered audits as wrong."
-        * bool(waiting),
+        f"({most / max(accepted, 1):.1%}), with {percent(facts['level'])} confidence.",
         facts["promise"],
     ]
-    if (share := facts["allowance"] / (facts["allowance"] + earned)) > _TELLING_ALLOWANCE:
+    if waiting:
+        lines[0] += f" That counts {waiting:,} unanswered audits as wrong."
+    share = facts["allowance"] / (facts["allowance"] + earned)
+    if share > _TELLING_ALLOWANCE:
         lines.append(
             f"This stream is still short: {percent(facts['max_error'])} of these rows is only "
             f"{earned:,.0f}, so the allowance is {share:.0%} of the errors that are permitted."

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import expit, logit
 
-from demur._core.arrays import Floats
+from demur._core.arrays import Floats, Mask
 from demur._core.caches import WithoutCaches
 
 _KEPT_LABELS = 2000
@@ -35,7 +35,8 @@ _MEMORIES = {
     200: _covariance(0.5, 0.25, 0.3),
     25: _covariance(0.4, 0.2, 0.2),
 }
-_NEWTON_STEPS, _SETTLED = 8, 0.2
+_NEWTON_STEPS = 8
+_SETTLED = 0.2
 
 
 def _likeliest_curve(usual: Floats, covariance: Floats, rows: Floats, errors: Floats) -> Floats:
@@ -44,7 +45,8 @@ def _likeliest_curve(usual: Floats, covariance: Floats, rows: Floats, errors: Fl
         risk = expit(curve)
         slope = covariance @ (errors - rows * risk) - (curve - usual)
         step = np.linalg.solve(np.eye(len(risk)) + covariance * (rows * risk * (1 - risk)), slope)
-        curve = curve + step / max((size := np.abs(step).max()) / 2, 1)
+        size = np.abs(step).max()
+        curve = curve + step / max(size / 2, 1)
         if size < _SETTLED:
             break
     return curve
@@ -57,7 +59,7 @@ class Steering(WithoutCaches):
     since: float = -math.inf  # earlier rows were scored by another model
 
     @classmethod
-    def starting_from(cls, score: Floats, wrong: Floats, rows_before: int) -> "Steering":
+    def starting_from(cls, score: Floats, wrong: Mask, rows_before: int) -> "Steering":
         """Take labelled rows as if they had come, in a random order, just before."""
         rows = np.random.default_rng(0).permutation(np.lexsort((wrong, score)))[:_KEPT_LABELS]
         numbers = rows_before - 0.5 - np.arange(len(rows))[::-1]  # which no real row has
@@ -82,11 +84,12 @@ class Steering(WithoutCaches):
     def _risks(self) -> Floats:
         number, _, weight, wrong = self.labelled[np.argsort(self.labelled[:, 1])].T
         bins = np.searchsorted((_BINS[1:] + _BINS[:-1]) / 2, self._rank_logits(self._ordered))
-        curve = _USUAL_CURVE
+        curve: Floats = _USUAL_CURVE
         for half_life, covariance in _MEMORIES.items():
             faded = weight * np.exp2((number - number.max()) / half_life)
-            counts = (np.bincount(bins, own, len(_BINS)) for own in (faded, faded * wrong))
-            curve = _likeliest_curve(curve, covariance, *counts)
+            rows = np.bincount(bins, faded, len(_BINS)).astype(float)
+            errors = np.bincount(bins, faded * wrong, len(_BINS)).astype(float)
+            curve = _likeliest_curve(curve, covariance, rows, errors)
         return np.asarray(expit(curve))
 
     def threshold(self, recent: Floats, target: float) -> float:

@@ -18,6 +18,7 @@ from demur._stream.audit import lowest_rate
 from demur._stream.evidence import (
     Counts,
     Stretch,
+    Summaries,
     Trouble,
     stretches,
     summaries,
@@ -69,7 +70,8 @@ class Finding:
             f"{errors:,} of {labels:,} labelled rows went against it ({errors / labels:.1%}; the "
             "true rate lies between {:.1%} and {:.1%})".format(*self.interval)
         ) + (f", and {waiting:,} more wait for a label" if waiting else "")
-        if not (trouble := self.trouble):
+        trouble = self.trouble
+        if not trouble:
             return f"Not refuted: that {self.words}. {counts}."
         return (
             f"Refuted, from about row {self.since}: that {self.words}. Since then, "
@@ -113,7 +115,9 @@ class Verdict:
                 "The bound is refuted. More accepted rows are wrong than the bound allows, and by "
                 "more than chance explains. Find the cause, and certify again on recent rows."
             )
-        if not any(own.counts.labels and not own.lacks_referred_rows for own in self.findings):
+        if not any(
+            finding.counts.labels and not finding.lacks_referred_rows for finding in self.findings
+        ):
             return "The bound is not tested: none of these labels bears on it."
         return (
             f"The bound is not refuted at {percent(self.level)} confidence. That is no proof that "
@@ -137,49 +141,56 @@ class Verdict:
 
 def promises_of(certificate: Certificate, adaptive: bool = False) -> list[Guarantee]:
     """Under an adaptive gate, only the promises that hold at any higher threshold are left."""
-    guarantees = sorted(guarantees_of(spec_of(certificate)), key=lambda own: own.counts_referred)
-    return [own for own in guarantees if own.counts_referred or not adaptive]
+    guarantees = sorted(
+        guarantees_of(spec_of(certificate)), key=lambda bound: bound.counts_referred
+    )
+    return [bound for bound in guarantees if bound.counts_referred or not adaptive]
 
 
 def segment_numbers(certificate: Certificate, names: Labels | None, n_rows: int) -> Ints:
     if names is None:
         return np.zeros(n_rows, dtype=int)
-    number_of = matched(names, [own["segment"] for own in certificate.segments])
+    number_of = matched(names, [line["segment"] for line in certificate.segments])
     return np.array([number_of.get(name, -1) for name in names], dtype=int)
 
 
 def scopes_of(certificate: Certificate) -> dict[str, Ints | None]:
     """Return the segments that are audited together, by their words. None is all rows."""
-    if not (lines := certificate.segments):
+    lines = certificate.segments
+    if not lines:
         return {"": None}
     alone = sorted(
-        (n for n, own in enumerate(lines) if not own["pooled"]), key=lambda n: -lines[n]["rows"]
+        (n for n, line in enumerate(lines) if not line["pooled"]), key=lambda n: -lines[n]["rows"]
     )
     scopes = {f", in the segment {lines[n]['segment']}": [n] for n in alone[:_SEGMENTS_AUDITED]}
     scopes[", in the smaller segments together"] = [
         *alone[_SEGMENTS_AUDITED:],
-        *(n for n, own in enumerate(lines) if own["pooled"]),
+        *(n for n, line in enumerate(lines) if line["pooled"]),
     ]
     return {words: np.array(numbers) for words, numbers in scopes.items() if numbers}
 
 
 def findings_in(
     level: float,
-    blocks: Floats,
+    blocks: Summaries,
     read: Callable[[int], Sequence[Stretch]],
     name_of: Callable[[int], str],
     in_order: bool = True,
 ) -> list[Finding]:
     """`blocks` has a summary for each block and promise, and `read` gives a block's rows."""
-    read, delta, findings = cache(read), (1 - level) / blocks.shape[1], []
+    read = cache(read)
+    delta = (1 - level) / blocks.shape[1]
+    findings = []
     for number, last in enumerate(read(len(blocks) - 1)):
 
-        def own(block: int, number: int = number) -> Stretch:
+        def stretch_of(block: int, number: int = number) -> Stretch:
             return read(block)[number]
 
         summary = blocks[:, number]
         trouble = (
-            trouble_in_order(summary, own, delta) if in_order else trouble_in_any_order(last, delta)
+            trouble_in_order(summary, stretch_of, delta)
+            if in_order
+            else trouble_in_any_order(last, delta)
         )
         counts = Counts(*summary["counts"].sum(axis=0).tolist())
         since = name_of(trouble.position) if trouble else None
@@ -196,12 +207,14 @@ def verdict_on(
     streamed_scores: Floats | None,
 ) -> Verdict:
     """Audit rows that are all at hand. Unless they are a stream's, their order changes nothing."""
-    in_order, spacing = streamed_scores is not None, certificate.log_spacing
+    in_order = streamed_scores is not None
+    spacing = certificate.log_spacing
     if streamed_scores is not None and groups is None:
         spacing = max(spacing, spacing_shown_by(streamed_scores))
     # Rows that are drawn at random may be neighbours, so half as many are taken as would fit.
     most = len(names) if spacing == 1 else math.ceil(len(names) / (2 * spacing))
-    positions, labelled = rows.position, rows.truth != UNLABELLED
+    positions = rows.position
+    labelled = rows.truth != UNLABELLED
     basis = [f"No row is marked for audit (predict --audit). {RANDOM_SAMPLE}"]
     if labelled[rows.accepted].all():
         rows = replace(rows, mark=np.ones_like(rows.mark))
@@ -214,12 +227,13 @@ def verdict_on(
     if groups is not None:
         basis += [BY_GROUP]
     elif certificate.unit == "groups":
-        rows, basis = rows.take(np.arange(0)), [NO_GROUPS]
-    own = stretches(promises_of(certificate), scopes_of(certificate), classes, rows, 0)
+        rows = rows.take(np.arange(0))
+        basis = [NO_GROUPS]
+    tested = stretches(promises_of(certificate), scopes_of(certificate), classes, rows, 0)
 
     def name_of(position: int) -> str:
         return str(names[np.searchsorted(positions[:-1], position)])
 
-    block = summaries(own, int(positions.max(initial=0)))[None]
-    findings = findings_in(certificate.level, block, lambda _: own, name_of, in_order)
+    block = summaries(tested, int(positions.max(initial=0)))[None]
+    findings = findings_in(certificate.level, block, lambda _: tested, name_of, in_order)
     return Verdict(certificate.level, findings, " ".join(basis))

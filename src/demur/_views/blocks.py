@@ -8,8 +8,10 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from demur._core.arrays import Floats, Ints, Mask, members, squared_norms
 
 _CORRELATIONS = (0.9, 0.7, 0.5)  # on average, within a block
-_MOST_CHANNELS, _MOST_BLOCKS = 3000, 200
-_LEAST_LIMIT, _BEYOND_CLEAN = 5.5, 1.3
+_MOST_CHANNELS = 3000
+_MOST_BLOCKS = 200
+_LEAST_LIMIT = 5.5
+_BEYOND_CLEAN = 1.3
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ class Blocks:
         )
         clusters = (members(fcluster(tree, 1 - least, "distance")) for least in _CORRELATIONS)
         blocks = {
-            tuple(own) for level in clusters for own in level if 1 < len(own) <= len(noise) / 2
+            tuple(block)
+            for level in clusters
+            for block in level
+            if 1 < len(block) <= len(noise) / 2
         }
         if not blocks:
             return None

@@ -27,8 +27,8 @@ from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
 from demur._views.evidence_filter import warn_if_too_few
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
-from demur._views.fusion import RULES
 from demur._views.heads.kinds import HEADS, head_of_each_view
+from demur._views.opinions import RULES
 from demur._views.preparing import prepared
 from demur._views.scorer import ViewScorer
 from demur._views.screens.conformal import rows_to_flag
@@ -137,19 +137,22 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         """
         check_choice("fusion", self.fusion, RULES)
         check_choice("screen", self.screen, SCREENS)
-        alpha, level = check_fraction("alpha", self.alpha), self.screen_confidence_level
+        alpha = check_fraction("alpha", self.alpha)
+        level = self.screen_confidence_level
         if level is not None:
             check_fraction("screen_confidence_level", level)
         if not isinstance(self.encoder, Mapping | None):
             raise ValueError("encoder must be a dict from a column's name to a model's.")
         layout = ViewLayout.infer(X, self.views, time if isinstance(time, str) else None)
-        rows, heads = layout.read(X), head_of_each_view(self.head, layout.names)
+        rows = layout.read(X)
+        heads = head_of_each_view(self.head, layout.names)
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
         layout, rows = without_identifiers(layout, rows, classes[codes], self.believe)
         rows = rows.with_roles(X, groups=groups, time=time)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         ready = prepared(layout, rows, codes, self.believe, self.encoder or {}, rng)
-        encoding, used = ready.encoding, ready.used
+        encoding = ready.encoding
+        used = ready.used
         origins = [encoding.origin(view) for view in used]
         # The views that an encoder makes get the head that all have, or else the default.
         other = (
@@ -159,20 +162,21 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         )
         settings = Settings(
             [
-                other if own else heads[encoding.plain[v]]
-                for v, own in zip(used, origins, strict=True)
+                other if origin else heads[encoding.plain[v]]
+                for v, origin in zip(used, origins, strict=True)
             ],
             self.fusion,
             SCREENS[self.screen],
             alpha,
             level,
             [_levels(encoding.layout, view) for view in used],
-            [bool(own and own.encoder.is_whole) for own in origins],
+            [bool(origin and origin.encoder.is_whole) for origin in origins],
             tries_linear=bool(ready.timeline) or any(origins),
         )
         with single_threaded_blas():
             model = fit_view_model(ready.views, codes, ready.units, ready.timeline, settings, rng)
-        layout, believed = encoding.given, encoding.believed(self.believe)
+        layout = encoding.given
+        believed = encoding.believed(self.believe)
         model = model.believing([believed[view] for view in used])
         scorer = ViewScorer(layout, used, model, classes, encoding.derived)
         if model.screen.clean:
@@ -180,10 +184,12 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             advice = f" Fit on at least {total} independent rows that have the view."
             warn_if_too_few(model.screen.clean, scorer.parts, alpha, level, advice)
 
-        kept = rows.take(kept_rows := rows_to_keep(rows, *_KEPT_FOR_REFITS))
+        kept_rows = rows_to_keep(rows, *_KEPT_FOR_REFITS)
+        kept = rows.take(kept_rows)
         training = TrainingRows(compact(scorer.layout.table(kept)), codes[kept_rows], kept.texts)
         self._predictor = Predictor(scorer, ready.fitted, training=training)
-        self.classes_, self.view_names_ = classes, list(encoding.layout.names)
+        self.classes_ = classes
+        self.view_names_ = list(encoding.layout.names)
         self.n_features_in_ = layout.table_width or sum(layout.widths)
         self.__dict__.pop("feature_names_in_", None)
         if any(isinstance(name, str) for name in header_of(X)):

@@ -59,7 +59,8 @@ class Cleaner:
 
         Missing and absurd rows come back as zeros, for the caller to ignore.
         """
-        n_rows, values = x.shape[0], stored_values(x)
+        n_rows = x.shape[0]
+        values = stored_values(x)
         if not values.size or float(max(values.max(), -values.min())) <= self.limit:
             x = _one_hot(x, self.levels)
             return _stored_as(x, self.keep_sparse), np.ones(n_rows), np.zeros(n_rows, dtype=bool)

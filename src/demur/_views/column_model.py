@@ -35,9 +35,12 @@ _EDGE = 3.0  # the normal score of a column's lowest and highest training value
 _KNOTS = np.linspace(-_EDGE, _EDGE, 25)
 _FARTHEST = 1e4
 # A cell is contradicted past this many standard errors, or past what clean cells reached.
-_LEAST_LIMIT, _BEYOND_CLEAN = 5.5, 1.3
+_LEAST_LIMIT = 5.5
+_BEYOND_CLEAN = 1.3
 _OUT_OF_RANGE = _EDGE + 4
-_PAST_RANGE, _DOUBTFUL, _WIDE = _EDGE + 0.3, 2.5, 16
+_PAST_RANGE = _EDGE + 0.3
+_DOUBTFUL = 2.5
+_WIDE = 16
 _MOST_ROUNDS = 8
 _STEPS = 32
 _MOST_EXAMPLES = 2000
@@ -67,7 +70,8 @@ class NormalScores(WithoutCaches):
 
     @classmethod
     def fit(cls, values: Floats) -> "NormalScores":
-        ordered, filled = np.sort(values, axis=0).T, (values == values).sum(axis=0)
+        ordered = np.sort(values, axis=0).T
+        filled = (values == values).sum(axis=0)
         levels = np.r_[0, ndtr(_KNOTS[1:-1]), 1]
         ranks = np.round(levels * np.maximum(filled - 1, 0)[:, None]).astype(int)
         quantiles = np.nan_to_num(np.take_along_axis(ordered, ranks, axis=1))
@@ -176,7 +180,8 @@ class ColumnModel(WithoutCaches):
 
     def _solution(self, unread: Mask) -> tuple[Floats, Floats]:
         """Return the map from scores to factors, and each channel's standard error."""
-        if (known := self._solved.get(unread.tobytes())) is not None:
+        known = self._solved.get(unread.tobytes())
+        if known is not None:
             return known
         weighted = self.loadings[~unread] / np.sqrt(self.noise[~unread, None])
         inverse = np.linalg.inv(np.eye(weighted.shape[1]) + weighted.T @ weighted)
@@ -193,10 +198,12 @@ class ColumnModel(WithoutCaches):
     def errors(self, z: Floats, unread: Mask) -> tuple[Floats, Floats]:
         """Return what the cells that are read predict, and how far each cell is from the others'
         prediction of it, in standard errors. An empty cell has no error."""
-        expected, errors = np.empty(z.shape), np.empty(z.shape)
+        expected = np.empty(z.shape)
+        errors = np.empty(z.shape)
         for rows in map(as_slice, alike_rows(unread)):
-            to_factors, standard_error = self._solution(own := unread[rows][0])
-            expected[rows] = np.where(own, 0, z[rows]) @ to_factors @ self.loadings.T
+            gaps = unread[rows][0]
+            to_factors, standard_error = self._solution(gaps)
+            expected[rows] = np.where(gaps, 0, z[rows]) @ to_factors @ self.loadings.T
             errors[rows] = np.abs(z[rows] - expected[rows]) / standard_error
         return expected, np.fmax(errors, 0, out=errors)
 
@@ -207,7 +214,8 @@ class ColumnModel(WithoutCaches):
 
     def guesses(self, z: Floats, unread: Mask) -> Floats:
         """Return scores for the unread cells: the nearest training rows', adjusted linearly."""
-        (examples, squares), read = self._examples, np.where(unread, 0, z).clip(-4, 4)
+        examples, squares = self._examples
+        read = np.where(unread, 0, z).clip(-4, 4)
         distances = (-2 * read) @ examples.T
         distances += squared_norms(read)[:, None]
         if (unread == unread[0]).all():
@@ -230,33 +238,32 @@ class ColumnModel(WithoutCaches):
         """Bring readings that are contradicted or past the range, and the channels that have a
         side, to the most extreme that a training row with the same other readings could have had.
         """
-        held, z = self.clipped(values), self.standard(np.where(np.isinf(values), np.nan, values))
+        held = self.clipped(values)
+        z = self.standard(np.where(np.isinf(values), np.nan, values))
         z = np.where(sides, np.multiply(sides, _FARTHEST), z)
-        moved, reach = (contradicted | (held != values)) & (z == z), self.limits / _BEYOND_CLEAN
+        moved = (contradicted | (held != values)) & (z == z)
+        reach = self.limits / _BEYOND_CLEAN
         expected, errors = self.errors(z, moved | (z != z))
         step = np.where(moved, z - expected, 0) / np.maximum(errors, 1e-9)  # one standard error
         to_edge = (np.sign(step) * _EDGE - self.centre - expected) / np.where(step, step, 1)
         move = step * np.minimum(errors, to_edge.clip(_EDGE, reach))
-        z, channels = (expected + move + self.centre)[moved], moved.nonzero()[1]
+        z = (expected + move + self.centre)[moved]
+        channels = moved.nonzero()[1]
         beyond = (z - z.clip(-_EDGE, _EDGE)) * self.scores.unit[channels]
         held[moved] = self.scores.values(z, channels) + beyond
         return held
 
-    def is_questioned(self, z: Floats, unread: Mask, suspect: Mask) -> Mask:
-        """Return the rows in which `contradicted` may find something. It is far quicker."""
-        odd = np.abs(z + self.centre) > _PAST_RANGE
-        odd |= self.errors(z, unread | (z != z))[1] > self.limits
-        return np.asarray((odd & suspect).any(axis=1))
-
     def contradicted(self, z: Floats, unread: Mask, suspect: Mask) -> tuple[Mask, Mask]:
         """Return the suspect cells that can be repaired, and all that must not be read."""
-        unread, n_views = unread | (z != z), len(self.whole)
+        unread = unread | (z != z)
+        n_views = len(self.whole)
         in_view = self.view_of[:, None] == np.arange(n_views)
         counts = in_view.astype(np.float32)
         half = (~unread @ counts) / 2
         suspect = suspect & ~unread
         bad = suspect & (np.abs(z + self.centre) > np.maximum(self.limits, _OUT_OF_RANGE))
-        rows, wide = np.arange(len(z)), counts.sum(axis=0) >= _WIDE
+        rows = np.arange(len(z))
+        wide = counts.sum(axis=0) >= _WIDE
         doubted = bad | (suspect & (np.abs(z + self.centre) > _PAST_RANGE))
 
         def give_up_on_views() -> None:
@@ -268,7 +275,7 @@ class ColumnModel(WithoutCaches):
             suspect[rows] &= ~hopeless
             bad[rows] &= ~hopeless
 
-        for turn in range(_MOST_ROUNDS + 1):
+        for attempt in range(_MOST_ROUNDS + 1):
             give_up_on_views()
             rows = rows[suspect[rows].any(axis=1)]
             errors = self.errors(z[rows], unread[rows] | bad[rows])[1]
@@ -281,12 +288,13 @@ class ColumnModel(WithoutCaches):
             # and rounds few, so each view's worst goes if it is near the worst of all.
             starts = np.flatnonzero(np.diff(self.view_of, prepend=-1))
             worst = np.maximum.reduceat(excess, starts, axis=1)[:, self.view_of]
-            share = 1.0 if turn < 2 else 0.75
+            share = 1.0 if attempt < 2 else 0.75
             near = excess >= np.maximum(share * worst, 0.6 * excess.max(axis=1, keepdims=True))
-            found = near & (excess > 1) & (turn < _MOST_ROUNDS)
-            bad[rows] |= found
-            doubted[rows] |= found
-            if not len(rows := rows[found.any(axis=1)]):
+            is_contradicted = near & (excess > 1) & (attempt < _MOST_ROUNDS)
+            bad[rows] |= is_contradicted
+            doubted[rows] |= is_contradicted
+            rows = rows[is_contradicted.any(axis=1)]
+            if not len(rows):
                 break
         return bad, unread | bad
 
@@ -302,16 +310,18 @@ def _habits(values: Floats, y: Ints) -> tuple[Floats, Mask]:
     """Return the values that are common in some class, and which columns are coarse."""
     commonest: list[set[float]] = [set() for _ in values.T]
     for rows in members(y):
-        ordered, least = np.sort(values[rows], axis=0), max(3, int(_COMMON * len(rows)))
+        ordered = np.sort(values[rows], axis=0)
+        least = max(3, int(_COMMON * len(rows)))
         if len(rows) >= least:
-            start, end = ordered[: len(rows) - least + 1], ordered[least - 1 :]
+            start = ordered[: len(rows) - least + 1]
+            end = ordered[least - 1 :]
             common = (start == end) | (start != start)
             for column in np.flatnonzero(common.any(axis=0)):
                 commonest[column].update(
                     np.nan_to_num(start[common[:, column], column], nan=np.inf)
                 )
     resting = np.full((values.shape[1], max(1, *map(len, commonest))), -np.inf)
-    for row, found in zip(resting, commonest, strict=True):
-        row[: len(found)] = sorted(found)
+    for row, reading in zip(resting, commonest, strict=True):
+        row[: len(reading)] = sorted(reading)
     repeats = (np.diff(np.sort(values, axis=0), axis=0) == 0).mean(axis=0)
     return np.where(resting == np.inf, np.nan, resting), repeats > 0.2

@@ -38,7 +38,8 @@ class ViewColumns:
         chosen = np.isin(np.arange(len(self.part_of)), columns)
         views = list(cells.matrices)
         for part, view in zip(self.parts, self._views, strict=True):
-            if (hidden := chosen[self.part_of == part]).any():
+            hidden = chosen[self.part_of == part]
+            if hidden.any():
                 views[view] = np.where(hidden, np.nan, dense(views[view]))
         return replace(cells, matrices=views)
 

@@ -43,10 +43,8 @@ class Derived:
         if self.signal is None:
             assert rows.texts is not None
             return rows.texts[:, self.texts]
-        samples, table = (
-            given.signals[self.signal][1],
-            rows.matrices[given.names.index(self.signal)],
-        )
+        samples = given.signals[self.signal][1]
+        table = rows.matrices[given.names.index(self.signal)]
         return table[:, self.channel * samples :][:, :samples]
 
 
@@ -62,7 +60,9 @@ class Encoding(WithoutCaches):
 
         def holds_only_writing(view: int) -> bool:
             coders = given.categories.get(given.names[view], {}).values()
-            unread = sum(not own.levels and not isinstance(own, EmptyColumn) for own in coders)
+            unread = sum(
+                not coder.levels and not isinstance(coder, EmptyColumn) for coder in coders
+            )
             return unread == given.widths[view] and bool(self.derived)
 
         views = enumerate(given.names)
@@ -70,13 +70,14 @@ class Encoding(WithoutCaches):
 
     @cached_property
     def layout(self) -> ViewLayout:
-        given, features = self.given, [list(own.encoder.features) for own in self.derived]
+        given = self.given
+        features = [list(view.encoder.features) for view in self.derived]
         if not self.derived:
             return given
         names = [given.names[view] for view in self.plain]
-        made = [own.name for own in self.derived]
+        made = [view.name for view in self.derived]
         layout = ViewLayout(
-            [*names, *(name + "'" * (name in names) for name in made)],
+            [*names, *(f"{name}'" if name in names else name for name in made)],
             [*(given.widths[view] for view in self.plain), *map(len, features)],
             [*(given.columns[view] for view in self.plain), *features],
             categories=given.categories,
@@ -92,32 +93,34 @@ class Encoding(WithoutCaches):
         return self.derived[view - len(self.plain)] if view >= len(self.plain) else None
 
     def kind(self, view: int) -> str:
-        return own.encoder.kind if (own := self.origin(view)) else "table"
+        return origin.encoder.kind if (origin := self.origin(view)) else "table"
 
     def shared_columns(self, views: Sequence[int]) -> list[Any]:
-        readers = Counter(at for v in views if (own := self.origin(v)) for at in own.texts)
+        readers = Counter(at for v in views if (origin := self.origin(v)) for at in origin.texts)
         plain = [self.plain[view] for view in views if not self.origin(view)]
         written = [self.given.written[at].name for at, count in readers.items() if count > 1]
         return self.given.shared_columns(plain) + written
 
     def believed(self, names: Any) -> list[Mask]:
         """What was written is no sensor, and so is always believed."""
-        known = {own.name for own in self.derived} | {own.name for own in self.given.written}
+        known = {view.name for view in self.derived} | {
+            column.name for column in self.given.written
+        }
         wanted = [] if names is None else [names] if np.isscalar(names) else list(names)
         masks = self.given.named_cells([name for name in wanted if name not in known])
         return [masks[view] for view in self.plain] + [
             np.full(
-                len(own.encoder.features),
-                bool(own.texts) or bool({own.name, own.signal} & {*wanted}),
+                len(view.encoder.features),
+                bool(view.texts) or bool({view.name, view.signal} & {*wanted}),
             )
-            for own in self.derived
+            for view in self.derived
         ]
 
     def encoded(self, rows: ViewRows) -> ViewRows:
         if rows.is_encoded or not self.derived:
             return rows
         made = threaded_map(
-            lambda own: own.encoder.encode(own.cells(rows, self.given)),
+            lambda view: view.encoder.encode(view.cells(rows, self.given)),
             self.derived,
             16 if len(rows) >= _SHARED_ROWS else 1,
         )
@@ -134,12 +137,15 @@ def fit_encoding(
     rng: np.random.Generator,
 ) -> tuple[Encoding, list[Matrix]]:
     """Return it, and the training rows in the views that it makes."""
-    derived, made, left_out = list[Derived](), dict[int, Matrix](), {}
+    derived = list[Derived]()
+    made = dict[int, Matrix]()
+    left_out = {}
     columns = {
-        kind: [at for at, own in enumerate(given.written) if own.kind == kind]
+        kind: [at for at, column in enumerate(given.written) if column.kind == kind]
         for kind in (TEXT, DATES, DURATIONS, CODES)
     }
-    names, texts = [own.name for own in given.written], rows.texts
+    names = [column.name for column in given.written]
+    texts = rows.texts
     if strays := set(pretrained) - {names[at] for at in columns[TEXT]}:
         raise ValueError(
             f"encoder (--encoder) names {min(strays)!r}, which is no column of free text. Those "
@@ -154,7 +160,11 @@ def fit_encoding(
     for at in columns[TEXT] if texts is not None else []:
         assert texts is not None
         ways = {way: TextEncoder.fit(texts[:, at], way, rng) for way in WAYS}
-        derived += [Derived(f"{names[at]}, {way}", own, [at]) for way, own in ways.items() if own]
+        derived += [
+            Derived(f"{names[at]}, {way}", encoder, [at])
+            for way, encoder in ways.items()
+            if encoder
+        ]
         if names[at] in pretrained:
             sentences = SentenceEncoder.named(pretrained[names[at]])
             derived.append(Derived(f"{names[at]}, sentences", sentences, [at]))
@@ -175,8 +185,10 @@ def fit_encoding(
         left_out |= {} if dates else {names[at]: "dates that only count time" for at in timed}
     for name, holds in left_out.items():
         note_left_out(repr(name), holds)
-    for at, own in enumerate(derived):
-        x = made[at] = made[at] if at in made else own.encoder.encode(own.cells(rows, given))
+    for at, made_view in enumerate(derived):
+        x = made[at] = (
+            made[at] if at in made else made_view.encoder.encode(made_view.cells(rows, given))
+        )
         stored_values(x)[np.isinf(stored_values(x))] = np.nan
     encoding = Encoding(replace(given, left_out=given.left_out | left_out), derived)
     return encoding, [made[at] for at in range(len(derived))]

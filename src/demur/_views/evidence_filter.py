@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._core.arrays import Floats, Mask
 from demur._core.options import check_choice, check_fraction
-from demur._views.fusion import uncertainty_of
-from demur._views.opinions import Evidence, check_evidence
+from demur._views.opinions import Evidence, check_evidence, uncertainty_of
 from demur._views.screens.conformal import ViewCalibration, rows_to_flag
 
 
@@ -131,6 +130,7 @@ class EvidenceFilter(BaseEstimator):  # type: ignore[misc]
             return self._calibration.flagged(uncertainty)
         flagged = np.isnan(uncertainty)
         for view, pvalues in enumerate(self._calibration.pvalues(uncertainty).T):
-            if (present := ~flagged[:, view]).any():
+            present = ~flagged[:, view]
+            if present.any():
                 flagged[present, view] = false_discovery_control(pvalues[present]) <= self.alpha
         return np.asarray(flagged)

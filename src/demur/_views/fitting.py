@@ -10,11 +10,11 @@ from demur._core.splits import balanced_sample, group_folds, hold_out_groups, on
 from demur._core.time_series import Timeline
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import MAX_WIDTH, ColumnModel, channel_values
-from demur._views.fusion import fuse_support
 from demur._views.heads.kinds import HeadKind, Training, fit_heads
 from demur._views.heads.linear import fit_linear
 from demur._views.heads.trees import fit_trees
 from demur._views.model import ViewModel, clean_views
+from demur._views.opinions import fuse_support
 from demur._views.probability_scaling import fit_probability_scaling
 from demur._views.screens.conformal import rows_to_flag
 from demur._views.screens.kinds import Groundwork, Screen
@@ -23,7 +23,8 @@ LARGEST_CALIBRATION_SHARE = 0.4
 _CALIBRATION_SHARE = 0.25
 _CALIBRATION_ROWS = 2000
 _GEOMETRY_ROWS = 3000
-_BLOCKS, _JUDGING_FOLDS = 5, 4
+_BLOCKS = 5
+_JUDGING_FOLDS = 4
 _SCORED_ROWS = 5000
 _SCORED_CELLS = 4_000_000
 _GAPPY_TRAINING_ROWS = 0.1  # a row is charged for gaps beyond those of this share of them
@@ -49,26 +50,29 @@ def fit_view_model(
     settings: Settings,
     rng: np.random.Generator,
 ) -> ViewModel:
-    rule, alpha, level = settings.rule, settings.alpha, settings.confidence_level
+    rule = settings.rule
+    alpha = settings.alpha
+    level = settings.confidence_level
     if timeline:
         groups = timeline.equal_blocks(_BLOCKS)
         inner = np.flatnonzero(timeline.inner(groups))
         inner = inner if len(np.unique(groups[inner])) == groups.max() + 1 else np.arange(len(y))
-        fitting, latest = (
-            np.flatnonzero(groups < groups.max()),
-            inner[groups[inner] == groups.max()],
-        )
-        held = np.sort(rng.permutation(latest)[:_CALIBRATION_ROWS])
+        fitting: Ints = np.flatnonzero(groups < groups.max())
+        latest = inner[groups[inner] == groups.max()]
+        held: Ints = np.sort(rng.permutation(latest)[:_CALIBRATION_ROWS])
     else:
-        inner, (fitting, held) = np.arange(len(y)), _split(groups, rows_to_flag(alpha, level), rng)
+        inner = np.arange(len(y))
+        fitting, held = _split(groups, rows_to_flag(alpha, level), rng)
     sample = fitting[balanced_sample(y[fitting], _GEOMETRY_ROWS, rng)]
     described = zip(raw, settings.levels, settings.whole, strict=True)
-    cleaners = [Cleaner.fit(*own, sample, rng) for own in described]
+    cleaners = [Cleaner.fit(*description, sample, rng) for description in described]
     views, seen, _ = clean_views(cleaners, raw)
-    present, prior = seen > 0, np.bincount(y) / len(y)
+    present = seen > 0
+    prior = np.bincount(y) / len(y)
     n_scored = int(np.clip(_SCORED_CELLS // (len(views) * len(prior)), 500, _SCORED_ROWS))
     if settings.screen.judges_heads:
-        scored, shown = balanced_sample(y[fitting], n_scored, rng), [x[fitting] for x in views]
+        scored = balanced_sample(y[fitting], n_scored, rng)
+        shown = [x[fitting] for x in views]
         training = Training(
             shown, present[fitting], y[fitting], prior, groups[fitting], scored, rule
         )
@@ -83,7 +87,9 @@ def fit_view_model(
     fading = np.array([head.fades for head in settings.heads])
     rows = (views, seen, y, groups, sample, held)
     ground = Groundwork(*rows, training, support, heads.support, scaling, fading, alpha, level)
-    screen, trees, linear = settings.screen.fit(ground, rng), None, None
+    screen = settings.screen.fit(ground, rng)
+    trees = None
+    linear = None
     if all(head.allows_trees for head in settings.heads):
 
         def others(kept: Floats) -> Floats:
@@ -93,7 +99,8 @@ def fit_view_model(
         judged = training.groups == training.groups.max()
         if not timeline:
             judged = group_folds(training.groups, training.y, _JUDGING_FOLDS, rng) == 0
-        logs, complete = others(1.0 * had), np.flatnonzero(training.present.all(axis=1))
+        logs = others(1.0 * had)
+        complete = np.flatnonzero(training.present.all(axis=1))
         if settings.tries_linear:
             linear, logs = fit_linear(training, judged, others, rng)
         trees = fit_trees(training.views, training.y, judged, complete, scored, logs, rng)
@@ -116,10 +123,8 @@ def _fit_columns(
     numeric = [[True] if w else counts == 0 for w, counts in zip(whole, levels, strict=True)]
     view_of = np.repeat(np.arange(len(raw)), list(map(len, numeric)))
     rows = np.r_[sample, held]
-    values, is_held = (
-        channel_values([x[rows] for x in raw], whole),
-        np.arange(len(rows)) >= len(sample),
-    )
+    values = channel_values([x[rows] for x in raw], whole)
+    is_held = np.arange(len(rows)) >= len(sample)
     return ColumnModel.fit(values, whole, view_of, np.concatenate(numeric), y[rows], is_held)
 
 

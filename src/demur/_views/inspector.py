@@ -11,24 +11,28 @@ from scipy import sparse
 from demur._core.arrays import Floats, Ints, Mask, Matrix, as_slice, dense
 from demur._data.rows import Hidden
 from demur._data.view_layout import ViewLayout, ViewRows
-from demur._gate.inspector import STRIDE, WINDOW, Recent
+from demur._gate.scorer import STRIDE, WINDOW, Recent
 from demur._views.column_model import ColumnModel, channel_values
 from demur._views.encoding import Encoding
 
 _STEP = 4  # one row in so many is tested against the other columns
 _MOST_ROWS = 0.6  # of a window, that must show a fault
 # Readings are rounded and slow, so a coarse column may rest on one value for a long time.
-_STUCK_ROWS, _STUCK_ROWS_IF_COARSE = STRIDE + 10, 6 * STRIDE
+_STUCK_ROWS = STRIDE + 10
+_STUCK_ROWS_IF_COARSE = 6 * STRIDE
 # In a window of varied rows, a column's usual error is allowed this much more. A window of rows
 # that are all alike is no more evidence than one row, and gets a single row's limit.
-_ALLOWANCE, _VARIED, _ALIKE = 1.3, 0.8, 0.5
+_ALLOWANCE = 1.3
+_VARIED = 0.8
+_ALIKE = 0.5
 _RELEASE = 0.7  # of the limit, so that a column near it does not come and go
 _GLANCED_ROWS = 5
 _MOST_ROUNDS = 40
 _WORSE_ROWS = 0.85  # a quantile
 _OUT_OF_RANGE = 7  # normal scores
 # A quarantined column may be showing a real extreme if so many rows of a stride lie in one tail.
-_TAIL, _TAIL_ROWS = 2.5, 4
+_TAIL = 2.5
+_TAIL_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -74,11 +78,13 @@ class ViewInspector:
         return len(self.model.view_of)
 
     def columns_in(self, channel: int) -> list[Any]:
-        view, label = self.used[self.model.view_of[channel]], self.channels[channel][1]
+        view = self.used[self.model.view_of[channel]]
+        label = self.channels[channel][1]
         return list(self.layout.labels[view]) if label is None else [label]
 
     def values(self, rows: ViewRows) -> tuple[Any, Mask]:
-        views, shape = [rows.matrices[v] for v in self.used], (len(rows), self.n_values)
+        views = [rows.matrices[v] for v in self.used]
+        shape = (len(rows), self.n_values)
         return _Values(views, self.model.whole, shape), np.ones(len(rows), dtype=bool)
 
     def without(self, rows: ViewRows, hidden: Hidden) -> ViewRows:
@@ -94,8 +100,10 @@ class ViewInspector:
     def calm(self, values: Floats, strides: Ints) -> Mask:
         # What stands still for a whole stride also does in a sample of it.
         rows = strides[:, _STEP - 1 :: _STEP]
-        model, sampled = self.model, values[rows.ravel()].reshape(*rows.shape, -1)
-        stands = (sampled == (last := sampled[:, -1])[:, None]).all(axis=1)
+        model = self.model
+        sampled = values[rows.ravel()].reshape(*rows.shape, -1)
+        last = sampled[:, -1]
+        stands = (sampled == last[:, None]).all(axis=1)
         stands[stands] = ~(model.resting[stands.nonzero()[1]] == last[stands, None]).any(axis=1)
         empty = np.isnan(sampled).sum(axis=1) > _MOST_ROWS * rows.shape[1]
         odd = stands | (empty & ~self._often_empty)
@@ -112,7 +120,8 @@ class ViewInspector:
         sides = np.zeros(len(faulty), dtype=int)
         if faulty.any():
             z = self.model.scores.of(recent.values[-STRIDE:])
-            low, high = (z < -_TAIL).sum(axis=0), (z > _TAIL).sum(axis=0)
+            low = (z < -_TAIL).sum(axis=0)
+            high = (z > _TAIL).sum(axis=0)
             sided = faulty & self.model.numeric & (np.maximum(low, high) >= _TAIL_ROWS)
             if sided.any():
                 sided &= ~self._in_other_units(recent, faulty)
@@ -121,7 +130,8 @@ class ViewInspector:
 
     def _in_other_units(self, recent: Recent, faulty: Mask) -> Mask:
         """Return the columns that are ordinary again once divided by 100, 0.001 or the like."""
-        model, values = self.model, recent.values[-STRIDE:]
+        model = self.model
+        values = recent.values[-STRIDE:]
         z = model.standard(values)
         unread = faulty | (z != z)
         expected = model.readings(model.errors(z, unread)[0], np.arange(len(faulty)))
@@ -141,7 +151,8 @@ class ViewInspector:
         return np.asarray(faulty | [bool(columns & broken) for columns in read])
 
     def _faulty(self, recent: Recent) -> Mask:
-        model, sampled = self.model, recent.values[_STEP - 1 - WINDOW :: _STEP]
+        model = self.model
+        sampled = recent.values[_STEP - 1 - WINDOW :: _STEP]
         still = self._stuck(recent) | self._empty(sampled, recent.quarantined)
         if not (
             still.any()
@@ -191,7 +202,8 @@ class ViewInspector:
         return np.asarray((share > np.where(quarantined, 0.3, _MOST_ROWS)) & ~self._often_empty)
 
     def _contradicted(self, z: Floats, still: Mask, quarantined: Mask) -> Mask:
-        model, gaps = self.model, z != z
+        model = self.model
+        gaps = z != z
         sound = model.numeric & ~still & ~quarantined & ~gaps.all(axis=0)
         spread = np.nan_to_num(z[:, sound]).clip(-3, 3).std(axis=0)
         variety = np.median(spread) if len(spread) else 0
@@ -201,7 +213,8 @@ class ViewInspector:
         limits = (1 - alike) * (model.usual_error + _ALLOWANCE) + alike * model.limits
         limits = np.maximum(limits, model.usual_error + _ALLOWANCE)
         limits *= np.where(quarantined, _RELEASE, 1)
-        rank, worse = int((1 - _MOST_ROWS) * len(z)), int(_WORSE_ROWS * len(z))
+        rank = int((1 - _MOST_ROWS) * len(z))
+        worse = int(_WORSE_ROWS * len(z))
 
         def excess(unread: Mask) -> Floats:
             return np.asarray(np.sort(model.errors(z, gaps | unread)[1], axis=0) / limits)
@@ -213,19 +226,21 @@ class ViewInspector:
         # is then not yet quarantined, but nor does it make sound columns look wrong.
         aside = (quarantined | (far.mean(axis=0) >= 1 - _WORSE_ROWS)) & ~still
         for _ in range(_MOST_ROUNDS):
-            found = excess(still | aside)
-            if np.where(still | aside, 0, found[rank]).max() <= 1:
+            excesses = excess(still | aside)
+            if np.where(still | aside, 0, excesses[rank]).max() <= 1:
                 break
-            others = np.where(still | aside, 0, found[worse])
+            others = np.where(still | aside, 0, excesses[worse])
             aside |= others >= min(others.max(), max(2, 0.8 * others.max()))
-        faulty = aside & (far_off | (found[rank] > 1))
+        faulty = aside & (far_off | (excesses[rank] > 1))
         return np.asarray(
             faulty | self._shifted_blocks(z, gaps | still | faulty, alike, quarantined)
         )
 
     def _shifted_blocks(self, z: Floats, unread: Mask, alike: float, quarantined: Mask) -> Mask:
         """Return the columns of the block that the others contradict most, as a whole and each."""
-        model, blocks, rank = self.model, self.model.blocks, int((1 - _MOST_ROWS) * len(z))
+        model = self.model
+        blocks = self.model.blocks
+        rank = int((1 - _MOST_ROWS) * len(z))
         if blocks is None:
             return np.zeros(len(quarantined), dtype=bool)
         known = np.where(unread, model.errors(z, unread)[0], z) if unread.any() else z
@@ -240,16 +255,20 @@ class ViewInspector:
         return np.asarray(block & (errors > _ALLOWANCE + 1))
 
     def describe(self, recent: Recent, faulty: Mask) -> tuple[list[str], Mask]:
-        model, values = self.model, recent.values
+        model = self.model
+        values = recent.values
         z = model.standard(values)
         scores, errors = model.errors(z, faulty | ~(np.abs(z) < _OUT_OF_RANGE))
-        expected, looks = model.readings(scores, np.arange(len(faulty))), []
+        expected = model.readings(scores, np.arange(len(faulty)))
+        looks = []
         shown = (errors > model.usual_error + _ALLOWANCE) | (values != values)
         stuck_before = [c for c, look in recent.looks.items() if look.startswith(("dead", "stuck"))]
         shown[1:, stuck_before] = (values[1:] == values[:-1])[:, stuck_before]
-        stuck, empty = self._stuck(recent), self._empty(values[-WINDOW:], faulty)
+        stuck = self._stuck(recent)
+        empty = self._empty(values[-WINDOW:], faulty)
         for channel in np.flatnonzero(faulty).tolist():
-            column, last = values[:, channel], values[-1, channel]
+            column = values[:, channel]
+            last = values[-1, channel]
             if empty[channel]:
                 looks.append("empty")
                 shown[:, channel] = column != column
@@ -270,22 +289,24 @@ class ViewInspector:
         return repr(categories.levels[int(value)]) if categories else f"{value:g}"
 
 
-def _look(found: Floats, expected: Floats) -> str:
+def _look(readings: Floats, expected: Floats) -> str:
     """Name the simplest change that turns what was expected into what was found."""
-    usable = np.abs(found) < 1e100
-    if usable.sum() < len(found) / 2:
+    usable = np.abs(readings) < 1e100
+    if usable.sum() < len(readings) / 2:
         return "infinite or empty"
-    found, expected = found[usable], expected[usable]
+    readings = readings[usable]
+    expected = expected[usable]
     size = np.abs(expected).mean() or 1
-    ratio, offset = np.abs(found).mean() / size, np.median(found - expected)
+    ratio = np.abs(readings).mean() / size
+    offset = np.median(readings - expected)
     misfits = {
-        "flipped": np.abs(-found - expected).mean(),
-        "scaled": np.abs(found / (ratio or 1) - expected).mean()
+        "flipped": np.abs(-readings - expected).mean(),
+        "scaled": np.abs(readings / (ratio or 1) - expected).mean()
         * (1 if abs(np.log(ratio or 1)) > 0.3 else 9),
-        "offset": np.abs(found - offset - expected).mean(),
+        "offset": np.abs(readings - offset - expected).mean(),
     }
     best = min(misfits, key=lambda kind: misfits[kind])
-    if misfits[best] > 0.6 * np.abs(found - expected).mean() and 0.2 < ratio < 5:
+    if misfits[best] > 0.6 * np.abs(readings - expected).mean() and 0.2 < ratio < 5:
         return "at odds with the other columns"
     if best == "flipped" and 0.2 < ratio < 5:
         return "of the wrong sign"

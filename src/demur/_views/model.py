@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from demur._core.threads import threaded_map
 from demur._gate.drift import DRIFT_ROWS
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import ColumnModel, channel_values
-from demur._views.fusion import uncertainty_of_support
 from demur._views.heads.kinds import Heads
 from demur._views.heads.linear import JointLinear
 from demur._views.heads.trees import JointTrees
+from demur._views.opinions import uncertainty_of_support
 from demur._views.screens.evidence import Evidence
 from demur._views.screens.kinds import Findings, Screen
 
@@ -51,7 +52,7 @@ class ViewModel:
         assert self.columns is not None
         pairs = zip(columns, self.columns.whole, strict=True)
         channels = np.concatenate(
-            [own.any(keepdims=True) if whole else own for own, whole in pairs]
+            [cells.any(keepdims=True) if whole else cells for cells, whole in pairs]
         )
         return replace(self, believed=channels if channels.any() else None)
 
@@ -65,7 +66,8 @@ class ViewModel:
         self, views: Sequence[Matrix], contradicted: Mask, sides: Ints | int
     ) -> list[Matrix]:
         assert self.columns is not None
-        values, move = channel_values(views, self.columns.whole), self.columns.most_extreme
+        values = channel_values(views, self.columns.whole)
+        move = self.columns.most_extreme
         blocks = row_blocks(len(values), _REPAIRED_ROWS)
         moved = threaded_map(lambda rows: move(values[rows], contradicted[rows], sides), blocks)
         return self._as_views(np.vstack(moved), views)
@@ -128,19 +130,22 @@ class ViewModel:
 
         def repair_chunk(rows: slice) -> tuple[Floats, Mask, Mask]:
             values = channel_values([x[rows] for x in views], columns.whole)
-            absent, suspect = ~present[rows][:, columns.view_of], suspects[rows][:, columns.view_of]
+            absent = ~present[rows][:, columns.view_of]
+            suspect = suspects[rows][:, columns.view_of]
             z = columns.standard(values)
             suspect = suspect if self.believed is None else suspect & ~self.believed
             bad, unread = columns.contradicted(z, absent, suspect)
             filled = bad | (wanted & ~absent)
-            if len(at := np.flatnonzero(filled.any(axis=1))):
+            at = np.flatnonzero(filled.any(axis=1))
+            if len(at):
                 guesses = columns.guesses(z[at], unread[at])[filled[at]]
                 values[filled] = columns.readings(guesses, filled.nonzero()[1])
             return values, bad, filled
 
         parts = threaded_map(repair_chunk, row_blocks(len(present), _REPAIRED_ROWS))
         values, bad, filled = map(np.concatenate, zip(*parts, strict=True))
-        starts, sizes = [span.start for span in columns.spans], np.bincount(columns.view_of)
+        starts = [span.start for span in columns.spans]
+        sizes = np.bincount(columns.view_of)
         guessed = np.add.reduceat(filled, starts, axis=1, dtype=float) / sizes
         return self._as_views(values, views), bad, guessed
 
@@ -151,7 +156,7 @@ class ViewModel:
         return np.asarray(np.minimum(reading.seen / self.usual_seen, 1))
 
     def fuse(self, reading: Evidence) -> Fused:
-        def fuse_chunk(rows: slice) -> tuple[Floats, ...]:
+        def fuse_chunk(rows: slice) -> tuple[Any, ...]:
             part = reading.take(rows) if len(chunks) > 1 else reading
             credit = self.credit(part)
             fused = self.screen.decide(part, credit)
@@ -179,7 +184,8 @@ class ViewModel:
         return Fused(*(map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]))
 
     def test(self, reading: Evidence) -> Findings:
-        if len(chunks := row_blocks(len(reading.present), 4 * _CHUNK_ROWS)) == 1:
+        chunks = row_blocks(len(reading.present), 4 * _CHUNK_ROWS)
+        if len(chunks) == 1:
             return self.screen.test(reading)
         parts = threaded_map(
             lambda rows: vars(self.screen.test(reading.take(rows))).values(), chunks
@@ -191,8 +197,8 @@ class ViewModel:
         rows: slice | Ints = slice(None) if chosen.all() else np.flatnonzero(chosen)
         for view, (cleaner, x) in enumerate(zip(self.cleaners, views, strict=True)):
             coordinates, from_centre, from_zero = cleaner.subspace.read(x[rows], MONITORED - 2)
-            found = np.column_stack([from_centre, from_zero, coordinates])
-            watched[rows, view, : found.shape[1]] = found
+            quantities = np.column_stack([from_centre, from_zero, coordinates])
+            watched[rows, view, : quantities.shape[1]] = quantities
         watched[~usable] = np.nan
         return watched.reshape(len(usable), -1)
 

@@ -50,7 +50,8 @@ def prepared(
     units = repeats.units(encode_groups(groups, len(y)))
     if len(np.unique(units)) < 2:
         raise ValueError("All rows are in one group, which leaves none to hold out.")
-    fitted, timeline = FittedRows.of(repeats), None
+    fitted = FittedRows.of(repeats)
+    timeline = None
     if groups is not None:
         fitted = replace(fitted, groups=FittedGroups.of(groups))
     if rows.time is not None:
@@ -64,7 +65,8 @@ def prepared(
     apart = timeline.equal_blocks(10) if timeline else units
     encoding, made = fit_encoding(layout, rows, y, apart, pretrained, rng)
     encoding.believed(believe)  # refuses unknown names before the long work
-    views, used = [*(views[view] for view in encoding.plain), *made], varied
+    views = [*(views[view] for view in encoding.plain), *made]
+    used = varied
     if made:
         used = [view for view, x in enumerate(views) if not is_constant(x)] or [0]
     name_unused_views(encoding.layout, used)
@@ -75,7 +77,8 @@ def is_log(views: Sequence[Matrix], y: Ints, units: Ints) -> bool:
     """Whether the rows are in order of time. A copy beside its record shows no such thing."""
     rows = np.sort(np.unique(units, return_index=True)[1])
     if len(rows) < len(y):
-        views, y = [x[rows] for x in views], y[rows]
+        views = [x[rows] for x in views]
+        y = y[rows]
     return follow_their_neighbours(views, y)
 
 
@@ -96,5 +99,6 @@ def views_to_compare(layout: ViewLayout, used: Sequence[int]) -> Sequence[int]:
 
 def windows_of(rows: ViewRows) -> list[Floats]:
     assert rows.layout
-    shapes, names = rows.layout.signals.items(), rows.layout.names
+    shapes = rows.layout.signals.items()
+    names = rows.layout.names
     return [rows.matrices[names.index(view)].reshape(-1, *shape) for view, shape in shapes]

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from demur._core.arrays import Floats, Ints, Mask, log_normalised
 from demur._core.loglinear import softmax_loss
-from demur._views.fusion import fuse_support
+from demur._views.opinions import fuse_support
 
 _BIAS_PENALTY = 10.0
 
@@ -53,7 +53,9 @@ def fit_probability_scaling(
     masks = [present.astype(float), thinned.astype(float)]
     fused = np.concatenate([fuse_support(support, mask, rule) for mask in masks])
     share, log_share = _shares(np.concatenate(masks).sum(axis=1), present.shape[1])
-    y, row_weights, log_prior = np.tile(y, 2), np.tile(row_weights, 2) / 2, np.log(prior)
+    y = np.tile(y, 2)
+    row_weights = np.tile(row_weights, 2) / 2
+    log_prior = np.log(prior)
     penalty = np.r_[1.0, 1.0, _BIAS_PENALTY * np.minimum(1, len(prior) * prior) ** 2]
 
     def objective(theta: Floats) -> tuple[float, Floats]:

@@ -17,7 +17,6 @@ from demur._data.view_layout import ViewLayout, ViewRows
 from demur._gate.assessment import Repaired
 from demur._gate.scorer import NO_LABEL, Candidates, Decision, Referral
 from demur._views.cleaning import seen_share
-from demur._views.column_model import channel_values
 from demur._views.columns import ViewColumns
 from demur._views.encoding import Derived, Encoding
 from demur._views.inspector import ViewInspector
@@ -27,7 +26,6 @@ from demur._views.screens.discount import SURVIVING_WEIGHT
 from demur._views.screens.evidence import Evidence
 
 _SOUND, _IMPLAUSIBLE, _DISAGREES, _MISSING = range(4)
-_GLANCED_ROWS = 500
 _REASONS = np.array(["", "implausible", "disagrees", "missing"], dtype=object)
 
 
@@ -41,8 +39,6 @@ class ViewReading:
     positions: Ints | None = None  # of the rows in `views`
     quarantined: Hidden | None = None
     filled_from: Mask | None = None  # the views from which quarantined columns were filled in
-    # By position, for the rows that were searched before, with other views hidden.
-    normal_scores: dict[int, Floats] = field(default_factory=dict, compare=False)
 
     def take(self, rows: Ints) -> "ViewReading":
         positions = rows if self.positions is None else self.positions[rows]
@@ -128,14 +124,14 @@ class ViewScorer(WithoutCaches):
         return ViewInspector(self.encoding, self.used, self.model.columns, self.model.believed)
 
     def read(self, rows: ViewRows, *, watch: bool = False) -> ViewReading:
-        rows, present, guessed = self.encoded(rows), None, None
-        views, hidden = (
-            self._believed([rows.matrices[view] for view in self.used]),
-            rows.quarantined,
-        )
+        rows = self.encoded(rows)
+        present = None
+        guessed = None
+        views = self._believed([rows.matrices[view] for view in self.used])
+        hidden = rows.quarantined
         if hidden:
             pairs = zip(views, self.model.cleaners, strict=True)
-            present = np.column_stack([seen_share(x, own.is_whole) > 0 for x, own in pairs])
+            present = np.column_stack([seen_share(x, cleaner.is_whole) > 0 for x, cleaner in pairs])
             views, _, guessed = self.model.repair(views, present, present & False, hidden.channels)
         evidence, watched = self.model.read(views, watch=watch, guessed=guessed)
         if watch and self.derived:  # any one batch is of one day or season
@@ -147,7 +143,8 @@ class ViewScorer(WithoutCaches):
 
     @cached_property
     def _clipped(self) -> Mask:
-        believed, columns = self.model.believed, self.model.columns
+        believed = self.model.believed
+        columns = self.model.columns
         if believed is None or columns is None:
             return np.zeros(0, dtype=bool)
         return np.asarray(believed & ~np.array(columns.whole)[columns.view_of])
@@ -200,33 +197,14 @@ class ViewScorer(WithoutCaches):
         at = rows if reading.positions is None else reading.positions[rows]
         return self._believed([reading.views[view][at] for view in self.used])
 
-    def _questioned(self, reading: ViewReading, rows: Ints, suspects: Mask) -> Ints:
-        """Most suspects are sound, and each new pattern would search those of calibration again."""
-        columns, known = self.model.columns, reading.normal_scores
-        if columns is None or len(rows) > _GLANCED_ROWS:
-            return rows
-        at = (rows if reading.positions is None else reading.positions[rows]).tolist()
-        if new := [row for row, position in enumerate(at) if position not in known]:
-            z = columns.standard(channel_values(self._cells(reading, rows[new]), columns.whole))
-            known.update(zip((at[row] for row in new), z, strict=True))
-        absent, suspect = (
-            own[rows][:, columns.view_of] for own in (~reading.evidence.present, suspects)
-        )
-        return np.asarray(
-            rows[columns.is_questioned(np.array([known[p] for p in at]), absent, suspect)]
-        )
-
     def _repaired(self, reading: ViewReading, suspects: Mask) -> tuple[Evidence, Any]:
         evidence = reading.evidence
         # What was filled in from a view that is now hidden must be filled in again without it.
         stale = np.zeros(len(suspects), dtype=bool)
         if reading.filled_from is not None:
             stale = (reading.filled_from != evidence.present).any(axis=1)
-        if reading.views is None or not len(rows := np.flatnonzero(suspects.any(axis=1) | stale)):
-            return evidence, None
-        if reading.quarantined is None and not len(
-            rows := self._questioned(reading, rows, suspects)
-        ):
+        rows: Ints = np.flatnonzero(suspects.any(axis=1) | stale)
+        if reading.views is None or not len(rows):
             return evidence, None
         hidden = reading.quarantined.channels if reading.quarantined else None
         mended, bad, guessed = self.model.repair(
@@ -238,16 +216,18 @@ class ViewScorer(WithoutCaches):
         again = self.model.read([x[changed] for x in mended], guessed=guessed[changed])[0]
         again = again.keeping(evidence.present[rows[changed]])
         assert self.model.columns is not None
-        found = (bad[:, span].nonzero() for span in self.model.columns.spans)
-        repaired = [(rows[row], column) for row, column in found]
+        positions = (bad[:, span].nonzero() for span in self.model.columns.spans)
+        repaired = [(rows[row], column) for row, column in positions]
         return evidence.with_rows(rows[changed], again), repaired
 
     def _decision(self, evidence: Evidence) -> Decision:
         fused = self.model.fuse(evidence)
-        log_probabilities, surviving = fused.log_probabilities, fused.weights >= SURVIVING_WEIGHT
+        log_probabilities = fused.log_probabilities
+        surviving = fused.weights >= SURVIVING_WEIGHT
         predicted = np.exp(log_probabilities).argmax(axis=1)
         obstacle = np.where(fused.contradicted, Referral.CONFLICT, Referral.NONE)
-        if (none_left := ~surviving.any(axis=1)).any():
+        none_left = ~surviving.any(axis=1)
+        if none_left.any():
             doubted = self.model.screen.implausible(evidence) | ~evidence.present
             obstacle[none_left] = Referral.CONFLICT
             obstacle[none_left & doubted.all(axis=1)] = Referral.IMPLAUSIBLE
@@ -278,8 +258,11 @@ class ViewScorer(WithoutCaches):
         return np.asarray(evidence.present & ~(evidence.absurd & self._are_text))
 
     def details(self, reading: ViewReading, decision: Decision) -> dict[str, Any]:
-        evidence, used, layout = reading.evidence, self.used, self.encoded_layout
-        found, n_rows = self.model.test(evidence), len(decision.score)
+        evidence = reading.evidence
+        used = self.used
+        layout = self.encoded_layout
+        tests = self.model.test(evidence)
+        n_rows = len(decision.score)
         missing = np.zeros((n_rows, len(layout.names)), dtype=bool)
         missing[:, used] = ~self._has_data(evidence)
         for unused in set(range(len(layout.names))) - set(used):
@@ -287,13 +270,15 @@ class ViewScorer(WithoutCaches):
                 missing[:, unused] = (
                     seen_share(reading.views[unused], unused >= len(self.encoding.plain)) == 0
                 )
-        pvalues, weights = np.ones(missing.shape), 1.0 - missing
-        pvalues[:, used] = np.where(evidence.absurd, 0, found.pvalues)
+        pvalues = np.ones(missing.shape)
+        weights = 1.0 - missing
+        pvalues[:, used] = np.where(evidence.absurd, 0, tests.pvalues)
         weights[:, used] = decision.weights
         reasons = np.full(missing.shape, _SOUND)
-        flag = np.where(found.disagrees & ~evidence.absurd, _DISAGREES, _IMPLAUSIBLE)
-        reasons[:, used] = np.where(found.flagged | evidence.absurd, flag, _SOUND)
-        reasons[missing], pvalues[missing] = _MISSING, np.nan
+        flag = np.where(tests.disagrees & ~evidence.absurd, _DISAGREES, _IMPLAUSIBLE)
+        reasons[:, used] = np.where(tests.flagged | evidence.absurd, flag, _SOUND)
+        reasons[missing] = _MISSING
+        pvalues[missing] = np.nan
         none = np.broadcast_to(False, (n_rows, max(layout.widths)))
         repaired = {name: none[:, :n] for name, n in zip(layout.names, layout.widths, strict=True)}
         for name, cells in zip(self.parts, decision.repaired or [], strict=False):

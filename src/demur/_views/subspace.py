@@ -36,10 +36,12 @@ class Subspace:
         # The range tames columns that are nearly always zero, such as rare words.
         unit = np.maximum(deviation, span / 6)
         unit[span == 0] = np.median(unit[span > 0]) if span.any() else 1
-        x, centre = scaled(x, 1 / unit), mean / unit
+        x = scaled(x, 1 / unit)
+        centre = mean / unit
         offset = centre
         if not sparse.issparse(x):
-            x, offset = x - centre, np.zeros(n_columns)
+            x = x - centre
+            offset = np.zeros(n_columns)
         # Randomised SVD, centred implicitly so that a sparse view stays sparse.
         rank = min(RANK, n_columns, max(1, n_rows // 4))
         basis = rng.normal(size=(n_columns, min(rank + 8, n_columns)))
@@ -68,7 +70,8 @@ class Subspace:
 
     def read(self, x: Matrix, rank: int = RANK) -> tuple[Floats, Floats, Floats]:
         """Return coordinates, and squared distances from the centre and from zero."""
-        x, directions = scaled(x, self.factors), self.directions[:, :rank]
+        x = scaled(x, self.factors)
+        directions = self.directions[:, :rank]
         from_zero = squared_norms(x)
         if sparse.issparse(x):
             from_centre = from_zero - 2 * (x @ self.centre) + self.centre @ self.centre
@@ -88,7 +91,7 @@ class Subspace:
                 stored = x.data[x.indptr[row] : x.indptr[row + 1]]
                 stored[np.isnan(stored)] = self._guesses(dense(x[[row]]))[0]
             return x
-        for alike in (rows[found] for found in alike_rows(np.isnan(x[rows]))):
+        for alike in (rows[pattern_rows] for pattern_rows in alike_rows(np.isnan(x[rows]))):
             x[np.ix_(alike, np.isnan(x[alike[0]]))] = self._guesses(x[alike])
         return x
 
@@ -97,6 +100,7 @@ class Subspace:
         cells = x * self.factors - self.centre
         empty = np.isnan(cells[0])
         inertia = np.diag(1 + self.noise / np.maximum(self.variances - self.noise, 1e-12))
-        lost, seen = self.directions[empty], np.where(empty, 0, cells) @ self.directions
+        lost = self.directions[empty]
+        seen = np.where(empty, 0, cells) @ self.directions
         guesses = (lost @ np.linalg.solve(inertia - lost.T @ lost, seen.T)).T + self.centre[empty]
         return np.asarray(guesses / self.factors[empty])

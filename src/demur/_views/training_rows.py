@@ -24,16 +24,19 @@ def without_gross_cells(
     views: Sequence[Matrix], layout: ViewLayout, y: Ints, believed: Sequence[Mask]
 ) -> list[Matrix]:
     """Return the views with sentinels and dropouts made empty, and name those."""
-    cleaned, places, total = [], [], 0
+    cleaned = []
+    places = []
+    total = 0
     for name, x, kept in zip(layout.names, views, believed, strict=True):
         if name in layout.signals:  # its encoder passes over what is huge
             cleaned.append(x)
             continue
-        found = {} if sparse.issparse(x) else _gross_cells(x, y)
-        found = {column: rows for column, rows in found.items() if not kept[column]}
-        x = x.copy() if found else x
-        for column, rows in found.items():
-            value, total = x[rows[0], column], total + len(rows)
+        gross = {} if sparse.issparse(x) else _gross_cells(x, y)
+        gross = {column: rows for column, rows in gross.items() if not kept[column]}
+        x = x.copy() if gross else x
+        for column, rows in gross.items():
+            value = x[rows[0], column]
+            total = total + len(rows)
             places.append(f"{layout.cell_names[name][column]} ({len(rows)}, such as {value:g})")
             x[rows, column] = np.nan
         huge = np.flatnonzero(
@@ -65,20 +68,24 @@ def check_no_huge_cells(rows: ViewRows, y: Ints) -> None:
 
 def _gross_cells(x: Floats, y: Ints) -> dict[int, Ints]:
     sample = np.sort(x[:: 1 + len(x) // _SAMPLED_ROWS].astype(float), axis=0)
-    filled, columns = (sample == sample).sum(axis=0), np.arange(x.shape[1])
+    filled = (sample == sample).sum(axis=0)
+    columns = np.arange(x.shape[1])
     cut = (1.5 * _FEW * filled).astype(int)
-    low, high = sample[cut, columns], sample[np.maximum(filled - 1 - cut, 0), columns]
-    lowest, highest = np.fmin.reduce(x).astype(float), np.fmax.reduce(x).astype(float)
+    low = sample[cut, columns]
+    high = sample[np.maximum(filled - 1 - cut, 0), columns]
+    lowest = np.fmin.reduce(x).astype(float)
+    highest = np.fmax.reduce(x).astype(float)
     with np.errstate(invalid="ignore", over="ignore"):
         reach = _GAP * (high - low)
         far = (high > low) & ((lowest < low - reach) | (highest > high + reach))
     far |= (lowest < -LARGEST_VALUE) | (highest > LARGEST_VALUE)
-    found = {c: np.flatnonzero(_gross(x[:, c].astype(float), y)) for c in columns[far].tolist()}
-    return {column: rows for column, rows in found.items() if len(rows)}
+    by_column = {c: np.flatnonzero(_gross(x[:, c].astype(float), y)) for c in columns[far].tolist()}
+    return {column: rows for column, rows in by_column.items() if len(rows)}
 
 
 def _gross(column: Floats, y: Ints) -> Mask:
-    huge, few = np.abs(column) > LARGEST_VALUE, max(1, int(_FEW * len(column)))
+    huge = np.abs(column) > LARGEST_VALUE
+    few = max(1, int(_FEW * len(column)))
     huge &= huge.sum() <= 2 * few
     values = np.sort(column[np.abs(column) <= LARGEST_VALUE])
     few = int(_FEW * len(values))
@@ -92,14 +99,16 @@ def _gross(column: Floats, y: Ints) -> Mask:
     lowest = values[below[-1] + 1] if len(below) else -np.inf
     far = ((column > highest) | (column < lowest)) & (values[-few - 1] > values[few])
     # Far values that mark out a class are what there is to learn.
-    counts, sizes = np.bincount(y[far], minlength=y.max() + 1), np.bincount(y)
+    counts = np.bincount(y[far], minlength=y.max() + 1)
+    sizes = np.bincount(y)
     marks_a_class = (counts >= 3) & (counts > np.maximum(0.2 * sizes, 0.7 * far.sum()))
     return np.asarray(huge | (far & ~(marks_a_class | (counts > sizes / 2))[y]))
 
 
 def with_empty_columns_marked(layout: ViewLayout, views: Sequence[Matrix]) -> ViewLayout:
     """Where rows come with names, such a column may hold anything later."""
-    categories, names = dict(layout.categories), []
+    categories = dict(layout.categories)
+    names = []
     for name, x, columns in zip(layout.names, views, layout.columns, strict=True):
         if columns and not sparse.issparse(x):
             empty = [c for c in np.flatnonzero(np.isnan(x[0])).tolist() if np.isnan(x[:, c]).all()]

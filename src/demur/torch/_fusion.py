@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from demur._core.options import check_choice
-from demur._views.fusion import EVIDENCE_CAP, RULES
+from demur._views.opinions import EVIDENCE_CAP, RULES
 
 Evidence: TypeAlias = Tensor | Sequence[Tensor]
 

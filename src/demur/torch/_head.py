@@ -69,7 +69,8 @@ class EvidentialHead(BaseEstimator):  # type: ignore[misc]
         check_choice("loss", self.loss, KINDS)
         if min(self.epochs, self.batch_size, *self.hidden) < 1:
             raise ValueError("epochs, batch_size and the hidden widths must be at least 1.")
-        folds, scored = group_folds(training.groups, training.y, _FOLDS, rng), training.scored
+        folds = group_folds(training.groups, training.y, _FOLDS, rng)
+        scored = training.scored
         support = np.zeros((len(scored), len(training.views), len(training.prior)))
         for fold in np.unique(folds[scored]) if folds.any() else []:
             out = folds[scored] == fold
@@ -78,11 +79,14 @@ class EvidentialHead(BaseEstimator):  # type: ignore[misc]
         return self._train(training, np.arange(len(training.y)), rng), support
 
     def _train(self, training: Training, rows: Ints, rng: np.random.Generator) -> EvidentialHeads:
-        device, ranges, views = choose_device(self.device), [], []
+        device = choose_device(self.device)
+        ranges = []
+        views = []
         for view, present in zip(training.views, training.present[rows].T, strict=True):
             x = dense(view[rows])
             seen = x[present] if present.any() else x
-            lowest, span = seen.min(axis=0), column_moments(seen)[2]
+            lowest = seen.min(axis=0)
+            span = column_moments(seen)[2]
             span[span == 0] = np.inf  # a constant column stays at zero, whatever comes later
             scaled = np.where(present[:, None], (x - lowest) / span, np.nan)
             ranges.append((lowest, span))
@@ -109,7 +113,7 @@ class EvidentialHead(BaseEstimator):  # type: ignore[misc]
                     torch.autograd.backward(loss)
                     optimiser.step()
         return EvidentialHeads(
-            [_exported(encoder, *own) for encoder, own in zip(encoders, ranges, strict=True)]
+            [_exported(encoder, *limits) for encoder, limits in zip(encoders, ranges, strict=True)]
         )
 
     def _encoder(self, n_columns: int, n_classes: int) -> nn.Sequential:

@@ -34,13 +34,14 @@ def evidential_loss(
         raise ValueError(f"y needs one class number a row, but has the shape {tuple(y.shape)}.")
     truth = torch.nn.functional.one_hot(y.long(), values.shape[-1]).double()
     alpha = values + 1
-    strength, own = alpha.sum(dim=-1), (alpha * truth).sum(dim=-1)
+    strength = alpha.sum(dim=-1)
+    of_truth = (alpha * truth).sum(dim=-1)
     if kind == "squared":
         mean = alpha / strength[..., None]
         fit = ((truth - mean) ** 2 + mean * (1 - mean) / (strength[..., None] + 1)).sum(dim=-1)
     else:
         link = torch.digamma if kind == "digamma" else torch.log
-        fit = link(strength) - link(own)
+        fit = link(strength) - link(of_truth)
     weight = 1.0 if epoch is None or epoch >= annealing_epochs else epoch / annealing_epochs
     if values.requires_grad:
         _warn_if_collapsed(values, present, kind)
@@ -62,7 +63,8 @@ def _warn_if_collapsed(evidence: Tensor, present: Tensor, kind: str) -> None:
 
 
 def _divergence_from_uniform(alpha: Tensor) -> Tensor:
-    n_classes, strength = alpha.shape[-1], alpha.sum(dim=-1)
+    n_classes = alpha.shape[-1]
+    strength = alpha.sum(dim=-1)
     spread = (n_classes - 1) * torch.digamma(strength) - math.lgamma(n_classes)
     return _remainder(alpha).sum(dim=-1) - _remainder(strength) + spread
 
@@ -83,7 +85,8 @@ def conflict_loss(evidence: Evidence) -> Tensor:
     values = in_float64(stacked(evidence))[0]
     n_views, _, n_classes = values.shape
     strength = values.sum(dim=-1) + n_classes
-    probability, certainty = (values + 1) / strength[..., None], 1 - n_classes / strength
+    probability = (values + 1) / strength[..., None]
+    certainty = 1 - n_classes / strength
     distance = (probability[:, None] - probability).abs().sum(dim=-1) / 2
     return (distance * certainty[:, None] * certainty).sum(dim=(0, 1)).mean() / max(n_views - 1, 1)
 

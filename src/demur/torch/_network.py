@@ -35,7 +35,7 @@ class MultiViewNetwork(nn.Module):
         if len(views) != len(self.encoders):
             raise ValueError(f"There are {len(views)} views for {len(self.encoders)} encoders.")
         evidence = [_evidence(*pair) for pair in zip(self.encoders, views, strict=True)]
-        shapes = [tuple(own.shape) for own in evidence]
+        shapes = [tuple(output.shape) for output in evidence]
         if len(set(shapes)) > 1 or len(shapes[0]) != 2:
             raise ValueError(f"Every encoder must give (rows, classes), but they gave {shapes}.")
         return torch.stack(evidence)
@@ -45,9 +45,9 @@ def _evidence(encoder: nn.Module, view: Any) -> Tensor:
     if isinstance(view, Tensor) and view.is_floating_point():
         present = ~view.isnan().reshape(len(view), -1).all(dim=1)
         if not present.all():
-            found = _softplus(encoder(view[present]))
-            return found.new_full((len(view), *found.shape[1:]), torch.nan).index_put(
-                (present,), found
+            of_present = _softplus(encoder(view[present]))
+            return of_present.new_full((len(view), *of_present.shape[1:]), torch.nan).index_put(
+                (present,), of_present
             )
     return _softplus(encoder(view))
 

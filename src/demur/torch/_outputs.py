@@ -33,17 +33,21 @@ def collect_outputs(
     modes = [(part, part.training) for module in modules for part in module.modules()]
     homes = [_home(module) for module in modules]
     places = homes if device is None else [choose_device(device)] * len(homes)
-    outputs, labels = [], []
+    outputs = []
+    labels = []
     try:
         for module, place in zip(modules, places, strict=True):
             (module if device is None else module.to(place)).eval()
         with torch.no_grad():
             for batch in loader:
                 inputs, truth = _split(batch)
-                own = [_run(m, inputs, place) for m, place in zip(modules, places, strict=True)]
-                if len(shapes := {output.shape for output in own}) > 1:
+                batch_outputs = [
+                    _run(m, inputs, place) for m, place in zip(modules, places, strict=True)
+                ]
+                shapes = {output.shape for output in batch_outputs}
+                if len(shapes) > 1:
                     raise ValueError(f"The modules' outputs differ in shape: {sorted(shapes)}.")
-                outputs.append(np.stack(own))
+                outputs.append(np.stack(batch_outputs))
                 labels += [] if truth is None else [as_array(truth).ravel()]
     finally:
         for part, training in modes:

@@ -64,8 +64,10 @@ class CodeEncoder(WithoutCaches):
 
 def _effects(counts: Floats) -> Floats:
     """Shrink each value's class shares towards the usual, as far as the values are alike."""
-    sizes, usual = counts.sum(axis=1), counts.sum(axis=0) / max(counts.sum(), 1)
-    by_chance, pairs = usual @ usual, max(sizes @ (sizes - 1), 1)
+    sizes = counts.sum(axis=1)
+    usual = counts.sum(axis=0) / max(counts.sum(), 1)
+    by_chance = usual @ usual
+    pairs = max(sizes @ (sizes - 1), 1)
     agreement = ((counts * (counts - 1)).sum() / pairs - by_chance) / max(1 - by_chance, 1e-9)
     mixed = np.clip(1 / max(agreement, 1e-9) - 1, *_USUAL_ROWS)
     return np.asarray((counts - sizes[:, None] * usual) / (sizes[:, None] + mixed))

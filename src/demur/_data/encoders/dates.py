@@ -32,19 +32,22 @@ class DateEncoder:
         cls, cells: Labels, columns: list[str], is_duration: list[bool]
     ) -> "DateEncoder | None":
         encoder = cls(
-            columns, [is_day_first(own) for own in cells.T], is_duration, np.arange(0), []
+            columns, [is_day_first(column) for column in cells.T], is_duration, np.arange(0), []
         )
         seconds = encoder._seconds(cells)
-        described, kept = encoder._described(seconds), []
+        described = encoder._described(seconds)
+        kept = []
         for at, (values, sources, cycle) in enumerate(described.values()):
-            seen, own = values[values == values], seconds[:, sources[0]][values == values]
+            seen = values[values == values]
+            moments = seconds[:, sources[0]][values == values]
             if not len(seen) or np.ptp(seen) < 1e-6:
                 continue
-            is_clock = np.abs(own).max() < DAY
-            turns = is_clock or np.ptp(np.quantile(own, [0.01, 0.99])) >= _FEWEST_TURNS * cycle
+            is_clock = np.abs(moments).max() < DAY
+            turns = is_clock or np.ptp(np.quantile(moments, [0.01, 0.99])) >= _FEWEST_TURNS * cycle
             # The gap to a date that never changes is the bare date again.
             moves = all(np.nanstd(seconds[:, source]) > 0 for source in sources)
-            kept += [at] * bool(turns and moves and not (is_clock and cycle > DAY))
+            if turns and moves and not (is_clock and cycle > DAY):
+                kept.append(at)
         names = [name for at, name in enumerate(described) if at in kept]
         return replace(encoder, kept=np.array(kept), features=names) if kept else None
 
@@ -84,8 +87,8 @@ class DateEncoder:
                 features[name] = _softened(seconds[:, at]), [at], 0
                 continue
             for word, cycle in _CYCLES.items():
-                own = seconds[:, at] // DAY * DAY if cycle > DAY else seconds[:, at]
-                angle = 2 * np.pi * (own % cycle) / cycle
+                moments = seconds[:, at] // DAY * DAY if cycle > DAY else seconds[:, at]
+                angle = 2 * np.pi * (moments % cycle) / cycle
                 features[f"{name}: {word} (sine)"] = np.sin(angle), [at], cycle
                 features[f"{name}: {word} (cosine)"] = np.cos(angle), [at], cycle
             day = (seconds[:, at] // DAY + 3) % 7  # 1970 began on a Thursday

@@ -34,7 +34,7 @@ def _loaded(name: str, _changed: float) -> tuple[Any, str]:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise ValueError(f"The encoder {name!r} cannot be loaded: {cause}") from error
     # Sorted by content, since the library may rename the weights.
-    arrays = (own.detach().cpu().numpy() for own in model.parameters())
+    arrays = (parameter.detach().cpu().numpy() for parameter in model.parameters())
     parts = sorted(hashlib.sha256(array.tobytes()).hexdigest() for array in arrays)
     return model, hashlib.sha256(repr([parts, model.max_seq_length]).encode()).hexdigest()
 
@@ -70,12 +70,12 @@ class SentenceEncoder(WithoutCaches):
         causes = []
         for name in filter(None, (os.environ.get(FOLDER_VARIABLE), self.name)):
             try:
-                found = self.named(name)
+                loaded = self.named(name)
             except ValueError as error:
                 causes.append(str(error))
                 continue
-            if found.digest == self.digest and np.allclose(found.probe, self.probe, atol=1e-3):
-                return _load(found.name)[0]
+            if loaded.digest == self.digest and np.allclose(loaded.probe, self.probe, atol=1e-3):
+                return _load(loaded.name)[0]
             causes.append(f"{name!r} now holds other weights, or reads text in another way.")
         raise ValueError(
             f"This model needs the encoder {self.name!r} with the weights {self.digest[:16]}. "

@@ -16,12 +16,16 @@ from demur._core.caches import WithoutCaches
 
 FEWEST_SAMPLES = 4
 _QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)
-_BANDS, _LAGS = 14, (1, 2, 4, 8, 16, 32)
+_BANDS = 14
+_LAGS = (1, 2, 4, 8, 16, 32)
 _TAPS = 9
 _KERNELS = np.array(
     [np.where(np.isin(range(_TAPS), high), 2, -1) for high in combinations(range(_TAPS), 3)], "f4"
 )
-_DILATIONS, _MOST_KERNELS, _ALL_KERNELS = 6, 28, 400  # per dilation: of a channel, and of all
+# per dilation: of a channel, and of all
+_DILATIONS = 6
+_MOST_KERNELS = 28
+_ALL_KERNELS = 400
 _MOST_GAPS = 0.2  # of a window's samples, that are bridged
 _LARGEST = 1e9  # times the usual size of the channel
 _BLOCK_CELLS = 20_000
@@ -52,10 +56,10 @@ class SignalEncoder(WithoutCaches):
         n_kernels = int(np.clip(_ALL_KERNELS // n_channels, 4, _MOST_KERNELS))
         kernels = np.array([rng.permutation(len(_KERNELS))[:n_kernels] for _ in dilations])
         levels = np.empty(kernels.shape, np.float32)
-        for own, dilation, chosen in zip(levels, dilations, kernels, strict=True):
+        for thresholds, dilation, chosen in zip(levels, dilations, kernels, strict=True):
             examples = (sound[rng.integers(len(sound), size=n_kernels)] - centre) / scale
             outputs = _convolved(examples, dilation, chosen)
-            own[:] = [np.quantile(outputs[k, k], rng.random()) for k in range(n_kernels)]
+            thresholds[:] = [np.quantile(outputs[k, k], rng.random()) for k in range(n_kernels)]
         # Clear of the outputs of a flat window, which are zero but for rounding.
         return cls(samples, centre, scale, dilations, kernels, levels + np.float32(1e-3))
 
@@ -74,10 +78,8 @@ class SignalEncoder(WithoutCaches):
         ]
 
     def encode(self, cells: Floats) -> Floats:
-        features, step = (
-            np.empty((len(cells), len(self.features))),
-            1 + _BLOCK_CELLS // self.samples,
-        )
+        features = np.empty((len(cells), len(self.features)))
+        step = 1 + _BLOCK_CELLS // self.samples
         for start in range(0, len(cells), step):
             windows = (_bridged(cells[start : start + step]) - self.centre) / self.scale
             size = np.abs(windows).max(axis=1, keepdims=True)
@@ -89,7 +91,8 @@ class SignalEncoder(WithoutCaches):
         mean = windows.mean(axis=1, keepdims=True)
         spread = windows.std(axis=1, keepdims=True) + 1e-3
         z = (windows - mean) / spread
-        squares, taper = z * z, np.hanning(self.samples + 2)[1:-1]
+        squares = z * z
+        taper = np.hanning(self.samples + 2)[1:-1]
         power = np.abs(np.fft.rfft((windows - mean) * taper)) ** 2
         ranks = np.round(np.multiply(_QUANTILES, self.samples - 1)).astype(int)
         lags = (lag for lag in _LAGS if lag <= self.samples / 2)
@@ -111,7 +114,8 @@ class SignalEncoder(WithoutCaches):
 
 def _convolved(windows: Floats, dilation: int, kernels: Ints) -> Floats:
     """Return (rows, kernels, samples) outputs."""
-    reach, last = _TAPS // 2 * dilation, windows.shape[1] - 1
+    reach = _TAPS // 2 * dilation
+    last = windows.shape[1] - 1
     mirrored = last - np.abs(np.arange(-reach, last + 1 + reach) % (2 * last) - last)
     # Kernels sum to zero, so the mean can go, which keeps float32 exact enough.
     padded = (windows - windows.mean(axis=1, keepdims=True)).astype(np.float32)[:, mirrored]

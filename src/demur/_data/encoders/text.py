@@ -73,15 +73,14 @@ class TextEncoder(WithoutCaches):
     def _weighted(self, texts: Labels) -> Matrix:
         empty = np.fromiter(map(is_empty, texts), bool, len(texts))
         counts = self._counter.transform(np.where(empty, "", texts))
-        sizes, weights = (
-            np.diff(counts.indptr),
-            (1 + np.log(counts.data)) * self.rarity[counts.indices],
-        )
+        sizes = np.diff(counts.indptr)
+        weights = (1 + np.log(counts.data)) * self.rarity[counts.indices]
         rows = np.repeat(np.arange(len(texts)), sizes)
         weights /= np.sqrt(np.bincount(rows, weights**2))[rows]
         # One cell marks a row that has nothing to read.
         blank = np.flatnonzero(sizes == 0)
-        at, marks = counts.indptr[blank], np.where(empty[blank], np.nan, np.inf)
+        at = counts.indptr[blank]
+        marks = np.where(empty[blank], np.nan, np.inf)
         starts = np.r_[0, np.cumsum(np.maximum(sizes, 1))].astype(counts.indices.dtype)
         parts = np.insert(weights, at, marks), np.insert(counts.indices, at, 0), starts
         return sparse.csr_array(parts, counts.shape)

@@ -13,7 +13,10 @@ from demur._data.categories import MAX_CATEGORIES, is_date
 from demur._data.encoders.text import is_empty, within_limit
 from demur._data.times import AmbiguousDateError, is_day_first, seconds_of
 
-TEXT, DATES, DURATIONS, CODES = "text", "dates", "durations", "values"
+TEXT = "text"
+DATES = "dates"
+DURATIONS = "durations"
+CODES = "values"
 _DURATION = re.compile(r"-?\d+ days?\b[ ,+\d:.]*|P(?=.)(\d+[WD]){,2}(T([\d.]+[HMS]){1,3})?")
 _MACHINE_MADE = re.compile(
     r"[a-z][a-z0-9+.-]*://\S+|www\.\S+|\S+@\S+\.\S+|[0-9a-f-]{16,}|\S*[/\\]\S+\.\w{2,4}", re.I
@@ -35,7 +38,7 @@ _RECURRING = 0.25  # of the cells, that must repeat an earlier one for values to
 
 
 @dataclass(frozen=True)
-class Written:
+class TextColumn:
     """A column that is kept as it was written."""
 
     name: str
@@ -55,15 +58,17 @@ class Written:
         return self.position if self.position is not None and self.position < width else None
 
 
-def written_cells(written: Sequence[Written], columns: Mapping[str, Labels], n_rows: int) -> Labels:
+def written_cells(
+    written: Sequence[TextColumn], columns: Mapping[str, Labels], n_rows: int
+) -> Labels:
     """A column may be absent, as it could be when such columns were not read."""
     cells = np.full((n_rows, len(written)), "", dtype=object)
-    for at, own in enumerate(written):
-        if own.name in columns:
-            cells[:, at] = within_limit(columns[own.name], f"Column {own.name!r}")
+    for at, column in enumerate(written):
+        if column.name in columns:
+            cells[:, at] = within_limit(columns[column.name], f"Column {column.name!r}")
         else:
             warnings.warn(
-                f"The column {own.name!r} is lacking, and is taken as empty.", stacklevel=2
+                f"The column {column.name!r} is lacking, and is taken as empty.", stacklevel=2
             )
     return cells
 

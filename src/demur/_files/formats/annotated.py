@@ -31,8 +31,11 @@ class AnnotatedTable(Table):
         notes: Mapping[str, Labels],
     ) -> None:
         super().__init__(place, stem, [*notes, *_distinct(names, list(notes))])
-        self._values, self._notes = ArrayTable(place, stem, values), list(notes.values())
-        self.nameless, self.index, self.is_one_view = set(range(len(notes))), 0, True
+        self._values = ArrayTable(place, stem, values)
+        self._notes = list(notes.values())
+        self.nameless = set(range(len(notes)))
+        self.index = 0
+        self.is_one_view = True
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
         if stray := [self.columns[column] for column in texts if column >= len(self._notes)]:
@@ -46,11 +49,12 @@ class AnnotatedTable(Table):
 
 def _distinct(names: Sequence[str], taken: list[str]) -> list[str]:
     """Number a name's later uses, as gene symbols repeat."""
-    counts, found = dict.fromkeys((name.casefold() for name in taken), 1), []
+    counts = dict.fromkeys((name.casefold() for name in taken), 1)
+    distinct = []
     for name in (name or "unnamed" for name in names):
         count = counts[name.casefold()] = counts.get(name.casefold(), 0) + 1
-        found.append(name if count == 1 else f"{name}#{count}")
-    return found
+        distinct.append(name if count == 1 else f"{name}#{count}")
+    return distinct
 
 
 def open_h5ad(path: Path, layer: str | None) -> AnnotatedTable:

@@ -107,7 +107,7 @@ def stacked_tables(
     stems = [f"{stem}{i + 1}" for i in range(len(array))]
     if names is not None and names.shape == (len(array),):
         stems = [str(name) for name in names]
-    return [ArrayTable(f"{path}:{own}", own, x) for own, x in zip(stems, array, strict=True)]
+    return [ArrayTable(f"{path}:{stem}", stem, x) for stem, x in zip(stems, array, strict=True)]
 
 
 def column_table(value: Any, place: str, name: str) -> ArrayTable:
@@ -141,7 +141,7 @@ def _variables(path: Path, source: Source, part: str | None) -> dict[str, Any]:
 
 
 def _of_one_split(variables: dict[str, Any], path: Path, wanted: Sequence[str]) -> dict[str, Any]:
-    split_of = {name: found[1].lower() for name in variables if (found := _SPLIT.search(name))}
+    split_of = {name: match[1].lower() for name in variables if (match := _SPLIT.search(name))}
     # One split beside arrays that belong to none is a word in a name, as in blood_test.
     outside = any(np.prod(x.shape) > 1 for name, x in variables.items() if name not in split_of)
     is_split = len(set(split_of.values())) > 1 or (bool(split_of) and not outside)
@@ -151,8 +151,8 @@ def _of_one_split(variables: dict[str, Any], path: Path, wanted: Sequence[str]) 
     if split is None:
         raise ValueError(f"{path} has no part {wanted[0]!r}. It has {listed(variables)}.")
     warnings.warn(f"{path}: reading its {split} rows. For others, write {path}:SPLIT", stacklevel=1)
-    own = (name for name in split_of if split_of[name] == split)
-    return {_SPLIT.sub("_", name).strip("_"): variables[name] for name in own}
+    in_split = (name for name in split_of if split_of[name] == split)
+    return {_SPLIT.sub("_", name).strip("_"): variables[name] for name in in_split}
 
 
 def _role_columns(variables: dict[str, Any], path: Path, source: Source) -> list[ArrayTable]:

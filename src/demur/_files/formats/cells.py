@@ -39,7 +39,8 @@ class NumberReader:
     """Reads one file's cells, holding it to one decimal mark."""
 
     def __init__(self, place: str, usual_mark: str) -> None:
-        self._place, self._usual = place, usual_mark
+        self._place = place
+        self._usual = usual_mark
         self._mark: str | None = None
 
     def read(self, cells: Any, locate: Callable[[int], tuple[int, str]]) -> Floats:
@@ -48,7 +49,8 @@ class NumberReader:
 
         def refuse(position: int, cause: str) -> ValueError:
             row, name = locate(position)
-            shown, ignore = typed[position].as_py()[:40], f"--ignore {shlex.quote(name)}"
+            shown = typed[position].as_py()[:40]
+            ignore = f"--ignore {shlex.quote(name)}"
             place = f"{self._place}, row {row}, column {name}"
             return ValueError(f'{place}: "{shown}" {cause.format(ignore=ignore)}.')
 
@@ -61,7 +63,8 @@ class NumberReader:
                 self._mark = "." if (np.floor(values) < values).any() else self._mark
                 return values
         cells = _tidied(cells)
-        if (wrong := pc.index(pc.match_substring_regex(cells, NUMBER), False).as_py()) >= 0:
+        wrong = pc.index(pc.match_substring_regex(cells, NUMBER), False).as_py()
+        if wrong >= 0:
             raise refuse(
                 wrong,
                 "is not a number. Leave the cell empty if it is missing, write numbers without "
@@ -71,7 +74,7 @@ class NumberReader:
         return np.asarray(pc.replace_substring(cells, ",", ".").cast(pa.float64()))
 
     def _check_marks(self, cells: Any, refuse: Callable[[int, str], ValueError]) -> None:
-        def where(pattern: str) -> Floats:
+        def where(pattern: str) -> Mask:
             return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
         marked = {".": where(r"\."), ",": where(",")}

@@ -34,9 +34,9 @@ def find_header(head: Sequence[Row], place: str, hints: HeaderHints) -> tuple[li
 
     def is_named(cells: list[str]) -> bool:
         # One known word tells. Names that are numbers, such as wavelengths, must all be known.
-        found = [cell for cell in cells if folded(cell) in known]
+        known_cells = [cell for cell in cells if folded(cell) in known]
         least = 0 if hints.usual else 3
-        return any(map(is_word, found)) or least < len(set(found)) == _used(cells)
+        return any(map(is_word, known_cells)) or least < len(set(known_cells)) == _used(cells)
 
     if hints.present is not False and _lacks_row_names(head, width, is_named):
         warnings.warn(
@@ -57,7 +57,8 @@ def find_header(head: Sequence[Row], place: str, hints: HeaderHints) -> tuple[li
         return len(filled) > width / 2 or index_first or not any(map(is_word, filled))
 
     start = next((i for i, (_, cells) in enumerate(head) if starts_table(cells)), 0)
-    (number, first), below = head[start], [cells for _, cells in head[start + 1 :]]
+    number, first = head[start]
+    below = [cells for _, cells in head[start + 1 :]]
     present = hints.present
     if present is None:
         present = is_named(first) or _looks_like_header(first, below)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from demur._core.folders import files_in
+from demur._core.paths import files_in
 from demur._core.spelling import as_text
 from demur._files.formats.cells import NumberReader
 from demur._files.limits import MAX_CELL
@@ -52,9 +52,11 @@ class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self.pieces: list[Piece] = []
         self._names: list[str] = []
-        n_rows, not_integers = 0, set[str]()
+        n_rows = 0
+        not_integers = set[str]()
         self._texts: set[str] = set()
-        indexes, categorical = list[str](), set[str]()
+        indexes = list[str]()
+        categorical = set[str]()
         if (path / "_delta_log").exists():
             raise ValueError(
                 f"{path} is a Delta Lake table, whose files also hold deleted rows. Export it "
@@ -111,7 +113,9 @@ class ParquetTable(Table):
         return part
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
-        number_names, text_names = ([self._names[i] for i in own] for own in (numbers, texts))
+        number_names, text_names = (
+            [self._names[i] for i in positions] for positions in (numbers, texts)
+        )
         size = batch_rows(len(numbers))
         for piece in self.pieces:
             words = self._texts.intersection(number_names + text_names) - set(piece.keys)
@@ -130,19 +134,20 @@ class ParquetTable(Table):
 def _blocks(
     file: Any, piece: Piece, numbers: list[str], texts: list[str], size: int
 ) -> Iterator[Block]:
-    stored, done = set(file.schema_arrow.names), piece.rows_before
+    stored = set(file.schema_arrow.names)
+    done = piece.rows_before
     columns = [name for name in dict.fromkeys(numbers + texts) if name in stored]
     for batch in file.iter_batches(size, piece.row_groups, columns, use_threads=False):
-        found = {key: pa.repeat(value, len(batch)) for key, value in piece.keys.items()}
+        arrays = {key: pa.repeat(value, len(batch)) for key, value in piece.keys.items()}
         for key, (start, step) in piece.ranges.items():
-            found[key] = pa.array(start + step * (done + np.arange(len(batch))))
-        found |= zip(batch.schema.names, batch.columns, strict=True)
+            arrays[key] = pa.array(start + step * (done + np.arange(len(batch))))
+        arrays |= zip(batch.schema.names, batch.columns, strict=True)
         values = np.empty((len(numbers), len(batch)))
         for slot, name in enumerate(numbers):
-            values[slot] = _numbers(found[name], piece.path, name, done)
+            values[slot] = _numbers(arrays[name], piece.path, name, done)
         words = np.empty((len(batch), len(texts)), dtype=object)
         for slot, name in enumerate(texts):
-            words[:, slot] = _words(found[name])
+            words[:, slot] = _words(arrays[name])
         yield Block(values.T.copy(), words, done + 1 + np.arange(len(batch)))
         done += len(batch)
 
@@ -198,7 +203,8 @@ def _pandas_index(file: Any) -> tuple[list[str], dict[str, tuple[int, int]]]:
 def _check_text_sizes(path: Path, groups: list[Any], names: set[str]) -> None:
     for group in groups if names else []:
         for chunk in map(group.column, range(group.num_columns)):
-            name, size = chunk.path_in_schema, chunk.total_uncompressed_size
+            name = chunk.path_in_schema
+            size = chunk.total_uncompressed_size
             is_long = size > max(_LARGE_TEXT, MAX_CELL * group.num_rows) or size > 10 * _LARGE_TEXT
             if is_long and (name in names or name.split(".")[0] in names):
                 raise ValueError(

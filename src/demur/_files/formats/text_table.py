@@ -30,20 +30,24 @@ class TextTable(Table):
         mark: str,
         hints: HeaderHints,
     ) -> None:
-        if not (head := first_rows(rows())):
+        head = first_rows(rows())
+        if not head:
             raise ValueError(f"{place} is empty, or its first {MAX_EMPTY_ROWS:,} rows are.")
         if all(len(cells) == 1 for _, cells in head):
             # Whether a lone column's first word is a name shows only in whether it comes again.
             head = first_rows(rows(), 100 * HEAD_ROWS)
         header, self._first_row = find_header(head, place, hints)
         super().__init__(place, stem, list(map(as_typed, header)))
-        self._rows, self._mark = rows, mark
+        self._rows = rows
+        self._mark = mark
         self._needed = max((i + 1 for i, name in enumerate(header) if name.strip()), default=0)
         self.header_found = self.named
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
-        reader, size = NumberReader(self.place, self._mark), batch_rows(len(numbers))
-        rows, step = self._picked([*numbers, *texts]), max(1, _PARSED_CELLS // len(self.columns))
+        reader = NumberReader(self.place, self._mark)
+        size = batch_rows(len(numbers))
+        rows = self._picked([*numbers, *texts])
+        step = max(1, _PARSED_CELLS // len(self.columns))
         parts: list[Block] = []
         while some := list(islice(rows, min(step, size - sum(map(len, parts))))):
             cells = pa.array(chain.from_iterable(c[: len(numbers)] for _, c in some), pa.string())
@@ -60,11 +64,12 @@ class TextTable(Table):
             yield Block.joined(parts)
 
     def wordy(self, columns: Sequence[int]) -> list[int]:
-        rows, found = self._picked(columns), np.zeros(len(columns), dtype=bool)
+        rows = self._picked(columns)
+        has_words = np.zeros(len(columns), dtype=bool)
         while some := list(islice(rows, max(1, _PARSED_CELLS // len(self.columns)))):
             cells = pa.array(chain.from_iterable(cells for _, cells in some), pa.string())
-            found |= are_words(cells).reshape(len(some), len(columns)).any(axis=0)
-        return [column for column, is_wordy in zip(columns, found, strict=True) if is_wordy]
+            has_words |= are_words(cells).reshape(len(some), len(columns)).any(axis=0)
+        return [column for column, is_wordy in zip(columns, has_words, strict=True) if is_wordy]
 
     def _picked(self, columns: Sequence[int]) -> Iterator[Row]:
         for number, cells in self._data_rows():
@@ -78,12 +83,17 @@ class TextTable(Table):
         return rows[row][0], self.columns[numbers[column]]
 
     def _data_rows(self) -> Iterator[Row]:
-        width, count, empty, with_cells, self.gaps = len(self.columns), 0, 0, 0, []
+        width = len(self.columns)
+        count = 0
+        empty = 0
+        with_cells = 0
+        self.gaps = []
         for number, cells in self._rows():
             if not is_filled(cells):
                 # Above the data, only a row of empty cells in a file with no header may be data.
                 if number > self._first_row or (len(cells) == width and not self.named):
-                    empty, with_cells = empty + 1, with_cells + (len(cells) >= width)
+                    empty = empty + 1
+                    with_cells = with_cells + (len(cells) >= width)
                 elif number == self._first_row:
                     empty += 1
                 if empty > MAX_EMPTY_ROWS:
@@ -102,12 +112,16 @@ class TextTable(Table):
                     )
                 cells = (cells + [""] * width)[:width]
             self.gaps += [count] * min(empty, 100)
-            count, empty, with_cells, last = count + 1, 0, 0, cells
+            count = count + 1
+            empty = 0
+            with_cells = 0
+            last = cells
             yield number, cells
         if not count:
             raise ValueError(f"{self.place} has a header but no rows.")
         self.ends_empty = bool(with_cells)
-        if _SUMMARY.fullmatch(word := next(cell for cell in last if cell.strip()).strip()):
+        word = next(cell for cell in last if cell.strip()).strip()
+        if _SUMMARY.fullmatch(word):
             warnings.warn(
                 f"{self.place}: the last row starts with {word!r}, and is read like any other. "
                 "If it sums up the rest, remove it.",

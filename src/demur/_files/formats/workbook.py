@@ -73,15 +73,15 @@ class _Workbook:
                 tops = {s: list(chain.from_iterable(islice(s.values, HEAD_ROWS))) for s in visible}
             # A sheet of notes has no numbers, or hardly any.
             numbers = {s: sum(is_number(as_text(c)[:99]) for c in top) for s, top in tops.items()}
-            found = [s for s in tops if numbers[s] > 1] or [s for s in tops if any(tops[s])]
+            filled = [s for s in tops if numbers[s] > 1] or [s for s in tops if any(tops[s])]
         else:
-            found = [sheet for sheet in sheets if sheet.title == name]
-        if len(found) > 1 or (name and not found):
-            titles = [sheet.title for sheet in found or sheets]
+            filled = [sheet for sheet in sheets if sheet.title == name]
+        if len(filled) > 1 or (name and not filled):
+            titles = [sheet.title for sheet in filled or sheets]
             raise ValueError(
                 f"{self.path} has the sheets {titles}. Name one: {self.path}:{titles[0]}"
             )
-        return found[0] if found else None
+        return filled[0] if filled else None
 
     def _cells(self, sheet: Any) -> Iterator[Any]:
         try:
@@ -92,14 +92,17 @@ class _Workbook:
     def rows(self) -> Iterator[Row]:
         if self._sheet is None:
             return
-        formulas, width, spare = None, 0, _SPARE_EMPTY_CELLS
+        formulas = None
+        width = 0
+        spare = _SPARE_EMPTY_CELLS
         if self._has_formulas:
             formulas = self._cells(self._written)
         for number, cells in enumerate(self._cells(self._sheet), 1):
             if formulas is not None:
                 self._check_calculated(number, cells, next(formulas))
             filled = [at for at, cell in enumerate(cells) if cell.value is not None]
-            if (spare := spare + 100 * len(filled) - len(cells)) < 0:
+            spare = spare + 100 * len(filled) - len(cells)
+            if spare < 0:
                 raise ValueError(
                     f"{self.path} has millions of empty cells far from its data. Delete the unused "
                     "columns, or save it as CSV."

@@ -60,7 +60,8 @@ class AnyOneView(Guarantee):
         # A corrupt view may pose as missing, so rows that have one view more come here too.
         for sample in (*samples, *conditions.with_one_more_part()):
             assert sample.misleading is not None
-            harmful, n_rows = sample.misleading[sample.misleading > -math.inf], len(sample.truth)
+            harmful = sample.misleading[sample.misleading > -math.inf]
+            n_rows = len(sample.truth)
             limit = exceedance_threshold(harmful, n_rows, self.rate, conditions.delta)
             limits = np.maximum(limits, limit)
             if limit == math.inf:

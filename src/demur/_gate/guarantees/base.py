@@ -21,7 +21,7 @@ def percent(share: float) -> str:
 def classes_in(label: object, classes: Labels) -> Mask:
     """Return which classes a label, or a tuple of them, names."""
     named = label if isinstance(label, tuple) else (label,)
-    return np.array([own in named for own in classes.tolist()])
+    return np.array([name in named for name in classes.tolist()])
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,8 @@ class Conditions:
     scope: str = "every row is referred"
     floor: float = float("-inf")  # to stay above, unless only lower thresholds pass
     with_one_more_part: Callable[[], list[Sample]] = list
-    growth: list[float] = field(
-        default_factory=list
-    )  # the factor on the rows that each failure asks
+    # For each test that failed, how many times as many rows it would take.
+    growth: list[float] = field(default_factory=list)
 
     def failure(self, what: str, count: int, needed: float, of: str = "", scope: str = "") -> str:
         self.growth.append(needed / count if count else math.inf)

@@ -47,14 +47,15 @@ class ErrorBound(Guarantee):
         # Limits come from these same rows, so the test may not be run on what they let through.
         # It is run on a few orders of rows that are fixed in advance, and which share the level.
         delta = conditions.delta / 2 if self.favoured else conditions.delta
-        orders = [(np.zeros(len(limits)), delta)]
+        orders: list[tuple[Floats, float]] = [(np.zeros(len(limits)), delta)]
         if sets := [classes_in(label, conditions.classes) for label in self.favoured]:
-            freest = min(sets, key=lambda own: limits[own].max())
+            freest = min(sets, key=lambda inside: limits[inside].max())
             orders += [(lead * freest, delta / len(_LEADS) / len(sets)) for lead in _LEADS]
         best, *others = (self._along(samples, *order, limits, conditions.floor) for order in orders)
         if others:
-            score, predicted = samples[0].score, samples[0].predicted
-            best = max([best, *others], key=lambda own: passes(score, own[predicted]).sum())
+            score = samples[0].score
+            predicted = samples[0].predicted
+            best = max([best, *others], key=lambda cuts: passes(score, cuts[predicted]).sum())
         if np.isposinf(best).all():
             return best, self._advice(*samples[-1].counted(), samples[-1].share * delta, conditions)
         return best, ""
@@ -75,9 +76,14 @@ class ErrorBound(Guarantee):
         self, samples: Sequence[Sample], conditions: Conditions, limits: Floats
     ) -> tuple[Floats, str]:
         # Classes share the level, so that their bounds hold together, and thus overall too.
-        delta, thresholds, advice = conditions.delta / len(limits), np.empty(len(limits)), []
+        delta = conditions.delta / len(limits)
+        thresholds = np.empty(len(limits))
+        advice = []
         for code, label in enumerate(conditions.classes.tolist()):
-            tests = [(*own.counted(own.predicted == code), own.share * delta) for own in samples]
+            tests = [
+                (*sample.counted(sample.predicted == code), sample.share * delta)
+                for sample in samples
+            ]
             thresholds[code] = certified_threshold(tests, self.rate, limits[code], conditions.floor)
             if thresholds[code] == math.inf:
                 text = self._advice(*tests[-1], conditions, "it is always referred")
@@ -87,7 +93,9 @@ class ErrorBound(Guarantee):
     def _advice(
         self, score: Floats, correct: Mask, delta: float, conditions: Conditions, scope: str = ""
     ) -> str:
-        n_rows, least, unit = len(score), flawless_rows(self.rate, delta), conditions.unit
+        n_rows = len(score)
+        least = flawless_rows(self.rate, delta)
+        unit = conditions.unit
         failure = partial(conditions.failure, f"{percent(self.rate)} error", n_rows, scope=scope)
         if n_rows < least:
             return f"{failure(least)}: it takes at least {least} {unit} with no error."

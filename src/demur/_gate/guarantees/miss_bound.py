@@ -51,11 +51,14 @@ class MissBound(Guarantee):
     ) -> tuple[Floats, str]:
         inside = classes_in(self.label, conditions.classes)
         for sample in samples:
-            of_class, delta = inside[sample.truth], sample.share * conditions.delta
+            of_class = inside[sample.truth]
+            delta = sample.share * conditions.delta
             missed = sample.score[of_class & sample.eligible & ~inside[sample.predicted]]
-            limit = exceedance_threshold(missed, count := int(of_class.sum()), self.rate, delta)
+            count = int(of_class.sum())
+            limit = exceedance_threshold(missed, count, self.rate, delta)
             if limit == math.inf:
-                what, least = f"{percent(self.rate)} misses", flawless_rows(self.rate, delta)
+                what = f"{percent(self.rate)} misses"
+                least = flawless_rows(self.rate, delta)
                 return np.full(len(limits), limit), (
                     f"{conditions.failure(what, count, least, f' of {self._whom}')}: it takes at "
                     f"least {least} {conditions.unit} of that class."

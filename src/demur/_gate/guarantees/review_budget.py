@@ -19,7 +19,9 @@ from demur._gate.spec import GateSpec
 
 # Of the level: for the budget's own threshold, for one that takes in a block of ties, and for
 # each stricter one, which accepts these shares of the rows. A pattern may need those.
-_OWN_SHARE, _TIES_SHARE, _STRICTER_SHARE = 0.8, 0.1, 0.025
+_OWN_SHARE = 0.8
+_TIES_SHARE = 0.1
+_STRICTER_SHARE = 0.025
 _STRICTER = (0.9, 0.75, 0.55, 0.3)
 _PLACING_SHARE = 0.2  # of the rows, which place the threshold for ties
 _OVER_BUDGET = 0.02  # of the rows, which may still be referred
@@ -97,7 +99,7 @@ class ReviewBudget(ErrorBound):
         first = samples[0]
         score = np.where(first.eligible, first.score, -np.inf)
         shares = {self.budget: _OWN_SHARE} | {
-            1 - own * (1 - self.budget): _STRICTER_SHARE for own in _STRICTER
+            1 - accepted * (1 - self.budget): _STRICTER_SHARE for accepted in _STRICTER
         }
         tries: list[tuple[float, Mask | bool, float]] = [
             (threshold_referring(score, share), True, part) for share, part in shares.items()
@@ -107,8 +109,11 @@ class ReviewBudget(ErrorBound):
 
         def offer(threshold: float, tested: Mask | bool, part: float) -> Offer:
             counted = (sample.counted(tested) for sample in samples)
-            right = [correct[passes(own, threshold)] for own, correct in counted]
-            bound = max(error_at_most(int((~own).sum()), len(own), part * delta) for own in right)
+            right = [correct[passes(scores, threshold)] for scores, correct in counted]
+            bound = max(
+                error_at_most(int((~outcomes).sum()), len(outcomes), part * delta)
+                for outcomes in right
+            )
             return Offer(
                 threshold,
                 bound,

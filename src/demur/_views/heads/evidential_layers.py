@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur._core.arrays import Floats, Matrix, dense
-from demur._views.fusion import to_support
+from demur._views.opinions import to_support
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,11 @@
 Its scores estimate p(class | view) - p(class), and fade to zero away from the training rows.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 from scipy import linalg, sparse
@@ -12,21 +15,70 @@ from scipy import linalg, sparse
 from demur._core.arrays import Floats, Ints, Matrix, dense, row_blocks, squared_norms, stored_values
 from demur._core.caches import WithoutCaches
 from demur._core.splits import balanced_sample
-from demur._views.heads.landmarks import first_close_head
 from demur._views.heads.ridge import exact_ridge, landmark_ridge
 from demur._views.heads.scaling import Scaling, candidate_scalings, half_whitened
 from demur._views.heads.sharpness import calibrated, single_view_loss
 
+Head = TypeVar("Head")
+_SIZES = (105, 140, 200, 280, 400, 560, 800)
+_LEAST_SAVING = 3  # times fewer landmarks
+_TOLERANCE = 0.005  # Kullback-Leibler, between held-out class probabilities
+_MOST_VIEWS = 6
 MAX_EXACT_ROWS = 4000
 LANDMARKS = 2000
 _FEWEST_TO_THIN = 1000  # held-out rows
 _SELECTION_ROWS = 800
 _RIDGES = (0.01, 0.06, 0.3, 2.0)
-_FEWEST_ROWS, _SPARSE_ROWS = 64, 500  # of a block
+# of a block
+_FEWEST_ROWS = 64
+_SPARSE_ROWS = 500
 _BLOCK_CELLS = 200_000  # distances that stay in the processor's cache through all passes
 _FEW_LANDMARKS = 100  # with which float64 costs nothing, and no row's batch shows in its rounding
 # In kernel widths. Far beyond the kernel's reach, and small enough to square in float32.
 _FARTHEST = 1e6
+
+
+def _pivots(gram: Floats, weights: Floats, most: int, rng: np.random.Generator) -> Iterator[int]:
+    """Randomly pivoted Cholesky: draw rows by weight, and by what is still unexplained."""
+    factor = np.empty((most, len(gram)), gram.dtype)
+    unexplained = np.ones(len(gram))
+    for step in range(most):
+        chances = np.cumsum(np.maximum(unexplained, 0) * weights)
+        if not chances[-1] > 0:
+            return
+        pivot = int(np.searchsorted(chances, rng.random() * chances[-1]))
+        yield pivot
+        column = gram[pivot] - factor[:step, pivot] @ factor[:step]
+        factor[step] = column / np.sqrt(max(column[pivot], 1e-5))
+        unexplained -= factor[step] ** 2
+        unexplained[pivot] = 0
+
+
+def tolerance_among(n_views: int) -> float:
+    """Return how far one head may stray. Among several views, such errors tend to cancel."""
+    return _TOLERANCE * min(n_views, _MOST_VIEWS)
+
+
+def first_close_head(
+    gram: Floats,
+    weights: Floats,
+    fit_on: Callable[[Ints], tuple[Head, float]],
+    rng: np.random.Generator,
+) -> Head | None:
+    """Try ever more landmarks. `fit_on` also says how far its head strays, in tolerances."""
+    sizes = [size for size in _SIZES if _LEAST_SAVING * size <= len(gram)]
+    order = _pivots(gram, weights, max(sizes, default=0), rng)
+    kept = list[int]()
+    needed = 0.0
+    for size in (size for size in sizes if size >= needed):
+        kept = [*kept, *islice(order, size - len(kept))]
+        if not kept:
+            break
+        head, excess = fit_on(np.sort(kept))
+        if excess <= 1:
+            return head
+        needed = size * excess**0.7  # it seldom falls faster
+    return None
 
 
 @dataclass(frozen=True)
@@ -59,11 +111,14 @@ class KernelBasis(WithoutCaches):
             points = _in_widths(points, self.width)
             return _extended(points, squared_norms(points), np.ones(x.shape[0]))
         extended = np.empty((len(points), points.shape[1] + 2), dtype=np.float32)
-        inner, extended[:, -1] = extended[:, :-2], 1
-        if not max(points.max(), -points.min()) < (farthest := _FARTHEST * self.width):
+        inner = extended[:, :-2]
+        extended[:, -1] = 1
+        farthest = _FARTHEST * self.width
+        if not max(points.max(), -points.min()) < farthest:
             points = points.clip(-farthest, farthest)
         np.multiply(points, 1 / self.width, out=inner, casting="same_kind")
-        if (damped := self._damped) is not None:
+        damped = self._damped
+        if damped is not None:
             inner -= (inner @ damped) @ damped.T
         np.vecdot(inner, inner, out=extended[:, -2])
         return extended
@@ -74,7 +129,8 @@ class KernelBasis(WithoutCaches):
     def gram(self) -> Floats:
         # In float64, since float32 distances between far-out rows can break the factorisation.
         points = self.landmarks[:-2].T.astype(float) / 2
-        norms, ones = squared_norms(points), np.ones(points.shape[0])
+        norms = squared_norms(points)
+        ones = np.ones(points.shape[0])
         squared = _extended(points, norms, ones) @ _extended(-2 * points, ones, norms).T
         return _matern(dense(squared).astype(np.float32))
 
@@ -113,7 +169,8 @@ class KernelHead:
     def scores(self, x: Matrix) -> Floats:
         x = x if self.columns is None else dense(x[:, self.columns])
         scores = np.empty((x.shape[0], self.coefficients.shape[1]))
-        is_dense, n_landmarks = isinstance(x, np.ndarray), len(self.coefficients)
+        is_dense = isinstance(x, np.ndarray)
+        n_landmarks = len(self.coefficients)
         size = _BLOCK_CELLS // (n_landmarks + x.shape[1]) if is_dense else _SPARSE_ROWS
         for rows in row_blocks(len(scores), max(size, _FEWEST_ROWS)):
             points = self.basis.points(x[rows])
@@ -149,20 +206,19 @@ def fit_kernel_head(
     gram = basis.gram()
 
     def fit_on(kept: Ints | slice, judged: Ints) -> tuple[KernelHead, Floats]:
-        own, columns = replace(basis, landmarks=basis.landmarks[:, kept].copy()), gram[:, kept]
+        subset = replace(basis, landmarks=basis.landmarks[:, kept].copy())
+        columns = gram[:, kept]
 
         def kernel_rows(at: Ints) -> Floats:
-            return columns[at] if is_exact else own.kernel(own.points(x[at]))
+            return columns[at] if is_exact else subset.kernel(subset.points(x[at]))
 
-        found = landmark_ridge(kernel_rows, columns[kept], targets, groups, ridge, judged)
-        return KernelHead(own, np.ascontiguousarray(found[0], np.float32)), found[1]
+        fitted = landmark_ridge(kernel_rows, columns[kept], targets, groups, ridge, judged)
+        return KernelHead(subset, np.ascontiguousarray(fitted[0], np.float32)), fitted[1]
 
     if is_exact:
         coefficients, held_out = exact_ridge(gram, targets, groups, ridge)
-        head, held_out = (
-            KernelHead(basis, np.ascontiguousarray(coefficients, np.float32)),
-            held_out[scored],
-        )
+        head = KernelHead(basis, np.ascontiguousarray(coefficients, np.float32))
+        held_out = held_out[scored]
     else:
         head, held_out = fit_on(slice(None), scored)
     if len(scored) < _FEWEST_TO_THIN:
@@ -201,7 +257,9 @@ def _select(x: Matrix, y: Ints, n_classes: int, groups: Ints) -> tuple[Scaling, 
     least, scaling = best([plain, *tried(half_whitened(plain[1], x))])
     ridge = _RIDGES[0]
     for larger in _RIDGES[1:]:
-        if (current := loss(scaling, larger)) >= least:
+        current = loss(scaling, larger)
+        if current >= least:
             break
-        least, ridge = current, larger
+        least = current
+        ridge = larger
     return scaling, ridge

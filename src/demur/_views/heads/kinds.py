@@ -13,8 +13,7 @@ from sklearn.utils import get_tags
 from demur._core.arrays import Floats, Ints, Mask, Matrix, dense, is_constant
 from demur._core.splits import group_folds
 from demur._core.threads import threaded_map
-from demur._views.heads.kernel import KernelHead, fit_kernel_head
-from demur._views.heads.landmarks import tolerance_among
+from demur._views.heads.kernel import KernelHead, fit_kernel_head, tolerance_among
 from demur._views.heads.selection import fit_selecting_head
 from demur._views.heads.sharpness import fit_sharpness, support_of
 
@@ -65,8 +64,8 @@ class ClassifierHead:
 
     def scores(self, x: Matrix) -> Floats:
         probabilities = np.zeros((x.shape[0], len(self.base_rates)))
-        found = self.classifier.predict_proba(_readable(self.classifier, x))
-        probabilities[:, self.classifier.classes_] = found
+        predicted = self.classifier.predict_proba(_readable(self.classifier, x))
+        probabilities[:, self.classifier.classes_] = predicted
         return np.asarray(np.nan_to_num(probabilities - self.base_rates))
 
 
@@ -156,14 +155,20 @@ def fit_heads(
     """Return the heads, and support for the scored rows from heads that never saw them."""
     if heads[0].fit_all:
         return heads[0].fit_all(training, rng)
-    scored, prior = training.scored, training.prior
+    scored = training.scored
+    prior = training.prior
     scores = np.zeros((len(scored), len(heads), len(prior)))
-    rngs, tolerance = rng.spawn(len(heads)), tolerance_among(len(heads))
+    rngs = rng.spawn(len(heads))
+    tolerance = tolerance_among(len(heads))
 
     def fit_one(view: int) -> Member | None:
-        fit, x, present = heads[view].fit_one, training.views[view], training.present[:, view]
+        fit = heads[view].fit_one
+        x = training.views[view]
+        present = training.present[:, view]
         rows = np.flatnonzero(present)
-        x, y, groups = x if present.all() else x[rows], training.y[rows], training.groups[rows]
+        x = x if present.all() else x[rows]
+        y = training.y[rows]
+        groups = training.groups[rows]
         if fit is None or len(np.unique(y)) < 2 or is_constant(x):
             return None
         wanted = np.searchsorted(rows, scored[present[scored]])
@@ -174,7 +179,8 @@ def fit_heads(
 
     most = 4 if all(head.thread_safe for head in heads) else 1  # four kernel heads take 1 GB
     members = threaded_map(fit_one, range(len(heads)), most)
-    present, y = training.present[scored], training.y[scored]
+    present = training.present[scored]
+    y = training.y[scored]
     sharpness = fit_sharpness(scores, present, y, prior, training.scored_weights, rng)
     return SharpenedHeads(members, sharpness, prior), support_of(scores, sharpness, prior)
 
@@ -189,7 +195,8 @@ def _fit_classifier_head(
     tolerance: float,
     rng: np.random.Generator,
 ) -> tuple[ClassifierHead, Floats]:
-    seed, n_classes = int(rng.integers(2**31)), len(prior)
+    seed = int(rng.integers(2**31))
+    n_classes = len(prior)
     unseeded = {
         name: seed
         for name, value in template.get_params().items()
@@ -204,7 +211,8 @@ def _fit_classifier_head(
     folds = group_folds(groups, y, _FOLDS, rng)
     held_out = np.zeros((len(scored), n_classes))
     for fold in np.unique(folds[scored]):
-        rest, out = np.flatnonzero(folds != fold), folds[scored] == fold
+        rest = np.flatnonzero(folds != fold)
+        out = folds[scored] == fold
         if len(np.unique(y[rest])) > 1:
             held_out[out] = fit_on(rest).scores(x[scored[out]])
     return fit_on(np.arange(len(y))), held_out

@@ -16,8 +16,11 @@ from demur._views.heads.selection import is_clear_gain
 from demur._views.heads.trees import FEWEST_ROWS_TO_JUDGE
 
 # The usual penalty for TF-IDF rows of length 1. Standardised columns together get the length 2.
-_LENIENCY, _DENSE_LENGTH, _LARGEST_FACTOR = 10.0, 2.0, 0.4
-_MOST_STEPS, _TOLERANCE = 100, 3e-4
+_LENIENCY = 10.0
+_DENSE_LENGTH = 2.0
+_LARGEST_FACTOR = 0.4
+_MOST_STEPS = 100
+_TOLERANCE = 3e-4
 _MOST_CELLS = 40_000_000
 _LEAST_GAIN = 0.01  # of the log loss
 
@@ -33,16 +36,17 @@ class JointLinear:
     def terms(self, views: Sequence[Matrix]) -> Floats:
         """Return what each view adds to the logits. A hidden view then counts as its mean."""
         pairs = zip(views, self.coefficients, strict=True)
-        return np.asarray(np.stack([x @ own for x, own in pairs], axis=1) - self.offsets)
+        return np.asarray(np.stack([x @ weights for x, weights in pairs], axis=1) - self.offsets)
 
     def log_probabilities(self, terms: Floats, kept: Floats) -> Floats:
         terms = np.where(kept[..., None] > 0, terms, 0)
         return log_normalised(np.einsum("nv,nvk->nk", kept, terms) + self.intercept)
 
     def pooled(self, others: Floats, terms: Floats, kept: Floats) -> Floats:
-        n_views, total = kept.shape[1], kept.sum(axis=1)
+        n_views = kept.shape[1]
+        total = kept.sum(axis=1)
         knots = (n_views - 1) / 2 - 1e-9, n_views - 1, n_views
-        theirs, ours = (np.interp(total, knots, own)[:, None] for own in self.weights.T)
+        theirs, ours = (np.interp(total, knots, curve)[:, None] for curve in self.weights.T)
         return log_normalised(theirs * others + ours * self.log_probabilities(terms, kept))
 
 
@@ -53,9 +57,13 @@ def fit_linear(
 
     `others` gives those of the other heads, for any weights of the views.
     """
-    scored, y = training.scored, training.y
-    kept, asked = 1.0 * training.present[scored], judged[scored]
-    logs, rows, truth = others(kept), scored[asked], y[scored[asked]]
+    scored = training.scored
+    y = training.y
+    kept = 1.0 * training.present[scored]
+    asked = judged[scored]
+    logs = others(kept)
+    rows = scored[asked]
+    truth = y[scored[asked]]
     if len(rows) < FEWEST_ROWS_TO_JUDGE or len(np.unique(y[~judged])) < 2:
         return None, logs
     trial = _fitted(training, np.flatnonzero(~judged), rng)
@@ -65,11 +73,14 @@ def fit_linear(
         both = np.stack([others(kept)[asked], trial.log_probabilities(terms, kept[asked])])
         return fit_log_linear(both, truth, start=np.array([0.5, 0.5]), penalty=2.0)[0]
 
-    n_views, alone = kept.shape[1], np.array([1.0, 0.0])
+    n_views = kept.shape[1]
+    alone = np.array([1.0, 0.0])
     thinned = kept * (np.arange(n_views) != rng.integers(n_views, size=(len(kept), 1)))
     weights = np.array([alone, pool_weights(thinned) if n_views > 1 else alone, pool_weights(kept)])
     pooled = replace(trial, weights=weights).pooled(logs[asked], terms, kept[asked])
-    before, after = (-own[np.arange(len(truth)), truth] for own in (logs[asked], pooled))
+    before, after = (
+        -log_chances[np.arange(len(truth)), truth] for log_chances in (logs[asked], pooled)
+    )
     if not is_clear_gain(before - after, before, _LEAST_GAIN):
         return None, logs
     logs[asked] = pooled
@@ -77,17 +88,21 @@ def fit_linear(
 
 
 def _fitted(training: Training, rows: Ints, rng: np.random.Generator) -> JointLinear:
-    views, n_classes = training.views, len(training.prior)
+    views = training.views
+    n_classes = len(training.prior)
     most = _MOST_CELLS * len(training.y) // max(sum(x.size for x in views), 1)
     rows = np.sort(rng.permutation(rows)[: max(most, 1000)])
     n_dense = sum(x.shape[1] for x in views if not sparse.issparse(x))
     length = min(_DENSE_LENGTH / np.sqrt(max(n_dense, 1)), _LARGEST_FACTOR)
-    parts, factors, means = [], [], []
+    parts = []
+    factors = []
+    means = []
     for x, present in zip(views, training.present.T, strict=True):
         mean, deviation, _ = column_moments(x[rows[present[rows]] if present[rows].any() else rows])
         if sparse.issparse(x):  # its missing rows are zero, and it is not centred
             mean, size = 0 * mean, np.sqrt(deviation @ deviation + mean @ mean) or 1
-            factor, part = np.full(len(mean), 1 / size), x[rows] / size
+            factor = np.full(len(mean), 1 / size)
+            part = x[rows] / size
         else:
             factor = np.divide(length, deviation, out=np.zeros_like(mean), where=deviation > 0)
             part = (x[rows] - mean) * factor * present[rows, None]
@@ -101,11 +116,15 @@ def _fitted(training: Training, rows: Ints, rng: np.random.Generator) -> JointLi
     model = LogisticRegression(C=_LENIENCY, max_iter=_MOST_STEPS, tol=_TOLERANCE)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(table, training.y[rows])
-    slopes, intercept = np.zeros((table.shape[1], n_classes)), np.log(training.prior)
+    slopes = np.zeros((table.shape[1], n_classes))
+    intercept = np.log(training.prior)
     learnt = model.classes_[-len(model.coef_) :]  # of two classes, the second's log odds
     intercept[model.classes_] = 0
-    slopes[:, learnt], intercept[learnt] = model.coef_.T, model.intercept_
+    slopes[:, learnt] = model.coef_.T
+    intercept[learnt] = model.intercept_
     slopes *= np.concatenate(factors)[:, None]
     by_view = np.split(slopes, np.cumsum(list(map(len, means)))[:-1])
-    offsets = np.array([mean @ own for mean, own in zip(means, by_view, strict=True)])
+    offsets = np.array(
+        [mean @ coefficients for mean, coefficients in zip(means, by_view, strict=True)]
+    )
     return JointLinear(by_view, offsets, intercept, np.empty(0))

@@ -39,7 +39,8 @@ def landmark_ridge(
     """
 
     def normal_equations(rows: Ints) -> tuple[Floats, Floats]:
-        left, right = np.zeros(landmark_gram.shape), np.zeros((len(landmark_gram), n_targets))
+        left = np.zeros(landmark_gram.shape)
+        right = np.zeros((len(landmark_gram), n_targets))
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = rows[start : start + _BLOCK_ROWS]
             kernel = kernel_rows(block).astype(float)
@@ -73,9 +74,11 @@ def landmark_ridge(
         residuals = targets[rows] - kernel @ coefficients
         leverage = squared_norms(whitened)
         held_out[rows] = targets[rows] - residuals / (1 - leverage)[:, None]
-        for own in _larger_groups(groups[rows]):
-            complement = np.eye(len(own)) - whitened[own] @ whitened[own].T
-            held_out[rows[own]] = targets[rows[own]] - np.linalg.solve(complement, residuals[own])
+        for group in _larger_groups(groups[rows]):
+            complement = np.eye(len(group)) - whitened[group] @ whitened[group].T
+            held_out[rows[group]] = targets[rows[group]] - np.linalg.solve(
+                complement, residuals[group]
+            )
     return coefficients, held_out[scored]
 
 
@@ -83,4 +86,4 @@ def _larger_groups(groups: Ints) -> list[Ints]:
     """Return the rows of each group that has several."""
     _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     shared = np.flatnonzero(sizes[numbers] > 1)
-    return [shared[own] for own in members(numbers[shared])] if len(shared) else []
+    return [shared[group] for group in members(numbers[shared])] if len(shared) else []

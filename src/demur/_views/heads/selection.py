@@ -57,7 +57,8 @@ def fit_selecting_head(
     if not sizes or folds.max() < _FOLDS - 1 or len(scored) < 10 * _FOLDS:
         return head, held_out
     trial = balanced_sample(y[scored], _TRIAL_ROWS, rng)
-    tried, before = scored[trial], single_view_losses(held_out[trial], y[scored[trial]], prior)
+    tried = scored[trial]
+    before = single_view_losses(held_out[trial], y[scored[trial]], prior)
     pool = balanced_sample(y, 5 * _TRIAL_ROWS, rng)
     rankings = [
         best_columns(x[rest], y[rest], sizes[-1])
@@ -65,9 +66,11 @@ def fit_selecting_head(
     ]
 
     def trial_losses(size: int) -> Floats:
-        scores, rows = np.zeros((len(tried), len(prior))), x[tried]
+        scores = np.zeros((len(tried), len(prior)))
+        rows = x[tried]
         for fold, ranking in enumerate(rankings):
-            out, few = folds[tried] == fold, dense(rows[:, ranking[:size]])
+            out = folds[tried] == fold
+            few = dense(rows[:, ranking[:size]])
             if out.any() and not out.all():
                 basis = KernelBasis.fit(candidate_scalings(few[~out], most=1)[0], few[~out])
                 targets = np.eye(len(prior))[y[tried[~out]]] - prior
@@ -86,7 +89,8 @@ def fit_selecting_head(
         return replace(fitted, columns=columns)
 
     for fold, ranking in enumerate(rankings):
-        rest, out = np.flatnonzero(folds != fold), folds[scored] == fold
+        rest = np.flatnonzero(folds != fold)
+        out = folds[scored] == fold
         if out.any():
             rest = rest[balanced_sample(y[rest], 5 * _TRIAL_ROWS, rng)]
             held_out[out] = fit_on(rest, ranking, np.arange(1)).scores(x[scored[out]])

@@ -18,7 +18,8 @@ _LEAST_ERROR = 0.04
 FEWEST_ROWS_TO_JUDGE = 60
 _MOST_COLUMNS = 200
 _MOST_WORK = 30_000_000  # rows x columns x classes
-_MOST_ROUNDS, _PATIENCE = 300, 10
+_MOST_ROUNDS = 300
+_PATIENCE = 10
 _WHOLE_WEIGHT = 0.8  # of the weakest view, from which the trees count in full
 _SETTINGS = {
     "objective": "multiclass",
@@ -76,7 +77,8 @@ def fit_trees(
 
     `complete` are the rows that have every view.
     """
-    n_classes, judging = others.shape[1], held[scored] & np.isin(scored, complete)
+    n_classes = others.shape[1]
+    judging = held[scored] & np.isin(scored, complete)
     if judging.sum() < FEWEST_ROWS_TO_JUDGE:
         return None
     if (others.argmax(axis=1) != y[scored]).mean() < _LEAST_ERROR:
@@ -85,13 +87,17 @@ def fit_trees(
 
     width = min(sum(x.shape[1] for x in views), _MOST_COLUMNS)
     rows = np.sort(rng.permutation(complete)[: max(_MOST_WORK // (width * n_classes), 2000)])
-    trial, judged, others = rows[~held[rows]], scored[judging], others[judging]
+    trial = rows[~held[rows]]
+    judged = scored[judging]
+    others = others[judging]
     if len(np.unique(y[trial])) < 2:
         return None
-    merit = [class_separation(x[trial], y[trial]) for x in views]
-    ranks = np.argsort(np.argsort(-np.concatenate(merit), kind="stable"))
-    by_view = np.split(ranks < width, np.cumsum([len(found) for found in merit])[:-1])
-    columns = [np.flatnonzero(kept) for kept in by_view]
+    separation = [class_separation(x[trial], y[trial]) for x in views]
+    ranks = np.argsort(np.argsort(-np.concatenate(separation), kind="stable"))
+    by_view = np.split(
+        ranks < width, np.cumsum([len(importances) for importances in separation])[:-1]
+    )
+    columns: list[Ints] = [np.flatnonzero(kept) for kept in by_view]
     settings = _SETTINGS | {"num_class": n_classes, "seed": int(rng.integers(2**31))}
 
     def table(among: Ints) -> Floats:
@@ -109,8 +115,9 @@ def fit_trees(
         [others, log_normalised(np.asarray(booster.predict(table(judged), raw_score=True)))]
     )
     weights = fit_log_linear(terms, y[judged], start=np.array([0.5, 0.5]), penalty=2.0)[0]
-    pooled, truth = log_normalised(np.tensordot(weights, terms, 1)), y[judged]
-    before, after = (-found[np.arange(len(truth)), truth] for found in (others, pooled))
+    pooled = log_normalised(np.tensordot(weights, terms, 1))
+    truth = y[judged]
+    before, after = (-log_chances[np.arange(len(truth)), truth] for log_chances in (others, pooled))
     more_right = (pooled.argmax(axis=1) == truth).sum() > (others.argmax(axis=1) == truth).sum()
     if not (more_right and is_clear_gain(before - after, before)):
         return None

@@ -36,14 +36,16 @@ class Pair:
     @classmethod
     def fit(cls, first: int, second: int, coordinates: Sequence[Floats], present: Mask) -> "Pair":
         both = present[:, first] & present[:, second]
-        a, b = coordinates[first][both], coordinates[second][both]
+        a = coordinates[first][both]
+        b = coordinates[second][both]
         n_rows = max(len(a), 1)
-        white_a, white_b = _whitening(a), _whitening(b)
+        white_a = _whitening(a)
+        white_b = _whitening(b)
         cross = (a @ white_a).T @ (b @ white_b) / n_rows
-        left, found, right = np.linalg.svd(cross, full_matrices=False)
+        left, singular, right = np.linalg.svd(cross, full_matrices=False)
         # Remove the correlation that independent columns would show by chance.
         chance = (np.sqrt(a.shape[1]) + np.sqrt(b.shape[1])) ** 2 / n_rows
-        squared = found**2 - chance / 2 * (1 - np.minimum(found, 1) ** 2)
+        squared = singular**2 - chance / 2 * (1 - np.minimum(singular, 1) ** 2)
         kept = squared > 0.01
         correlations = np.minimum(np.sqrt(squared[kept]), 0.97)
         return cls(first, second, white_a @ left[:, kept], white_b @ right[kept].T, correlations)
@@ -82,20 +84,23 @@ class Partners(WithoutCaches):
         return cls(views, [pairs[link] for link in sorted(_links(views))])
 
     @cached_property
-    def _stacked(self) -> tuple[Floats, ...]:
+    def _stacked(self) -> tuple[Ints, Floats, Floats, Floats, Floats, Floats, Ints]:
         """The pairs as one array for each field, and the pair at each of a view's partners."""
-        pairs, found = self.pairs, padded([pair.correlations for pair in self.pairs])[:, None]
-        directions = [own for p in pairs for own in (p.first_directions, p.second_directions)]
+        pairs = self.pairs
+        correlations = padded([pair.correlations for pair in self.pairs])[:, None]
+        directions = [side for p in pairs for side in (p.first_directions, p.second_directions)]
         at = {(pair.first, pair.second): position for position, pair in enumerate(pairs)}
         rows = enumerate(self.views.tolist())
         return (
             np.array([[pair.first, pair.second] for pair in pairs]).ravel(),
             padded(directions),
-            found,
-            1 / np.sqrt(1 - found**2),
+            correlations,
+            1 / np.sqrt(1 - correlations**2),
             np.array([[_DEGREES_OF_FREEDOM / 2 + len(pair.correlations)] for pair in pairs]),
             np.array([[pair.information] for pair in pairs]),
-            np.array([[at[min(view, p), max(view, p)] for p in own] for view, own in rows]),
+            np.array(
+                [[at[min(view, p), max(view, p)] for p in partners] for view, partners in rows]
+            ),
         )
 
     def discord(self, coordinates: Floats) -> Floats:
@@ -109,10 +114,8 @@ class Partners(WithoutCaches):
         views, directions, correlations, scales, powers, information, slots = self._stacked
         for rows in row_blocks(len(discord), _BLOCK_CELLS // (len(views) * directions.shape[1])):
             both = coordinates[views, rows, : directions.shape[1]] @ directions
-            unexplained, norms = (
-                (both[1::2] - correlations * both[::2]) * scales,
-                np.vecdot(both, both),
-            )
+            unexplained = (both[1::2] - correlations * both[::2]) * scales
+            norms = np.vecdot(both, both)
             shared = _DEGREES_OF_FREEDOM + norms[::2]
             ratio = (shared + np.vecdot(unexplained, unexplained)) / (shared + norms[1::2])
             discord[rows] = (powers * np.log(ratio) - information)[slots].transpose(2, 0, 1)
@@ -147,10 +150,11 @@ class UsualDiscord:
         for _ in range(MAX_CULPRITS if len(rows) else 0):
             suspects = np.where(trusted[rows] & (scores[rows] > _SUSPICIOUS), total[rows], -np.inf)
             # Between the last two views, the fault cannot be pinned on one.
-            found = np.isfinite(suspects).any(axis=1) & (trusted[rows].sum(axis=1) > 2)
-            if not len(rows := rows[found]):
+            has_culprit = np.isfinite(suspects).any(axis=1) & (trusted[rows].sum(axis=1) > 2)
+            rows = rows[has_culprit]
+            if not len(rows):
                 break
-            trusted[rows, suspects[found].argmax(axis=1)] = False
+            trusted[rows, suspects[has_culprit].argmax(axis=1)] = False
             total[rows], scores[rows] = self._summed(discord[rows], trusted[rows])
         return scores
 

@@ -44,7 +44,7 @@ class ViewCalibration:
     @classmethod
     def fit(cls, clean: Floats, alpha: float, confidence_level: float | None) -> "ViewCalibration":
         scores = [np.sort(column[~np.isnan(column)]) for column in clean.T]
-        thresholds = [flag_threshold(own, alpha, confidence_level) for own in scores]
+        thresholds = [flag_threshold(clean, alpha, confidence_level) for clean in scores]
         return cls(scores, np.array(thresholds))
 
     def pvalues(self, scores: Floats) -> Floats:

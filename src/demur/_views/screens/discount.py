@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask, largest, log_normalised
+from demur._core.arrays import Floats, Ints, Mask, log_normalised
 from demur._core.caches import WithoutCaches
 from demur._core.loglinear import fit_log_linear
-from demur._views.fusion import fuse_support, fuse_without_each
+from demur._views.opinions import fuse_support, fuse_without_each
 from demur._views.probability_scaling import ProbabilityScaling
 from demur._views.screens.agreement import MAX_CULPRITS, Partners
 
@@ -21,12 +21,14 @@ SURVIVING_WEIGHT = 0.5
 _SWAP_ODDS = 0.25  # prior odds that some view of a row is swapped
 # The severity where discounting starts, and how much more halves the weight. A head whose evidence
 # does not fade away from its training rows may grow surer there, so it gets less patience.
-_FADING, _OTHER = (4.0, 3.0), (3.5, 0.5)
+_FADING = (4.0, 3.0)
+_OTHER = (3.5, 0.5)
 _LEAST_AGREEMENT = 1e-3  # heads are not calibrated well enough to be surer than this
 _REHEARSAL_ROWS = 2000
 _SURE = 0.9
 _TINY = 1e-300
-_MANY_LOGITS, _LEAST_SINGLE = 10_000, -80
+_MANY_LOGITS = 10_000
+_LEAST_SINGLE = -80
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ class Discount(WithoutCaches):
         sources[happened, swapped[happened]] = donors[happened]
         discord = partners.discord(coordinates[np.arange(n_views)[:, None], sources.T])
         weights = present[rows].astype(float)
-        found = untrained._terms(support[sources, np.arange(n_views)], discord, weights)
-        terms = np.stack([*found[:2], np.ones(weights.shape)])
+        evidence_terms = untrained._terms(support[sources, np.arange(n_views)], discord, weights)
+        terms = np.stack([*evidence_terms[:2], np.ones(weights.shape)])
         coefficients, _ = fit_log_linear(
             np.pad(terms, ((0, 0), (0, 0), (1, 0))),
             np.where(happened, swapped + 1, 0),
@@ -96,9 +98,8 @@ class Discount(WithoutCaches):
 
     def apply(self, support: Floats, discord: Floats, severity: Floats, usable: Mask) -> Discounted:
         # With rows innermost, sums over a few views or classes run as whole vectors.
-        support, discord, severity, usable = map(
-            np.asfortranarray, (support, discord, severity, usable)
-        )
+        support, discord, severity = map(np.asfortranarray, (support, discord, severity))
+        usable = np.asfortranarray(usable)
         weights = usable * self.plausible_weight(severity)
         # A view that already looks odd by itself is the likelier culprit.
         suspicion = (severity - 3).clip(0, 6)
@@ -107,7 +108,8 @@ class Discount(WithoutCaches):
         for _ in range(MAX_CULPRITS - 1 if posterior[:, 0].min(initial=1) < 1 - _SURE else 0):
             # With views to spare, set a sure culprit aside and look for another.
             sure = (posterior[:, 1:] > _SURE) & (weights.sum(axis=1, keepdims=True) > 4)
-            if not len(rows := np.flatnonzero(sure.any(axis=1))):
+            rows = np.flatnonzero(sure.any(axis=1))
+            if not len(rows):
                 break
             weights[rows] *= 1 - sure[rows] * posterior[rows, 1:]
             ratios[rows], without[rows], _ = self._weigh(
@@ -118,8 +120,10 @@ class Discount(WithoutCaches):
         fused = fuse_support(support, weights, self.rule)
         together = _softmax(self.scaling.logits(fused, weights.sum(axis=1)))
         mixed = posterior[:, :1] * together + np.einsum("nv,nvk->nk", posterior[:, 1:], without)
-        standing, contradicted = weights >= SURVIVING_WEIGHT, np.zeros(len(weights), dtype=bool)
-        if len(two := np.flatnonzero(standing.sum(axis=1) == 2)):
+        standing = weights >= SURVIVING_WEIGHT
+        contradicted = np.zeros(len(weights), dtype=bool)
+        two = np.flatnonzero(standing.sum(axis=1) == 2)
+        if len(two):
             named = alone[two][standing[two]].argmax(axis=1).reshape(-1, 2)
             independent = ratios[two][standing[two]].reshape(-1, 2).mean(axis=1) > 0
             contradicted[two] = (named[:, 0] != named[:, 1]) & independent
@@ -140,11 +144,12 @@ class Discount(WithoutCaches):
 
     def _terms(self, support: Floats, discord: Floats, weights: Floats) -> tuple[Floats, ...]:
         """Return the two discords, and probabilities without each view and from it alone."""
-        log_prior, others = self.scaling.log_prior, weights.sum(axis=1, keepdims=True) - weights
+        log_prior = self.scaling.log_prior
+        others = weights.sum(axis=1, keepdims=True) - weights
         without = _softmax(
             self.scaling.logits(fuse_without_each(support, weights, self.rule), others)
         )
-        alone = support * self.lone_gains[:, None]
+        alone: Floats = support * self.lone_gains[:, None]
         alone = _softmax(np.add(alone, log_prior, out=alone))
         agreement = np.einsum("nvk,nvk,k->nv", without, alone, np.exp(-log_prior))
         features = np.einsum("nvp,nvp->nv", discord, weights.T[self.partners.T].T)
@@ -153,7 +158,7 @@ class Discount(WithoutCaches):
 
 def _softmax(logits: Floats) -> Floats:
     """Overwrite the logits with probabilities."""
-    logits -= largest(logits)[..., None]
+    logits -= logits.max(axis=-1)[..., None]
     # Single precision is several times faster, and as good while nothing underflows.
     is_narrow = logits.size > _MANY_LOGITS and logits.min() > _LEAST_SINGLE
     np.exp(logits, out=logits, dtype=np.float32 if is_narrow else None)
@@ -166,9 +171,9 @@ def _log_odds(ratios: Floats, weights: Floats, odds: float) -> Floats:
     # A view can only be blamed if another is there to contradict it.
     total = weights.sum(axis=1, keepdims=True)
     prior = odds * weights * (total - weights).clip(0, 1) / np.maximum(total, 1)
-    found = np.zeros((len(prior), prior.shape[1] + 1), order="F")
-    found[:, 1:] = np.where(prior > 0, ratios + np.log(prior + _TINY), -np.inf)
-    return found
+    by_case = np.zeros((len(prior), prior.shape[1] + 1), order="F")
+    by_case[:, 1:] = np.where(prior > 0, ratios + np.log(prior + _TINY), -np.inf)
+    return by_case
 
 
 def fit_lone_gains(
@@ -181,8 +186,8 @@ def fit_lone_gains(
             start=np.ones(1),
             penalty=0.1,
             offset=np.log(prior),
-            row_weights=row_weights * own,
+            row_weights=row_weights * has_view,
         )[0]
-        for view, own in enumerate(present.T)
+        for view, has_view in enumerate(present.T)
     ]
     return np.concatenate(gains)

@@ -44,8 +44,8 @@ class FeatureScreen(WithoutCaches):
             rows: Mask, partner_views: Ints | None = None
         ) -> tuple[Partners, list[ViewGeometry], Floats, Floats]:
             geometries = []
-            for view, own in zip(views, present.T, strict=True):
-                usable = np.flatnonzero(rows & own if (rows & own).any() else rows)
+            for view, has_view in zip(views, present.T, strict=True):
+                usable = np.flatnonzero(rows & has_view if (rows & has_view).any() else rows)
                 geometries.append(ViewGeometry.fit(view[usable], y[usable], rng))
             stack = Geometries(geometries)
             coordinates, statistics = stack.measure(views, seen_share)
@@ -64,14 +64,16 @@ class FeatureScreen(WithoutCaches):
             statistics[out] = fold_statistics[out]
             discord[out] = fold_partners.discord(coordinates[:, out])
         normal = [
-            NormalRange.fit(statistics[own, view], y[own])
-            for view, own in enumerate((present | ~present.any(axis=0)).T)
+            NormalRange.fit(statistics[has_view, view], y[has_view])
+            for view, has_view in enumerate((present | ~present.any(axis=0)).T)
         ]
         return cls(geometries, normal, partners, UsualDiscord.fit(partners.views, discord, present))
 
     @cached_property
     def _stacked(self) -> tuple[Geometries, NormalRange]:
-        fields = zip(*((own.centre, own.above, own.below) for own in self.normal), strict=True)
+        fields = zip(
+            *((normal.centre, normal.above, normal.below) for normal in self.normal), strict=True
+        )
         return Geometries(self.geometries), NormalRange(*map(np.stack, fields))
 
     def read(self, views: Sequence[Matrix], seen_share: Floats) -> tuple[Floats, Floats]:

@@ -7,10 +7,10 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix, largest
+from demur._core.arrays import Floats, Ints, Mask, Matrix
 from demur._core.caches import WithoutCaches
-from demur._views.fusion import fuse_support, to_evidence, to_support, uncertainty_of_support
 from demur._views.heads.kinds import Training
+from demur._views.opinions import fuse_support, to_evidence, to_support, uncertainty_of_support
 from demur._views.probability_scaling import ProbabilityScaling
 from demur._views.screens.conformal import ViewCalibration
 from demur._views.screens.discount import (
@@ -183,7 +183,8 @@ def _with_features(
 ) -> tuple[Evidence, Floats]:
     coordinates, distances = features.read(views, seen)
     discord = features.partners.discord(coordinates)
-    farthest, severity = largest(distances), severity_of(distances)
+    farthest = distances.max(axis=-1)
+    severity = severity_of(distances)
     return replace(reading, farthest=farthest, severity=severity, discord=discord), coordinates
 
 
@@ -208,16 +209,20 @@ class AutoScreen(WithoutCaches):
 
     @classmethod
     def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "AutoScreen":
-        sample, held, training = ground.sample, ground.held, ground.training
+        sample = ground.sample
+        held = ground.held
+        training = ground.training
         features = FeatureScreen.fit(
             ground.take(sample), ground.seen[sample], ground.y[sample], ground.groups[sample], rng
         )
-        scored, support = training.scored, ground.held_out_support
+        scored = training.scored
+        support = ground.held_out_support
         bare = ground.held_reading(support[np.searchsorted(scored, held)])
         read, coordinates = _with_features(bare, features, ground.take(held), ground.seen[held])
         scores = _oddness(read, features)[0]
         clean = ViewCalibration.fit(scores, ground.alpha, ground.confidence_level)
-        present, y = training.present[scored], training.y[scored]
+        present = training.present[scored]
+        y = training.y[scored]
         gains = fit_lone_gains(support, present, y, training.prior, training.scored_weights)
         discount = Discount.fit(
             training.rule,
@@ -260,7 +265,8 @@ class AutoScreen(WithoutCaches):
     @cached_property
     def _usual(self) -> Floats:
         usual = [
-            own[int(_NEARLY_ALL * len(own))] if len(own) else np.inf for own in self.clean.scores
+            clean[int(_NEARLY_ALL * len(clean))] if len(clean) else np.inf
+            for clean in self.clean.scores
         ]
         return np.asarray(np.maximum(usual, self.clean.thresholds))
 

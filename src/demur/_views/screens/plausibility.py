@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from demur._core.arrays import Floats, Ints, Matrix, largest, padded, squared_norms
+from demur._core.arrays import Floats, Ints, Matrix, padded, squared_norms
 from demur._views.subspace import Subspace
 
 # The statistics are logarithms of squared distances, so this is a change of about 2%.
@@ -44,8 +44,14 @@ class Geometries:
         self._means = padded([2 * view.class_means for view in views])
         self._norms = padded([squared_norms(view.class_means) for view in views], np.inf)[..., None]
         self._ranks = np.array([[len(view.whitening)] for view in views])
-        spreads = [(own.variances.sum(), own.centre @ own.centre) for own in self.subspaces]
-        floors = [(0.5, 0.01 * own, 0.02 * own, 0.002 * (own + centre)) for own, centre in spreads]
+        spreads = [
+            (subspace.variances.sum(), subspace.centre @ subspace.centre)
+            for subspace in self.subspaces
+        ]
+        floors = [
+            (0.5, 0.01 * variance, 0.02 * variance, 0.002 * (variance + centre))
+            for variance, centre in spreads
+        ]
         self._floors = np.array(floors).T[..., None]
 
     def measure(self, views: Sequence[Matrix], seen_share: Floats) -> tuple[Floats, Floats]:
@@ -55,19 +61,25 @@ class Geometries:
         `seen_share` is the share of a row's cells that were not filled in.
         """
         shape = len(views), len(seen_share)
-        coordinates, found = np.zeros((*shape, self._whitening.shape[1])), np.empty((4, *shape))
+        coordinates = np.zeros((*shape, self._whitening.shape[1]))
+        distances = np.empty((4, *shape))
         for view, (subspace, x) in enumerate(zip(self.subspaces, views, strict=True)):
-            own, found[2, view], found[3, view] = subspace.read(x)
-            coordinates[view, :, : own.shape[1]] = own
-        white, inside = coordinates @ self._whitening, np.vecdot(coordinates, coordinates)
+            projected, distances[2, view], distances[3, view] = subspace.read(x)
+            coordinates[view, :, : projected.shape[1]] = projected
+        white = coordinates @ self._whitening
+        inside = np.vecdot(coordinates, coordinates)
         nearest = (self._norms - self._means @ white.mT).min(axis=1)
-        found[0] = np.maximum(nearest + np.vecdot(white, white), 0) / self._ranks
-        found[1] = np.maximum(found[2] - inside, 0) / np.where(seen_share > 0, seen_share, 1).T
-        found[2] = inside + found[1]
-        return coordinates, np.log(found + self._floors).T
+        distances[0] = np.maximum(nearest + np.vecdot(white, white), 0) / self._ranks
+        distances[1] = (
+            np.maximum(distances[2] - inside, 0) / np.where(seen_share > 0, seen_share, 1).T
+        )
+        distances[2] = inside + distances[1]
+        return coordinates, np.log(distances + self._floors).T
 
     def apart(self, coordinates: Floats) -> list[Floats]:
-        return [own[:, :rank] for own, (rank,) in zip(coordinates, self._ranks, strict=True)]
+        return [
+            projected[:, :rank] for projected, (rank,) in zip(coordinates, self._ranks, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -103,4 +115,4 @@ def severity_of(distances: Floats) -> Floats:
     # Faint noise shows hugely off the subspace of a smooth view, yet hardly disturbs its head.
     distances = distances.copy("K")
     distances[..., _OFF_SUBSPACE] = np.log1p(distances[..., _OFF_SUBSPACE])
-    return largest(distances)
+    return np.asarray(distances.max(axis=-1))

@@ -23,7 +23,8 @@ _UNUSABLE = (AttributeError, KeyError, OSError, RuntimeError, TypeError, ValueEr
 
 def weights_of(network: nn.Module) -> dict[str, Floats]:
     weights = {name: as_array(tensor).copy() for name, tensor in network.state_dict().items()}
-    if (features := _features_in(network)) is None:
+    features = _features_in(network)
+    if features is None:
         return weights
     rest = {name: array for name, array in weights.items() if not name.startswith(_IN_MEMBER)}
     return rest | {_IN_MEMBER + name: array for name, array in _checkpoint(features.model).items()}
@@ -31,7 +32,8 @@ def weights_of(network: nn.Module) -> dict[str, Floats]:
 
 def set_weights(network: nn.Module, weights: Mapping[str, Floats]) -> None:
     state = {n: torch.tensor(array) for n, array in weights.items() if not n.startswith(_IN_MEMBER)}
-    if (features := _features_in(network)) is not None:
+    features = _features_in(network)
+    if features is not None:
         held = {n.removeprefix(_IN_MEMBER): a for n, a in weights.items() if n not in state}
         converted = _built(features.model.config, held).state_dict()
         state |= {_IN_MEMBER + name: tensor for name, tensor in converted.items()}
@@ -107,7 +109,8 @@ def fetch_backbone(name: str) -> Backbone:
 
 def _normalisation(stated: dict[str, Any]) -> tuple[list[float], list[float]]:
     """Return the mean and deviation to apply to pixels that run from 0 to 1."""
-    mean, deviation = np.zeros(3), np.ones(3)
+    mean = np.zeros(3)
+    deviation = np.ones(3)
     if stated.get("do_normalize", "image_mean" in stated or not stated):
         mean, deviation = (
             np.broadcast_to(usual if stated.get(key) is None else stated[key], 3).astype(float)
@@ -137,11 +140,9 @@ class BackboneFeatures(nn.Module):
     def __init__(self, backbone: Backbone, size: int) -> None:
         super().__init__()
         config = _transformers().AutoConfig.for_model(**json.loads(backbone.config))
-        self.model, self.size, self.flipped = (
-            _built(config, backbone.weights),
-            size,
-            backbone.flipped,
-        )
+        self.model = _built(config, backbone.weights)
+        self.size = size
+        self.flipped = backbone.flipped
         self.register_buffer("mean", torch.tensor(backbone.mean)[:, None, None])
         self.register_buffer("deviation", torch.tensor(backbone.deviation)[:, None, None])
 
@@ -161,7 +162,8 @@ def check_usable(backbone: Backbone, size: int) -> None:
     try:
         with torch.no_grad():
             features = BackboneFeatures(backbone, size).eval()
-            first, second = features(images), features(images)
+            first = features(images)
+            second = features(images)
     except _UNUSABLE as error:
         raise ValueError(
             f"The backbone {backbone.name!r} cannot be used on images of {size} pixels: {error}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels
 from demur._core.checks import listed
-from demur._core.folders import files_in
+from demur._core.paths import files_in
 from demur._core.threads import threaded_map
 from demur._files.formats.numpy_files import npz_names, read_npz
 from demur._files.limits import check_cells
@@ -34,13 +34,13 @@ def splits_of(folder: Path) -> dict[str, str]:
     folders = [
         p for p in folder.iterdir() if p.is_dir() and p.name[0] != "." and p.name != "__MACOSX"
     ]
-    found = {_SPLITS[p.name.lower()]: p for p in folders if p.name.lower() in _SPLITS}
+    splits = {_SPLITS[p.name.lower()]: p for p in folders if p.name.lower() in _SPLITS}
     # A train is also a vehicle. A split holds folders, or has only other splits beside it.
-    nested = [any(inner.is_dir() for inner in part.iterdir()) for part in found.values()]
-    if found and (
-        len(found) == len(folders) > 1 or (all(nested) and len(found) > len(folders) / 2)
+    nested = [any(inner.is_dir() for inner in part.iterdir()) for part in splits.values()]
+    if splits and (
+        len(splits) == len(folders) > 1 or (all(nested) and len(splits) > len(folders) / 2)
     ):
-        return {split: part.name for split, part in found.items()}
+        return {split: part.name for split, part in splits.items()}
     return {}
 
 
@@ -58,11 +58,14 @@ class ImageSet:
             return cls._from_folder(path, None if every_split else split)
         if path.suffix.lower() != ".npz":
             raise ValueError(f"{path} is neither a folder of images nor a MedMNIST .npz file.")
-        key, label_key, found = f"{split}_images", f"{split}_labels", npz_names(path)
-        if key not in found:
-            raise ValueError(f"{path} has no {key}, as MedMNIST files do. It has {found}.")
-        arrays = read_npz(path, {key, label_key} & set(found), least_bytes=1)
-        images, labels = arrays[key], arrays.get(label_key)
+        key = f"{split}_images"
+        label_key = f"{split}_labels"
+        stored = npz_names(path)
+        if key not in stored:
+            raise ValueError(f"{path} has no {key}, as MedMNIST files do. It has {stored}.")
+        arrays = read_npz(path, {key, label_key} & set(stored), least_bytes=1)
+        images = arrays[key]
+        labels = arrays.get(label_key)
         images = images[..., 0] if images.shape[3:] == (1,) else images
         if images.dtype != np.uint8 or images.ndim < 3 or images.shape[3:] not in ((), (3,)):
             raise ValueError(f"{path}: {key} must be 8-bit 2-D images, not {images.shape}.")
@@ -73,9 +76,10 @@ class ImageSet:
 
     @classmethod
     def _from_folder(cls, folder: Path, split: str | None) -> "ImageSet":
-        found = sorted(path.relative_to(folder) for path in files_in(folder))
-        visible = [file for file in found if "__MACOSX" not in file.parts]
-        depth = 1 if (splits := splits_of(folder)) else 0
+        files = sorted(path.relative_to(folder) for path in files_in(folder))
+        visible = [file for file in files if "__MACOSX" not in file.parts]
+        splits = splits_of(folder)
+        depth = 1 if splits else 0
         if splits and split:
             if split not in splits:
                 raise ValueError(f"{folder} has the parts {listed(splits)}, but no {split}.")

@@ -19,8 +19,8 @@ _GROUP_COLUMNS = ("patient", "patient_id", "group", "subject")
 
 def _opened(path: Path, known: Sequence[str]) -> tuple[Table, int]:
     (table,) = Inputs([path], None, Source(), None).tables([*_NAME_COLUMNS, *known])[:1]
-    found = (table.find(name) for name in _NAME_COLUMNS)
-    return table, next((column for column in found if column is not None), 0)
+    positions = (table.find(name) for name in _NAME_COLUMNS)
+    return table, next((column for column in positions if column is not None), 0)
 
 
 def _rows_of(names: Sequence[str], listed_names: Labels, every: Sequence[str], place: str) -> Ints:
@@ -31,7 +31,8 @@ def _rows_of(names: Sequence[str], listed_names: Labels, every: Sequence[str], p
             ::-1
         ]
 
-    by_file, namesakes = defaultdict(list), defaultdict(list)
+    by_file = defaultdict(list)
+    namesakes = defaultdict(list)
     for row, name in enumerate(listed_names):
         by_file[tuple(parts(name)[:1])].append((row, parts(name)))
     for name in every:
@@ -64,7 +65,8 @@ def patients_of(path: Path, names: Sequence[str]) -> Ints:
         raise ValueError(f"{path} needs the columns file and patient, not {listed(table.columns)}.")
     block = Block.joined(list(table.read([], [files, (named or others)[0]])))
     rows = _rows_of(names, block.texts[:, 0], names, str(path))
-    if (empty := block.texts[rows, 1] == "").any():
+    empty = block.texts[rows, 1] == ""
+    if empty.any():
         raise ValueError(f"{path}, row {block.rows[rows[empty.argmax()]]}: the patient is empty.")
     return np.asarray(np.unique(block.texts[rows, 1].astype(str), return_inverse=True)[1])
 
@@ -74,8 +76,8 @@ def main_logits(
 ) -> Floats:
     """Return the main model's log probabilities for `names`, among `every` image of the set."""
     table, files = _opened(path, classes)
-    found = {label: table.find(label) for label in classes}
-    columns = [column for column in found.values() if column is not None]
+    column_of = {label: table.find(label) for label in classes}
+    columns = [column for column in column_of.values() if column is not None]
     if len(columns) < len(classes) and not (len(classes) == 2 and columns):
         raise ValueError(
             f"{path} needs the main model's probability of each class, {listed(classes)}, but has "
@@ -84,14 +86,13 @@ def main_logits(
     block = Block.joined(list(table.read(columns, [files])))
     rows = _rows_of(names, block.texts[:, 0], every, f"The main model's {path}")
     values = block.numbers[rows]
-    if len(columns) == 1 and found[classes[0]] is not None:
+    if len(columns) == 1 and column_of[classes[0]] is not None:
         values = 1 - values
-    output, logits = (
-        ModelOutput("main", values, None, False),
-        np.full((len(rows), len(classes)), np.nan),
-    )
+    output = ModelOutput("main", values, None, False)
+    logits = np.full((len(rows), len(classes)), np.nan)
     try:
-        if len(present := np.flatnonzero(output.present())):
+        present = np.flatnonzero(output.present())
+        if len(present):
             logits[present] = output.log_probabilities(present)
     except RowError as error:
         cause = error.cause.partition(" If these")[0]

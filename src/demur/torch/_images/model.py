@@ -43,9 +43,10 @@ def open_image_model(folder: Path) -> ImageModel:
 
 
 def _load(path: Path, kind: type) -> Any:
-    if not isinstance(found := load(path), kind):
+    stored = load(path)
+    if not isinstance(stored, kind):
         raise ValueError(f"{path} is not part of an image model.")
-    return found
+    return stored
 
 
 def _backbone_path(folder: Path, turn: int) -> Path:
@@ -71,9 +72,11 @@ class Members:
         self, folder: Path, recipe: Recipe, device: torch.device, backbones: Sequence[Backbone] = ()
     ) -> None:
         """`backbones` are written to the folder. Without them, they are read from it."""
-        self.folder, self.recipe = folder, recipe
+        self.folder = folder
+        self.recipe = recipe
         self.networks: list[nn.Module] = []
-        if (first := self._path(0)).exists():
+        first = self._path(0)
+        if first.exists():
             self._member(first)  # refuses another run's folder before its backbones are replaced
         for turn, backbone in enumerate(backbones):
             save(backbone, _backbone_path(folder, turn))
@@ -111,11 +114,12 @@ class Members:
         self, images: ImageSet, on_step: Callable[[int], None], normal: NormalImages | None = None
     ) -> tuple[Floats, list[str]]:
         """Return the logits and each image's problem, holding few images at a time."""
-        logits, problems = [], []
+        logits = []
+        problems = []
         for start in range(0, len(images.names), _CHUNK_IMAGES):
-            pixels, found = images.read(self.recipe.side, slice(start, start + _CHUNK_IMAGES))
+            pixels, unreadable = images.read(self.recipe.side, slice(start, start + _CHUNK_IMAGES))
             logits.append(self.logits(pixels))
-            problems += [a or b for a, b in zip(found, oddities(pixels, normal), strict=True)]
+            problems += [a or b for a, b in zip(unreadable, oddities(pixels, normal), strict=True)]
             on_step(len(problems))
         return np.concatenate(logits, axis=1), problems
 
@@ -124,7 +128,9 @@ class Members:
 
     def _member(self, path: Path) -> Member:
         member: Member = _load(path, Member)
-        changed = [key for key, own in vars(self.recipe).items() if vars(member.recipe)[key] != own]
+        changed = [
+            key for key, value in vars(self.recipe).items() if vars(member.recipe)[key] != value
+        ]
         if changed:
             raise ValueError(
                 f"{path} comes from a run with other images or settings ({', '.join(changed)}). "

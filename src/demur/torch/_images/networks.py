@@ -29,14 +29,17 @@ def run(network: nn.Module, pixels: Ints, size: int, device: torch.device) -> Te
 def small_cnn(size: int, n_classes: int) -> nn.Sequential:
     # Normalising the input by its own statistics suits dark 12-bit scans as well as photographs.
     layers: list[nn.Module] = [nn.BatchNorm2d(3, eps=1e-8, affine=False)]
-    before, width = 3, 24
+    before = 3
+    width = 24
     while True:
         layers += [nn.Conv2d(before, width, 3, padding=1, bias=False)]
         layers += [nn.MaxPool2d(2)] if size > 8 else []
         layers += [nn.BatchNorm2d(width), nn.ReLU()]
         if size <= 8:
             break
-        before, width, size = width, min(2 * width, 128), size // 2
+        before = width
+        width = min(2 * width, 128)
+        size = size // 2
     top = [nn.Flatten(), nn.Dropout(0.3), nn.Linear(width * size * size, n_classes)]
     return nn.Sequential(*layers, *top)
 
@@ -59,20 +62,23 @@ class Architecture:
     """Builds a recipe's members. Frozen backbones are built once, and shared."""
 
     def __init__(self, recipe: Recipe, backbones: Sequence[Backbone], device: torch.device) -> None:
-        self.recipe, self.backbones, self.device = recipe, backbones, device
-        self._shared = [self._features(own) for own in backbones] if recipe.frozen else []
+        self.recipe = recipe
+        self.backbones = backbones
+        self.device = device
+        self._shared = [self._features(backbone) for backbone in backbones] if recipe.frozen else []
 
     def shared_features(self, pixels: Ints) -> list[Tensor]:
-        return [run(own, pixels, self.recipe.size, self.device) for own in self._shared]
+        return [run(network, pixels, self.recipe.size, self.device) for network in self._shared]
 
     def member(self, number: int) -> nn.Sequential:
         """Return the part of a member that is trained."""
-        recipe, n_classes = self.recipe, len(self.recipe.classes)
+        recipe = self.recipe
+        n_classes = len(self.recipe.classes)
         if not self.backbones:
             return small_cnn(recipe.size, n_classes).to(self.device)
         turn = number % len(self.backbones)
         features = self._shared[turn] if recipe.frozen else self._features(self.backbones[turn])
-        blank = np.zeros((1, 3, recipe.side, recipe.side))
+        blank = np.zeros((1, 3, recipe.side, recipe.side), dtype=np.uint8)
         width = run(features, blank, recipe.size, self.device).shape[1]
         top = top_layers(width, n_classes, recipe.frozen).to(self.device)
         return top if recipe.frozen else nn.Sequential(features, top)

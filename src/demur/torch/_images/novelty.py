@@ -8,9 +8,14 @@ from sklearn.utils.extmath import randomized_svd
 from demur._core.arrays import Floats, Ints, Mask, squared_norms
 from demur.torch._images.twins import shrunk
 
-BLANK, UNLIKE = "blank", "unlike any image that was trained on"
-_SIDE, _RANK, _MOST_IMAGES = 16, 24, 4000
-_MARGIN, _LEAST_MARGIN = 0.1, 0.25  # past the training range: as a share of it, and in log units
+BLANK = "blank"
+UNLIKE = "unlike any image that was trained on"
+_SIDE = 16
+_RANK = 24
+_MOST_IMAGES = 4000
+# past the training range: as a share of it, and in log units
+_MARGIN = 0.1
+_LEAST_MARGIN = 0.25
 
 
 def is_blank(pixels: Ints) -> Mask:
@@ -31,7 +36,8 @@ class NormalImages:
         pixels = pixels[:: 1 + len(pixels) // _MOST_IMAGES]
         # Half the images only set the ranges, since new ones lie further out than fitted ones.
         points = shrunk(pixels[::2], _SIDE).reshape(len(pixels[::2]), -1).astype(float)
-        centre, rank = points.mean(axis=0), max(1, min(_RANK, len(points) // 4))
+        centre = points.mean(axis=0)
+        rank = max(1, min(_RANK, len(points) // 4))
         _, singular, directions = randomized_svd(points - centre, rank, random_state=0)
         scales = singular / np.sqrt(len(points)) + 1e-6
         normal = cls(centre, directions.T.copy(), scales, np.empty(0))
@@ -46,7 +52,8 @@ class NormalImages:
 
     def _statistics(self, pixels: Ints) -> Floats:
         """Return the logarithms of: distances in and off the subspace, grain, and brightness."""
-        small, fine = shrunk(pixels, _SIDE), shrunk(pixels, 4 * _SIDE)
+        small = shrunk(pixels, _SIDE)
+        fine = shrunk(pixels, 4 * _SIDE)
         points = small.reshape(len(small), -1) - self.centre
         inside = points @ self.directions
         off = np.maximum(squared_norms(points) - squared_norms(inside), 0) / points.shape[1]

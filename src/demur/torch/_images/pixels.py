@@ -16,7 +16,9 @@ from demur._core.arrays import Floats, Ints
 WHITE = 65535
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
 _THUMBNAIL = 96
-_BITS, _PHOTOMETRIC = 258, 262  # TIFF tags
+# TIFF tags
+_BITS = 258
+_PHOTOMETRIC = 262
 _TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -108,7 +110,8 @@ def read_pixels(source: Path | Ints, side: int) -> Ints:
     planes = (
         _planes_of_file(source) if isinstance(source, Path) else _planes(Image.fromarray(source))
     )
-    size, bilinear = (side, side), Image.Resampling.BILINEAR
+    size = (side, side)
+    bilinear = Image.Resampling.BILINEAR
     resized = np.array([Image.fromarray(plane).resize(size, bilinear) for plane in planes])
     return np.broadcast_to(resized.round().astype(np.uint16), (3, side, side))
 

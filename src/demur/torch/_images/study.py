@@ -75,7 +75,8 @@ def prepare_study(
         raise ValueError(f"No image of the class {listed(unseen)} is left to train on.")
     if not held.any():
         raise ValueError("No image is left to certify on: add images that are not trained on.")
-    x, y = pixels[training], codes[training]
+    x = pixels[training]
+    y = codes[training]
     digest = hashlib.sha256(x.data)
     digest.update(y.astype("<i8").tobytes())
     frozen = frozen and bool(backbones)
@@ -105,7 +106,8 @@ def prepare_study(
 def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels, Labels]:
     if images.labels is None:
         raise ValueError(f"{path} has images but no labels for them.")
-    if (loose := images.labels == "").any():
+    loose = images.labels == ""
+    if loose.any():
         raise ValueError(
             f"{path / images.names[loose.argmax()]} is in no class's sub-folder. Move it into one."
         )

@@ -30,11 +30,13 @@ def train_member(
     on_step: Callable[[float], None],
 ) -> nn.Module:
     """`inputs` are pixels, or a frozen backbone's features. `on_step` gets the share done."""
-    recipe, device = architecture.recipe, architecture.device
+    recipe = architecture.recipe
+    device = architecture.device
     seed = int(np.random.SeedSequence([recipe.seed, number]).generate_state(1)[0])
     fine_tuning = bool(recipe.backbones) and not recipe.frozen
     n_batches = math.ceil(len(y) / (128 if len(y) > 10_000 and not fine_tuning else 32))
-    steps, targets = recipe.epochs * n_batches, torch.tensor(y, device=device)
+    steps = recipe.epochs * n_batches
+    targets = torch.tensor(y, device=device)
     with seeded(seed, device):
         network = architecture.member(number).train()
         rates = [(network, _TOP_RATE if recipe.backbones else _FROM_SCRATCH_RATE)]

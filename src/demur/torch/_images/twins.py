@@ -10,10 +10,13 @@ from demur._core.repeats import row_marks
 from demur.torch._images.pixels import WHITE
 
 _SIDE = 32
-_ALIKE, _SAME = 0.91, 0.998  # correlations
+# correlations
+_ALIKE = 0.91
+_SAME = 0.998
 # Chest films all correlate. Twins are also much closer to each other than to their other
 # neighbours, of which the tenth stands for the rest.
-_NEIGHBOUR, _CLOSER = 10, 0.5
+_NEIGHBOUR = 10
+_CLOSER = 0.5
 _BLOCK = 1024
 
 
@@ -33,9 +36,10 @@ def twin_groups(pixels: Ints, patients: Ints | None = None) -> Ints:
     is_grey = np.array_equal(small[:, 0], small[:, 1]) and np.array_equal(small[:, 0], small[:, 2])
     points = torch.from_numpy((small[:, :1] if is_grey else small).reshape(len(small), -1).copy())
     points = torch.nn.functional.normalize(points - points.mean(dim=1, keepdim=True), eps=1e-4)
-    n_images, count = len(points), min(_NEIGHBOUR + 1, len(points))
-    found = [(block @ points.T).topk(count) for block in torch.split(points, _BLOCK)]
-    alike, nearest = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
+    n_images = len(points)
+    count = min(_NEIGHBOUR + 1, len(points))
+    neighbours = [(block @ points.T).topk(count) for block in torch.split(points, _BLOCK)]
+    alike, nearest = (torch.cat(parts).numpy() for parts in zip(*neighbours, strict=True))
     usual = 1 - alike[:, -1]
     stands_out = 1 - alike < _CLOSER * np.minimum(usual[:, None], usual[nearest])
     rows, ranks = np.nonzero(

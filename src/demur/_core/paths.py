@@ -1,13 +1,40 @@
-"""Writes that leave the old file whole if they fail."""
+"""Paths on disk: the files in a folder, and writes that leave the old file whole if they fail."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from demur._core.folders import files_in
+
+def files_in(folder: Path, hidden: str = ".") -> list[Path]:
+    """Return files in counting order, except where a name starts with a character of `hidden`."""
+    by_target: dict[Path, Path] = {}
+    visited = set[Path]()
+    waiting = [folder]
+    # Links wait until all real folders are done, so that a file goes by its real name.
+    while waiting:
+        for root, folders, names in os.walk(waiting.pop(0)):
+            real = Path(root).resolve()
+            if real in visited:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if name[0] not in hidden)
+            waiting += [Path(root, name) for name in folders if Path(root, name).is_symlink()]
+            for path in (Path(root, name) for name in sorted(names) if name[0] not in hidden):
+                target = Path(os.path.realpath(path))
+                if target not in by_target or (
+                    by_target[target].is_symlink() and not path.is_symlink()
+                ):
+                    by_target[target] = path
+    return sorted(by_target.values(), key=_in_counting_order)
+
+
+def _in_counting_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())
 
 
 @contextmanager
@@ -48,7 +75,8 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 def check_outputs(paths: Iterable[Path | None], inputs: Iterable[Path]) -> None:
     """Like `check_output`, for a command that writes several files."""
-    taken, given = list(inputs), [path for path in paths if path is not None]
+    taken = list(inputs)
+    given = [path for path in paths if path is not None]
     if len({path.resolve() for path in given}) < len(given):
         raise ValueError(f"The outputs {' and '.join(map(str, given))} need different names.")
     for path in given:
