@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import (
     accuracy,
     adapting,
+    answers,
     crossings,
     deployment,
     images,
@@ -46,6 +47,7 @@ PARTS = {
     "texts": records.costs,
     "service": service.run,
     "reference": reference.run,
+    "answers": answers.run,
     "recipe": accuracy.published_recipe,
     "images": images.members_experiment,
     "backbones": images.backbone_experiment,

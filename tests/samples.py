@@ -100,3 +100,20 @@ def tickets(n_rows, rng):
 def assess_quietly(model, X, segment=None):
     with warnings.catch_warnings(action="ignore", category=DriftWarning):
         return model.assess(X, segment)
+
+
+def answer_log(n_rows, n_classes, seed=0, least_error=0.0, models=("",)):
+    """Return answers that are wrong as often as their confidence says, and `least_error` more."""
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(n_classes, size=n_rows)
+    log = {
+        "id": [f"r{seed}-{row}" for row in range(n_rows)],
+        "truth": [f"class {k}" for k in truth],
+    }
+    for model in models:
+        confidence = 1 - 0.5 * rng.random(n_rows) ** 2
+        is_wrong = rng.random(n_rows) < least_error + 1 - confidence
+        said = (truth + is_wrong * rng.integers(1, n_classes, n_rows)) % n_classes
+        log[f"{model}_answer" if model else "label"] = [f"class {k}" for k in said]
+        log[f"{model}_confidence" if model else "confidence"] = confidence
+    return pd.DataFrame(log)

@@ -174,8 +174,10 @@ def test_table_of_answers(demur):
         }
     table["big_answer"][0] = "I cannot say"
     pd.DataFrame(table | {"truth": letters[y]}).to_csv(demur.folder / "d.csv", index=False)
-    summary = demur.ok("reference d.csv --label truth --id id --method auto --max-error 0.05 -o m")
+    summary = demur.ok(
+        "reference d.csv --classes A,B,C,D --id id --method auto --max-error 0.05 -o m"
+    )
     assert list(summary["models"]) == ["big", "small-1.5"]
     assert demur.ok("predict m d.csv -o out.csv")["share_accepted"] > 0.8
     assert demur.column("out.csv", "why_referred")[0] == "no data"
-    assert demur.column("out.csv", "label")[1:] == table["big_answer"][1:].tolist()
+    assert demur.column("out.csv", "label") == table["big_answer"].tolist()

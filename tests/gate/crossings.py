@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import softmax
 
 from demur import ModelReference, Monitor, MultiViewClassifier
+from demur._data.answers import Answers
 from demur._gate.certificate import spec_of
 from demur._gate.estimator import predictor_of
 from demur._gate.guarantees import guarantees_of, spec_for_classes
@@ -32,8 +33,15 @@ ASKED = {
     "tolerate": {"max_error": 0.1, "tolerate": 1},
     "max_referred": {"max_error": None, "max_referred": 0.4},
 }
+CASCADES = ["cascade", "escalate", "escalated answers"]
+OPTIONS = {
+    "auto": {"method": "auto"},
+    "cascade": {"consult": 0.4},
+    "escalate": {"method": "escalate", "consult": 0.4},
+    "escalated answers": {"method": "escalate", "consult": 0.4, "classes": [0, 1]},
+}
 FACTORS = {
-    "model": ["views", "shared columns", "references", "auto", "cascade"],
+    "model": ["views", "shared columns", "references", "auto", *CASCADES, "answers"],
     "asked": list(ASKED),
     "parts": ["whole", "go missing", "come back", "repaired", "quarantined", "empty column"],
     "sample": ["fair", "copies", "log", "selective labels"],
@@ -82,9 +90,11 @@ class Crossing:
     def refused_for(self):
         if (self.model, self.asked) in {
             ("shared columns", "tolerate"),
-            ("cascade", "max_referred"),
+            *((model, "max_referred") for model in CASCADES),
         }:
             return ("model", self.model), ("asked", self.asked)
+        if (self.model, self.asked, self.groups) == ("answers", "by_class", True):
+            return ("model", self.model), ("asked", self.asked), ("groups", True)
         return (("asked", self.asked), ("segments", True)) * (
             self.asked == "max_referred" and self.segments
         )
@@ -107,6 +117,12 @@ def pairs_in(crossing):
         or (crossing.asked, crossing.model) == ("max_referred", "auto")
     ):
         return set()  # it accepts no row of this population, which would try nothing
+    if (crossing.asked, crossing.parts, crossing.ties) == (
+        "tolerate",
+        "come back",
+        True,
+    ) and crossing.groups:
+        return set()  # likewise
     if crossing.may_refer_all:
         return {(("asked", crossing.asked), ("parts", crossing.parts))}
     return set(itertools.combinations(crossing.refused_for or vars(crossing).items(), 2))
@@ -170,12 +186,15 @@ def as_input(crossing, x, dtype, without=None):
     x = x.astype(dtype)
     if without is not None:
         x[without, slice(6, 9) if crossing.model in VIEWS else slice(1, 3)] = np.nan
+    if "answers" in crossing.model:
+        said = np.where(np.isnan(x[..., 0]), None, x.argmax(axis=2))
+        return [Answers(*pair) for pair in zip(said.T, x.max(axis=2).T, strict=True)]
     return x if crossing.model in VIEWS else list(x.swapaxes(0, 1))
 
 
 def certified(crossing, x, y, rng):
     """Return a certified model, and the rows that it was given."""
-    times = (6 if crossing.model == "cascade" else 2) if crossing.segments else 1
+    times = (6 if crossing.model in CASCADES else 2) if crossing.segments else 1
     times *= 3 if crossing.sample in ("log", "selective labels") else 1
     rows = rng.integers(len(y), size=times * CALIBRATION)
     if crossing.sample in ("copies", "log"):
@@ -187,8 +206,7 @@ def certified(crossing, x, y, rng):
     if crossing.sample == "log":  # neighbours are nearly equal
         held = held * (1 + 1e-4 * rng.normal(size=held.shape))
     held = as_input(crossing, held, crossing.dtypes.split()[0], without)
-    options = {"auto": {"method": "auto"}, "cascade": {"consult": 0.4}}.get(crossing.model, {})
-    model = ModelReference(**options)
+    model = ModelReference(**OPTIONS.get(crossing.model, {}))
     if crossing.model in VIEWS:
         model = copy.copy(fitted(crossing.model, crossing.parts == "empty column"))
     labels = y[rows]
@@ -222,7 +240,7 @@ def is_false(certificate, result, y, rows):
         (guarantee.rate, trial)
         for guarantee in guarantees_of(spec_of(certificate))
         for trial in guarantee.trials(
-            result.label[rows], y[rows], result.accepted[rows], np.arange(2)
+            result.label[rows].astype(int), y[rows], result.accepted[rows], np.arange(2)
         )
     )
     return any((t.rows & t.failed).sum() > rate * t.rows.sum() + 1e-9 for rate, t in trials)
@@ -262,10 +280,13 @@ def untested_rows(crossing, seed=0):
     )
     stage = 0 if spared is None else 1 * spared
     thresholds = table[rows.segment if crossing.segments else 0, stage, sample.predicted]
-    passed, wrong = sample.eligible & passes(sample.score, thresholds), result.label != rows.truth
+    passed, wrong = (
+        sample.eligible & passes(sample.score, thresholds),
+        result.predicted != rows.truth,
+    )
     unsafe = np.where(
         wrong, result.accepted & ~passed, passed & ~result.accepted & ~sample.discounted
     )
     excused = sample.discounted | (np.abs(sample.score - thresholds) <= 2 * scorer.rounding)
-    relabelled = result.accepted & (result.label != sample.predicted)
+    relabelled = result.accepted & (result.predicted != sample.predicted)
     return int((unsafe | relabelled | ((passed != result.accepted) & ~excused)).sum())

@@ -37,6 +37,6 @@ def test_the_populations_would_expose_a_gate_that_accepts_everything(monkeypatch
 @pytest.mark.parametrize("crossing", [c for c in CROSSINGS if c.is_refused], ids=str)
 def test_a_crossing_without_a_proof_is_refused(crossing):
     with pytest.raises(
-        ValueError, match=r"share no column|no proof for a cascade|takes no segment"
+        ValueError, match=r"share no column|no proof for a cascade|takes no segment|list of classes"
     ):
         crossings.false_certificates(crossing, 1)

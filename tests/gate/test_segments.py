@@ -146,11 +146,11 @@ def test_files_and_the_service_remember_the_column(demur):
         demur.ok("report m new.csv -o r.html")["audit"],
     ):
         assert [own["broken"] for own in audit["promises"]] == [False, False]
-    rows = [{"id": row, "held": output[row, 1], "site": site[row]} for row in range(200)]
+    rows = [{"id": row, "main": output[row, 1], "site": site[row]} for row in range(200)]
     with served(load(demur.folder / "m"), demur.folder / "s") as service:
         answers = service.assess({"rows": rows})["decisions"]
         with pytest.raises(ValueError, match="needs its segment, in 'site'"):
-            service.assess({"rows": [{"id": "x", "held": 0.5}]})
+            service.assess({"rows": [{"id": "x", "main": 0.5}]})
     assert [str(own["accepted"]) for own in answers] == demur.column("out.csv", "accepted")[:200]
     demur.write("bare.csv", [["id", "p"], [1, 0.5]])
     assert "no segment column 'site'" in demur.refused("predict m bare.csv -o x.csv")

@@ -86,29 +86,6 @@ def test_cutoff_is_for_two_classes():
         ModelReference(cutoff=0.2).assess(OUTPUTS)
 
 
-def test_answers_with_and_without_log_probabilities():
-    table = pd.DataFrame(
-        {
-            "big_answer": ["A", " b.", "I think", "C"],
-            "big_logprob": np.log([0.7, 0.9, 0.5, 0.1]),
-            "small_answer": ["A", "(C)", "A", None],
-        }
-    )
-    model = ModelReference(classes=list("ABC"))
-    result = model.assess(table)
-    assert result.label[[0, 1, 3]].tolist() == list("ABC")
-    np.testing.assert_allclose(result.confidence, [0.85, 0.45, 0, 0.34])
-    assert result.why_referred[2] == "no data"
-    parts = [(table["big_answer"].tolist(), table["big_logprob"].tolist()), table["small_answer"]]
-    assert_same_assessment(model.assess(parts), result)
-    with pytest.raises(
-        ValueError, match="model 'small', row 0: its answer is not one of the classes"
-    ):
-        model.certify(table.assign(small_answer="yes"), list("ABAC"))
-    with pytest.raises(ValueError, match=r"model 'big', row 0: the log probability 0.7 is above 0"):
-        model.assess(table.assign(big_logprob=0.7))
-
-
 def test_class_and_model_names_survive_certifying_again():
     names = np.array(list("wxyz"))
     frames = {"old": pd.DataFrame(OUTPUTS[0], columns=names), "new": OUTPUTS[1]}

@@ -175,7 +175,9 @@ def test_a_refit_may_not_void_a_miss_bound_that_any_process_brings(with_a_new_cl
     with pytest.raises(ValueError, match="would void"):
         Monitor(bounded, refit_every=100, **options)
     refitting = Monitor(model, audit=1, refit_every=100, **options)
-    Monitor(model, **options).swap(bounded)
+    with pytest.raises(ValueError, match="would void"):
+        Monitor(model, **options).swap(bounded)
+    Monitor(model, refit_every=0, **options).swap(bounded)
     run(refitting, take(X, known[:150]), y[known[:150]])
     assert "would void" in refitting.status()["last_refit"]
 

@@ -18,6 +18,7 @@ from demur._files.results import Columns, refuse_taken_name, write_results
 from demur._gate.drift import DriftCounts
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._reports.tally import Tally
+from demur._stream.export import context_name
 from demur._stream.monitor import Monitor
 from demur._stream.quarantine import Event
 from demur._stream.sampling import public_draws
@@ -29,6 +30,7 @@ class DecidedBatch:
     group: Labels | None
     columns: Columns
     tally: Tally
+    context: Columns
     drift: DriftCounts | None = None
 
     def as_written(self, files: ModelFiles) -> Columns:
@@ -43,7 +45,9 @@ class DecidedBatch:
             if written_as.get(source.group) != source.group:
                 refuse_taken_name("group", source.group, columns)
             columns.setdefault(source.group, self.group)
-        return columns
+        return columns | {
+            context_name(name, columns): cells for name, cells in self.context.items()
+        }
 
 
 Batches = Generator[DecidedBatch, None, None]
@@ -64,7 +68,12 @@ def decided_alone(
             predictor.gate.drift.count(result.watched, result.predicted) if predictor.gate else None
         )
         yield DecidedBatch(
-            rows.id, rows.group, result.columns(probabilities), Tally.of(result), counts
+            rows.id,
+            rows.group,
+            result.columns(probabilities),
+            Tally.of(result),
+            rows.context,
+            counts,
         )
 
 
@@ -93,6 +102,7 @@ class StreamRun:
     model: GatedEstimator = field(init=False)
     status: dict[str, Any] = field(init=False)
     events: list[Event] = field(init=False)
+    can_quarantine: bool = field(init=False)
 
     def batches(self) -> Batches:
         with self.opening as monitor:
@@ -101,14 +111,16 @@ class StreamRun:
             self.model = monitor.model
             self.status = monitor.status()
             self.events = monitor.events_
+            self.can_quarantine = monitor.state.deployment.can_quarantine
         monitor.close()
 
     def _decided(self, monitor: Monitor) -> Batches:
         n_rows = 0
         first_number = None
-        for batch in self.files.dataset.batches():
+        files = self.files.showing(monitor.options.show or [])
+        for batch in files.dataset.batches():
             with rows_counted_from(n_rows + 1):
-                rows = monitor.read(self.files.rows(batch))
+                rows = monitor.read(files.rows(batch))
                 if rows.id is None and monitor.has_ledger:  # they are known again by their files
                     first_number = first_number or monitor.ledger.first_row_of_run(
                         self.inputs.digest(), self.rows_before + 1
@@ -121,6 +133,7 @@ class StreamRun:
                 rows.group,
                 result.columns(self.probabilities),
                 Tally.of(result),
+                rows.context,
             )
         if n_repeated := n_rows - (monitor.state.last_row - self.rows_before):
             warnings.warn(

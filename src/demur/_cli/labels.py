@@ -37,7 +37,7 @@ def audit(
 
     from demur._cli.models import load_fitted
     from demur._cli.summaries import say_audit
-    from demur._core.labels import has_label, note_strange_labels
+    from demur._core.labels import has_label, is_open, note_strange_labels
     from demur._files.decisions import labels_for, read_decisions
     from demur._files.inputs import Inputs
     from demur._files.labels import as_classes
@@ -63,8 +63,8 @@ def audit(
         raise ValueError(f"Neither the decisions nor the labels have the column {columns.group!r}.")
     truth = np.where(has_label(truth, classes.tolist()), truth, "")
     note_strange_labels(truth, classes)
-    # A referred row may have no label.
-    as_classes(decided.label[decided.accepted], classes, " Is this the model that decided?")
+    if not is_open(classes):  # a referred row may have no label
+        as_classes(decided.label[decided.accepted], classes, " Is this the model that decided?")
 
     verdict = _verdict(certificate, classes, decided, truth, groups)
     say_audit(summary, verdict.facts)
@@ -81,7 +81,7 @@ def _verdict(
 ) -> "Verdict":
     import numpy as np
 
-    from demur._core.labels import class_codes
+    from demur._core.labels import outcome_codes
     from demur._stream.sampling import NO_MARKING, DecidedRows
     from demur._stream.verdict import segment_numbers, verdict_on
 
@@ -89,8 +89,7 @@ def _verdict(
     numbers = np.arange(n_rows) if decided.order is None else decided.order
     rows = DecidedRows(
         numbers - numbers.min() + 1,
-        class_codes(decided.label, classes),
-        class_codes(truth, classes),
+        *outcome_codes(decided.label, truth, classes),
         decided.accepted,
         np.full(n_rows, NO_MARKING) if decided.marked is None else decided.marked.astype(int),
         segment_numbers(certificate, decided.segment, n_rows),
@@ -184,6 +183,7 @@ def status(
     with Monitor.reopened(state, write=False) as monitor:
         facts = write_status(output, monitor) if output else monitor.status()
         events = monitor.events_
+        can_quarantine = monitor.state.deployment.can_quarantine
 
     summary.say("\n".join(facts["summary"]))
     say_audit(summary, facts["audit"])
@@ -194,7 +194,8 @@ def status(
                 f"From row {model['from_row']:,}: {model['certificate']} "
                 f"({model['cause']}).{outcome}"
             )
-    summary.say("\n".join(told_events(events)[-_EVENTS_TOLD:] or ["Nothing was quarantined."]))
+    if can_quarantine or events:
+        summary.say("\n".join(told_events(events)[-_EVENTS_TOLD:] or ["Nothing was quarantined."]))
     say_drift(summary, facts["drift"], bool(facts["adaptive"]))
     summary.facts |= facts
     if output:
@@ -215,7 +216,7 @@ def export(
         Option("--waiting", help="The rows that wait for a person, with an empty column truth."),
     ] = False,
 ) -> None:
-    """Write a stream's decisions with their labels, as .csv, .tsv or .parquet."""
+    """Write a stream's decisions with their labels, as CSV, TSV, JSON Lines or Parquet."""
     from demur import Monitor
     from demur._core.paths import check_output
     from demur._core.spelling import as_text

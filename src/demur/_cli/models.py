@@ -1,5 +1,6 @@
 """A model as the commands meet it: in a file, beside files of rows, and with the gate's flags."""
 
+import glob
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,10 +45,16 @@ def unfitted(
 
 
 def files_for(
-    model: GatedEstimator, inputs: Inputs, roles: Sequence[str], main_alone: bool = False
+    model: GatedEstimator,
+    inputs: Inputs,
+    roles: Sequence[str],
+    main_alone: bool = False,
+    show: Sequence[str] | None = None,
 ) -> ModelFiles:
     predictor = predictor_of(model)
     remembered = replace(predictor.source or Source(), segment=predictor.segment_column)
+    # A column that is shown is no feature, unless the model names it.
+    remembered = replace(remembered, ignore=[*remembered.ignore, *map(glob.escape, show or [])])
     return open_for(predictor.scorer.layout, inputs.for_model(remembered), roles, main_alone)
 
 
@@ -77,8 +84,10 @@ def gate_arguments(spec: GateSpec, classes: Labels) -> dict[str, Any]:
     return {"max_error": None} | changed
 
 
-def _misses_by_label(typed: dict[str, float], classes: Labels) -> dict[Any, float]:
+def _misses_by_label(typed: dict[str, float], classes: Labels) -> dict[Any, float] | float:
     """Flags name classes as people type them, and several with commas between them."""
+    if list(typed) == [EVERY_CLASS]:
+        return typed[EVERY_CLASS]
     labels = classes.tolist()
     misses = dict.fromkeys(labels, typed[EVERY_CLASS]) if EVERY_CLASS in typed else {}
     for name, rate in typed.items():

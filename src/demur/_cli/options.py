@@ -8,7 +8,14 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from demur._core.options import Declaration, check_count, check_fraction, check_share, flag_of
+from demur._core.options import (
+    Declaration,
+    check_count,
+    check_count_or_zero,
+    check_fraction,
+    check_share_or_zero,
+    flag_of,
+)
 
 COLUMNS = "Columns"
 GATE = "Gate"
@@ -22,7 +29,7 @@ def fraction(value: float | None) -> float | None:
 
 
 def share(value: float | None) -> float | None:
-    return value if value == 1 else fraction(value)
+    return value if value in (0, 1) else fraction(value)
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Flags:
                 help=declaration.help,
                 metavar=declaration.metavar,
                 callback=_CALLBACKS.get(declaration.check),
-                min=1 if declaration.check is check_count else None,
+                min=_LEAST.get(declaration.check),
                 show_default=not isinstance(default, bool | None),
                 rich_help_panel=self.panel,
             )
@@ -78,13 +85,15 @@ class Flags:
         return kind(**options)
 
 
-_CALLBACKS: dict[Any, Any] = {check_fraction: fraction, check_share: share}
+_CALLBACKS: dict[Any, Any] = {check_fraction: fraction, check_share_or_zero: share}
+_LEAST: dict[Any, int] = {check_count: 1, check_count_or_zero: 0}
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 Data = Annotated[
     list[Path],
     Argument(
-        help="One table, or a file per view or model: text, xlsx, Parquet, h5ad, mat, npy, npz."
+        help="One table, or a file per view or model: text, JSON Lines, xlsx, Parquet, h5ad, mat, "
+        "npy, npz."
     ),
 ]
 Output = Annotated[Path, Option("--output", "-o", help="The file to write.")]

@@ -57,7 +57,7 @@ def predict(
     swap: o.Swap = False,
     seed: o.Seed = 0,
 ) -> None:
-    """Write a label and a decision for every row, as .csv, .tsv or .parquet."""
+    """Write a label and a decision for every row, as CSV, TSV, JSON Lines or Parquet."""
     from demur._cli.models import load_fitted
     from demur._core.paths import check_outputs
     from demur._files.inputs import Inputs
@@ -120,7 +120,7 @@ def _predict_alone(
     from demur._cli.summaries import say_tally
     from demur._gate.estimator import predictor_of
 
-    files = files_for(model, inputs, _ROLES)
+    files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
     if scheduler:
         from demur._cli.cluster import decided_on_cluster
 
@@ -155,7 +155,7 @@ def _predict_in_order(
     from demur._stream.state import SavedMonitor
     from demur._stream.status import refutation
 
-    files = files_for(model, inputs, _ROLES)
+    files = files_for(model, inputs, _ROLES, show=options.show)
     opening = (
         Monitor.opened(state, model, options, swap)
         if state
@@ -170,11 +170,11 @@ def _predict_in_order(
     if refuted := refutation(status):
         summary.say(refuted, stopped=status["stopped"])
     say_tally(summary, run.model, totals.tally, status["drift"], status["adaptive"], bool(refuted))
-    say_events(summary, run.events, status, run.rows_before)
+    say_events(summary, run.events, status, run.can_quarantine, run.rows_before)
     summary.facts["adaptive"] = status["adaptive"]
     if status["audit"] and status["audit"]["broken"]:
         say_audit(summary, status["audit"])
-    if options.audit or status["adaptive"]:
+    if totals.n_marked or options.audit or status["adaptive"]:
         _say_marked(summary, totals.n_marked)
 
 

@@ -214,7 +214,9 @@ def report(
     is_refuted = bool(findings.verdict and findings.verdict.broken)
     say_tally(summary, model, Tally.of(result), result.drift, is_refuted=is_refuted)
     if monitor:
-        say_events(summary, monitor.events_, monitor.status())
+        say_events(
+            summary, monitor.events_, monitor.status(), monitor.state.deployment.can_quarantine
+        )
     summary.say(f"Wrote {output}.", output=str(output))
 
 
@@ -255,7 +257,7 @@ def replay(
     with progress() as stage, rows_counted_from(1):
         batch = labelled(files.dataset.whole(), model.classes_.tolist())
         history = History(files.rows(batch), batch.texts["label"], lag)
-        note_strange_labels(history.labels, model.classes_)
+        note_strange_labels(history.labels, predictor_of(model).scorer.classes)
         history = history.without_training_rows(predictor_of(model))
         runs = replayed(model, history, replace(options, random_state=seed, seed=seed), stage)
         write_replay(output, runs, history.batch, lag)

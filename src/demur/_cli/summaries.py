@@ -99,7 +99,11 @@ def say_drift(summary: Summary, drifted: list[str], adaptive: bool) -> None:
 
 
 def say_events(
-    summary: Summary, events: list[Event], status: dict[str, Any], rows_before: int = 0
+    summary: Summary,
+    events: list[Event],
+    status: dict[str, Any],
+    can_quarantine: bool,
+    rows_before: int = 0,
 ) -> None:
     events = [e for e in events if e.last_row is None or e.last_row >= rows_before - 3 * STRIDE]
     lines = told_events(events) or ["Nothing was quarantined."]
@@ -113,12 +117,10 @@ def say_events(
         lines.append(
             f"Rows count from the start of the stream: this run began at {rows_before + 1:,}."
         )
-    summary.say(
-        "\n".join(lines),
-        events=[asdict(event) for event in events],
-        quarantined=status["quarantined"],
-        quarantined_by_device=status["quarantined_by_device"],
-    )
+    if can_quarantine:
+        summary.say("\n".join(lines))
+    summary.facts["events"] = [asdict(event) for event in events]
+    summary.facts |= {name: status[name] for name in ("quarantined", "quarantined_by_device")}
 
 
 def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
@@ -128,7 +130,9 @@ def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
         summary.say("\n".join([audit["verdict"], *lines, *more, audit["basis"]]), audit=audit)
 
 
-def say_columns(summary: Summary, kind: str, dataset: Dataset) -> None:
+def say_columns(
+    summary: Summary, kind: str, dataset: Dataset, answers: dict[str, list[str]] | None = None
+) -> None:
     """Show which columns were taken for each view or model."""
     sheets = dataset.sheets
     facts = {}
@@ -136,9 +140,10 @@ def say_columns(summary: Summary, kind: str, dataset: Dataset) -> None:
     for name, pick in dataset.picks.items():
         assert pick is not None
         file = sheets[pick.sheet].table.place
-        columns = column_names(sheets, pick)
-        facts[name] = {"file": file, "width": len(pick.columns), "columns": columns}
-        rows.append([name, len(pick.columns), listed(columns or [], 2), file])
+        columns = answers[name] if answers else column_names(sheets, pick)
+        width = len(columns or pick.columns)
+        facts[name] = {"file": file, "width": width, "columns": columns}
+        rows.append([name, width, listed(columns or [], 2), file])
     summary.table([kind, "columns", "names", "from"], rows, **{f"{kind}s": facts})
 
 

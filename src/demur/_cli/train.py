@@ -103,9 +103,10 @@ def reference(
     outputs: Annotated[
         list[Path],
         Argument(
-            metavar="MAIN OTHER...",
-            help="Each model's outputs for the same labelled rows: npy, npz, CSV or Parquet. Or a "
-            "table with the columns MODEL_answer and MODEL_logprob.",
+            metavar="MAIN [OTHER]...",
+            help="Each model's outputs for the same labelled rows: npy, npz, CSV, JSON Lines or "
+            "Parquet. Or a log with the columns label and confidence, or MODEL_answer and "
+            "MODEL_logprob.",
         ),
     ],
     output: o.Output,
@@ -113,6 +114,14 @@ def reference(
     gate: Annotated[GateSpec, Flags(o.GATE, without=("tolerate",))],
     labels: o.LabelsFile = None,
     header: o.HasHeader = None,
+    prediction: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="What the model said, in a log.", rich_help_panel=o.COLUMNS),
+    ] = None,
+    confidence: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="How sure it was: any score.", rich_help_panel=o.COLUMNS),
+    ] = None,
     logits: Annotated[bool, Option("--logits", help="The outputs are logits.")] = False,
     classes: Annotated[
         str | None, Option(metavar="A,B,...", help="Each column's class, if not its name.")
@@ -124,7 +133,8 @@ def reference(
         str,
         Option(
             help="dmr, auto (the references that help), ensemble, main, entropy or margin; or "
-            "pool, temperature or pnorm, which are fitted on 30% of the rows."
+            "pool, temperature or pnorm, which are fitted on 30% of the rows. With --consult, "
+            "escalate takes the costly model's answer."
         ),
     ] = "dmr",
     cutoff: Annotated[
@@ -137,7 +147,7 @@ def reference(
     ] = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Certify a deployed model's predictions by consulting reference models."""
+    """Certify a deployed model's predictions: from its log, or by consulting reference models."""
     import numpy as np
 
     from demur import ModelReference, save
@@ -155,9 +165,12 @@ def reference(
     named_classes = [name.strip() for name in classes.split(",")] if classes else []
     with progress() as stage, rows_counted_from(1):
         stage("Certifying")
-        study = read_output_study(inputs, named_classes, logits)
-        arguments = gate_arguments(gate, np.array(study.classes))
+        study = read_output_study(inputs, named_classes, logits, prediction, confidence)
         y = study.labels()
+        arguments = gate_arguments(
+            gate,
+            np.unique(y[study.is_labelled]) if study.classes is None else np.array(study.classes),
+        )
         model = ModelReference(
             main=main or 0,
             method=method,
@@ -165,8 +178,10 @@ def reference(
             classes=study.classes,
             cutoff=cutoff,
             consult=consult,
+            prediction=prediction,
+            confidence=confidence,
         )
-        if method in METHODS and METHODS[method].needs_fit:
+        if method in METHODS and METHODS[method].needs_fit and (cutoff or not study.source.answers):
             # Bad rows are refused before the split, which changes their numbers.
             ModelReference(logits=logits, classes=study.classes).assess(study.outputs())
             fitting = study.rows_to_fit_on(_FITTING_SHARE, seed)
@@ -183,9 +198,11 @@ def reference(
         remember_source(model, study.source)
         save(model, output)
 
-    say_columns(summary, "model", study.dataset)
+    say_columns(summary, "model", study.dataset, study.source.answers)
     main = main or next(iter(study.dataset.picks))
-    summary.say(f"The main model is {main}.", main=main, classes=study.classes)
+    summary.facts |= {"main": main, "classes": study.classes}
+    if len(study.dataset.picks) > 1:
+        summary.say(f"The main model is {main}.")
     say_certificate(summary, model, output)
 
 
@@ -205,9 +222,12 @@ def certify(
     seed: o.Seed = 0,
 ) -> None:
     """Set a model's gate from labelled rows that it was not trained on."""
+    import numpy as np
+
     from demur import save
     from demur._cli.models import files_for, gate_arguments, load_fitted, roles_to_certify
     from demur._cli.summaries import say_certificate
+    from demur._core.labels import is_open
     from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
@@ -221,8 +241,11 @@ def certify(
         stage("Certifying")
         check_output(output, [path, *inputs.files])
         model = load_fitted(path)
-        arguments = gate_arguments(gate, model.classes_)
-        if refusal := refusal_of(gate, predictor_of(model).scorer):
+        scorer = predictor_of(model).scorer
+        classes = None if is_open(scorer.classes) and model.classes is None else model.classes_
+        if classes is not None:
+            gate_arguments(gate, classes)  # refuses bad flags before the files are read
+        if refusal := refusal_of(gate, scorer):
             raise ValueError(refusal)
         files = files_for(model, inputs, ROLES)
         source = files.source
@@ -232,7 +255,8 @@ def certify(
         )
         batch = files.dataset.whole()
         is_labelled = labelled_mask(batch, model.classes_.tolist())
-        y = as_classes_or_none(batch.texts["label"], is_labelled, model.classes_)
+        y = as_classes_or_none(batch.texts["label"], is_labelled, classes)
+        arguments = gate_arguments(gate, np.unique(y[is_labelled]) if classes is None else classes)
         model.certify(
             files.given(batch), y, **roles_to_certify(batch, source), **arguments, random_state=seed
         )

@@ -1,8 +1,15 @@
-"""Labels as the codes of a model's classes."""
+"""Labels as the codes of a model's classes.
+
+A model that gives answers has an *open* list of classes. It names only the few that the gate treats
+by themselves, and ends in some entries None. Their codes stand for the other answers of a row,
+whatever these are, and the last one for a true label that is none of them. So a row is right if
+its two codes are equal, and nothing grows with the number of answers that there are.
+"""
 
 import warnings
 from collections.abc import Collection, Iterable
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +19,16 @@ from demur._core.checks import as_labels, check_column, listed
 from demur._core.spelling import (
     MISSING_WORDS,
     SPREADSHEET_ERRORS,
+    answer_key,
     as_text,
     folded,
     is_missing,
     matched,
+    matched_answers,
 )
 
 UNLABELLED = -1  # in place of a class's code
+ANY_OTHER = "any other"  # what a certificate calls the answers that it does not name
 _NO_LABEL = (*MISSING_WORDS, *SPREADSHEET_ERRORS)
 
 
@@ -69,7 +79,51 @@ def class_codes(labels: Labels, classes: Labels) -> Ints:
     return np.fromiter(map(code_of.get, texts, repeat(len(classes))), int, len(texts))
 
 
+def is_open(classes: Labels) -> bool:
+    return classes[-1] is None
+
+
+def named_classes(classes: Labels) -> list[Any]:
+    return [label for label in classes.tolist() if label is not None]
+
+
+def named_codes(texts: Labels, named: list[object]) -> Ints:
+    """Return each text's place among the named classes, or else their number."""
+    if not named:
+        return np.zeros(len(texts), dtype=int)
+    cells = texts.tolist()
+    code_of = matched_answers(cells, named)
+    return np.fromiter(map(code_of.get, cells, repeat(len(named))), int, len(cells))
+
+
+def same_answers(first: Labels, second: Labels) -> Mask:
+    same = np.asarray(first == second, dtype=bool)
+    rows = np.flatnonzero(~same)
+    key_of = {text: answer_key(text) for text in {*first[rows], *second[rows]}}
+    same[rows] = [
+        key_of[ours] == key_of[theirs]
+        for ours, theirs in zip(first[rows], second[rows], strict=True)
+    ]
+    return same
+
+
+def outcome_codes(said: Labels, truth: Labels, classes: Labels) -> tuple[Ints, Ints]:
+    """Return the codes of what a model said and of the true labels. Both come as text."""
+    if not is_open(classes):
+        return class_codes(said, classes), class_codes(truth, classes)
+    named = named_classes(classes)
+    said_codes = named_codes(said, named)
+    truth_codes = named_codes(truth, named)
+    is_unnamed = truth_codes == len(named)
+    is_right = (said_codes == len(named)) & same_answers(said, truth)
+    truth_codes[is_unnamed & ~is_right] = len(classes) - 1
+    truth_codes[truth == ""] = UNLABELLED
+    return said_codes, truth_codes
+
+
 def note_strange_labels(labels: Iterable[str], classes: Labels) -> None:
+    if is_open(classes):
+        return
     given = list(set(labels) - {""})
     if strange := sorted(text[:40] for text in set(given) - set(matched(given, classes))):
         warnings.warn(

@@ -71,6 +71,14 @@ def check_count(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def check_share_or_zero(name: str, value: object) -> float:
+    return 0.0 if value == 0 and value is not False else check_share(name, value)
+
+
+def check_count_or_zero(name: str, value: object) -> int:
+    return check_count(name, value, 0)
+
+
 def check_switch(name: str, value: object) -> bool:
     if type(value).__name__ != "bool":  # NumPy's has that name too
         raise OptionError(f"{name} must be True or False, not {value!r}.")

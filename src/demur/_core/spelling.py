@@ -20,6 +20,8 @@ MINUS = "\N{MINUS SIGN}"
 _PROBABILITY_OF = re.compile(
     r"(?:p|prob|proba|probability)[_. (]+(.+?)\)?|(.+?)[_. ]+(?:prob|proba|probability)", re.I
 )
+_AROUND_AN_ANSWER = " ,:;!?()[]{}<>*_`\"'\u201c\u201d\u2018\u2019\u3002"
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
@@ -98,12 +100,12 @@ def matched(texts: Iterable[str], known: Iterable[object]) -> dict[str, int]:
 
     The closest reading wins: as it is spelt, then by its meaning, and then with True as 1.
     """
-    names = [str(name) for name in known]
+    names = {place: str(name) for place, name in enumerate(known) if name is not None}
     left = set(texts)
     places = dict[str, int]()
     for reading in (str, meaning, loosely):
         readers = defaultdict(list)
-        for place, name in enumerate(names if left else []):
+        for place, name in names.items() if left else ():
             readers[reading(name)].append(place)
         fitting = {text: readers[reading(text)] for text in left}
         places |= {
@@ -111,6 +113,30 @@ def matched(texts: Iterable[str], known: Iterable[object]) -> dict[str, int]:
         }
         left = {text for text, candidates in fitting.items() if not candidates}
     return places
+
+
+def bare_answer(text: str) -> str:
+    """Return an answer without the punctuation around it. A dot may begin a number."""
+    return text.lstrip(_AROUND_AN_ANSWER).rstrip(f"{_AROUND_AN_ANSWER}.") or text
+
+
+def answer_key(text: str) -> str:
+    """Return one spelling for "b", " B." and "(B)". 1,000 may be a thousand, and so is not 1."""
+    bare = bare_answer(text)
+    return bare if _THOUSANDS.fullmatch(bare) else loosely(bare)
+
+
+def matched_answers(texts: Iterable[str], known: Sequence[object]) -> dict[str, int]:
+    """Like `matched`, and then also without the punctuation around either."""
+    given = {text for text in texts if not _THOUSANDS.fullmatch(text) or text in known}
+    places = matched(given, known)
+    bare = {text: bare_answer(text) for text in given - places.keys()}
+    if not bare:
+        return places
+    bare_places = matched(
+        bare.values(), [None if name is None else bare_answer(str(name)) for name in known]
+    )
+    return places | {text: bare_places[word] for text, word in bare.items() if word in bare_places}
 
 
 def other_spelling(name: str) -> str:

@@ -1,7 +1,7 @@
 """A model's columns, as data. Frames, arrays, files and JSON are all read by it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,18 @@ class Layout(ABC):
         """Return a row with the fields of `properties`, if it came with those of a file."""
         return row
 
+    @property
+    def json_fields(self) -> Set[str]:
+        """Those that a row may have after `nested`."""
+        return self.properties.keys()
+
     @abstractmethod
     def from_json(self, row: Mapping[str, Any]) -> Floats:
         """Return one row of a table."""
+
+    def strays_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """Return the cells that are no known category or class, and so are read as empty."""
+        return {}
 
 
 def json_number(value: Any, place: str) -> float:

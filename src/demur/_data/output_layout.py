@@ -1,4 +1,4 @@
-"""The layout of model reference: its models, and their classes."""
+"""The layout of model reference: its models, and the classes whose probabilities they give."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,30 +7,50 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from demur._core.arrays import Floats, Labels, Mask, Matrix, safe_log
-from demur._core.checks import listed
-from demur._core.spelling import as_text, matched
-from demur._data.answers import Answers, answer_columns
+from demur._core.checks import RowError, listed
+from demur._core.spelling import as_text, matched, matched_answers
+from demur._data.answer_columns import answer_columns
+from demur._data.answers import PAST_RANGE, Answers
 from demur._data.layout import JSON_NUMBER, Layout, json_number
-from demur._data.outputs import ModelOutput, OutputRows, named_outputs, read_outputs
+from demur._data.outputs import STRAY_ANSWER, ModelOutput, OutputRows, named_outputs, read_outputs
 
 
 @dataclass(frozen=True)
-class OutputLayout(Layout):
+class ModelLayout(Layout):
     classes: Labels
     n_models: int
     keys: list[str] | None  # the models' names, if they have any
     main: int
+    # The columns of a lone model's answers and scores, if they were named.
+    prediction: str | None
+    confidence: str | None
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.keys or [f"model{i + 1}" for i in range(self.n_models)]
+
+    def parts_of(self, X: Any) -> dict[str, Any]:
+        parts = named_outputs(X, self.keys, self.prediction, self.confidence)[0]
+        if len(parts) != self.n_models:
+            raise ValueError(
+                f"There are {len(parts)} models, but there were {self.n_models} before. Pass "
+                "None for one that is absent."
+            )
+        return parts
+
+
+@dataclass(frozen=True)
+class OutputLayout(ModelLayout):
+    """Of models that give each class's probability."""
+
     logits: bool
     graded: Mask | None  # the models that gave more than bare answers, once certified
     needs_every_model: bool  # or else files may leave the references out
     method: str
     reads_only_the_label: bool  # the method needs no probability but that of the main label
-
-    @cached_property
-    def names(self) -> list[str]:
-        return self.keys or [f"model{i + 1}" for i in range(self.n_models)]
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -39,13 +59,9 @@ class OutputLayout(Layout):
     def read(self, X: Any) -> OutputRows:
         if isinstance(X, OutputRows):
             return X
-        parts = named_outputs(X, self.keys)[0]
-        if len(parts) != self.n_models:
-            raise ValueError(
-                f"There are {len(parts)} models, but there were {self.n_models} before. Pass "
-                "None for one that is absent."
-            )
-        return read_outputs(parts, self.classes, self.logits, self.main, graded=self.graded)
+        return read_outputs(
+            self.parts_of(X), self.classes, self.logits, self.main, graded=self.graded
+        )
 
     @property
     def required(self) -> list[str]:
@@ -82,19 +98,64 @@ class OutputLayout(Layout):
         outputs = [self._output(row.get(name), model) for model, name in enumerate(self.names)]
         return np.concatenate(outputs)
 
+    def strays_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
+        answers = self._answers_in(row.get(self.names[self.main]), self.main)
+        if answers and answers.strays(self.classes)[0]:
+            return {STRAY_ANSWER: as_text(answers.cells[0])}
+        return {}
+
+    def _answers_in(self, given: Any, model: int) -> Answers | None:
+        name = repr(self.names[model])
+        if isinstance(given, str):
+            given = {"answer": given}
+        if not isinstance(given, dict) or not (keys := _answer_keys(given, self.class_names)):
+            return None
+        columns = {key: np.fromiter([given[key]], object, 1) for key in keys}
+        try:
+            return Answers.of_columns(columns).checked(name, self.classes)
+        except RowError as error:
+            raise ValueError(f"{error.place}: {error.cause}") from None
+
+    def _by_class(self, given: Any) -> Any:
+        """Return a provider's top log probabilities by class, and anything else as it is."""
+        if (
+            isinstance(given, list)
+            and given
+            and all(isinstance(t, dict) and "token" in t for t in given)
+        ):
+            tokens = [(as_text(token["token"]), token.get("logprob")) for token in given]
+        elif isinstance(given, dict):
+            tokens = list(given.items())
+        else:
+            return given
+        are_logs = all(isinstance(log, int | float) and log <= PAST_RANGE for _, log in tokens)
+        if not are_logs or all(log >= -PAST_RANGE for _, log in tokens):
+            return dict(tokens)
+        places = matched_answers([token for token, _ in tokens], self.class_names)
+        logs: dict[str, float] = {}
+        for token, log in tokens:
+            if token in places:
+                label = self.class_names[places[token]]
+                logs[label] = np.logaddexp(logs.get(label, -np.inf), max(log, -1e300))
+        if self.logits:
+            return logs
+        if len(logs) < len(self.class_names):
+            return {label: float(np.exp(log)) for label, log in logs.items()}
+        # The calibration rows' probabilities summed to 1, so these must too.
+        return dict(zip(logs, softmax(list(logs.values())).tolist(), strict=True))
+
     def _output(self, given: Any, model: int) -> Floats:
         name = repr(self.names[model])
         classes = self.class_names
         place = f"model {name}"
-        if isinstance(given, str):
-            given = {"answer": given}
-        if isinstance(given, dict) and (keys := _answer_keys(given, classes)):
-            said = np.array([as_text(given[keys[0]])], dtype=object)
-            sureness = [np.array([json_number(given[key], place)]) for key in keys[1:]]
-            answers = Answers.named(said, keys[1], *sureness) if sureness else Answers(said)
+        if answers := self._answers_in(given, model):
             graded = None if self.graded is None else bool(self.graded[model])
-            chances = answers.like_calibration(name, graded).probabilities(name, self.classes)[0]
+            try:
+                chances = answers.probabilities(name, self.classes, graded)[0]
+            except RowError as error:
+                raise ValueError(f"{error.place}: {error.cause}") from None
             return safe_log(chances) if self.logits else chances
+        given = self._by_class(given)
         if isinstance(given, dict):
             given = (
                 {classes[at]: given[key] for key, at in known.items()}

@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from demur._core.caches import WithoutCaches
 from demur._core.checks import RowError, as_array, listed
 from demur._core.frames import column_names, common_index, header_of, index_of, is_frame, paired
 from demur._core.spelling import bare_names, classes_named_by, is_missing, matched, texts_of
-from demur._data.answers import Answers, models_in_table
-from demur._data.rows import Rows
+from demur._data.answers import PAST_RANGE, Answers, models_in_table
+from demur._data.rows import ModelRows
 
 # Small enough to stay in the processor's cache, so that checking costs no second trip to memory.
 _BLOCK_CELLS = 1_000_000
@@ -22,6 +22,7 @@ _LOWEST_LOGIT = -1e30
 _ROUNDING = 1e-6
 _PARTLY_NAN = "the output is NaN in some classes only. An absent output is NaN in all."
 
+STRAY_ANSWER = "answer"  # among the strays of rows: the main model's, where it is no class
 Block = slice | Ints
 
 
@@ -47,7 +48,7 @@ class ModelOutput:
         second = block.astype(float)
         if self.logits:
             return np.hstack([np.zeros_like(second), second])
-        outside = np.abs(second[:, 0] - 0.5) > 0.5 + _ROUNDING
+        outside = np.abs(second[:, 0] - 0.5) > 0.5 + PAST_RANGE
         self._refuse(rows, outside, _not_probability("lies outside 0 to 1"))
         return np.hstack([1 - second, second]).clip(0, 1)
 
@@ -59,8 +60,8 @@ class ModelOutput:
     def _check_probabilities(self, rows: Block, block: Floats, sums: Floats) -> None:
         # Rounding to two decimals, or to float16, moves a sum by up to this much.
         off = ~(np.abs(sums - 1) <= min(0.005 * block.shape[1], 0.05) + _ROUNDING)
-        if off.any() or block.min() < -_ROUNDING:
-            negative = (block < -_ROUNDING).any(axis=1)
+        if off.any() or block.min() < -PAST_RANGE:
+            negative = (block < -PAST_RANGE).any(axis=1)
             self._refuse(rows, np.isnan(block).any(axis=1), _PARTLY_NAN)
             self._refuse(rows, negative, _not_probability("has a negative value"))
             self._refuse(rows, off, _not_probability(f"sums to {sums[off.argmax()]:.4g}, not 1"))
@@ -102,7 +103,7 @@ def _not_probability(cause: str) -> str:
 
 
 @dataclass(frozen=True)
-class OutputRows(Rows, WithoutCaches):
+class OutputRows(ModelRows, WithoutCaches):
     # Of each model: its name, the order of its columns, and whether they are logits.
     formats: list[tuple[str, Ints | None, bool]] = field(default_factory=list)
 
@@ -118,8 +119,17 @@ class OutputRows(Rows, WithoutCaches):
             for values, (name, order, logits) in zip(self.matrices, self.formats, strict=True)
         ]
 
-    def present(self) -> Mask:
-        return np.column_stack([model.present() for model in self.models])
+    def has(self, model: int) -> Mask:
+        return self.models[model].present()
+
+    def without(self, models: Mask) -> Self:
+        matrices = list(self.matrices)
+        formats = list(self.formats)
+        for model in np.flatnonzero(models):
+            name, _, logits = formats[model]
+            matrices[model] = np.broadcast_to(np.nan, (len(self), 1))
+            formats[model] = name, None, logits
+        return replace(self, matrices=matrices, formats=formats)
 
     def graded(self) -> Mask:
         """Return which models give more than a bare answer, which is certain of one class."""
@@ -138,9 +148,20 @@ class OutputRows(Rows, WithoutCaches):
         return [slice(p[0], p[-1] + 1) if p[-1] - p[0] == len(p) - 1 else p for p in parts]
 
 
-def named_outputs(outputs: Any, keys: list[str] | None) -> tuple[dict[str, Any], list[str] | None]:
+def named_outputs(
+    outputs: Any, keys: list[str] | None, prediction: str | None, confidence: str | None
+) -> tuple[dict[str, Any], list[str] | None]:
     """Return each model's output, by what messages call it; and the models' names, if any."""
-    if is_frame(outputs) and (models := models_in_table(outputs)):
+    if (
+        is_frame(outputs)
+        and (prediction or confidence)
+        and not models_in_table(outputs, prediction, confidence)
+    ):
+        raise ValueError(
+            f"The table lacks the column {listed(list(filter(None, (prediction, confidence))))}. "
+            f"It has {listed(header_of(outputs))}."
+        )
+    if is_frame(outputs) and (models := models_in_table(outputs, prediction, confidence)):
         if keys and len(keys) == len(models) == 1:
             models = dict(zip(keys, models.values(), strict=True))
         outputs = models if keys is None else {key: models[key] for key in keys if key in models}
@@ -156,7 +177,7 @@ def named_outputs(outputs: Any, keys: list[str] | None) -> tuple[dict[str, Any],
     elif is_frame(outputs) or getattr(outputs, "ndim", 3) != 3:
         raise ValueError(
             "Give a sequence with one (rows, classes) array per model, a 3-D array, or a table "
-            "with MODEL_answer columns. For one model alone, write [output]."
+            "with the columns label and confidence. For one model alone, write [output]."
         )
     else:
         parts = {str(position): part for position, part in enumerate(outputs)}
@@ -196,6 +217,26 @@ def _named_classes(header: list[Any], known: Labels | None) -> Labels:
     return np.array(header if len(set(map(type, header))) == 1 else names)
 
 
+def aligned(parts: Mapping[str, Any], main: int) -> tuple[dict[str, Any], Any]:
+    """Return the models' outputs with their rows in one order, and the index of these."""
+    leading = [part[0] if isinstance(part, tuple) and part else part for part in parts.values()]
+    index = common_index([leading[main], *leading])
+    in_order = {}
+    for name, part in parts.items():
+        if isinstance(part, tuple) and part and index_of(part[0]) is not None:
+            part = tuple(paired(p, index, f"model {name}", may_lack_rows=True) for p in part)
+        in_order[name] = paired(part, index, f"model {name}", may_lack_rows=True)
+    return in_order, index
+
+
+def check_lengths(lengths: Mapping[str, int]) -> int:
+    first, n_rows = next(iter(lengths.items()))
+    for name, length in lengths.items():
+        if length != n_rows:
+            raise ValueError(f"model {name} has {length} rows, but model {first} has {n_rows}.")
+    return n_rows
+
+
 def read_outputs(
     parts: Mapping[str, Any],
     classes: Labels,
@@ -204,32 +245,32 @@ def read_outputs(
     labelled: bool = False,
     graded: Mask | None = None,
 ) -> OutputRows:
-    leading = [part[0] if isinstance(part, tuple) and part else part for part in parts.values()]
-    index = common_index([leading[main], *leading])
+    parts, index = aligned(parts, main)
     models = {}
     flat = []
+    strays = {}
     for at, (name, part) in enumerate(parts.items()):
-        if isinstance(part, tuple) and part and index_of(part[0]) is not None:
-            part = tuple(paired(p, index, f"model {name}", may_lack_rows=True) for p in part)
-        part = paired(part, index, f"model {name}", may_lack_rows=True)
         if part is None:
             continue
         if answers := Answers.of(part, classes):
+            answers = answers.checked(name, classes)
             if labelled:
                 answers.check_some_class(name, classes)
-            answers = answers.like_calibration(name, None if graded is None else bool(graded[at]))
-            models[name] = ModelOutput(name, answers.probabilities(name, classes), None, False)
+            values = answers.probabilities(
+                name, classes, None if graded is None else bool(graded[at])
+            )
+            models[name] = ModelOutput(name, values, None, False)
+            if at == main:
+                strays[STRAY_ANSWER] = np.where(
+                    answers.strays(classes), texts_of(answers.cells), ""
+                )
             continue
         values = _as_output(name, part)
         flat.append(values[:, 0] if np.ndim(part) == 1 else None)
         models[name] = ModelOutput(name, values, _column_order(name, part, classes), logits)
     _refuse_two_readings(flat, logits)
-    first, n_rows = next((name, len(model.values)) for name, model in models.items())
+    n_rows = check_lengths({name: len(model.values) for name, model in models.items()})
     for name, model in models.items():
-        if len(model.values) != n_rows:
-            raise ValueError(
-                f"model {name} has {len(model.values)} rows, but model {first} has {n_rows}."
-            )
         width = model.values.shape[1]
         if max(width, 2) != len(classes):
             raise ValueError(
@@ -238,7 +279,7 @@ def read_outputs(
             )
     nothing = np.broadcast_to(np.nan, (n_rows, 1))
     absent = {name: ModelOutput(name, nothing, None, logits) for name in parts}
-    return OutputRows.of(list((absent | models).values()), index)
+    return replace(OutputRows.of(list((absent | models).values()), index), strays=strays)
 
 
 def _refuse_two_readings(flat: list[Floats | None], logits: bool) -> None:

@@ -1,6 +1,8 @@
 """The one form of a row: its checked readings, and what is known of it beside them."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels, Mask, Matrix, stacked_rows
 from demur._core.checks import as_labels, check_column
-from demur._core.frames import column_or_named, paired
+from demur._core.frames import cells_of, column_names, column_or_named, is_frame, paired
 from demur._core.spelling import MAX_ID, distinct, is_number, is_text, meaning, texts_of
 
 ROLE_NAMES = ("id", "group", "segment", "segment_number", "device", "time")
@@ -29,6 +31,9 @@ class Rows:
     segment_number: Ints | None = None  # among a certificate's segments
     device: Labels | None = None
     time: Labels | None = None
+    # By column, as text: what a reviewer must see, and cells that were no known category or class.
+    context: dict[str, Labels] = field(default_factory=dict)
+    strays: dict[str, Labels] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return int(self.matrices[0].shape[0])
@@ -36,6 +41,8 @@ class Rows:
     def take(self, rows: Ints | slice) -> Self:
         columns = {name: getattr(self, name) for name in ("texts", *ROLE_NAMES)}
         taken = {name: column[rows] for name, column in columns.items() if column is not None}
+        for name in ("context", "strays"):
+            taken[name] = {column: cells[rows] for column, cells in getattr(self, name).items()}
         return replace(self, matrices=[x[rows] for x in self.matrices], index=None, **taken)
 
     def followed_by(self, other: "Rows") -> Self:
@@ -46,12 +53,12 @@ class Rows:
             for name in ("texts", *ROLE_NAMES)
             if getattr(self, name) is not None
         }
-        return replace(self, matrices=matrices, index=None, **columns)
+        return replace(self, matrices=matrices, index=None, context={}, strays={}, **columns)
 
     def readings_alone(self) -> Self:
         """Return them without ids, groups and the like, as a model keeps them."""
         no_roles: dict[str, Any] = dict.fromkeys(ROLE_NAMES)
-        return replace(self, **no_roles)
+        return replace(self, context={}, strays={}, **no_roles)
 
     def with_roles(
         self,
@@ -82,6 +89,28 @@ class Rows:
             roles["device"] = self._column_with_gaps("device", device, X)
         return replace(self, **roles) if roles else self
 
+    def with_context(self, X: Any, names: Sequence[str], context: Any = None) -> Self:
+        """Add the columns of X that `names` has, and all those of a frame or a dict `context`."""
+        columns = dict(context) if isinstance(context, Mapping) else {}
+        if is_frame(context):
+            context = paired(context, self.index, "context")
+            columns = {
+                name: cells_of(context, at) for at, name in enumerate(column_names(context) or [])
+            }
+        elif not isinstance(context, Mapping | None):
+            raise ValueError("context takes a data frame, or a dict with a column for each name.")
+        header = column_names(X) or []
+        if lacking := [name for name in names if name not in columns and name not in header]:
+            raise ValueError(
+                f"The column {lacking[0]!r} is to be shown, and X lacks it. Give it in context=."
+            )
+        columns = {name: columns.get(name, name) for name in names} | columns
+        texts = {
+            str(name): texts_of(self._column_with_gaps(f"context {name!r}", cells, X))
+            for name, cells in columns.items()
+        }
+        return replace(self, context=texts) if texts else self
+
     def _full_column(self, option: str, given: Any) -> Labels:
         return check_column(option, paired(given, self.index, option), len(self))
 
@@ -92,6 +121,20 @@ class Rows:
                 f"{option} needs one value for each of {len(self)} rows, not {column.shape}."
             )
         return column.ravel()
+
+
+@dataclass(frozen=True)
+class ModelRows(Rows, ABC):
+    """What several models gave for the same rows."""
+
+    @abstractmethod
+    def has(self, model: int) -> Mask: ...
+
+    def present(self) -> Mask:
+        return np.column_stack([self.has(model) for model in range(len(self.matrices))])
+
+    @abstractmethod
+    def without(self, models: Mask) -> Self: ...
 
 
 def rows_to_keep(rows: Rows, most_cells: int, fewest: int, most: int | None = None) -> Ints:

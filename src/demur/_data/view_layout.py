@@ -23,7 +23,7 @@ from demur._core.frames import (
     take_columns,
 )
 from demur._core.repeats import text_marks
-from demur._core.spelling import texts_of
+from demur._core.spelling import as_text, matched, texts_of
 from demur._data.categories import Categories, note_left_out
 from demur._data.encoders.written import TextColumn, kind_of_written, written_cells
 from demur._data.layout import JSON_NUMBER, Layout, json_number
@@ -219,10 +219,13 @@ class ViewLayout(Layout, WithoutCaches):
         else:
             parts, index = paired_parts(self._by_name(parts, isinstance(X, Mapping)), "view")
             holders = parts
-        views = {
+        tables = {
             name: self._matched(parts[name], view)
             for view, name in enumerate(self.names)
             if parts[name] is not None
+        }
+        views = {
+            name: as_matrix(x, name, self.categories.get(name, {})) for name, x in tables.items()
         }
         if not views:
             raise ValueError("Every view is None, so there are no rows.")
@@ -234,7 +237,14 @@ class ViewLayout(Layout, WithoutCaches):
                     "Views must be of equal length: fill a missing row with NaN."
                 )
         texts = self._texts(holders, n_rows) if self.written else None
-        return ViewRows(self.completed(views, n_rows), index, texts=texts)
+        sent = {
+            (view, at): cells_of(tables[view], at)
+            for view, at in self.category_names
+            if view in views
+        }
+        return ViewRows(
+            self.completed(views, n_rows), index, texts=texts, strays=self.strays(views, sent)
+        )
 
     def _texts(self, holders: Mapping[str, Any], n_rows: int) -> Labels:
         tables = {
@@ -298,11 +308,11 @@ class ViewLayout(Layout, WithoutCaches):
             table = numbers_of(table)  # once, which is far quicker than view by view
         return {n: take_columns(table, at) for n, at in zip(self.names, positions, strict=True)}
 
-    def _matched(self, part: Any, view: int) -> Matrix:
+    def _matched(self, part: Any, view: int) -> Any:
         name = self.names[view]
         columns = self.columns[view]
         if name in self.signals:
-            return as_matrix(flat_signal(part, name, self.signals[name]), name, {})
+            return flat_signal(part, name, self.signals[name])
         part = as_table(part, name)
         if not columns:
             part = in_counting_order(part)
@@ -312,7 +322,7 @@ class ViewLayout(Layout, WithoutCaches):
             raise ValueError(
                 f"view {name!r} has {part.shape[1]} columns, but had {self.widths[view]} at fit."
             )
-        return as_matrix(part, name, self.categories.get(name, {}))
+        return part
 
     @cached_property
     def text_columns(self) -> list[str]:
@@ -331,6 +341,38 @@ class ViewLayout(Layout, WithoutCaches):
             for view, start in zip(self.names, np.cumsum([0, *self.widths]), strict=False)
             for column, categories in self.categories.get(view, {}).items()
         }
+
+    @cached_property
+    def category_names(self) -> dict[tuple[str, int], str]:
+        """By view and column, what each column of categories is called in `table_columns`."""
+        starts = dict(zip(self.names, np.cumsum([0, *self.widths]).tolist(), strict=False))
+        return {
+            (view, at): self.table_columns[starts[view] + at][0]
+            for view, by_column in self.categories.items()
+            for at, categories in by_column.items()
+            if categories.levels
+        }
+
+    def strays(
+        self, views: Mapping[str, Matrix], sent: Mapping[tuple[str, int], Labels]
+    ) -> dict[str, Labels]:
+        """Return the cells that were sent as a category, and that have no code."""
+        strays = {}
+        for (view, at), cells in sent.items():
+            rows = np.flatnonzero(np.isnan(views[view][:, at]))
+            if len(rows):
+                column = np.full(len(cells), "", dtype=object)
+                column[rows] = texts_of(cells[rows])
+                strays[self.category_names[view, at]] = column
+        return strays
+
+    def strays_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
+        strays = {}
+        for (view, at), name in self.category_names.items():
+            text = as_text(row[self.cell_names[view][at]])
+            if text and not matched([text], self.categories[view][at].levels):
+                strays[name] = text
+        return strays
 
     @cached_property
     def properties(self) -> dict[str, Any]:

@@ -59,9 +59,11 @@ class Dataset:
     absent: str = "the view is missing there"  # what it means that a file lacks an id
     never_empty: Sequence[str] = ("id", "group", "time")  # of the roles
     has_unique_ids: bool = True
+    whole_texts: Sequence[str] = ()  # roles beside the usual ones, whose cells may not be cut short
     id_hashes: list[Ints] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self._with_data = {pick.sheet for pick in self.picks.values() if pick}
         self._numbers: dict[int, list[int]] = {}
         for number, sheet in enumerate(self.sheets):
             picks = [pick for pick in self.picks.values() if pick and pick.sheet == number]
@@ -141,9 +143,9 @@ class Dataset:
         texts = self._texts(number)
         for block in _coded(self.sheets[number], self._numbers[number], list(texts.values())):
             for (role, column), words in zip(texts.items(), block.texts.T, strict=True):
-                if role in ROLES and len(max(words, key=len)) > MAX_CELL:
+                if role in (*ROLES, *self.whole_texts) and len(max(words, key=len)) > MAX_CELL:
                     raise ValueError(
-                        f"{table.place}, column {table.columns[column]}: a {role} is longer than "
+                        f"{table.place}, column {table.columns[column]}: the {role} is longer than "
                         f"the limit, which is {MAX_CELL:,} characters."
                     )
                 if role in self.never_empty and (empty := words == "").any():
@@ -217,7 +219,7 @@ class Dataset:
                 ids, {name for known_ids in positions.values() for name in known_ids}
             )
             positions[number] = {name: row for row, name in enumerate(ids)}
-        every = list(dict.fromkeys(i for n in blocks if self._numbers[n] for i in positions[n]))
+        every = list(dict.fromkeys(i for n in blocks if n in self._with_data for i in positions[n]))
         rows_by_sheet = {
             n: np.array([row_of.get(name, -1) for name in every]) for n, row_of in positions.items()
         }
@@ -241,7 +243,7 @@ class Dataset:
 
     def _report_absent(self, number: int, ids: list[str], absent: Mask, n_rows: int) -> None:
         place = self.sheets[number].table.place
-        is_data = bool(self._numbers[number])
+        is_data = number in self._with_data
         if absent.all():
             raise ValueError(f"{place} has none of the other files' ids, such as {ids[0]!r}.")
         if absent.any():
@@ -264,7 +266,10 @@ class Dataset:
         texts: dict[str, Labels] = {}
         for number, block in blocks.items():
             for role, words in zip(self._texts(number), block.texts.T, strict=True):
-                before = texts.get(role, words)
+                if role not in texts:
+                    texts[role] = words
+                    continue
+                before = texts[role]
                 differing = np.flatnonzero((before != words) & (before != "") & (words != ""))
                 for row in (
                     row for row in differing if loosely(before[row]) != loosely(words[row])

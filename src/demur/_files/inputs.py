@@ -12,6 +12,7 @@ from demur._files.formats import bundles
 from demur._files.formats.annotated import open_h5ad
 from demur._files.formats.delimited import COMPRESSIONS, open_delimited
 from demur._files.formats.header import HeaderHints
+from demur._files.formats.json_lines import JsonLinesTable
 from demur._files.formats.numpy_files import read_npy
 from demur._files.formats.parquet_table import ParquetTable
 from demur._files.formats.workbook import open_workbook
@@ -20,17 +21,20 @@ from demur._files.roles import Sheet, assign_roles
 from demur._files.table import Table
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", "")
+_JSON_LINES = (".jsonl", ".ndjson")
 _BUNDLES = (".mat", ".npz")
 Opener = Callable[[Path, str | None, HeaderHints], list[Table]]
 FORMATS: dict[str, Opener] = {
     ".csv": lambda path, part, hints: [open_delimited(path, hints)],
     ".xlsx": lambda path, part, hints: [open_workbook(path, part, hints)],
     ".parquet": lambda path, part, hints: [ParquetTable(path)],
+    ".jsonl": lambda path, part, hints: [JsonLinesTable(path)],
     ".h5ad": lambda path, part, hints: [open_h5ad(path, part)],
     ".npy": lambda path, part, hints: bundles.stacked_tables(read_npy(path), path, path.stem),
 }
 FORMATS |= dict.fromkeys(_DELIMITED, FORMATS[".csv"])
 FORMATS |= {".xlsm": FORMATS[".xlsx"], ".pq": FORMATS[".parquet"]}
+FORMATS |= dict.fromkeys(_JSON_LINES, FORMATS[".jsonl"])
 
 
 def split_part(given: Path) -> tuple[Path, str | None]:
@@ -137,11 +141,14 @@ class Inputs:
             raise ValueError(f"{path} is not a regular file. Save the data to one first.")
         hints = HeaderHints([*known, *self.source.roles, *self.source.ignore], self.header, usual)
         suffix = path.suffix.lower()
-        if suffix in COMPRESSIONS and path.with_suffix("").suffix.lower() in _DELIMITED:
-            suffix = ".csv"
+        if suffix in COMPRESSIONS and path.with_suffix("").suffix.lower() in (
+            *_DELIMITED,
+            *_JSON_LINES,
+        ):
+            suffix = path.with_suffix("").suffix.lower()
         if suffix not in FORMATS:
             raise ValueError(
-                f"{path}: {suffix} files cannot be read. Save it as CSV or TSV (also .gz or .zst), "
-                "xlsx, Parquet, .h5ad, .mat, .npy or .npz."
+                f"{path}: {suffix} files cannot be read. Save it as CSV, TSV or .jsonl (also "
+                ".gz or .zst), xlsx, Parquet, .h5ad, .mat, .npy or .npz."
             )
         return FORMATS[suffix](path, part, hints)

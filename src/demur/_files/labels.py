@@ -95,8 +95,13 @@ def check_training_labels(labels: Labels) -> None:
             )
 
 
-def as_classes_or_none(labels: Labels, known: Mask, classes: Labels, hint: str = "") -> Labels:
-    y = as_classes(np.where(known, labels, str(classes[0])), classes, hint)
+def as_classes_or_none(
+    labels: Labels, known: Mask, classes: Labels | None, hint: str = ""
+) -> Labels:
+    """Without classes, labels stay the text that they are."""
+    y = labels
+    if classes is not None:
+        y = as_classes(np.where(known, labels, str(classes[0])), classes, hint)
     return y if known.all() else np.where(known, y.astype(object), np.array(None))
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from demur._core.arrays import Labels
-from demur._core.labels import UNLABELLED, class_codes
+from demur._core.labels import UNLABELLED, is_open, outcome_codes
 from demur._data.source import ROLES
 from demur._files.dataset import Dataset
 from demur._files.inputs import Inputs
@@ -61,13 +63,19 @@ def refuse_echoed_labels(
 ) -> None:
     """Refuse a column that only repeats what the model `said`, beside one that disputes it."""
     rows = (said != "") & (texts["label"] != "")
-    model_codes = class_codes(said[rows], classes)
-    if not rows.any() or (class_codes(texts["label"][rows], classes) != model_codes).any():
+    if (
+        not rows.any()
+        or np.not_equal(*outcome_codes(said[rows], texts["label"][rows], classes)).any()
+    ):
         return
     for role in (role for role in texts if role.startswith(_RIVAL)):
-        codes = class_codes(texts[role][rows], classes)
+        model_codes, codes = outcome_codes(said[rows], texts[role][rows], classes)
         answered = codes != UNLABELLED
-        names_classes = answered.any() and (codes[answered] < len(classes)).mean() > 0.5
+        # Where any answer may come, a column of labels is one that often agrees with the model.
+        is_class = codes < len(classes) - is_open(classes)
+        names_classes = answered.any() and is_class[answered].mean() > (
+            0.1 if is_open(classes) else 0.5
+        )
         if names_classes and (codes != model_codes)[answered].any():
             raise ValueError(
                 f"{place}: the column 'label' repeats what the model said, and "

@@ -9,6 +9,7 @@ MAX_VIEWS = 100
 MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
 MAX_WORKBOOK_TEXT = 200_000_000  # its parts other than sheets
 MAX_LINE = 16_000_000  # characters
+MAX_NESTING = 50  # of the lists and objects in a line of JSON
 MAX_CELL = 10_000  # characters of an id, label or group
 MAX_EMPTY_ROWS = 1_100_000  # in a row; more than a spreadsheet has
 MAX_SPARSE_SIDE = 10_000_000

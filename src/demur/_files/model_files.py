@@ -5,29 +5,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from demur._core.checks import listed
 from demur._data.encoders.written import written_cells
 from demur._data.layout import Layout
 from demur._data.matrices import as_matrix
-from demur._data.output_layout import OutputLayout
+from demur._data.output_layout import ModelLayout, OutputLayout
 from demur._data.rows import Rows
 from demur._data.source import ROLES, Source
 from demur._data.view_layout import ViewLayout, ViewRows
+from demur._files.answer_logs import (
+    answer_dataset,
+    answers_in,
+    answers_of,
+    column_names_of,
+    find_answers,
+)
 from demur._files.dataset import Batch, Dataset
 from demur._files.inputs import Inputs
-from demur._files.outputs import (
-    ABSENT_MODEL,
-    answer_column_names,
-    answers_in,
-    answers_or_outputs,
-    find_answers,
-    find_outputs,
-    reading_answers,
-)
-from demur._files.roles import check_roles_found
+from demur._files.outputs import ABSENT_MODEL, find_outputs
+from demur._files.roles import check_roles_found, named_columns
 from demur._files.views import find_views, reading_categories, reading_written
 
 R = TypeVar("R", bound=Rows)
 _MOST_SPARE = 100  # columns
+_SHOWN = "shown column "  # begins the role of each
+_AS_SENT = "category column "
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,35 @@ class ModelFiles:
 
     def given(self, batch: Batch) -> Any:
         """Return X, as the estimator takes it."""
-        if isinstance(self.layout, OutputLayout):
-            return answers_or_outputs(batch.parts, self.layout.classes, self.source)
+        if self.source.answers:
+            return answers_of(batch, self.dataset, self.source.answers)
+        if isinstance(self.layout, ModelLayout):
+            return dict(batch.parts)
         assert isinstance(self.layout, ViewLayout)
         return view_rows(self.layout, batch)
 
     def rows(self, batch: Batch) -> Rows:
-        return with_roles_of(batch, self.layout.read(self.given(batch)), self.source)
+        rows = with_roles_of(batch, self.layout.read(self.given(batch)), self.source)
+        context = {
+            role.removeprefix(_SHOWN): cells
+            for role, cells in batch.texts.items()
+            if role.startswith(_SHOWN)
+        }
+        return replace(rows, context=context)
+
+    def showing(self, names: Sequence[str]) -> "ModelFiles":
+        """Return them set to read these columns too, as the context of their rows."""
+        sheets = [replace(sheet, roles=dict(sheet.roles)) for sheet in self.dataset.sheets]
+        for name in names:
+            holder = next((s for s in sheets if s.table.find(name) is not None), sheets[0])
+            if holder.table.find(name) is None:
+                raise ValueError(
+                    f"{holder.table.place} lacks the column {name!r}, which is to be shown. Name "
+                    'another with --show, or none with --show "".'
+                )
+            holder.roles[_SHOWN + name] = named_columns(holder, [name])[0]
+        roles = [*self.dataset.roles, *(_SHOWN + name for name in names)]
+        return replace(self, dataset=replace(self.dataset, sheets=sheets, roles=roles))
 
 
 def view_rows(layout: ViewLayout, batch: Batch) -> ViewRows:
@@ -56,7 +80,12 @@ def view_rows(layout: ViewLayout, batch: Batch) -> ViewRows:
         texts = written_cells(
             layout.written, {column.name: batch.texts[column.role] for column in present}, n_rows
         )
-    return ViewRows(layout.completed(views, n_rows), texts=texts)
+    sent = {
+        (view, at): batch.texts[f"{_AS_SENT}{at} of {view}"]
+        for view, at in layout.category_names
+        if f"{_AS_SENT}{at} of {view}" in batch.texts
+    }
+    return ViewRows(layout.completed(views, n_rows), texts=texts, strays=layout.strays(views, sent))
 
 
 def with_roles_of(batch: Batch, rows: R, source: Source) -> R:
@@ -75,7 +104,7 @@ def open_for(
     layout: Layout, inputs: Inputs, roles: Sequence[str], main_alone: bool = False
 ) -> ModelFiles:
     """`inputs` have the model's memory. Only the columns that were named must be there."""
-    if isinstance(layout, OutputLayout):
+    if isinstance(layout, ModelLayout):
         dataset, source = _find_outputs(layout, inputs, main_alone)
     else:
         assert isinstance(layout, ViewLayout)
@@ -88,7 +117,7 @@ def open_for(
         check_roles_found(sheets, segment=source.segment)
     if asked.label and "label" not in roles and not any("label" in sheet.roles for sheet in sheets):
         warnings.warn(f"--label {asked.label} matches no column.", stacklevel=1)
-    if source.id and (source.file_per_view or isinstance(layout, OutputLayout)):
+    if source.id and (source.file_per_view or isinstance(layout, ModelLayout)):
         _check_joinable(dataset, source.id)
 
     # Only certify, which reads every role, needs every row's group.
@@ -113,26 +142,35 @@ def _find_views(layout: ViewLayout, inputs: Inputs) -> tuple[Dataset, Source]:
     sheets, source = replace(inputs, has_signals=bool(layout.signals)).sheets(known)
     sheets, text_roles = reading_written(sheets, layout.written)
     picks = find_views(sheets, layout, source)
+    for view, at in layout.category_names:
+        if pick := picks[view]:
+            text_roles.append(f"{_AS_SENT}{at} of {view}")
+            sheets[pick.sheet].roles[text_roles[-1]] = pick.columns[at]
     return Dataset(reading_categories(sheets, picks, layout), picks, text_roles), source
 
 
-def _find_outputs(layout: OutputLayout, inputs: Inputs, main_alone: bool) -> tuple[Dataset, Source]:
+def _find_outputs(layout: ModelLayout, inputs: Inputs, main_alone: bool) -> tuple[Dataset, Source]:
+    remembered = inputs.source
+    known = [name for names in (remembered.answers or {}).values() for name in names]
+    if isinstance(layout, OutputLayout):
+        known += remembered.class_columns or layout.class_names
+    sheets, source = inputs.sheets(
+        known or ["label"], logits=isinstance(layout, OutputLayout) and layout.logits
+    )
+    if answers := source.answers or answers_in(sheets, layout):
+        picks = find_answers(sheets, answers, layout)
+        answers = answers | column_names_of(sheets, picks)
+        return answer_dataset(sheets, picks, []), replace(source, answers=answers)
     main = layout.names[layout.main]
-    columns = inputs.source.class_columns or layout.class_names
-    sheets, source = inputs.sheets(columns, logits=layout.logits)
-    answers = source.answers or answers_in(sheets, main, layout.names)
-    if answers:
-        picks = find_answers(sheets, answers, main)
-        sheets = reading_answers(sheets, picks, layout.class_names)
-        present = {name: pick for name, pick in picks.items() if pick}
-        answers = answers | answer_column_names(sheets, present)
-        for pick in present.values():  # what the model said is no true label
-            if sheets[pick.sheet].roles.get("label") == pick.columns[0]:
-                del sheets[pick.sheet].roles["label"]
-    else:
-        only_needed = main if main_alone or not layout.needs_every_model else None
-        picks = find_outputs(sheets, layout.names, columns, layout.class_names, only_needed)
-    return Dataset(sheets, picks, [], ABSENT_MODEL), replace(source, answers=answers)
+    if not isinstance(layout, OutputLayout):
+        table = sheets[0].table
+        raise ValueError(
+            f"{table.place} has the columns {listed(table.columns)}. This model takes answers: "
+            f"label and confidence, or {main}_answer and {main}_logprob."
+        )
+    only_needed = main if main_alone or not layout.needs_every_model else None
+    picks = find_outputs(sheets, layout.names, known, layout.class_names, only_needed)
+    return Dataset(sheets, picks, [], ABSENT_MODEL), source
 
 
 def with_spare_columns(dataset: Dataset) -> tuple[Dataset, dict[str, str]]:

@@ -1,5 +1,6 @@
 """Read the models' outputs and the labels that `demur reference` starts from."""
 
+import glob
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,25 +8,22 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Labels, Mask
-from demur._core.labels import has_label
 from demur._core.splits import hold_out_groups
 from demur._core.time_series import Timeline
+from demur._data.answer_columns import is_plain_score
 from demur._data.source import ROLES, Source
-from demur._files.dataset import Batch, Dataset
+from demur._files.answer_logs import (
+    answer_dataset,
+    answers_of,
+    choose_answers,
+    column_names_of,
+    is_taken_as_truth,
+)
+from demur._files.dataset import Batch, Dataset, Pick
 from demur._files.inputs import Inputs
 from demur._files.labels import as_classes_or_none, labelled_mask
-from demur._files.outputs import (
-    ABSENT_MODEL,
-    answer_column_names,
-    answers_or_outputs,
-    choose_answers,
-    choose_classes,
-    choose_outputs,
-    find_outputs,
-    reading_answers,
-    refuse_own_answers_as_truth,
-)
-from demur._files.roles import check_roles_found
+from demur._files.outputs import ABSENT_MODEL, choose_classes, choose_outputs, find_outputs
+from demur._files.roles import Sheet, check_roles_found
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,15}")
 
@@ -34,20 +32,21 @@ _INTEGER = re.compile(r"0|-?[1-9]\d{0,15}")
 class OutputStudy:
     batch: Batch
     is_labelled: Mask
-    classes: list[Any]
+    classes: list[Any] | None  # answers need none
     source: Source
     dataset: Dataset
 
     def outputs(self) -> Any:
         """Return them as `ModelReference` takes them."""
-        return answers_or_outputs(self.batch.parts, np.array(self.classes), self.source)
+        if self.source.answers:
+            return answers_of(self.batch, self.dataset, self.source.answers)
+        return dict(self.batch.parts)
 
     def labels(self) -> Labels:
         """Return each row's class, or None."""
-        hint = " Give each column's class, in order, with --classes."
-        return as_classes_or_none(
-            self.batch.texts["label"], self.is_labelled, np.array(self.classes), hint
-        )
+        hint = "" if self.source.answers else " Give each column's class, in order, with --classes."
+        classes = None if self.classes is None else np.array(self.classes)
+        return as_classes_or_none(self.batch.texts["label"], self.is_labelled, classes, hint)
 
     def take(self, rows: Mask) -> "OutputStudy":
         return replace(
@@ -65,27 +64,70 @@ class OutputStudy:
         return hold_out_groups(units, n_units, np.random.default_rng(seed))
 
 
-def read_output_study(inputs: Inputs, classes: list[Any], logits: bool) -> OutputStudy:
-    """`classes` may be empty: then the files name them."""
-    sheets, source = inputs.sheets(["label", *classes], logits=logits)
+def read_output_study(
+    inputs: Inputs, classes: list[Any], logits: bool, prediction: str | None, confidence: str | None
+) -> OutputStudy:
+    """`classes` may be empty: then the files name them, or hold answers."""
+    known = ["label", "truth", *classes, *filter(None, (prediction, confidence))]
+    sheets, source = inputs.sheets(known, logits=logits)
+    picks = choose_answers(sheets, prediction, confidence)
+    own_labels = [pick for pick in picks.values() if is_taken_as_truth(sheets, pick)]
+    lacks_truth = own_labels or not any("label" in sheet.roles for sheet in sheets)
+    has_truth = any(sheet.table.find("truth") is not None for sheet in sheets)
+    if lacks_truth and has_truth and not inputs.source.label:
+        told = replace(inputs, source=replace(inputs.source, label="truth"))
+        return read_output_study(told, classes, logits, prediction, confidence)
     check_roles_found(sheets, **source.by_role)
+    for pick in own_labels:
+        _refuse_own_labels(
+            sheets[pick.sheet], pick, is_told=bool(inputs.source.label and not confidence)
+        )
+
     columns = None
-    if picks := choose_answers(sheets):
-        refuse_own_answers_as_truth(sheets, picks)
-        source = replace(source, answers=answer_column_names(sheets, picks))
-        labels = Dataset(sheets, {}, ["label"]).whole().texts["label"]
-        classes = classes or sorted(set(labels[has_label(labels, ())].tolist()))
-        sheets = reading_answers(sheets, picks, classes)
+    if picks and not own_labels:
+        source = replace(
+            source,
+            answers=column_names_of(sheets, picks),
+            ignore=[*source.ignore, *_other_columns(sheets, picks)],
+        )
+        dataset = answer_dataset(sheets, picks, ROLES)
     else:
         picks, columns = choose_outputs(sheets)
-
-    dataset = Dataset(sheets, dict(picks), ROLES, ABSENT_MODEL)
+        dataset = Dataset(sheets, dict(picks), ROLES, ABSENT_MODEL)
     batch = dataset.whole()
     is_labelled = labelled_mask(batch, [*classes, *(columns or [])])
     if not source.answers:
         width = len(next(iter(picks.values())).columns)
         classes = choose_classes(classes, columns, width, batch.texts["label"][is_labelled])
         find_outputs(sheets, list(picks), columns, classes)  # refuses another class's lone column
-    if all(map(_INTEGER.fullmatch, classes)):
+    if classes and all(map(_INTEGER.fullmatch, classes)):
         classes = dataset.as_stored("label", np.array(classes)).tolist()
-    return OutputStudy(batch, is_labelled, classes, replace(source, class_columns=columns), dataset)
+    source = replace(source, class_columns=columns)
+    return OutputStudy(batch, is_labelled, classes or None, source, dataset)
+
+
+def _refuse_own_labels(sheet: Sheet, pick: Pick, is_told: bool) -> None:
+    """Unless the user says that they are true, and the score beside them may be a class's."""
+    label, score = (sheet.table.columns[pick.columns[at]] for at in (0, -1))
+    way_out = "Give the true ones with --labels FILE or --label COLUMN."
+    if is_plain_score(score) or label == score:
+        raise ValueError(
+            f"{sheet.table.place}: the column {label!r} holds the model's own labels. {way_out}"
+        )
+    if not is_told:
+        raise ValueError(
+            f"{sheet.table.place}: the column {label!r} could hold the model's own labels, with "
+            f"{score!r} as how sure it was. {way_out} Or it could hold the true ones, with "
+            f"{score!r} as the probability of the second class: then give --label {label}."
+        )
+
+
+def _other_columns(sheets: list[Sheet], picks: dict[str, Pick]) -> list[str]:
+    """A log's other columns may come again, also in a request."""
+    used = {(pick.sheet, column) for pick in picks.values() for column in pick.columns}
+    return [
+        glob.escape(sheet.table.columns[column])
+        for number, sheet in enumerate(sheets)
+        for column in sheet.features
+        if (number, column) not in used
+    ]

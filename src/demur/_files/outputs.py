@@ -1,17 +1,11 @@
 """Which columns of which files are each model's output, aligned by class."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
-from demur._core.arrays import Floats, Labels, Matrix
+from demur._core.arrays import Labels
 from demur._core.checks import listed
-from demur._core.spelling import bare_names, classes_named_by, folded, matched
-from demur._data.answers import AnswerKey, Answers, answer_columns
-from demur._data.source import Source
+from demur._core.spelling import bare_names, classes_named_by, matched
+from demur._data.answer_columns import LONE_MODEL
 from demur._files.dataset import Pick
 from demur._files.roles import Sheet, files_by_name, named_columns, names_of_files, with_data
 
@@ -32,7 +26,8 @@ def choose_outputs(sheets: Sequence[Sheet]) -> tuple[dict[str, Pick], list[str] 
                 "class with --ignore."
             )
     picks = [_pick(number, sheet, names, names or []) for number, sheet in data.items()]
-    return dict(zip(names_of_files(data), picks, strict=True)), names
+    models = names_of_files(data) if len(data) > 1 else [LONE_MODEL]
+    return dict(zip(models, picks, strict=True)), names
 
 
 def choose_classes(
@@ -83,101 +78,6 @@ def find_outputs(
     return {
         name: _pick(homes[name], data[homes[name]], columns, classes) if name in homes else None
         for name in models
-    }
-
-
-def choose_answers(sheets: Sequence[Sheet]) -> dict[str, Pick]:
-    """Return each model's column of answers and of log probabilities, if the files have any."""
-    data = with_data(sheets)
-    picks = {}
-    for (number, sheet), file in zip(data.items(), names_of_files(data), strict=True):
-        # A log's column "label" is the model's, though the true labels' file may have one too.
-        columns = sorted({*sheet.features, *_label_namesake(sheet)})
-        for name, at in answer_columns([sheet.table.columns[column] for column in columns]).items():
-            picks[name or file] = Pick(number, [columns[i] for i in at])
-    return picks
-
-
-def _label_namesake(sheet: Sheet) -> list[int]:
-    return [at] if sheet.table.named and (at := sheet.table.find("label")) is not None else []
-
-
-def refuse_own_answers_as_truth(sheets: Sequence[Sheet], picks: Mapping[str, Pick]) -> None:
-    for pick in picks.values():
-        sheet = sheets[pick.sheet]
-        if sheet.roles.get("label") == pick.columns[0]:
-            raise ValueError(
-                f"{sheet.table.place}: the column {sheet.table.columns[pick.columns[0]]!r} holds "
-                "the model's own labels. Give the true ones with --labels FILE or --label COLUMN."
-            )
-
-
-def find_answers(
-    sheets: Sequence[Sheet], columns: Mapping[str, Sequence[str]], main: str
-) -> dict[str, Pick | None]:
-    given = choose_answers(sheets)
-    picks = dict[str, Pick | None]()
-    by_name = {folded(name): pick for name, pick in given.items()}
-    lone = (
-        list(given.values()) if len(columns) == len(given) == 1 else []
-    )  # whatever its file is called
-    for name, needed in columns.items():
-        if pick := by_name.get(folded(name), *lone):
-            pick = (
-                pick
-                if lone and len(pick.columns) == len(needed)
-                else Pick(pick.sheet, named_columns(sheets[pick.sheet], needed))
-            )
-        elif name == main:
-            raise ValueError(f"No file has the main model's column {needed[0]!r}.")
-        else:
-            warnings.warn(f"No file has the answers of {name!r}, so it is absent.", stacklevel=1)
-        picks[name] = pick
-    return picks
-
-
-def reading_answers(
-    sheets: Sequence[Sheet], picks: Mapping[str, Pick | None], classes: Sequence[object]
-) -> list[Sheet]:
-    """Return the sheets, set to read answers as the positions of classes."""
-    key = AnswerKey(classes)
-    present = [pick for pick in picks.values() if pick]
-    return [
-        replace(sheet, coders={pick.columns[0]: key for pick in present if pick.sheet == number})
-        for number, sheet in enumerate(sheets)
-    ]
-
-
-def answer_column_names(sheets: Sequence[Sheet], picks: Mapping[str, Pick]) -> dict[str, list[str]]:
-    return {
-        name: [sheets[pick.sheet].table.columns[column] for column in pick.columns]
-        for name, pick in picks.items()
-    }
-
-
-def answers_in(sheets: list[Sheet], main: str, names: list[str]) -> dict[str, list[str]] | None:
-    """Return the columns of answers, for a model that was certified on them in Python."""
-    given = answer_column_names(sheets, choose_answers(sheets))
-    if len(names) == len(given) == 1:
-        return {main: next(iter(given.values()))}
-    return {name: given.get(name, [f"{name}_answer"]) for name in names} if main in given else None
-
-
-def answers_or_outputs(
-    parts: Mapping[str, Matrix | None], classes: Labels, source: Source | None
-) -> dict[str, Any]:
-    """Return what ModelReference takes, for parts that may hold the codes of answers."""
-    if not (source and source.answers):
-        return dict(parts)
-    cells = np.array([*classes.tolist(), None], dtype=object)
-
-    def answers(part: Floats, columns: list[str]) -> Answers:
-        said = cells[np.nan_to_num(part[:, 0], nan=len(classes)).astype(int)]
-        return Answers.named(said, columns[1], part[:, 1]) if part.shape[1] > 1 else Answers(said)
-
-    return {
-        name: None if part is None else answers(part, source.answers[name])
-        for name, part in parts.items()
     }
 
 

@@ -1,6 +1,7 @@
 """Write a table of results, batch by batch and atomically."""
 
 import csv
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from demur._core.paths import replacing
-from demur._core.spelling import folded, is_formula
+from demur._core.spelling import folded, is_formula, texts_of
+from demur._core.strict_json import strict_json
 
 Columns = dict[str, Any]
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
 def check_results_path(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
-        raise ValueError(f"{path}: the output must end in .csv, .tsv or .parquet.")
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        raise ValueError(f"{path}: the output must end in .csv, .tsv, .jsonl or .parquet.")
 
 
 def refuse_taken_name(role: str, name: str, columns: Iterable[str]) -> None:
@@ -34,17 +37,37 @@ def write_results(path: Path, batches: Iterable[Columns]) -> None:
     with replacing(path) as scratch:
         if path.suffix.lower() == ".parquet":
             _write_parquet(scratch, batches)
+        elif path.suffix.lower() == ".jsonl":
+            _write_json_lines(scratch, batches)
         else:
             _write_text(scratch, batches, "\t" if path.suffix.lower() == ".tsv" else ",")
 
 
 def _write_parquet(path: Path, batches: Iterable[Columns]) -> None:
-    tables = (pa.table(columns) for columns in batches)
+    tables = (
+        pa.table({name: _of_one_type(x) for name, x in columns.items()}) for columns in batches
+    )
     first = next(tables)
     with pq.ParquetWriter(path, first.schema) as writer:
         writer.write_table(first)
         for table in tables:
-            writer.write_table(table)
+            writer.write_table(table.cast(first.schema))
+
+
+def _of_one_type(column: Any) -> Any:
+    """An answer that is no class may be text among numbers."""
+    if isinstance(column, np.ndarray) and column.dtype == object:
+        return texts_of(column) if {int, str} <= set(map(type, column.tolist())) else column
+    return column
+
+
+def _write_json_lines(path: Path, batches: Iterable[Columns]) -> None:
+    encoder = json.JSONEncoder(ensure_ascii=False, default=str)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for columns in batches:
+            cells = (strict_json(_plain(column)) for column in columns.values())
+            for row in zip(*cells, strict=True):
+                file.write(f"{encoder.encode(dict(zip(columns, row, strict=True)))}\n")
 
 
 def _write_text(path: Path, batches: Iterable[Columns], separator: str) -> None:
@@ -53,11 +76,17 @@ def _write_text(path: Path, batches: Iterable[Columns], separator: str) -> None:
         for number, columns in enumerate(batches):
             if number == 0:
                 writer.writerow(map(_cell, columns))
-            plain = (
-                column.tolist() if isinstance(column, np.ndarray) else column
-                for column in columns.values()
-            )
-            writer.writerows(zip(*(map(_cell, column) for column in plain), strict=True))
+            writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+
+
+def _plain(column: Any) -> list[Any]:
+    return list(column.tolist() if isinstance(column, np.ndarray) else column)
+
+
+def _cells(column: Any) -> list[Any]:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf" and (column == column).all():
+        return _plain(column)
+    return list(map(_cell, _plain(column)))
 
 
 def _cell(value: Any) -> Any:

@@ -23,7 +23,7 @@ from demur._data.rows import device_names
 from demur._data.times import is_day_first, times_of
 from demur._files.inputs import Inputs
 from demur._files.limits import MAX_COLUMNS
-from demur._files.results import Columns, write_results
+from demur._files.results import TABLE_SUFFIXES, Columns, write_results
 from demur._files.roles import Sheet, check_roles_found, named_columns
 from demur._files.survey import with_categories
 from demur._files.table import BATCH_CELLS, Block
@@ -49,8 +49,8 @@ class Windows:
 
 
 def check_windows_path(path: Path) -> None:
-    if path.suffix.lower() not in (".npz", ".parquet", ".csv", ".tsv"):
-        raise ValueError(f"{path}: the output must end in .npz, .parquet, .csv or .tsv.")
+    if path.suffix.lower() not in (".npz", *TABLE_SUFFIXES):
+        raise ValueError(f"{path}: the output must end in .npz, .parquet, .csv, .tsv or .jsonl.")
 
 
 def write_windows(path: Path, batches: Iterable[Windows]) -> None:

@@ -82,6 +82,7 @@ class Assessment:
         "implausible", "extreme reading", "needs references", "unseen segment" or "empty segment";
         from a `Monitor`, also "refuted", "closed" or "labels overdue".
     classes, probabilities : (classes,) and (rows, classes) arrays
+        These and the shortlist are None where the models gave answers.
     shortlist : (rows, classes) bool array, or None before `certify`
         The likeliest classes. It holds the true one for `coverage` of all rows, on average.
     drift : list of str
@@ -133,6 +134,9 @@ class Assessment:
     shortlisted: Callable[[], Mask] | None = _by_row()
     voters: list[str] | None = field(default=None, repr=False)  # the views or models
     votes: Callable[[], Ints] | None = _by_row()  # negative for none
+    answers: Labels | None = (
+        _by_row()
+    )  # what the votes stand for, where there is no list of classes
     # What a stream goes on with.
     predicted: Ints = _by_row()  # the label's place among the classes
     referral: Ints = _by_row()
@@ -153,7 +157,7 @@ class Assessment:
     def shortlist(self) -> Mask | None:
         if self.shortlisted is not None:
             return self.shortlisted()
-        if self.accepted is not None:
+        if self.accepted is not None and self.classes is not None:
             warnings.warn("This model's certificate has no shortlist: certify again.", stacklevel=3)
         return None
 
@@ -196,6 +200,8 @@ class Assessment:
     def columns(self, probabilities: bool = False) -> dict[str, Any]:
         """Return the columns of a decisions file, in their order."""
         columns = dict(self._model_columns)
+        if probabilities and self.classes is None:
+            raise ValueError("This model gives answers, and no probability for each class.")
         if probabilities and self.classes is not None and self.probabilities is not None:
             for label, column in zip(self.classes.tolist(), self.probabilities.T, strict=True):
                 columns[f"probability_{label}"] = column
@@ -242,29 +248,45 @@ class Assessment:
     @cached_property
     def _reviewer_columns(self) -> dict[str, list[str]]:
         """Of each referred row: its likeliest classes, and who said what if they disagree."""
-        if self.accepted is None or self.classes is None:
+        if self.accepted is None:
             return {}
-        likeliest = [""] * len(self)
-        who_said_what = [""] * len(self)
         rows = np.flatnonzero(~self.accepted)
-        if len(rows) and self.probabilities is not None and self.votes and self.voters:
-            names = self.classes.tolist()
-            chances = self.probabilities[rows]
-            top = np.argsort(-chances, axis=1, kind="stable")[:, :_LIKELIEST]
-            columns = rows, top, np.take_along_axis(chances, top, 1), self.votes()[rows]
-            for row, codes, shares, votes in zip(
-                *(column.tolist() for column in columns), strict=True
-            ):
-                classes = zip(codes, shares, strict=True)
-                likeliest[row] = ";".join(
-                    f"{names[code]} {share:.0%}" for code, share in classes if share >= 0.005
+        columns = {}
+        if self.classes is not None:
+            columns["likeliest"] = self._likeliest(rows, self.classes.tolist())
+        if self.classes is not None or self.voters:
+            columns["who_said_what"] = self._who_said_what(rows)
+        return columns
+
+    def _likeliest(self, rows: Ints, names: list[Any]) -> list[str]:
+        texts = [""] * len(self)
+        if not len(rows) or self.probabilities is None or not self.voters:
+            return texts
+        chances = self.probabilities[rows]
+        top = np.argsort(-chances, axis=1, kind="stable")[:, :_LIKELIEST]
+        top_chances = np.take_along_axis(chances, top, 1)
+        for row, codes, shares in zip(
+            rows.tolist(), top.tolist(), top_chances.tolist(), strict=True
+        ):
+            classes = zip(codes, shares, strict=True)
+            texts[row] = ";".join(
+                f"{names[code]} {share:.0%}" for code, share in classes if share >= 0.005
+            )
+        return texts
+
+    def _who_said_what(self, rows: Ints) -> list[str]:
+        texts = [""] * len(self)
+        if not len(rows) or not self.votes or not self.voters:
+            return texts
+        votes = self.votes()[rows]
+        said = np.asarray(self.classes)[votes] if self.answers is None else self.answers[rows]
+        for row, codes, labels in zip(rows.tolist(), votes.tolist(), said.tolist(), strict=True):
+            if len({code for code in codes if code >= 0}) > 1:
+                voters = zip(self.voters, codes, labels, strict=True)
+                texts[row] = ";".join(
+                    f"{voter}: {label}" for voter, code, label in voters if code >= 0
                 )
-                if len({vote for vote in votes if vote >= 0}) > 1:
-                    voters = zip(self.voters, votes, strict=True)
-                    who_said_what[row] = ";".join(
-                        f"{voter}: {names[vote]}" for voter, vote in voters if vote >= 0
-                    )
-        return {"likeliest": likeliest, "who_said_what": who_said_what}
+        return texts
 
 
 _BY_ROW = [declared.name for declared in fields(Assessment) if declared.metadata]

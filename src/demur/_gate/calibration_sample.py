@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 from demur._core.arrays import Floats, Ints, Labels, Mask, members
 from demur._core.checks import encode_groups, listed
 from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
-from demur._core.labels import UNLABELLED
+from demur._core.labels import UNLABELLED, named_classes
 from demur._core.repeats import Repeats
 from demur._core.spelling import distinct
 from demur._core.splits import independent_rows, shuffled_by_content
@@ -47,6 +47,9 @@ class CalibrationSample:
     truth: Ints
     marks: Ints
     decision: Decision
+    n_named: (
+        int  # classes. The codes of other answers say whether they are right, and are no classes
+    )
     dependent: Rows | None = None  # a log's or the groups' rows, before they were thinned
     log_rows: int = 0
     notes: list[str] = field(default_factory=list)  # for the certificate
@@ -80,7 +83,9 @@ def calibration_sample(
     scorer = predictor.scorer
     fitted = predictor.fitted_rows
     decision = scorer.decide(scorer.read(rows))
-    sample = CalibrationSample(rows, truth, scorer.marks(rows), decision)
+    sample = CalibrationSample(
+        rows, truth, scorer.marks(rows), decision, len(named_classes(scorer.classes))
+    )
     sample = _fairly_labelled(sample, seed)
     if fitted:
         sample = _new_to_fit(sample, predictor, fitted)
@@ -97,7 +102,7 @@ def calibration_sample(
     if not is_log:
         return sample
     bounded = [classes_in(label, scorer.classes)[sample.truth] for label in spec.max_miss]
-    classes = [*bounded, *rows_of_commonest_classes(sample.truth)]
+    classes = [*bounded, *rows_of_commonest_classes(np.minimum(sample.truth, sample.n_named))]
     sorted_by = _sorted_by(sample) if rows.time is None else []
     edges = stretches(sample.decision.score, sample.wrong, [] if sorted_by else classes, sorted_by)
     sample = sample.take(one_per_stretch(edges, seed))
@@ -236,6 +241,7 @@ def _sorted_by(sample: CalibrationSample) -> list[Ints]:
     return [
         y
         for y in (sample.truth, sample.decision.predicted)
+        if y.max(initial=0) < sample.n_named
         if 0 < np.count_nonzero(np.diff(y)) < _MOST_SORTED_PARTS * len(np.unique(y))
     ]
 

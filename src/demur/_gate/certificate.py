@@ -5,6 +5,7 @@ from hashlib import blake2b
 from typing import Any
 
 from demur._core.arrays import Floats
+from demur._core.labels import ANY_OTHER
 from demur._core.options import check_fraction
 from demur._gate.guarantees import GUARANTEES, guarantees_of
 from demur._gate.guarantees.base import percent
@@ -53,7 +54,8 @@ class Certificate:
         The lowest accepted score of a complete row, infinite if none is accepted. With `by_class`
         or `max_miss`, one per predicted class. In a cascade, it is for rows that need no reference.
     by_true_class : dict
-        (accepted, errors) for each true class. These are counts, not guarantees.
+        (accepted, errors) for each true class. These are counts, not guarantees. Of answers, the
+        rare ones are counted together, as "any other".
     advice : str
         What it would take, if nothing (or nothing of some class) could be certified.
     by_class, max_miss, coverage, tolerate
@@ -138,7 +140,11 @@ def shortened(advice: str) -> str:
 
 
 def _class_lines(certificate: Certificate) -> list[str]:
-    classes = list(certificate.by_true_class.items())
+    classes = [
+        (label, counts)
+        for label, counts in certificate.by_true_class.items()
+        if label != ANY_OTHER or (counts[0] and len(certificate.by_true_class) > 1)
+    ]
     n_hidden = len(classes) - _LINES_SHOWN
     if n_hidden > 0:
         classes.sort(key=lambda item: -item[1][1])

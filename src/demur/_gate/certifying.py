@@ -9,6 +9,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Mask, alike_rows
 from demur._core.checks import encode_groups, listed
+from demur._core.labels import ANY_OTHER, is_open, named_classes
 from demur._core.options import check_count
 from demur._data.rows import Rows, rows_to_keep
 from demur._gate.calibration_sample import calibration_sample
@@ -163,7 +164,9 @@ def certificate_of(judge: Judge, ruling: Ruling) -> Certificate:
     spec = gate.spec
     truth = gate.truth
     segments = gate.segments
-    labels = scorer.classes.tolist()
+    labels = named_classes(scorer.classes)
+    if is_open(scorer.classes):
+        labels.append(ANY_OTHER)
     rule = judge.complete_rule.for_stage(is_spared=True)
     accepted = ruling.accepted
     wrong = accepted & (ruling.decision.predicted != truth)
@@ -183,7 +186,9 @@ def certificate_of(judge: Judge, ruling: Ruling) -> Certificate:
         for rows in sorted(alike_rows(missing), key=len, reverse=True)
     ]
     counts = (
-        np.bincount(truth[rows & described], minlength=len(labels)).tolist()
+        np.bincount(
+            np.minimum(truth[rows & described], len(labels) - 1), minlength=len(labels)
+        ).tolist()
         for rows in (accepted, wrong)
     )
     # Where only thresholds below the automatic floor pass, the floor is not in force.
@@ -201,7 +206,7 @@ def certificate_of(judge: Judge, ruling: Ruling) -> Certificate:
         max_miss=spec.max_miss,
         min_confidence=rule.floor_confidence if in_force else 0.0,
         floor_share=float((scored.score[complete] < rule.floor).mean()) if in_force else 0.0,
-        coverage=spec.coverage,
+        coverage=None if is_open(scorer.classes) else spec.coverage,
         tolerate=spec.tolerate,
         unit=gate.unit,
         patterns=[] if complete.all() else patterns,
@@ -216,7 +221,7 @@ def certificate_of(judge: Judge, ruling: Ruling) -> Certificate:
 
 
 def _threshold(rule: Rule, spec: GateSpec, labels: list[Any]) -> Any:
-    by_label = dict(zip(labels, (rule.spared or rule).thresholds.tolist(), strict=True))
+    by_label = dict(zip(labels, (rule.spared or rule).thresholds.tolist(), strict=False))
     return by_label if spec.by_class or spec.max_miss else by_label[labels[0]]
 
 

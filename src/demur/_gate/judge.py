@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, alike_rows, members
+from demur._core.labels import is_open
 from demur._core.splits import shuffled_by_content
 from demur._core.threads import threaded_map
 from demur._data.rows import Rows
@@ -351,6 +352,7 @@ def judge_of(
         rules=[],
         drift=DriftCheck.fit(scorer, reading, guess, strictest_rate(spec), memory),
         reading=reading,
+        has_shortlist=not is_open(scorer.classes),
         segments=segments,
     )
     return Judge(scorer, gate, (reading, guess))

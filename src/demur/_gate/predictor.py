@@ -15,6 +15,7 @@ from demur._core.fitted_rows import FittedRows
 from demur._core.frames import paired
 from demur._core.labels import encode_labels, encode_some_labels
 from demur._core.repeats import text_marks
+from demur._data.answer_layout import AnswerLayout, AnswerRows
 from demur._data.rows import Rows
 from demur._data.source import Source
 from demur._gate.assessment import Assessment
@@ -64,6 +65,9 @@ class Predictor(WithoutCaches):
         return predictor
 
     def truth(self, rows: Rows, y: Any, may_be_missing: bool = False) -> Ints:
+        layout = self.scorer.layout
+        if isinstance(layout, AnswerLayout) and isinstance(rows, AnswerRows):
+            return layout.truth_codes(rows, paired(y, rows.index, "y"), may_be_missing)
         encode = encode_some_labels if may_be_missing else encode_labels
         return encode(paired(y, rows.index, "y"), self.scorer.classes, len(rows))
 
@@ -145,7 +149,7 @@ class Predictor(WithoutCaches):
         if gate and watch and len(watched) >= FEWEST_ROWS:
             drift = gate.drift.drifted(gate.drift.count(watched, decision.predicted))
         why = referral if gate else np.where(referral, referral, Referral.NO_CERTIFICATE)
-        return Assessment(
+        result = Assessment(
             label=scorer.classes[decision.predicted],
             confidence=decision.confidence,
             uncertainty=decision.uncertainty,
@@ -164,8 +168,8 @@ class Predictor(WithoutCaches):
             predicted=decision.predicted,
             referral=referral,
             watched=watched,
-            **scorer.details(reading, decision),
         )
+        return replace(result, **scorer.details(reading, decision))
 
 
 def _with_texts(table: Matrix, texts: Labels | None) -> Matrix:

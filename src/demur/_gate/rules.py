@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.labels import is_open
 from demur._gate.guarantees import delta_of, guarantees_of, refusal_of, strictest_rate
 from demur._gate.guarantees.base import Conditions
 from demur._gate.risk_control import passes
@@ -205,8 +206,10 @@ class RuleMaker:
                     self.spec, [*samples, sample], conditions
                 )
                 among = real
-        of_truth = scored.certified.log_probabilities()[np.arange(len(among)), rows.truth]
-        cut = shortlist_cut(of_truth[among], self.spec.coverage) - rounding
+        cut = -math.inf
+        if not is_open(self.scorer.classes):
+            of_truth = scored.certified.log_probabilities()[np.arange(len(among)), rows.truth]
+            cut = shortlist_cut(of_truth[among], self.spec.coverage) - rounding
         rule = Rule(rows.pattern, thresholds, limits, cut, floor, floor_confidence, advice)
         return replace(rule, growth=max(conditions.growth)) if advice else rule
 

@@ -69,7 +69,8 @@ class Decision:
     lost: Floats  # the share that came empty or were repaired
     weights: Floats | Mask  # of each view, or whether each model was read
     as_read: Ints  # the label if overruled readings were believed, or NO_LABEL
-    log_probabilities: Callable[[], Floats]  # on demand, since they can be large
+    # On demand, since they can be large. Answers have none, so there they have no columns.
+    log_probabilities: Callable[[], Floats]
     repaired: list[tuple[Ints, Ints]] | None = None  # by part, its repaired rows and columns
     spared: Mask | None = None  # in a cascade, the rows that call for no other part
 
@@ -157,7 +158,7 @@ class Scorer(Protocol):
     def score_at(self, confidence: float) -> float: ...
 
     def details(self, reading: Any, decision: Decision) -> dict[str, Any]:
-        """Return the fields of an Assessment that only this kind of model has."""
+        """Return the fields of an Assessment that are particular to this kind of model."""
 
     def inspector(self) -> "Inspector": ...
 

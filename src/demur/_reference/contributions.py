@@ -9,7 +9,7 @@ from demur._core.arrays import Mask
 from demur._gate.certifying import fitted_judge
 from demur._gate.judge import CertifiedGate, judge_of
 from demur._gate.predictor import Predictor
-from demur._reference.methods import AUTO
+from demur._reference.methods import AUTO, ESCALATE
 from demur._reference.scorer import ReferenceScorer
 
 _CLEARLY_WORSE = 0.1  # in the share of rows accepted
@@ -57,7 +57,13 @@ def with_contributions_noted(predictor: Predictor) -> Predictor:
                 f" Alone, it accepts {alone:.1%} of calibration rows. Points that each reference "
                 f"adds: {', '.join(adds)}."
             )
-    if scorer.consult is not None:
+    if scorer.method == ESCALATE:
+        notes.append(
+            f"About the least sure {scorer.consult:.0%} of rows take the answer of "
+            f"{scorer.parts[references[0]]}. The bound is for the whole procedure, however many "
+            "of those rows get no answer."
+        )
+    elif scorer.consult is not None:
         notes.append(
             f"References are consulted for about the least sure {scorer.consult:.0%} of rows. The "
             "bound is for the whole procedure, however many of those rows get no answer."

@@ -11,18 +11,23 @@ from sklearn.exceptions import NotFittedError
 from demur._core.arrays import Labels, Mask
 from demur._core.checks import as_array, as_labels, listed
 from demur._core.fitted_rows import FittedRows
-from demur._core.labels import known_labels
+from demur._core.frames import is_frame
+from demur._core.labels import known_labels, named_classes
 from demur._core.options import check_choice, check_fraction
 from demur._core.repeats import Repeats
-from demur._data.outputs import OutputRows, classes_of, named_outputs, read_outputs
-from demur._data.rows import rows_to_keep
+from demur._core.spelling import texts_of
+from demur._data.answers import Answers, models_in_table
+from demur._data.outputs import classes_of, named_outputs, read_outputs
+from demur._data.rows import Rows, rows_to_keep
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.certifying import certified
 from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
+from demur._reference.answer_scorer import AnswerScorer, check_listed_by_rows, open_classes
 from demur._reference.contributions import with_contributions_noted
-from demur._reference.methods import AUTO, METHODS, method_named
+from demur._reference.methods import ESCALATE, METHOD_NAMES, method_named
+from demur._reference.output_scorer import OutputScorer
 from demur._reference.scorer import ReferenceScorer
 
 _KEPT_TO_RECOGNISE = 100_000, 100, 1000  # cells, and the fewest and most rows
@@ -58,10 +63,11 @@ class ModelReference(GatedEstimator):
 
     `outputs` is a sequence or dict with one (rows, classes) array, tensor or data frame per model,
     or a 3-D array. Named columns are aligned by class, and frames by their index. A single column
-    is the second class. None, or a row of NaN, is an absent output. A model that gives only
-    answers is a list of them, or a tuple of answers and their log probabilities; or `outputs` is
-    one table with the columns MODEL_answer and MODEL_logprob, or label and confidence. An answer
-    that is no class is absent.
+    is the second class. None, or a row of NaN, is an absent output.
+
+    A model may also give answers, which need no list of classes: a list of them, a tuple of
+    answers and their scores, or a list of each row's top log probabilities. Or `outputs` is one
+    table, with the columns label and confidence, or MODEL_answer and MODEL_logprob.
 
     Parameters
     ----------
@@ -70,23 +76,28 @@ class ModelReference(GatedEstimator):
     method : str
         "dmr" is the models' mean probability of the main model's label (Zheng et al., MICCAI
         2024). "pool" is a fitted log-linear pool, shrunk towards DMR. "ensemble" is the deep
-        ensemble, the only method that changes labels. "main", "entropy", "margin", "temperature"
+        ensemble, which may change labels. "main", "entropy", "margin", "temperature"
         and "pnorm" read the main model alone. "pool", "temperature" and "pnorm" need `fit`.
         "auto" is DMR on the references that `certify` finds to accept most, which may be none.
-        "pnorm" is the top centred logit over the logits' p-norm, with p chosen by AURC.
+        "pnorm" is the top centred logit over the logits' p-norm, with p chosen by AURC. "escalate"
+        takes `consult`, and gives those rows the first reference's label.
     logits : bool
         Whether outputs are logits. It is never guessed.
     classes : sequence, optional
-        The label of each column. By default, the column names or 0, 1, ...
+        The label of each column. By default, the column names or 0, 1, ... An answer that is none
+        of them keeps its text, and is referred.
     cutoff : float, optional
         A binary main model gives the second class from this probability on.
     consult : float, optional
         Consult the references only for about this share of rows, the least sure. See
         `needs_references`. `certify` spends a fifth of its rows, at most 2,000, on finding them.
+    prediction, confidence : str, optional
+        The columns of a log that hold the answers and their scores, if they have no usual names.
 
     Attributes
     ----------
     classes_ : array
+        For answers without `classes`, only those that the certificate counts by themselves.
     certificate_ : Certificate
         After `certify`. `fit` drops it.
 
@@ -106,6 +117,8 @@ class ModelReference(GatedEstimator):
         classes: ArrayLike | None = None,
         cutoff: float | None = None,
         consult: float | None = None,
+        prediction: str | None = None,
+        confidence: str | None = None,
     ) -> None:
         self.main = main
         self.method = method
@@ -113,6 +126,8 @@ class ModelReference(GatedEstimator):
         self.classes = classes
         self.cutoff = cutoff
         self.consult = consult
+        self.prediction = prediction
+        self.confidence = confidence
 
     def fit(self, outputs: Any, y: ArrayLike) -> Self:
         """Fit the method, if it needs that, on rows that will not be used to certify.
@@ -127,7 +142,7 @@ class ModelReference(GatedEstimator):
         predictor = Predictor(scorer)
         method = method_named(self.method)
         truth = predictor.truth(rows, y)
-        if method.needs_fit:
+        if method.needs_fit and isinstance(scorer, OutputScorer):
             panel, complete = scorer.complete_panel(rows)
             repeats = Repeats.among(scorer.marks(rows), rows.matrices, truth)
             fitted = method.fit(panel, truth[complete])
@@ -136,7 +151,7 @@ class ModelReference(GatedEstimator):
             scorer = replace(scorer, fitted=fitted)
             predictor = Predictor(scorer, FittedRows.of(repeats), training=training)
         self._predictor = predictor
-        self.classes_ = scorer.classes
+        self.classes_ = _listed_classes(scorer)
         return self
 
     def certify(
@@ -179,18 +194,21 @@ class ModelReference(GatedEstimator):
             coverage=coverage,
             max_referred=max_referred,
         )
-        predictor, rows = self._read_to_certify(outputs, y)
+        predictor, rows = self._read_to_certify(outputs, y, spec)
+        if isinstance(predictor.scorer, AnswerScorer):
+            check_listed_by_rows(predictor.scorer, spec, groups is not None)
+            spec = predictor.scorer.with_floor(spec)
         rows = rows.with_roles(outputs, groups=groups, segment=segment, time=time)
         predictor = certified(predictor, rows, y, spec, random_state)
         self._predictor = with_contributions_noted(predictor)
-        self.classes_ = predictor.scorer.classes
+        self.classes_ = _listed_classes(reference_scorer(predictor))
         return self
 
     def assess(self, outputs: Any, segment: ArrayLike | str | None = None) -> Assessment:
         """Return labels, confidence and, once certified, what to accept.
 
         Warns with `DriftWarning` if the batch differs from the calibration rows. A row with no
-        main output is referred; its label is the first class, with a confidence of 0.
+        main output is referred; its label is the first class or no answer, with a confidence of 0.
 
         Parameters
         ----------
@@ -212,17 +230,22 @@ class ModelReference(GatedEstimator):
         if not is_fitted(self) or self._current().gate is None:
             raise NotFittedError("Which rows need the references is set by certify: call it first.")
         scorer = reference_scorer(self._current())
+        if is_frame(main_output):
+            models = models_in_table(main_output, self.prediction, self.confidence)
+            main_output = models.get(scorer.parts[scorer.main], main_output)
         alone = [main_output if m == scorer.main else None for m in range(scorer.n_models)]
         return scorer.needs(self._read(alone)[1])
 
     def diagnose(self, outputs: Any, y: ArrayLike) -> Diagnosis:
         """Compare DMR with the deep ensemble on labelled rows, whatever `method` is."""
         scorer, rows = self._fresh(outputs, y)
-        panel, complete = scorer.complete_panel(rows)
+        complete = np.flatnonzero(rows.present().all(axis=1))
+        if not len(complete):
+            raise ValueError("No row has the outputs of every model, and this takes some.")
         truth = Predictor(scorer).truth(rows, y)[complete]
-        (ours, our_confidence, _), (theirs, their_confidence, _) = (
-            METHODS[method].score(panel, scorer.fitted) for method in ("dmr", "ensemble")
-        )
+        rows = rows.take(complete)
+        ours, our_confidence, _ = scorer.scores("dmr", rows, rows.present())
+        theirs, their_confidence, _ = scorer.scores("ensemble", rows, rows.present())
         differ = ours != theirs
         n_b, n_c = (int((differ & (labels == truth)).sum()) for labels in (theirs, ours))
         return Diagnosis(
@@ -235,18 +258,20 @@ class ModelReference(GatedEstimator):
             gap_ensemble=float(np.abs((theirs == truth) - their_confidence).mean()),
         )
 
-    def _read(self, X: Any) -> tuple[Predictor, OutputRows]:
+    def _read(self, X: Any) -> tuple[Predictor, Any]:
         if not is_fitted(self) and not self._needs_fit():
             scorer, rows = self._fresh(X, None)
             return Predictor(scorer), rows
         predictor = self._current()
         return predictor, reference_scorer(predictor).layout.read(X)
 
-    def _read_to_certify(self, X: Any, y: Any) -> tuple[Predictor, OutputRows]:
-        if self._needs_fit():
+    def _read_to_certify(self, X: Any, y: Any, spec: GateSpec) -> tuple[Predictor, Rows]:
+        parts = named_outputs(X, None, self.prediction, self.confidence)[0]
+        if self._needs_fit() and not self._answers_in(parts, known_labels(y)[0]):
             predictor = self._current()
-            return predictor, replace(reference_scorer(predictor), graded=None).layout.read(X)
-        scorer, rows = self._fresh(X, y)
+            assert isinstance(predictor.scorer, OutputScorer)
+            return predictor, replace(predictor.scorer, graded=None).layout.read(X)
+        scorer, rows = self._fresh(X, y, spec)
         source = predictor_of(self).source if self._same_files(scorer) else None
         return Predictor(scorer, source=source), rows
 
@@ -259,15 +284,28 @@ class ModelReference(GatedEstimator):
 
     def _settings(self) -> list[Any]:
         classes = None if self.classes is None else as_array(self.classes).tolist()
-        return [self.main, self.method, bool(self.logits), classes, self.cutoff, self.consult]
+        return [
+            self.main,
+            self.method,
+            bool(self.logits),
+            classes,
+            self.cutoff,
+            self.consult,
+            self.prediction,
+            self.confidence,
+        ]
 
     def _needs_fit(self) -> bool:
-        check_choice("method", self.method, [*METHODS, AUTO])
+        check_choice("method", self.method, METHOD_NAMES)
         return method_named(self.method).needs_fit
 
     def _same_files(self, scorer: ReferenceScorer) -> bool:
-        before = reference_scorer(predictor_of(self)) if is_fitted(self) else None
-        return before is not None and np.array_equal(before.classes, scorer.classes)
+        if not is_fitted(self):
+            return False
+        before = reference_scorer(predictor_of(self))
+        if isinstance(scorer, AnswerScorer):
+            return isinstance(before, AnswerScorer) and before.keys == scorer.keys
+        return np.array_equal(before.classes, scorer.classes)
 
     def _current(self) -> Predictor:
         if not is_fitted(self):
@@ -278,36 +316,105 @@ class ModelReference(GatedEstimator):
             raise NotFittedError("The parameters have changed: call fit or certify again.")
         return predictor_of(self)
 
-    def _fresh(self, outputs: Any, y: ArrayLike | None) -> tuple[ReferenceScorer, OutputRows]:
-        """Read outputs by the parameters alone, keeping only names that they do not give."""
-        self._needs_fit()
+    def _check_parameters(self) -> None:
+        check_choice("method", self.method, METHOD_NAMES)
         if self.logits not in (True, False, None):
             raise ValueError(f"logits must be True or False, not {self.logits!r}.")
         for name in ("cutoff", "consult"):
             if getattr(self, name) is not None:
                 check_fraction(name, getattr(self, name))
-        parts, keys = named_outputs(outputs, None)
+        if self.method == ESCALATE and self.consult is None:
+            raise ValueError(
+                'The method "escalate" needs consult= (--consult): the share of rows that go to '
+                "the costly model."
+            )
+
+    def _fresh(
+        self, outputs: Any, y: ArrayLike | None, spec: GateSpec | None = None
+    ) -> tuple[ReferenceScorer, Any]:
+        """Read outputs by the parameters alone, keeping only names that they do not give."""
+        self._check_parameters()
+        parts, keys = named_outputs(outputs, None, self.prediction, self.confidence)
+        if self.method == ESCALATE and len(parts) < 2:
+            raise ValueError('The method "escalate" takes a second model, to escalate to.')
         labels = None if y is None else known_labels(y)[0]
-        classes = self._classes(parts, labels)
         if keys is None and is_fitted(self):
             before = reference_scorer(predictor_of(self))
             keys = before.keys if before.n_models == len(parts) else None
         main = self._main(keys or [], len(parts))
+        shared: dict[str, Any] = {
+            "settings": self._settings(),
+            "method": self.method,
+            "main": main,
+            "n_models": len(parts),
+            "keys": keys,
+            "consult": self.consult,
+        }
+        if answers := self._answers_in(parts, labels):
+            scorer = self._for_answers(answers, labels, spec or GateSpec(), shared)
+            return scorer, scorer.layout.read(outputs)
+        classes = self._classes(parts, labels)
         if self.cutoff is not None and len(classes) != 2:
             raise ValueError(
                 f"cutoff is for a binary model, but model {list(parts)[main]} has {len(classes)} "
                 "classes."
             )
-        scorer = ReferenceScorer(self._settings(), classes, self.method, main, len(parts), keys)
         rows = read_outputs(parts, classes, bool(self.logits), main, labelled=y is not None)
-        return replace(scorer, cutoff=self.cutoff, consult=self.consult), rows
+        return OutputScorer(classes=classes, cutoff=self.cutoff, **shared), rows
+
+    def _answers_in(
+        self, parts: dict[str, Any], labels: Labels | None
+    ) -> dict[str, Answers | None]:
+        """Return each model's answers, unless some give probabilities or a cutoff needs them."""
+        classes = self._given_classes()
+        if classes is None and labels is not None:
+            classes = np.array(list(set(texts_of(labels))))
+        answers = {
+            name: None
+            if part is None
+            else Answers.of(part, classes, self.prediction, self.confidence)
+            for name, part in parts.items()
+        }
+        are_answers = all(answers[name] or part is None for name, part in parts.items())
+        return answers if are_answers and self.cutoff is None else {}
+
+    def _for_answers(
+        self,
+        given: dict[str, Answers | None],
+        labels: Labels | None,
+        spec: GateSpec,
+        shared: dict[str, Any],
+    ) -> AnswerScorer:
+        allowed = self._given_classes()
+        models = []
+        for name, answers in given.items():
+            answers = answers.checked(name, allowed) if answers else Answers(np.empty(0, object))
+            if labels is not None and len(answers.cells):
+                if self.confidence is None:
+                    answers.refuse_two_readings(name)
+                if allowed is not None:
+                    answers.check_some_class(name, allowed)
+            models.append(answers)
+        said = models[shared["main"]].cells
+        return AnswerScorer(
+            classes=open_classes(said, labels, allowed, spec, len(models)),
+            scales=[answers.shown_scale for answers in models],
+            allowed=allowed,
+            answer_type=said.dtype.kind,
+            **shared,
+        )
+
+    def _given_classes(self) -> Labels | None:
+        if self.classes is None:
+            return None
+        classes = as_labels(self.classes)
+        if classes.ndim != 1 or not 1 < len(set(classes.tolist())) == len(classes):
+            raise ValueError("`classes` must list at least two labels, each once.")
+        return classes
 
     def _classes(self, parts: dict[str, Any], labels: Labels | None) -> Labels:
-        if self.classes is not None:
-            classes = as_labels(self.classes)
-            if classes.ndim != 1 or not 1 < len(set(classes.tolist())) == len(classes):
-                raise ValueError("`classes` must list at least two labels, each once.")
-            return classes
+        if (given := self._given_classes()) is not None:
+            return given
         classes = classes_of(parts, labels)
         if is_fitted(self) and labels is not None and set(labels) <= set(self.classes_):
             nameless = np.array_equal(classes, np.arange(len(self.classes_)))
@@ -328,3 +435,9 @@ class ModelReference(GatedEstimator):
 def reference_scorer(predictor: Predictor) -> ReferenceScorer:
     assert isinstance(predictor.scorer, ReferenceScorer)
     return predictor.scorer
+
+
+def _listed_classes(scorer: ReferenceScorer) -> Labels:
+    if not isinstance(scorer, AnswerScorer):
+        return scorer.classes
+    return np.array(named_classes(scorer.classes)) if scorer.allowed is None else scorer.allowed

@@ -1,14 +1,13 @@
 """Which reference models of a stream's recent rows are stuck or absent."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._data.outputs import OutputRows
-from demur._data.rows import Hidden
+from demur._core.arrays import Floats, Ints, Mask
+from demur._data.rows import Hidden, ModelRows
 from demur._gate.scorer import STRIDE, WINDOW, Recent
 
 _STUCK_ROWS = STRIDE + 10
@@ -21,10 +20,11 @@ class ReferenceInspector:
     """Its values are, for each model: a mark of its output, its top class, and how sure it is."""
 
     names: list[str]
-    classes: Labels
+    columns: list[Any]  # of one model
     main: int
     watched: Mask
-    needs: Callable[[OutputRows], Mask]
+    needs: Callable[[ModelRows], Mask]
+    summaries: Callable[[ModelRows, int, Mask], Floats]
 
     @property
     def channels(self) -> list[tuple[str, None]]:
@@ -35,32 +35,17 @@ class ReferenceInspector:
         return 3 * len(self.names)
 
     def columns_in(self, channel: int) -> list[Any]:
-        return list(self.classes.tolist())
+        return list(self.columns)
 
-    def values(self, rows: OutputRows) -> tuple[Floats, Mask]:
+    def values(self, rows: ModelRows) -> tuple[Floats, Mask]:
         counts = self.needs(rows)
         values = np.full((len(rows), 3, len(self.names)), np.nan)
-        weights = np.sqrt(np.arange(2, 2 + len(self.classes)))
         for model in [self.main, *np.flatnonzero(self.watched)]:
-            for block in rows.blocks(np.flatnonzero(counts & rows.models[model].present())):
-                logs = rows.models[model].log_probabilities(block)
-                summary = (
-                    (logs * weights).sum(axis=1),
-                    logs.argmax(axis=1),
-                    np.exp(logs.max(axis=1)),
-                )
-                values[block, :, model] = np.column_stack(summary)
+            values[:, :, model] = self.summaries(rows, model, counts)
         return values.reshape(len(rows), -1), counts
 
-    def without(self, rows: OutputRows, hidden: Hidden) -> OutputRows:
-        nothing = np.broadcast_to(np.nan, (len(rows), 1))
-        matrices = list(rows.matrices)
-        formats = list(rows.formats)
-        for model in np.flatnonzero(hidden.channels):
-            name, _, logits = formats[model]
-            matrices[model] = nothing
-            formats[model] = name, None, logits
-        return replace(rows, matrices=matrices, formats=formats)
+    def without(self, rows: ModelRows, hidden: Hidden) -> ModelRows:
+        return rows.without(hidden.channels)
 
     def calm(self, values: Floats, strides: Ints) -> Mask:
         return np.zeros(len(strides), dtype=bool)  # the full test costs no more

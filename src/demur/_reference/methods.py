@@ -97,6 +97,25 @@ class Ensemble(Dmr):
         return label, *confidence.odds_of(mean, label)
 
 
+class Escalate(Dmr):
+    """Where a row has references, the first one's label stands, and only they are heard."""
+
+    meaning = "The costly model's answer, where the main model is unsure"
+    reads_only_the_label = False
+
+    def _heard(self, panel: Panel) -> Panel:
+        references = [model for model in panel.models if model != panel.main]
+        if not references:
+            return panel
+        return Panel(panel.outputs, panel.rows, references, references[0], None)
+
+    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
+        return super().log_weights(self._heard(panel), fitted)
+
+    def score(self, panel: Panel, fitted: Floats) -> Scores:
+        return METHODS["dmr"].score(self._heard(panel), fitted)
+
+
 class Entropy(Method):
     meaning = "How spread out the main model's output is"
 
@@ -184,7 +203,10 @@ METHODS: dict[str, Method] = {
     "pool": Pool(),
 }
 AUTO = "auto"  # DMR, on the reference models that `certify` chooses
+ESCALATE = "escalate"
+_PROCEDURES = {AUTO: METHODS["dmr"], ESCALATE: Escalate()}
+METHOD_NAMES = [*METHODS, AUTO, ESCALATE]
 
 
 def method_named(name: str) -> Method:
-    return METHODS["dmr" if name == AUTO else name]
+    return _PROCEDURES.get(name) or METHODS[name]

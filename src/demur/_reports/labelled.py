@@ -1,54 +1,81 @@
 """What a report can say once some of its rows have labels."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Ints, Labels, Mask
-from demur._core.labels import UNLABELLED, class_codes, has_label, note_strange_labels
+from demur._core.labels import (
+    UNLABELLED,
+    class_codes,
+    has_label,
+    named_classes,
+    note_strange_labels,
+    outcome_codes,
+)
 from demur._core.spelling import texts_of
 from demur._data.rows import Rows
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.logs import stretches
 from demur._gate.predictor import Predictor
-from demur._gate.scorer import Scorer
 from demur._reports import charts
 from demur._reports.subgroup_errors import SubgroupErrors, subgroup_errors
 from demur._reports.tally import Outcomes
 from demur._stream.sampling import NO_MARKING, DecidedRows
 from demur._stream.verdict import segment_numbers, verdict_on
 
+_LISTED_CLASSES = 100
+
 
 @dataclass(frozen=True)
 class Truth:
     rows: Ints  # that have a label
     labels: Labels  # as the model has them, where it does
+    classes: Labels
     groups: Labels | None = None  # of all rows
 
     @classmethod
     def of(cls, texts: Labels, classes: Labels, groups: Labels | None) -> "Truth":
         note_strange_labels(texts, classes)
-        codes = class_codes(texts, classes)
-        known = np.append(classes.astype(object), "")
+        named = named_classes(classes)
+        codes = np.minimum(class_codes(texts, classes), len(named))
+        known = np.array([*named, ""], dtype=object)
         rows = np.flatnonzero(codes != UNLABELLED)
-        return cls(rows, np.where(codes == len(classes), texts, known[codes])[rows], groups)
+        return cls(rows, np.where(codes == len(named), texts, known[codes])[rows], classes, groups)
 
-    def codes(self, classes: Labels, n_rows: int) -> Ints:
-        codes = np.full(n_rows, UNLABELLED)
-        codes[self.rows] = class_codes(texts_of(self.labels), classes)
-        return codes
+    def texts(self, n_rows: int) -> Labels:
+        texts = np.full(n_rows, "", dtype=object)
+        texts[self.rows] = texts_of(self.labels)
+        return texts
+
+    def codes(self, result: Assessment) -> tuple[Ints, Ints]:
+        """Return those of what the model said, and of the true labels."""
+        return outcome_codes(texts_of(result.label), self.texts(len(result)), self.classes)
+
+    def spelt_as_in(self, result: Assessment) -> "Truth":
+        """Return it with each right row's label as the model gave it, so that the two are equal."""
+        is_right = np.equal(*self.codes(result))[self.rows]
+        return replace(
+            self, labels=np.where(is_right, result.label[self.rows].astype(object), self.labels)
+        )
 
 
 def measured(result: Assessment, truth: Truth, certificate: Certificate | None) -> dict[str, Any]:
     outcomes = Outcomes.of(result, truth.labels, truth.rows)
     bound = certificate.bound if certificate else None
-    labels = sorted(set(truth.labels.tolist()), key=lambda label: (isinstance(label, str), label))
+    counts = Counter(truth.labels.tolist())
+    commonest = [label for label, _ in counts.most_common(_LISTED_CLASSES)]
+    labels = sorted(commonest, key=lambda label: (isinstance(label, str), label))
+    confidence = result.confidence[truth.rows]
+    is_probability = not np.isnan(result.uncertainty).any()
     return {
         "overall": outcomes.summary(),
         "curve": charts.risk_curve(result.score[truth.rows], outcomes, bound, bool(certificate)),
-        "reliability": charts.reliability(result.confidence[truth.rows], outcomes.correct),
+        "reliability": charts.reliability(confidence, outcomes.correct) if is_probability else None,
+        "unlisted": len(counts) - len(labels),
         "by_class": {label: outcomes.summary(truth.labels == label) for label in labels},
     }
 
@@ -56,13 +83,12 @@ def measured(result: Assessment, truth: Truth, certificate: Certificate | None) 
 def audited(
     result: Assessment, truth: Truth, certificate: Certificate, names: Labels, in_order: bool
 ) -> dict[str, Any]:
-    classes = np.asarray(result.classes)
+    classes = truth.classes
     n_rows = len(result)
     segments = result.columns()["segment"] if certificate.segments else None
     decided = DecidedRows(
         1 + np.arange(n_rows),
-        class_codes(texts_of(result.label), classes),
-        truth.codes(classes, n_rows),
+        *truth.codes(result),
         np.asarray(result.accepted),
         np.full(n_rows, NO_MARKING),
         segment_numbers(certificate, segments, n_rows),
@@ -84,9 +110,8 @@ def audited(
 def errors_by_subgroup(
     result: Assessment, truth: Truth, bound: float, columns: dict[str, Labels]
 ) -> SubgroupErrors:
-    classes = np.asarray(result.classes)
-    codes = truth.codes(classes, len(result))
-    wrong = class_codes(texts_of(result.label), classes) != codes
+    said, codes = truth.codes(result)
+    wrong = said != codes
     return subgroup_errors(
         columns, (codes != UNLABELLED) & result.accepted, wrong, bound, truth.groups
     )
@@ -98,13 +123,13 @@ def truth_of_file(predictor: Predictor, rows: Rows, labels: Labels | None) -> Tr
         return None
     groups = rows.group
     if rows.time is not None and groups is None:
-        groups = _stretch_of_each(predictor.scorer, rows, labels, known)
+        groups = _stretch_of_each(predictor, rows, labels, known)
     return Truth.of(np.where(known, labels, ""), classes, groups)
 
 
-def _stretch_of_each(scorer: Scorer, rows: Rows, labels: Labels, known: Mask) -> Labels:
+def _stretch_of_each(predictor: Predictor, rows: Rows, labels: Labels, known: Mask) -> Labels:
     """A burst of errors is one piece of evidence, so each stretch of a log counts as a group."""
-    decision = scorer.decide(scorer.read(rows.take(np.flatnonzero(known))))
-    wrong = decision.predicted != class_codes(labels[known], scorer.classes)
-    edges = stretches(decision.score, wrong)
+    result = replace(predictor, gate=None).assess(rows.take(np.flatnonzero(known)))
+    said, truth = outcome_codes(texts_of(result.label), labels[known], predictor.scorer.classes)
+    edges = stretches(result.score, said != truth)
     return np.where(known, texts_of(np.searchsorted(edges, np.cumsum(known))), "")

@@ -23,6 +23,7 @@ from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, read_for
 from demur._gate.predictor import Predictor
+from demur._reference.output_scorer import OutputScorer
 from demur._reference.scorer import ReferenceScorer
 from demur._reports.labelled import Truth, audited, errors_by_subgroup, measured
 from demur._reports.reference_sections import other_cuts, rival_methods
@@ -112,9 +113,12 @@ def write_report(
     extras: dict[str, Any] = {"alpha": model.get_params().get("alpha")}
     if monitor:
         result = monitor.decide(monitor.read(rows))
-        extras["events"] = told_events(monitor.events_)
+        extras["in_order"] = True
+        if monitor.state.deployment.can_quarantine:
+            extras["events"] = told_events(monitor.events_)
     else:
         result = predictor.assess(rows)
+    truth = truth and truth.spelt_as_in(result)
     extras |= _model_sections(predictor, result, rows, truth)
 
     certificate = predictor.certificate
@@ -137,7 +141,7 @@ def _model_sections(
 ) -> dict[str, Any]:
     """Return the sections that only views have, or only reference models."""
     scorer = predictor.scorer
-    codes = truth.codes(scorer.classes, len(rows)) if truth else np.arange(0)
+    codes = truth.codes(result)[1] if truth else np.arange(0)
     known = np.flatnonzero((codes != UNLABELLED) & (codes < len(scorer.classes)))
     can_study = len(known) >= _ROWS_TO_STUDY
     sections: dict[str, Any] = {}
@@ -148,9 +152,9 @@ def _model_sections(
             sections["rehearsal"] = rehearsal(
                 predictor, scorer.encoded, rows.take(known), scorer.classes[codes[known]]
             )
-    elif isinstance(scorer, ReferenceScorer) and isinstance(rows, OutputRows):
+    elif isinstance(scorer, ReferenceScorer):
         sections |= other_cuts(scorer, predictor.gate)
-        if can_study:
+        if can_study and isinstance(scorer, OutputScorer) and isinstance(rows, OutputRows):
             sections |= rival_methods(scorer, rows.take(known), codes[known])
     return sections
 
@@ -185,6 +189,7 @@ def _rows_to_check(
             "name": names[row],
             "label": result.label[row],
             "confidence": result.confidence[row],
+            "is_probability": not np.isnan(result.uncertainty[row]),
             "truth": label_of.get(row),
             "flags": [
                 f"{view} ({reason})"
@@ -194,7 +199,7 @@ def _rows_to_check(
             "why": columns["why_referred"][row] if "why_referred" in columns else "",
         }
         | {
-            name: columns[name][row].split(";") if name in columns else []
+            name: columns[name][row].split(";") if name in columns else [""]
             for name in ("shortlist", "repaired", "likeliest", "who_said_what")
         }
         for row in np.lexsort((result.score, accepted))[:most].tolist()
@@ -213,8 +218,8 @@ def _write(
     sections: dict[str, Any] = {"measured": None, "verdict": None} | extras
     if truth and len(truth.rows):
         sections["measured"] = measured(result, truth, certificate)
-        if certificate and result.classes is not None and "trained_on" not in extras:
-            sections |= audited(result, truth, certificate, names, in_order="events" in extras)
+        if certificate and "trained_on" not in extras:
+            sections |= audited(result, truth, certificate, names, in_order="in_order" in extras)
     render(
         "page.html",
         path,
@@ -223,6 +228,7 @@ def _write(
         rows=len(result) + len(extras.get("unreadable", ())),
         tally=Tally.of(result),
         drift=result.drift,
+        has_shortlist=result.shortlisted is not None,
         **sections,
     )
     overall = sections["measured"] and sections["measured"]["overall"]

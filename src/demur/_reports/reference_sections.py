@@ -10,9 +10,11 @@ from sklearn.exceptions import UndefinedMetricWarning
 from demur import metrics
 from demur._core.arrays import Floats, Ints, Mask
 from demur._data.outputs import OutputRows
+from demur._data.rows import ModelRows
 from demur._gate.judge import CertifiedGate
 from demur._reference.contributions import share_accepted
-from demur._reference.methods import AUTO, METHODS
+from demur._reference.methods import METHODS
+from demur._reference.output_scorer import OutputScorer
 from demur._reference.scorer import ReferenceScorer
 
 _CONSULTED_SHARES = (0, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
@@ -23,7 +25,7 @@ _RESAMPLES = 200
 
 def other_cuts(scorer: ReferenceScorer, gate: CertifiedGate | None) -> dict[str, Any]:
     """Certify the calibration rows anew at other cuts, as far as they have references."""
-    if not gate or not isinstance(outputs := gate.cells, OutputRows) or scorer.heeded.sum() < 2:
+    if not gate or not isinstance(outputs := gate.cells, ModelRows) or scorer.heeded.sum() < 2:
         return {}
     scores = scorer.main_scores(outputs)
     lacking = np.asarray(~outputs.present()[:, scorer.heeded].all(axis=1))
@@ -44,7 +46,7 @@ def _quick_auroc(score: Floats, correct: Mask) -> float:
     return 1 - (metrics.augrc(score, correct) - error**2 / 2) / spread if spread else np.nan
 
 
-def rival_methods(scorer: ReferenceScorer, read: OutputRows, truth: Ints) -> dict[str, Any]:
+def rival_methods(scorer: OutputScorer, read: OutputRows, truth: Ints) -> dict[str, Any]:
     """Compare every method on the same rows, none of which the fitted ones have seen."""
     complete = np.flatnonzero(read.present().all(axis=1))
     order = np.random.default_rng(0).permutation(complete)[:_COMPARED_ROWS]
@@ -70,4 +72,4 @@ def rival_methods(scorer: ReferenceScorer, read: OutputRows, truth: Ints) -> dic
         methods.append(figures)
     widest = max(method["aurc"][2] for method in methods) or 1
     rivals = {"fitted": len(fitting), "rows": len(compared), "methods": methods, "widest": widest}
-    return {"rivals": rivals | {"used": None if scorer.method == AUTO else scorer.method}}
+    return {"rivals": rivals | {"used": None if scorer.method not in METHODS else scorer.method}}

@@ -55,6 +55,7 @@ def write_status(path: Path, monitor: Monitor) -> dict[str, Any]:
         rows=n_rows,
         step=step,
         panels=panels,
+        can_quarantine=monitor.state.deployment.can_quarantine,
         events=told_events(events),
         stays={
             (e.quarantined_from / n_rows, max(e.last_row or n_rows, e.quarantined_from) / n_rows)

@@ -17,6 +17,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
 from demur import __version__
+from demur._core.labels import named_classes
 from demur._core.strict_json import strict_json
 from demur._gate.estimator import GatedEstimator
 from demur._service.bodies import MAX_ROWS, RefusalError
@@ -102,8 +103,10 @@ def create_app(
     roles = filter(None, (reader.segment_name, reader.device_name))
     named = ids | {role: {"type": ["string", "number", "boolean", "null"]} for role in roles}
     required = list(dict.fromkeys([*named, *scorer.layout.required]))
-    row = _takes("rows", named | scorer.layout.properties, required)
-    label = {"label": {"examples": scorer.classes.tolist()}}
+    row = _takes(
+        "rows", named | {name: {} for name in reader.shown} | scorer.layout.properties, required
+    )
+    label = {"label": {"examples": named_classes(scorer.classes)}}
 
     @app.exception_handler(RefusalError)
     @app.exception_handler(StateError)

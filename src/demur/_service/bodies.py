@@ -1,7 +1,8 @@
 """From the JSON of a request to rows and labels."""
 
+import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -41,6 +42,7 @@ class BodyReader:
     predictor: Predictor
     segment_name: str | None
     device_name: str | None = None  # if every row must have it
+    shown: Sequence[str] = ()
 
     @property
     def _source(self) -> Source:
@@ -68,6 +70,7 @@ class BodyReader:
             group=self._groups(items),
             segment=self._segments(items),
             device=self._devices(items),
+            context={name: self._context(items, name) for name in self.shown},
         )
 
     def _groups(self, rows: list[Row]) -> Labels | None:
@@ -101,31 +104,49 @@ class BodyReader:
     def _readings(self, rows: list[Row], ids: list[Any]) -> Rows:
         layout = self.predictor.scorer.layout
         table = []
-        for row, name in zip(rows, ids, strict=True):
+        fields = []
+        strays: dict[str, Labels] = {}
+        for number, (row, name) in enumerate(zip(rows, ids, strict=True)):
             try:
-                cells = layout.nested(row)
-                self._check_columns(cells)
-                table.append(layout.from_json(cells))
+                fields.append(layout.nested(row))
+                self._check_columns(fields[-1])
+                table.append(layout.from_json(fields[-1]))
+                for column, text in layout.strays_in_json(fields[-1]).items():
+                    if column not in strays:
+                        strays[column] = np.full(len(rows), "", dtype=object)
+                    strays[column][number] = _storable(text, column)
             except ValueError as error:
                 raise ValueError(f"Row {as_text(name)!r}: {error}") from error
-        texts = [self._texts(rows, name) for name in layout.text_columns]
-        return layout.from_table(np.array(table), np.column_stack(texts) if texts else None)
+        texts = [self._texts(fields, name) for name in layout.text_columns]
+        readings = layout.from_table(np.array(table), np.column_stack(texts) if texts else None)
+        return replace(readings, strays=strays)
 
     @staticmethod
-    def _texts(rows: list[Row], name: str) -> Labels:
+    def _context(rows: list[Row], name: str) -> Labels:
+        cells = (row.get(name) for row in rows)
+        texts = (
+            json.dumps(c, ensure_ascii=False) if isinstance(c, list | dict) else as_text(c)
+            for c in cells
+        )
+        return np.fromiter((_storable(text, name) for text in texts), object, len(rows))
+
+    @staticmethod
+    def _texts(rows: list[Mapping[str, Any]], name: str) -> Labels:
         if any(isinstance(row.get(name), list | dict) for row in rows):
             raise ValueError(f"The column {name!r} takes one value.")
         if any(name not in row for row in rows):
             warnings.warn(f"The column {name!r} is lacking, and is taken as empty.", stacklevel=1)
-        cells = np.fromiter((as_text(row.get(name)) for row in rows), object, len(rows))
+        cells = np.fromiter(
+            (_storable(as_text(row.get(name)), name) for row in rows), object, len(rows)
+        )
         return within_limit(cells, f"Column {name!r}")
 
     def _check_columns(self, row: Mapping[str, Any]) -> None:
         """The columns that the model's files had beside their features may come too."""
         layout = self.predictor.scorer.layout
-        roles = filter(None, ("id", "group", self.segment_name, self.device_name))
+        roles = filter(None, ("id", "group", self.segment_name, self.device_name, *self.shown))
         spare = [folded(name) for name in (*roles, *self._source.roles, *self._source.ignore)]
-        for name in row.keys() - layout.properties.keys():
+        for name in row.keys() - layout.json_fields:
             if not any(
                 folded(name) == pattern or fnmatchcase(folded(name), pattern) for pattern in spare
             ):
@@ -153,3 +174,9 @@ class BodyReader:
                 'as "truth", or send the id and the true label alone.'
             )
         return entry["truth"]
+
+
+def _storable(text: str, column: str) -> str:
+    if not is_text(text):
+        raise ValueError(f"The column {column!r} holds half a character. Send it as whole text.")
+    return text

@@ -31,6 +31,7 @@ class Handler:
             deployment.predictor,
             deployment.given_predictor.segment_column,
             self.monitor.options.device,
+            self.monitor.options.show or (),
         )
 
     @contextmanager

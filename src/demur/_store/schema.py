@@ -14,7 +14,8 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "ModelReference": (
         "_reference.estimator.ModelReference",
-        "main method logits classes cutoff consult core=_predictor? classes_?",
+        "main method logits classes cutoff consult prediction confidence "
+        "core=_predictor? classes_?",
     ),
     "Gate": ("_gate.gate.Gate", "max_error confidence_level threshold_? certificate_?"),
     "EvidenceFilter": (
@@ -69,7 +70,8 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "Options": (
         "_stream.options.StreamOptions",
-        "audit adapt max_error refit_every refer_if_refuted keep_readings max_waiting seed device",
+        "audit adapt max_error refit_every refer_if_refuted keep_readings max_waiting seed device "
+        "show",
     ),
     "Memory": (
         "_stream.state.Progress",
@@ -180,10 +182,16 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     # Model reference
     "ReferenceScorer": (
-        "_reference.scorer.ReferenceScorer",
+        "_reference.output_scorer.OutputScorer",
         "settings classes method main n_models keys fitted cutoff consult cut consulted graded",
     ),
     "ModelOutputs": ("_data.outputs.OutputRows", "matrices formats"),
+    "AnswerScorer": (
+        "_reference.answer_scorer.AnswerScorer",
+        "settings classes method main n_models keys consult cut consulted "
+        "scales allowed answer_type",
+    ),
+    "AnswerRows": ("_data.answer_layout.AnswerRows", "matrices"),
     # Files
     "Source": (
         "_data.source.Source",

@@ -213,6 +213,8 @@ def _doubt_gate(scorer: dict[str, Any], gate: dict[str, Any], certificate: dict[
 
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "Certification": {"key_columns": None},
+    "ModelReference": {"prediction": None, "confidence": None},
+    "Options": {"show": None},
     "FittedRows": {"times": None, "order_is_time": False},
     "Memory": {"refers_if_refuted": True, "last_counted": 0, "groups_chosen_up_to": 0},
 }
@@ -222,6 +224,8 @@ def from_3(part: Part) -> Part:
     new = part.fields | _ADDED_IN_4.get(part.kind, {})
     if part.kind == "FittedGroups":
         del new["only_count"]
+    if part.kind == "ReferenceScorer":
+        new["settings"] = [*new["settings"], None, None]
     if part.kind == "ModelOutputs":
         models = [model.fields for model in new.pop("models")]
         new["matrices"] = [model["values"] for model in models]

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask
-from demur._core.labels import class_codes
 from demur._core.repeats import text_marks
 from demur._gate.guarantees.base import Guarantee
 from demur._stream.entries import ModelVersion
@@ -147,12 +146,11 @@ class Auditor:
         classes = self.version.classes
         first = self.row_at(block * BLOCK + 1)
         rows = self.ledger.counted_rows(self.number, first, first + BLOCK - 1)
-        columns = np.array(rows, dtype=object).reshape(-1, 6).T
-        number, label, accepted, mark, segment = columns[:5].astype(int)
+        number, label, accepted, mark, segment, truth = np.array(rows, dtype=int).reshape(-1, 6).T
         decided = DecidedRows(
             position=number - self.version.first + 1,
             label=label,
-            truth=class_codes(columns[5], classes),
+            truth=truth,
             accepted=accepted > 0,
             mark=mark,
             segment=segment,

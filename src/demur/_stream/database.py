@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 _APPLICATION = 0x64656D75  # "demu"
 _PATIENCE = 30  # seconds, for another run on the same state
 

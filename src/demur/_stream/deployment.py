@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur._core.arrays import Floats, Ints, Mask, as_slice
+from demur._data.output_layout import ModelLayout
 from demur._data.rows import Hidden, Rows
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
@@ -116,6 +117,14 @@ class Deployment:
     def certificate(self) -> Certificate | None:
         """That of the model that was given. A refit has none."""
         return self.given_predictor.certificate
+
+    @property
+    def can_quarantine(self) -> bool:
+        """A lone model's outputs are all that there is to read."""
+        return (
+            not isinstance(layout := self.predictor.scorer.layout, ModelLayout)
+            or layout.n_models > 1
+        )
 
     def read(self, X: Any) -> Rows:
         if is_fitted(self.given) and predictor_of(self.given) is not self.given_predictor:

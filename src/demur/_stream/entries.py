@@ -41,6 +41,7 @@ class Entry(NamedTuple):
     member_of: str | None
     truth: str | None
     answer: str | None  # the decision as it was given, in JSON
+    truth_class: int | None  # the code of its truth among its model's classes
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,10 @@ class ModelVersion:
 class StoredReading(NamedTuple):
     cells: bytes
     columns: bytes | None = None  # of a sparse row
-    texts: str | None = None  # as JSON
+    # The rest is JSON: the row's `texts`, `strays` and `context`.
+    texts: str | None = None
+    strays: str | None = None
+    context: str | None = None
 
 
 def answer_as_json(answer: dict[str, Any]) -> str:
@@ -85,6 +89,20 @@ def readings_of(layout: Layout, rows: Rows) -> list[StoredReading]:
         return numbers
     pairs = zip(numbers, rows.texts.tolist(), strict=True)
     return [reading._replace(texts=json.dumps(texts)) for reading, texts in pairs]
+
+
+def readings_to_keep(layout: Layout, rows: Rows) -> list[StoredReading]:
+    """Return all that was sent of these rows, and not only what the model read."""
+    strays = _objects_of(rows.strays, len(rows))
+    context = _objects_of(rows.context, len(rows))
+    columns = zip(readings_of(layout, rows), strays, context, strict=True)
+    return [reading._replace(strays=unread, context=shown) for reading, unread, shown in columns]
+
+
+def _objects_of(columns: dict[str, Labels], n_rows: int) -> list[str | None]:
+    if not columns:
+        return [None] * n_rows
+    return [json.dumps(row) for row in as_rows(columns)]
 
 
 def texts_in(readings: Sequence[StoredReading], width: int) -> Labels | None:
@@ -154,6 +172,7 @@ def entries_of(
         "digest": digests or repeat(None),
         "member_of": repeat(None) if rows.group is None else texts_of(rows.group).tolist(),
         "truth": repeat(None),
+        "truth_class": repeat(None),
         "answer": map(answer_as_json, as_rows({"id": ids} | result.columns())),
     }
     return zip(*(columns[name] for name in Entry._fields), strict=False)

@@ -1,13 +1,16 @@
 """A ledger's rows as columns, a batch at a time."""
 
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Floats, dense
+from demur._core.labels import is_open, named_classes
+from demur._core.spelling import folded
 from demur._data.source import Source
 from demur._stream.entries import ModelVersion, StoredReading, table_of, texts_in
 from demur._stream.ledger import ExportedRow, Ledger, Selection
@@ -19,12 +22,20 @@ Columns = dict[str, list[Any]]
 
 
 def decisions(ledger: Ledger, source: Source, selection: Selection = "all") -> Iterator[Columns]:
-    """Yield the decisions with their labels. Those that wait come with their readings."""
+    """Yield the decisions with their labels.
+
+    Those that wait begin with what a reviewer needs, and end with their readings.
+    """
     blanks = _blank_cells(ledger)
     taken = {*blanks, "truth"} - {"id"}
     id_name = source.id if source.id and source.id not in taken else "id"
     group_name = source.group if source.group and source.group not in taken else "group"
     has_groups = ledger.has_groups()
+    shown = ledger.shown_columns(selection) if selection == "waiting" else []
+    # A model's answer and its score are among the decisions already.
+    gives_answers = source.answers or any(
+        is_open(ledger.version(number).classes) for number in ledger.version_numbers()
+    )
     for rows, truths, readings in _batches(ledger, selection, len(blanks)):
         columns = {}
         for name, blank in blanks.items():
@@ -35,10 +46,22 @@ def decisions(ledger: Ledger, source: Source, selection: Selection = "all") -> I
         if has_groups:
             columns[group_name] = [row.group for row in rows]
         columns["truth"] = truths
-        yield columns | {
-            f"reading_{name}" if name in columns else name: cells
-            for name, cells in readings.items()
-        }
+        if selection == "waiting":
+            context = _context(rows, shown, columns)
+            columns = {id_name: columns[id_name], **context, "truth": truths} | columns
+        for name, cells_read in () if gives_answers else readings.items():
+            if name not in shown:
+                columns[f"reading_{name}" if name in columns else name] = cells_read
+        yield columns
+
+
+def _context(rows: list[ExportedRow], names: list[str], taken: Collection[str]) -> Columns:
+    stored = [json.loads((row.reading and row.reading.context) or "{}") for row in rows]
+    return {context_name(name, taken): [cells.get(name, "") for cells in stored] for name in names}
+
+
+def context_name(name: str, taken: Collection[str]) -> str:
+    return f"shown_{name}" if folded(name) in map(folded, taken) else name
 
 
 def _blank_cells(ledger: Ledger) -> dict[str, Any]:
@@ -53,13 +76,16 @@ def _blank_cells(ledger: Ledger) -> dict[str, Any]:
 
 def labelled_rows(ledger: Ledger, source: Source) -> Iterator[Columns]:
     """Yield the labelled rows whose readings were kept, as `demur fit` reads them."""
+    # Beside features, context would be learnt too. Beside answers, it is what to train a model on.
+    shown = ledger.shown_columns("labelled") if source.answers else []
     for rows, truths, readings in _batches(ledger, "labelled", 3):
         columns = {source.id or "id": [row.answer["id"] for row in rows]}
         if source.group:
             columns[source.group] = [row.group for row in rows]
         if source.segment and source.segment not in readings:
             columns[source.segment] = [row.answer.get("segment", "") for row in rows]
-        yield columns | {source.label or "label": truths} | readings
+        columns |= {source.label or "label": truths} | readings
+        yield columns | _context(rows, shown, columns)
 
 
 def _batches(
@@ -77,7 +103,7 @@ def _batches(
     is_empty = True
     for number, rows in groupby(ledger.exported(selection), lambda row: row.version):
         version = ledger.version(number)
-        classes = {str(label): label for label in version.classes.tolist()}
+        classes = {str(label): label for label in named_classes(version.classes)}
         while batch := list(islice(rows, size)):
             readings: Columns = {
                 name: ["" if text else np.nan] * len(batch) for name, text in is_text.items()
@@ -108,15 +134,18 @@ def _readings(version: ModelVersion, rows: list[ExportedRow]) -> Columns:
     texts = texts_in(readings, len(version.texts))
     if texts is not None:
         columns.update(zip(version.texts, texts.T.tolist(), strict=True))
+    for row, reading in enumerate(readings):
+        for name, cell in json.loads(reading.strays or "{}").items():
+            if cell and name in columns:
+                columns[name][row] = cell
     return columns
 
 
 def counts_along(ledger: Ledger, n_rows: int, step: int) -> Floats:
     """Count each step's rows, accepted rows, labels, audits and wrong audits, as five arrays."""
     counts = np.zeros((math.ceil(n_rows / step), 5))
-    for at, version, said, truth, rows, accepted, audits in ledger.counts_by_step(step):
+    for at, is_labelled, is_wrong, rows, accepted, audits in ledger.counts_by_step(step):
         counts[at, :2] += rows, accepted
-        if truth:
-            is_wrong = truth != str(ledger.version(version).classes[said])
+        if is_labelled:
             counts[at, 2:] += rows, audits, audits * is_wrong
     return counts.T

@@ -1,12 +1,13 @@
 """Labels as people give them: late, in any order, of any class, and in place of earlier ones."""
 
+import json
 from collections import defaultdict
 
 import numpy as np
 
 from demur._core.arrays import Labels
-from demur._core.labels import note_strange_labels
-from demur._core.spelling import MAX_ID, is_text, loosely, matched, meaning, other_spelling
+from demur._core.labels import UNLABELLED, class_codes, is_open, note_strange_labels, outcome_codes
+from demur._core.spelling import MAX_ID, as_text, is_text, loosely, matched, meaning, other_spelling
 from demur._stream.adaptive import Answer
 from demur._stream.entries import GIVEN_UP, Entry
 from demur._stream.ledger import Ledger
@@ -82,28 +83,38 @@ def changed_labels(
     return by_version
 
 
-def answers_to_learn(truths: dict[Entry, str], classes: Labels) -> list[Answer]:
+def truth_classes(truths: dict[Entry, str], classes: Labels) -> dict[Entry, int]:
+    """Return the code of each label. That of a right row is the code of its answer."""
+    texts = np.array(list(truths.values()), dtype=object)
+    if not is_open(classes):
+        return dict(zip(truths, class_codes(texts, classes).tolist(), strict=True))
+    said, codes = outcome_codes(np.array(list(map(_said, truths)), dtype=object), texts, classes)
+    codes = np.where(said == codes, [entry.label for entry in truths], codes)
+    return dict(zip(truths, codes.tolist(), strict=True))
+
+
+def _said(entry: Entry) -> str:
+    return as_text(json.loads(entry.answer or "{}").get("label"))
+
+
+def answers_to_learn(codes: dict[Entry, int]) -> list[Answer]:
     """Return the labels that the adaptive gate asked for."""
-    names = list(map(str, classes.tolist()))
     return [
         Answer(
             number=entry.number,
             score=entry.score or 0.0,
             chance=entry.chance,
             accepted=bool(entry.accepted),
-            was_wrong=None if entry.truth is None else entry.truth != names[entry.label],
-            is_wrong=truth != names[entry.label],
-            given_up=truth == GIVEN_UP,
+            was_wrong=None if entry.truth is None else entry.truth_class != entry.label,
+            is_wrong=code != entry.label,
+            given_up=code == UNLABELLED,
         )
-        for entry, truth in truths.items()
+        for entry, code in codes.items()
         if entry.chance
     ]
 
 
 def labels_said(ledger: Ledger, ids: list[str]) -> Labels:
     """Return what the model said of the latest row with each id, or "" if there is none."""
-    said = {
-        entry.id: str(ledger.version(entry.version).classes[entry.label])
-        for entry in ledger.named(ids)
-    }
+    said = {entry.id: _said(entry) for entry in ledger.named(ids)}
     return np.array([said.get(name, "") for name in ids], dtype=object)

@@ -20,9 +20,10 @@ _TABLES = (
     "TABLE changes (number INTEGER PRIMARY KEY, first INTEGER, decider INTEGER, cause TEXT)",
     "TABLE rows (number INTEGER PRIMARY KEY, decider INTEGER, label INTEGER, segment INTEGER, "
     "accepted INTEGER, asked INTEGER, mark INTEGER, counted INTEGER, chance REAL, score REAL, "
-    "id TEXT, digest BLOB, member_of TEXT, truth TEXT, answer TEXT)",
+    "id TEXT, digest BLOB, member_of TEXT, truth TEXT, answer TEXT, truth_class INTEGER)",
     "INDEX rows_by_id ON rows (id) WHERE id IS NOT NULL",
-    "TABLE readings (number INTEGER PRIMARY KEY, cells BLOB, columns BLOB, texts TEXT)",
+    "TABLE readings (number INTEGER PRIMARY KEY, cells BLOB, columns BLOB, texts TEXT, "
+    "strays TEXT, context TEXT)",
     "TABLE groups (decider INTEGER, mark INTEGER, PRIMARY KEY (decider, mark)) WITHOUT ROWID",
     "TABLE blocks (decider INTEGER, number INTEGER, summary BLOB, PRIMARY KEY (decider, number))",
     "TABLE traces (number INTEGER PRIMARY KEY, cells BLOB, counts BLOB, watched BLOB, labels BLOB)",
@@ -151,7 +152,7 @@ class Ledger:
 
     def add_readings(self, numbers: Sequence[int], readings: Sequence[StoredReading]) -> None:
         rows = ((number, *reading) for number, reading in zip(numbers, readings, strict=True))
-        self.database.run_for("INSERT INTO readings VALUES (?, ?, ?, ?)", rows)
+        self.database.run_for("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def named(self, ids: Sequence[str]) -> list[Entry]:
         """Return all rows with these ids, oldest first."""
@@ -177,9 +178,9 @@ class Ledger:
         sql = f"UPDATE rows SET accepted = NULL, asked = 0, counted = 0 WHERE number {_AMONG}"
         return {version for (version,) in self._run(f"{sql} RETURNING decider", listed)}
 
-    def set_truths(self, truths: dict[int, str]) -> None:
-        pairs = ((truth, number) for number, truth in truths.items())
-        self.database.run_for("UPDATE rows SET truth = ? WHERE number = ?", pairs)
+    def set_truths(self, truths: Iterable[tuple[str, int, int]]) -> None:
+        """Each has the label, its code, and the row's number."""
+        self.database.run_for("UPDATE rows SET truth = ?, truth_class = ? WHERE number = ?", truths)
 
     def count_waiting(self) -> int:
         return self._number(
@@ -210,7 +211,7 @@ class Ledger:
     def counted_rows(self, version: int, first: int, last: int) -> list[Any]:
         """Return the number, label, acceptance, mark, segment and truth of the rows that count."""
         return self._run(
-            "SELECT number, label, accepted, mark, segment, ifnull(truth, '') FROM rows "
+            "SELECT number, label, accepted, mark, segment, ifnull(truth_class, -1) FROM rows "
             "WHERE number BETWEEN ? AND ? AND decider = ? AND counted",
             first,
             last,
@@ -275,6 +276,12 @@ class Ledger:
     def has_groups(self) -> bool:
         return bool(self._run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))
 
+    def shown_columns(self, selection: Selection) -> list[str]:
+        sql = f"SELECT context {_standing(selection)} AND context IS NOT NULL"
+        return list(
+            dict.fromkeys(name for (row,) in self.database.each(sql) for name in json.loads(row))
+        )
+
     def has_readings(self) -> bool:
         return bool(self._run("SELECT 1 FROM readings LIMIT 1"))
 
@@ -283,7 +290,7 @@ class Ledger:
         return [version for (version,) in self._run(sql)]
 
     def exported(self, selection: Selection) -> Iterator[ExportedRow]:
-        readings = "NULL" if selection == "all" else "cells, columns, texts"
+        readings = "NULL" if selection == "all" else "cells, columns, texts, strays, context"
         sql = f"SELECT decider, answer, score, member_of, truth, {readings} {_standing(selection)}"
         for version, answer, score, group, truth, *reading in self.database.each(
             f"{sql} ORDER BY number"
@@ -292,14 +299,15 @@ class Ledger:
             yield ExportedRow(version, answer_from_json(answer, score), group, truth, stored)
 
     def counts_by_step(self, step: int) -> list[Any]:
-        """Return the rows, accepted rows and audits of each step, version, label and truth.
+        """Return each step's rows, accepted rows and audits, by whether labelled and wrong.
 
         An audit is weighted by the rows that it stands for.
         """
         return self._run(
-            "SELECT (number - 1) / ?, decider, label, truth, count(*), sum(accepted), "
+            "SELECT (number - 1) / ?, ifnull(truth_class, -1) >= 0, truth_class != label, "
+            "count(*), sum(accepted), "
             "total((accepted AND (asked OR mark)) / ifnull(chance, 1.0)) FROM rows "
-            "WHERE accepted IS NOT NULL GROUP BY 2, 1, 3, 4",
+            "WHERE accepted IS NOT NULL GROUP BY 1, 2, 3",
             step,
         )
 
@@ -390,7 +398,17 @@ class Ledger:
         )
         return [event for (event,) in ended], [events for (events,) in lasting]
 
-    # The tables of state version 1
+    # The tables of earlier state versions
+
+    def add_columns_of_version_3(self) -> None:
+        self._run("ALTER TABLE rows ADD COLUMN truth_class INTEGER")
+        self._run("ALTER TABLE readings ADD COLUMN strays TEXT")
+        self._run("ALTER TABLE readings ADD COLUMN context TEXT")
+        self.database.stamp()
+
+    def truths_of(self, version: int) -> dict[int, str]:
+        sql = "SELECT number, truth FROM rows WHERE decider = ? AND truth IS NOT NULL"
+        return dict(self._run(sql, version))
 
     def journal_of_version_1(self) -> list[Matrix]:
         stored = self._run("SELECT rows FROM journal ORDER BY number")

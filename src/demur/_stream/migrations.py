@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from demur._core.labels import class_codes
 from demur._core.paths import replacing
 from demur._gate.estimator import GatedEstimator
 from demur._gate.predictor import Predictor
@@ -67,6 +70,7 @@ def from_version_1(ledger: Ledger) -> StreamState:
             yield entry
 
     ledger.add(entries())
+    _code_truths(ledger)
     for marked in markings:
         auditor.note_basis(marked, grouped=False)
     auditor.after_decisions(state.last_row)
@@ -78,6 +82,21 @@ def from_version_1(ledger: Ledger) -> StreamState:
     )
     ledger.drop_version_1()
     return state
+
+
+def from_version_2(ledger: Ledger) -> None:
+    """It happens in the caller's transaction, or not at all."""
+    ledger.add_columns_of_version_3()
+    _code_truths(ledger)
+
+
+def _code_truths(ledger: Ledger) -> None:
+    for version in ledger.version_numbers():
+        truths = ledger.truths_of(version)
+        codes = class_codes(
+            np.array(list(truths.values()), object), ledger.version(version).classes
+        )
+        ledger.set_truths(zip(truths.values(), codes.tolist(), truths, strict=True))
 
 
 def _entry(
@@ -114,5 +133,6 @@ def _entry(
         member_of=None,
         truth=truth,
         answer=answer_as_json(answer),
+        truth_class=None,
     )
     return entry, answer.get("why_referred", "no certificate") or "accepted"

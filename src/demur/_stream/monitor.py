@@ -4,12 +4,12 @@ import os
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,11 +32,16 @@ from demur._stream.adaptive import Answer
 from demur._stream.auditor import Auditor
 from demur._stream.database import STATE_VERSION, Database, is_database
 from demur._stream.deployment import Deployment
-from demur._stream.entries import Entry, entries_of, readings_of
+from demur._stream.entries import Entry, entries_of, readings_to_keep
 from demur._stream.fleet import Fleet
-from demur._stream.labels import answers_to_learn, changed_labels
-from demur._stream.ledger import Ledger
-from demur._stream.migrations import convert_if_saved_monitor, from_saved_monitor, from_version_1
+from demur._stream.labels import answers_to_learn, changed_labels, truth_classes
+from demur._stream.ledger import Ledger, Selection
+from demur._stream.migrations import (
+    convert_if_saved_monitor,
+    from_saved_monitor,
+    from_version_1,
+    from_version_2,
+)
 from demur._stream.options import StreamOptions
 from demur._stream.policies import ruled
 from demur._stream.quarantine import Event
@@ -68,8 +73,9 @@ class Monitor:
     `ModelReference`, the same goes for a reference model that is stuck or absent. Results do not
     depend on how the stream is cut into batches. Threads may share a monitor.
 
-    With `audit`, `adapt` or `state` it keeps a ledger of decisions and labels, with the readings
-    of referred and audited rows. Otherwise its memory does not grow.
+    With `audit`, `adapt`, `show` or `state` it keeps a ledger of decisions and labels, with the
+    readings of referred and audited rows. Otherwise its memory does not grow. A state keeps the
+    options that it was given, until it is given others.
 
     Parameters
     ----------
@@ -97,6 +103,9 @@ class Monitor:
         False keeps readings out of the ledger, so that nothing can be learnt from it.
     max_waiting : int, optional
         With `adapt`, rows are referred while this many audits wait for a label. 300 by default.
+    show : list of str, optional
+        Columns of X that reviewers must see, such as a text or a link. The ledger keeps them with
+        the rows that wait for a label.
 
     Attributes
     ----------
@@ -135,6 +144,7 @@ class Monitor:
         refer_if_refuted: bool | None = None,
         keep_readings: bool = True,
         max_waiting: int | None = None,
+        show: Sequence[str] | str | None = None,
     ) -> None:
         options = StreamOptions(
             audit=audit,
@@ -144,10 +154,11 @@ class Monitor:
             max_waiting=max_waiting,
             refer_if_refuted=refer_if_refuted,
             keep_readings=keep_readings,
+            show=cast("list[str] | None", show),
             random_state=random_state,
             seed=_seed(random_state),
         )
-        if audit or adapt or state is not None:
+        if audit or adapt or show or state is not None:
             with self._opening(
                 None if state is None else Path(state), model, options, may_swap=False
             ):
@@ -178,6 +189,7 @@ class Monitor:
         segment: ArrayLike | str | None = None,
         *,
         groups: ArrayLike | None = None,
+        context: Any = None,
     ) -> Assessment:
         """Decide the next rows. If they are refused, the monitor stays as it was.
 
@@ -194,12 +206,14 @@ class Monitor:
             Where each row comes from. Each device has a quarantine of its own.
         segment : (rows,) array or the name of a column, optional
             Needed if the model was certified by segment.
+        context : data frame or dict of (rows,) arrays, optional
+            What reviewers must see, if it is no column of X.
         """
         with self.transaction():
             rows = self.read(X).with_roles(
                 X, ids=ids, groups=groups, segment=segment, device=device
             )
-            result = self.decide(rows)
+            result = self.decide(rows.with_context(X, self.options.show or [], context))
             is_adaptive = bool(self.state.progress.policy)
         return result if is_adaptive else warn_of_drift(result)
 
@@ -245,10 +259,17 @@ class Monitor:
 
     def decisions(self) -> "pandas.DataFrame":
         """Return the ledger: the decisions in their order, with their labels as `truth`."""
+        return self._exported("all")
+
+    def waiting(self) -> "pandas.DataFrame":
+        """Return the rows that wait for a label, as `demur export --waiting` writes them."""
+        return self._exported("waiting")
+
+    def _exported(self, selection: Selection) -> "pandas.DataFrame":
         import pandas
 
         with self.transaction(write=False):
-            batches = list(export.decisions(self.ledger, Source()))
+            batches = list(export.decisions(self.ledger, Source(), selection))
         columns = {name: [cell for batch in batches for cell in batch[name]] for name in batches[0]}
         return pandas.DataFrame(columns)
 
@@ -413,6 +434,7 @@ class Monitor:
         self._attach(options, None, Ledger(Database(path)))
         with self._first_transaction(write=True):
             cause = self._start_under(deployment, may_swap)
+            options = options.over(self.ledger.kept("options"))
             was_adaptive = bool(self.state.progress.policy)
             progress = self.state.progress.with_options(options, deployment.certificate)
             self._state = replace(self.state, progress=progress)
@@ -519,6 +541,8 @@ class Monitor:
                 if version == 1:
                     self._state = from_version_1(self.ledger)
                 elif version:
+                    if version == 2:
+                        from_version_2(self.ledger)
                     self._state = self._committed = StreamState.loaded(self.ledger, None)
                 yield
         except BaseException:
@@ -610,7 +634,7 @@ class Monitor:
         self.ledger.add(entries_of(auditor.number, rows, result, asked, counted, names, digests))
         if progress.keeps_readings and asked.any():
             layout = self.state.deployment.predictor.scorer.layout
-            readings = readings_of(layout, rows.take(np.flatnonzero(asked)))
+            readings = readings_to_keep(layout, rows.take(np.flatnonzero(asked)))
             self.ledger.add_readings(result.stream_row[asked].tolist(), readings)
         auditor.after_decisions(self.state.last_row)
         self._state = self.state.having(
@@ -670,10 +694,13 @@ class Monitor:
             changed = list[Entry]()
             answers = list[Answer]()
             for version, truths in by_version.items():
-                ledger.set_truths({entry.number: truth for entry, truth in truths.items()})
+                codes = truth_classes(truths, ledger.version(version).classes)
+                ledger.set_truths(
+                    (truths[entry], code, entry.number) for entry, code in codes.items()
+                )
                 Auditor(ledger, version).after_changes([entry.number for entry in truths])
                 changed += truths
-                answers += answers_to_learn(truths, ledger.version(version).classes)
+                answers += answers_to_learn(codes)
             new = [entry for entry in changed if entry.truth is None]
             n_asked = sum(entry.asked for entry in new)
             self._learn(answers, n_unasked=len(new) - n_asked)

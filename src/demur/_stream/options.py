@@ -1,26 +1,37 @@
 """What is asked of a stream, through any door."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from demur._core.options import (
+    OptionError,
     both_spellings,
     check_count,
+    check_count_or_zero,
     check_fraction,
     check_options,
-    check_share,
+    check_share_or_zero,
     check_switch,
     option,
 )
+
+_KEPT = ("audit", "max_error", "refit_every", "max_waiting", "show", "device")
+
+
+def _check_names(name: str, value: object) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(text, str) for text in names):
+        raise OptionError(f"{name} takes the names of columns, not {value!r}.", name)
+    return list(dict.fromkeys(filter(None, names)))
 
 
 @dataclass(frozen=True)
 class StreamOptions:
     audit: float | None = option(
         None,
-        "Mark this share of accepted rows for a person to label.",
-        check_share,
+        "Mark this share of accepted rows for a person to label. 0 marks none.",
+        check_share_or_zero,
         metavar="SHARE",
     )
     adapt: bool = option(
@@ -30,7 +41,10 @@ class StreamOptions:
         None, "The adaptive gate's bound, if not the certificate's.", check_fraction, metavar="R"
     )
     refit_every: int | None = option(
-        None, "As labels come, fit the model again after every N rows.", check_count, metavar="N"
+        None,
+        "As labels come, fit the model again after every N rows. 0 never does.",
+        check_count_or_zero,
+        metavar="N",
     )
     max_waiting: int | None = option(
         None,
@@ -51,6 +65,12 @@ class StreamOptions:
         flag="--no-readings",
         parse=operator.not_,
     )
+    show: list[str] | None = option(
+        None,
+        "A column that reviewers must see, such as a text or a link. Repeatable.",
+        _check_names,
+        metavar="COLUMN",
+    )
     random_state: Any = None  # of the adaptive gate's coins. None makes them a secret
     seed: int = 0  # of the marks that go by id
     device: str | None = None  # the field of a request that names it
@@ -58,9 +78,16 @@ class StreamOptions:
     def __post_init__(self) -> None:
         check_options(self)
 
+    def over(self, stored: "StreamOptions | None") -> "StreamOptions":
+        """A stream's options belong to its state, until they are given anew."""
+        if stored is None:
+            return self
+        kept = {name: getattr(stored, name) for name in _KEPT if getattr(self, name) is None}
+        return replace(self, **kept, seed=self.seed or stored.seed)
+
     def refuse_unless_adaptive(self) -> None:
         for name in ("max_error", "refit_every", "max_waiting"):
-            if getattr(self, name) is not None:
+            if getattr(self, name):
                 raise ValueError(
                     f"{both_spellings(name)} is for the adaptive gate: give adapt=True (--adapt)."
                 )

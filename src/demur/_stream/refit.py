@@ -59,10 +59,12 @@ def check_refits(options: StreamOptions, model: GatedEstimator) -> None:
     if certificate and promises_of(certificate, adaptive=True):
         raise ValueError(
             f"{name} would void this model's max_miss or tolerate, which hold only for the model "
-            "that was certified. Certify it without them, or adapt without refitting."
+            "that was certified. Certify it without them, or end the refits with a value of 0."
         )
     if not options.keep_readings:
-        raise ValueError(f"{name} learns from readings, and this stream keeps none.")
+        raise ValueError(
+            f"{name} learns from readings, and this stream keeps none. A value of 0 ends refits."
+        )
 
 
 def refit_job(ledger: Ledger, state: StreamState) -> RefitJob | None:

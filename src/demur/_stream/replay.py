@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Labels, Mask
-from demur._core.labels import class_codes
+from demur._core.labels import outcome_codes
 from demur._core.spelling import texts_of
 from demur._data.rows import Rows
 from demur._gate.estimator import GatedEstimator, predictor_of
@@ -125,10 +125,10 @@ def _played(
             end = min(start + size, n_rows)
             batch = slice(start, end)
             result = monitor.decide(monitor.read(rows.take(batch)))
-            classes = np.asarray(result.classes)
+            classes = monitor.state.deployment.predictor.scorer.classes
             accepted[batch] = result.accepted
-            wrong[batch] = class_codes(history.labels[batch], classes) != class_codes(
-                texts_of(result.label), classes
+            wrong[batch] = np.not_equal(
+                *outcome_codes(texts_of(result.label), history.labels[batch], classes)
             )
             asked[batch] = ~accepted[batch] | result.audited
 

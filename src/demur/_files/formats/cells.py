@@ -1,5 +1,6 @@
 """From cells of text to numbers, without guessing where a spelling is ambiguous."""
 
+import json
 import shlex
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from demur._core.arrays import Floats, Mask
-from demur._core.spelling import MINUS, MISSING_NUMBERS, NUMBER, is_number
+from demur._core.arrays import Floats, Ints, Mask
+from demur._core.spelling import MINUS, MISSING_NUMBERS, NUMBER, as_text, is_number
+from demur._files.limits import MAX_CELL
 
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -93,3 +95,37 @@ class NumberReader:
                 f'does not use the decimal mark "{self._mark}" of the other cells. Use one mark, '
                 "and no thousands separator",
             )
+
+
+def has_integers(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) and kind != pa.uint64())
+
+
+def has_numbers(kind: Any) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
+
+
+def column_texts(column: Any) -> list[str]:
+    """Return a typed column as text. Lists and mappings become JSON."""
+    if pa.types.is_dictionary(column.type):
+        used = pc.unique(column.indices.drop_null())
+        text_of = dict(
+            zip(used.to_pylist(), column_texts(column.dictionary.take(used)), strict=True)
+        )
+        return [text_of.get(code, "") for code in column.indices.to_pylist()]
+    spelt = _as_json if pa.types.is_nested(column.type) else as_text
+    return [spelt(value)[: MAX_CELL + 1] for value in column.to_pylist()]
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, dict):  # Arrow gives each row the keys of all
+        value = {key: part for key, part in value.items() if part is not None}
+    return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def column_numbers(column: Any, place: str, name: str, rows: Ints) -> Floats:
+    if has_numbers(column.type):
+        return np.asarray(column.cast(pa.float64(), safe=False))
+    cells = pa.array(column_texts(column), pa.string())
+    return NumberReader(place, ".").read(cells, lambda row: (int(rows[row]), name))

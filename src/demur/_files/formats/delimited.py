@@ -52,7 +52,7 @@ def _is_spaced(by_space: list[list[str]], whole: list[list[str]]) -> bool:
 
 
 @contextmanager
-def _unpacked(path: Path) -> Iterator[Any]:
+def unpacked(path: Path) -> Iterator[Any]:
     try:
         with pa.input_stream(str(path), COMPRESSIONS.get(path.suffix.lower())) as stream:
             yield stream
@@ -62,7 +62,7 @@ def _unpacked(path: Path) -> Iterator[Any]:
 
 def _count_lines(path: Path, most: int) -> int:
     count = 0
-    with _unpacked(path) as stream:
+    with unpacked(path) as stream:
         while count <= most and (chunk := stream.read(_CHUNK)):
             count += chunk.count(b"\n")
     return count
@@ -80,7 +80,7 @@ def _lines(file: Any, path: Path, separator: str) -> Iterator[str]:
 def _rows(path: Path, separator: str, strict: bool) -> Iterator[Row]:
     number = line = 0
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    with _unpacked(path) as stream, io.TextIOWrapper(stream, "utf-8-sig", newline="") as file:
+    with unpacked(path) as stream, io.TextIOWrapper(stream, "utf-8-sig", newline="") as file:
         lines = _lines(file, path, separator)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
         try:

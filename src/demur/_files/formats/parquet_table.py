@@ -11,12 +11,15 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from demur._core.paths import files_in
-from demur._core.spelling import as_text
-from demur._files.formats.cells import NumberReader
+from demur._files.formats.cells import (
+    column_numbers,
+    column_texts,
+    has_integers,
+    has_numbers,
+)
 from demur._files.limits import MAX_CELL
 from demur._files.table import BATCH_ROWS, Block, Table, batch_rows
 
@@ -71,14 +74,14 @@ class ParquetTable(Table):
                 indexes += [*stored, *ranges]
                 names = list(dict.fromkeys([*file.schema_arrow.names, *keys, *ranges]))
                 self._texts.update(
-                    keys, (f.name for f in file.schema_arrow if not _is_number(f.type))
+                    keys, (f.name for f in file.schema_arrow if not has_numbers(f.type))
                 )
                 categorical.update(
                     f.name for f in file.schema_arrow if pa.types.is_dictionary(f.type)
                 )
                 sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
                 not_integers.update(
-                    keys, (f.name for f in file.schema_arrow if not _is_integer(f.type))
+                    keys, (f.name for f in file.schema_arrow if not has_integers(f.type))
                 )
                 if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
                     raise ValueError(f"{part} has two columns of one name. Rename one.")
@@ -142,13 +145,14 @@ def _blocks(
         for key, (start, step) in piece.ranges.items():
             arrays[key] = pa.array(start + step * (done + np.arange(len(batch))))
         arrays |= zip(batch.schema.names, batch.columns, strict=True)
+        rows = done + 1 + np.arange(len(batch))
         values = np.empty((len(numbers), len(batch)))
         for slot, name in enumerate(numbers):
-            values[slot] = _numbers(arrays[name], piece.path, name, done)
+            values[slot] = column_numbers(arrays[name], str(piece.path), name, rows)
         words = np.empty((len(batch), len(texts)), dtype=object)
         for slot, name in enumerate(texts):
-            words[:, slot] = _words(arrays[name])
-        yield Block(values.T.copy(), words, done + 1 + np.arange(len(batch)))
+            words[:, slot] = column_texts(arrays[name])
+        yield Block(values.T.copy(), words, rows)
         done += len(batch)
 
 
@@ -171,15 +175,6 @@ def _through_disk(
                 stripe = np.frombuffer(spool.read(8 * width * len(block)))
                 values[:, first : first + width] = stripe.reshape(-1, width)
             yield Block(values, block.texts, block.rows)
-
-
-def _is_integer(kind: Any) -> bool:
-    return bool(pa.types.is_integer(kind) and kind != pa.uint64())
-
-
-def _is_number(kind: Any) -> bool:
-    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    return any(test(kind) for test in tests)
 
 
 def _is_string(kind: Any) -> bool:
@@ -211,18 +206,3 @@ def _check_text_sizes(path: Path, groups: list[Any], names: set[str]) -> None:
                     f"{path}: the column {name!r} unpacks to {size:,} bytes of text, which is past "
                     "the limit. Pass over it with --ignore."
                 )
-
-
-def _words(column: Any) -> list[str]:
-    if not pa.types.is_dictionary(column.type):
-        return [as_text(value)[: MAX_CELL + 1] for value in column.to_pylist()]
-    used = pc.unique(column.indices.drop_null())
-    word_of = dict(zip(used.to_pylist(), _words(column.dictionary.take(used)), strict=True))
-    return [word_of.get(code, "") for code in column.indices.to_pylist()]
-
-
-def _numbers(column: Any, path: Path, name: str, rows_before: int) -> Any:
-    if _is_number(column.type):
-        return np.asarray(column.cast(pa.float64(), safe=False))
-    cells = pa.array(_words(column), pa.string())
-    return NumberReader(str(path), ".").read(cells, lambda row: (rows_before + row + 1, name))

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import bdtri
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.labels import named_classes
 from demur._gate.guarantees.base import Conditions, Guarantee, Trial, classes_in, percent
 from demur._gate.risk_control import certified_threshold, flawless_rows, passes, rows_to_certify
 from demur._gate.scoring import Sample
@@ -76,10 +77,11 @@ class ErrorBound(Guarantee):
         self, samples: Sequence[Sample], conditions: Conditions, limits: Floats
     ) -> tuple[Floats, str]:
         # Classes share the level, so that their bounds hold together, and thus overall too.
-        delta = conditions.delta / len(limits)
-        thresholds = np.empty(len(limits))
+        named = named_classes(conditions.classes)
+        delta = conditions.delta / max(len(named), 1)
+        thresholds = np.full(len(limits), math.inf)  # an answer that is not named has no bound
         advice = []
-        for code, label in enumerate(conditions.classes.tolist()):
+        for code, label in enumerate(named):
             tests = [
                 (*sample.counted(sample.predicted == code), sample.share * delta)
                 for sample in samples
@@ -115,7 +117,7 @@ class ErrorBound(Guarantee):
     def trials(self, label: Ints, truth: Ints, accepted: Mask, classes: Labels) -> list[Trial]:
         scopes = {"accepted rows": accepted}
         if self.by_class:
-            names = enumerate(classes.tolist())
+            names = enumerate(named_classes(classes))
             scopes = {f"the rows accepted as {name}": accepted & (label == k) for k, name in names}
         wrong = label != truth
         return [

@@ -9,12 +9,14 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
-from demur._core.labels import encode_labels
+from demur._core.labels import encode_labels, named_classes
 from demur._core.options import OptionError, check_fraction
 from demur._gate.guarantees.base import Conditions, Guarantee, Trial, classes_in, percent
 from demur._gate.risk_control import exceedance_threshold, flawless_rows
 from demur._gate.scoring import Sample
 from demur._gate.spec import GateSpec
+
+_LISTED_BOUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class MissBound(Guarantee):
         rates = [bound.rate for bound in alike if not isinstance(bound.label, tuple)]
         if len(alike) == len(rates) == n_classes and len(set(rates)) == 1:
             return [cls._of(alike[0], "each class")]
+        if len(alike) == len(rates) > _LISTED_BOUNDS and len(set(rates)) == 1:
+            whom = f"each of the classes {listed([bound.label for bound in alike])}"
+            return [cls._of(alike[0], whom)]
         return [bound.words for bound in alike]
 
     def thresholds(
@@ -74,7 +79,7 @@ class MissBound(Guarantee):
 
 def misses_by_class(max_miss: Any, classes: Labels) -> dict[Any, float]:
     """Return the rate of each class or tuple of classes, as the model has them and in its order."""
-    labels = classes.tolist()
+    labels = named_classes(classes)
     if max_miss is None:
         return {}
     if not isinstance(max_miss, Mapping):
@@ -96,7 +101,8 @@ def _codes_of(key: Any, classes: Labels) -> tuple[int, ...]:
         codes = set(encode_labels(named, classes, len(named)).tolist())
     except ValueError:
         raise OptionError(
-            f"max_miss names {key!r}, which is not among the classes: {listed(classes.tolist())}.",
+            f"max_miss names {key!r}, which is not among the classes: "
+            f"{listed(named_classes(classes))}.",
             "max_miss",
         ) from None
     if not 0 < len(codes) < len(classes):

@@ -101,7 +101,9 @@ class Triage:
         labels = self.images.labels
         truth = None
         if labels is not None and np.isin(labels[self.readable], self.model.recipe.classes).all():
-            truth = Truth(np.arange(len(self.result)), labels[self.readable])
+            truth = Truth(
+                np.arange(len(self.result)), labels[self.readable], np.asarray(self.result.classes)
+            )
         positions = np.flatnonzero(self.readable)
         return image_report(
             page,

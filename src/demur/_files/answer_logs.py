@@ -1,0 +1,164 @@
+"""Which columns of which files hold each model's answers and scores, and how they are read."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from demur._core.checks import listed
+from demur._core.spelling import folded
+from demur._data.answer_columns import LONE_MODEL, TOP_TOKENS, answer_columns, is_plain_score
+from demur._data.answers import Answers
+from demur._data.output_layout import ModelLayout, OutputLayout
+from demur._files.dataset import Batch, Dataset, Pick
+from demur._files.outputs import ABSENT_MODEL
+from demur._files.roles import Sheet, named_columns, names_of_files, with_data
+
+
+def choose_answers(
+    sheets: Sequence[Sheet], prediction: str | None, confidence: str | None
+) -> dict[str, Pick]:
+    """Return each model's columns of answers and of scores, if the files have any."""
+    data = with_data(sheets)
+    files = names_of_files(data) if len(data) > 1 else [LONE_MODEL]
+    picks = {}
+    for (number, sheet), file in zip(data.items(), files, strict=True):
+        # A log's column "label" is the model's, though the true labels' file may have one too.
+        columns = sorted({*sheet.features, *_label_namesake(sheet)})
+        names = [sheet.table.columns[column] for column in columns]
+        models = answer_columns(names, prediction, confidence)
+        if not models and (prediction or confidence):
+            named_columns(sheet, list(filter(None, (prediction, confidence))))
+            raise ValueError(
+                f"{sheet.table.place} has the columns {listed(sheet.table.columns)}. Name the "
+                "answers with --prediction and their scores with --confidence, and give neither "
+                "another role."
+            )
+        for name, places in models.items():
+            picks[name or file] = Pick(number, [columns[place] for place in places])
+    return picks
+
+
+def _label_namesake(sheet: Sheet) -> list[int]:
+    return [at] if sheet.table.named and (at := sheet.table.find("label")) is not None else []
+
+
+def is_taken_as_truth(sheets: Sequence[Sheet], pick: Pick) -> bool:
+    return sheets[pick.sheet].roles.get("label") == pick.columns[0]
+
+
+def column_names_of(
+    sheets: Sequence[Sheet], picks: Mapping[str, Pick | None]
+) -> dict[str, list[str]]:
+    return {
+        name: [sheets[pick.sheet].table.columns[column] for column in pick.columns]
+        for name, pick in picks.items()
+        if pick
+    }
+
+
+def answers_in(sheets: list[Sheet], layout: ModelLayout) -> dict[str, list[str]] | None:
+    """Return the columns of answers, for a model that was certified in Python."""
+    given = column_names_of(sheets, choose_answers(sheets, layout.prediction, layout.confidence))
+    if isinstance(layout, OutputLayout):  # then a column such as "score" is a class's
+        given = {
+            name: names
+            for name, names in given.items()
+            if names[1:] == [] or is_plain_score(names[1])
+        }
+    main = layout.names[layout.main]
+    if len(given) == 1 and (layout.n_models == 1 or LONE_MODEL in given):
+        given = {main: next(iter(given.values()))}
+    if main not in given:
+        return None
+    return {name: given.get(name, [f"{name}_answer"]) for name in layout.names}
+
+
+def find_answers(
+    sheets: Sequence[Sheet], columns: Mapping[str, Sequence[str]], layout: ModelLayout
+) -> dict[str, Pick | None]:
+    data = with_data(sheets)
+    main = layout.names[layout.main]
+    picks: dict[str, Pick | None] = {}
+    for name, needed in columns.items():
+        holders = [
+            number
+            for number, sheet in data.items()
+            if all(sheet.table.find(column) is not None for column in needed)
+        ]
+        is_shared = list(columns.values()).count(needed) > 1
+        if is_shared and len(data) > 1:  # then the files' names tell the models apart
+            files = dict(zip(map(folded, names_of_files(data)), data, strict=True))
+            holders = [number for number in holders if number == files.get(folded(name))]
+        elif is_shared and name != main:
+            holders = []
+        if holders:
+            picks[name] = Pick(holders[0], named_columns(data[holders[0]], needed))
+        elif len(columns) == 1:
+            picks[name] = _under_other_names(sheets, needed)
+        elif name == main:
+            raise ValueError(f"No file has the main model's columns, {listed(needed)}.")
+        else:
+            _refuse_answers_without_scores(data, needed)
+            warnings.warn(f"No file has the answers of {name!r}, so it is absent.", stacklevel=1)
+            picks[name] = None
+    return picks
+
+
+def _under_other_names(sheets: Sequence[Sheet], needed: Sequence[str]) -> Pick:
+    """A lone model's columns may have other usual names, if these leave no doubt of the scale."""
+    for name, pick in (picks := choose_answers(sheets, None, None)).items():
+        names = column_names_of(sheets, picks)[name]
+        if len(picks) == 1 and len(names) == len(needed) and all(map(is_plain_score, names[1:])):
+            return pick
+    number, sheet = next(iter(with_data(sheets).items()))
+    return Pick(number, named_columns(sheet, needed))
+
+
+def _refuse_answers_without_scores(data: Mapping[int, Sheet], needed: Sequence[str]) -> None:
+    for sheet in data.values():
+        if sheet.table.find(needed[0]) is not None:
+            named_columns(sheet, needed)
+
+
+def answer_dataset(
+    sheets: Sequence[Sheet], picks: Mapping[str, Pick | None], roles: Sequence[str]
+) -> Dataset:
+    """Scores are read as numbers, and all else as text, under roles of its own."""
+    sheets = [replace(sheet, roles=dict(sheet.roles)) for sheet in sheets]
+    scores: dict[str, Pick | None] = dict.fromkeys(picks)
+    text_roles = []
+    for name, pick in picks.items():
+        if pick is None:
+            continue
+        sheet = sheets[pick.sheet]
+        if is_taken_as_truth(sheets, pick):
+            del sheet.roles["label"]
+        numbers = []
+        for place, column in enumerate(pick.columns):
+            if place and not folded(sheet.table.columns[column]).endswith(TOP_TOKENS):
+                numbers.append(column)
+            else:
+                sheet.roles[_role(name, place)] = column
+                text_roles.append(_role(name, place))
+        scores[name] = Pick(pick.sheet, numbers)
+    return Dataset(sheets, scores, [*roles, *text_roles], ABSENT_MODEL, whole_texts=text_roles)
+
+
+def _role(model: str, place: int) -> str:
+    return f"{'tokens' if place else 'answer'} of {model}"
+
+
+def answers_of(
+    batch: Batch, dataset: Dataset, columns: Mapping[str, Sequence[str]]
+) -> dict[str, Answers | None]:
+    """Return them as ModelReference takes them."""
+    answers: dict[str, Answers | None] = dict.fromkeys(columns)
+    for name, names in columns.items():
+        if (scores := batch.parts[name]) is None:
+            continue
+        said = batch.texts[_role(name, 0)]
+        cells = [said if (said == "").any() else dataset.as_stored(_role(name, 0), said)]
+        if names[1:]:
+            cells.append(scores[:, 0] if scores.shape[1] else batch.texts[_role(name, 1)])
+        answers[name] = Answers.of_columns(dict(zip(names, cells, strict=True)))
+    return answers
