@@ -1,5 +1,6 @@
 """Models that give an answer with a score, and no list of classes."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import logit
 from scipy.stats import binom
 
 from demur import ModelReference, Monitor, load, save
+from demur._gate.estimator import predictor_of
 from demur._reference.methods import ROUNDING
 from tests.gate.test_theorems import slow_threshold
 from tests.samples import answer_log
@@ -209,33 +211,48 @@ def test_a_stream_audits_answers_that_never_recur_and_shows_their_context():
     assert monitor.update(result.id, new["truth"] + "x")["audit"]["broken"]
 
 
-def test_escalation_takes_the_costly_answer_and_tests_each_stage_by_its_own_errors():
-    log = answer_log(1500, 50, models=("cheap", "costly"))
+@pytest.mark.parametrize("max_error", [0.03, 0.1])
+def test_escalation_has_the_thresholds_of_the_slow_reference(max_error):
+    log = answer_log(2500, 50, models=("cheap", "costly"))
     model = ModelReference(method="escalate", consult=0.5)
-    model.certify(log, log["truth"], max_error=0.1, min_confidence=0)
-    needs = model.needs_references(log)
-    result = model.assess(log)
-    assert (
-        result.label.tolist() == np.where(needs, log["costly_answer"], log["cheap_answer"]).tolist()
-    )
-
-    # The slow reference: each stage alone at a quarter of the level, or both under one threshold.
-    gate = model._predictor.gate
-    tested = model._predictor.assess(gate.cells)
-    correct = tested.predicted == gate.truth
+    model.certify(log, log["truth"], max_error=max_error, min_confidence=0)
+    predictor = predictor_of(model)
+    tested = predictor.assess(predictor.gate.cells)
+    correct = tested.predicted == predictor.gate.truth
     score = tested.score + np.where(correct, -ROUNDING, ROUNDING)
-    spared = ~model._predictor.scorer.needs(gate.cells)
-    rule = model._predictor.judge.complete_rule
-    stages = [
-        slow_threshold(score[rows].tolist(), correct[rows].tolist(), 0.1, 0.05 / 4)
-        for rows in (~spared, spared)
-    ]
-    joint = slow_threshold(score.tolist(), correct.tolist(), 0.1, 0.05 / 2)
-    chosen = [rule.thresholds[0], rule.spared.thresholds[0]]
-    assert chosen == stages or (chosen[0] == chosen[1] >= max(joint, stages[1]))
-    assert result.accepted[needs].any()
+    spared = ~predictor.scorer.needs(predictor.gate.cells)
 
-    without = model.assess({"cheap": log[["cheap_answer", "cheap_confidence"]], "costly": None})
-    assert set(without.why_referred[needs]) == {"needs references"}
+    def threshold(scores, rows, delta):
+        return slow_threshold(scores[rows].tolist(), correct[rows].tolist(), max_error, delta)
+
+    expected = [threshold(score, rows, 0.05 / 4) for rows in (~spared, spared)]
+    passes_first = binom.cdf((~correct[spared]).sum(), spared.sum(), max_error) <= 0.05 / 2
+    assert passes_first == (max_error == 0.1)
+    if passes_first:
+        second = threshold(np.where(spared, 1e9, score), slice(None), 0.05 / 2)
+        expected = [second, predictor.scorer.cut - ROUNDING]
+    rule = predictor.judge.complete_rule
+    assert [rule.thresholds[0], rule.spared.thresholds[0]] == expected
+
+
+def test_escalation_takes_the_costly_answer_and_keeps_the_bound_however_many_come():
+    """The cheap model's surest rows are just past the bound, and the costly model hides that."""
+
+    def draw(n_rows, seed):
+        log = answer_log(n_rows, 50, seed, least_error=0.062, models=("cheap",))
+        return log.assign(costly_answer=log["truth"], costly_confidence=log["cheap_confidence"])
+
+    new = draw(40_000, 999)
+    n_false = 0
+    for seed in range(40):
+        model = ModelReference(method="escalate", consult=0.5)
+        model.certify(log := draw(1000, seed), log["truth"], max_error=0.1, confidence_level=0.8)
+        alone = model.assess({"cheap": new[["cheap_answer", "cheap_confidence"]], "costly": None})
+        n_false += error(alone, new["truth"].to_numpy()) > 0.1
+    assert n_false <= binom.ppf(0.99, 40, 0.2)
+    needs = model.needs_references(new)
+    assert error(replace(alone, accepted=~needs), new["truth"].to_numpy()) > 0.1
+    assert set(alone.why_referred[needs]) == {"needs references"}
+    assert (model.assess(new).label == np.where(needs, new["truth"], new["cheap_answer"])).all()
     with pytest.raises(ValueError, match="needs consult"):
-        ModelReference(method="escalate").assess(log)
+        ModelReference(method="escalate").assess(new)

@@ -247,7 +247,7 @@ class Judge:
             scored=score_rows(scorer, gate.spec, gate.gap_limits, reading, guess),
             truth=gate.truth[rows],
             really_so=really_so[rows],
-            is_all=bool(len(rows) == patterns.any(axis=1).sum()),
+            n_left_out=int(patterns.any(axis=1).sum()) - len(rows),
             segment=gate.segments.tested_under[rows] if gate.segments else None,
         )
 

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.special import bdtr, bdtrc
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.labels import is_open
 from demur._gate.guarantees import delta_of, guarantees_of, refusal_of, strictest_rate
 from demur._gate.guarantees.base import Conditions
-from demur._gate.risk_control import passes
+from demur._gate.risk_control import certified_threshold, passes
 from demur._gate.scorer import Referral, Scorer
 from demur._gate.scoring import Sample, Scored
 from demur._gate.spec import GateSpec
 
 _FLOOR_SHARE = 0.02
+_ABOVE_ALL = 1e300  # a score
 # Doubting a sound certificate costs accepted rows but never the bound, so the bar is low.
 _DOUBT = 0.1
 # Of a cascade's confidence level: for each of its two stages alone, and for both together.
@@ -50,8 +51,12 @@ class PatternRows:
     scored: Scored
     truth: Ints
     really_so: Mask  # nothing had to be hidden
-    is_all: bool  # no calibration row that can be decided was left out
+    n_left_out: int  # calibration rows that can be decided, but lack some of these parts
     segment: Ints | None = None  # the rule that each row tests
+
+    @property
+    def is_all(self) -> bool:
+        return not self.n_left_out
 
     def by_segment(self, n_rules: int) -> Iterator["PatternRows"]:
         assert self.segment is not None
@@ -62,7 +67,7 @@ class PatternRows:
         order = np.argsort(self.segment, kind="stable")
         for rows in np.split(order, np.searchsorted(self.segment[order], np.arange(n_rules)))[1:]:
             columns = scored.take(rows), self.truth[rows], self.really_so[rows]
-            yield PatternRows(self.pattern, *columns, self.is_all)
+            yield PatternRows(self.pattern, *columns, self.n_left_out)
 
     @property
     def having(self) -> Mask:
@@ -161,7 +166,13 @@ class RuleMaker:
             scope = "rows that need no reference are referred"
         alone = self._passing(rows, (spared, _STAGE_SHARE), scope=scope)
         choices = [(consulting, alone)]
-        if rows.is_all:
+        is_plain = self.spec.max_error and not (self.spec.by_class or self.spec.max_miss)
+        if is_plain and self.scorer.escalation_cut is not None:
+            choices = [
+                *self._in_sequence(rows, consulting, alone, self.scorer.escalation_cut),
+                *choices,
+            ]
+        elif rows.is_all:
             joint = self._passing(rows, (rows.having, _JOINT_SHARE), (spared, _STAGE_SHARE))
             first, second = (
                 replace(joint, shortlist_cut=stage.shortlist_cut) for stage in choices[0]
@@ -175,6 +186,36 @@ class RuleMaker:
 
         consulting, alone = max(choices, key=accepted)
         return replace(consulting, spared=alone)
+
+    def _in_sequence(
+        self, rows: PatternRows, consulting: Rule, alone: Rule, cut: float
+    ) -> list[tuple[Rule, Rule]]:
+        """Return the rules that accept every spared row and then escalated ones, if there are any.
+
+        The two stages' scores are of different models, so one threshold would suit neither. The
+        second test counts only if the first passes, so both have the same share of the level.
+        """
+        assert self.spec.max_error
+        delta = _JOINT_SHARE * self.level_share * delta_of(self.spec)
+        spared = np.asarray(rows.scored.guess.spared)
+        floor = float(alone.limits.max())
+        first = rows.scored.sample(rows.truth, self.scorer.rounding, spared)
+        score, correct = first.counted()
+        correct = correct[passes(score, floor)]
+        if not len(correct) or bdtr((~correct).sum(), len(correct), self.spec.max_error) > delta:
+            return []
+        # A row that lacks its references counts as accepted and wrong. No answer is worse.
+        correct = np.r_[correct, np.zeros(rows.n_left_out, dtype=bool)]
+        second = rows.scored.sample(rows.truth, self.scorer.rounding, rows.having & ~spared)
+        later_score, later_correct = second.counted()
+        score = np.r_[np.full(len(correct), _ABOVE_ALL), later_score]
+        tested = score, np.r_[correct, later_correct], delta
+        threshold = certified_threshold([tested], self.spec.max_error, floor, consulting.floor)
+        escalated = replace(consulting, thresholds=np.full(len(alone.limits), threshold))
+        if threshold < _ABOVE_ALL:
+            escalated = replace(escalated, advice="", growth=1.0)
+        thresholds = np.maximum(alone.limits, cut - self.scorer.rounding)
+        return [(escalated, replace(alone, thresholds=thresholds, advice="", growth=1.0))]
 
     def _passing(
         self, rows: PatternRows, *tested: tuple[Mask, float], scope: str | None = None

@@ -138,6 +138,10 @@ class Scorer(Protocol):
     def is_cascade(self) -> bool: ...
 
     @property
+    def escalation_cut(self) -> float | None:
+        """In a cascade whose second stage gives the label: the lowest score of the first."""
+
+    @property
     def watched_names(self) -> list[str]: ...
 
     def marks(self, cells: Any) -> Ints:

@@ -16,7 +16,7 @@ from demur._data.output_layout import ModelLayout
 from demur._data.rows import ModelRows
 from demur._gate.scorer import NO_LABEL, Candidates, Decision, Referral
 from demur._reference.inspector import ReferenceInspector
-from demur._reference.methods import AUTO, ROUNDING, method_named
+from demur._reference.methods import AUTO, ESCALATE, ROUNDING, method_named
 
 # Rows spent on the cascade's cut, which may not depend on the rows that are tested.
 _CUT_SHARE = 0.2
@@ -94,6 +94,10 @@ class ReferenceScorer(WithoutCaches, ABC):
     @property
     def is_cascade(self) -> bool:
         return self.consult is not None
+
+    @property
+    def escalation_cut(self) -> float | None:
+        return self.cut if self.method == ESCALATE else None
 
     @property
     def parts(self) -> list[str]:

@@ -64,6 +64,7 @@ class ViewScorer(WithoutCaches):
     # The kernel works in float32. On four data sets, scores moved by up to half of this.
     rounding: ClassVar[float] = 0.01
     is_cascade: ClassVar[bool] = False
+    escalation_cut: ClassVar[None] = None
 
     @cached_property
     def encoding(self) -> Encoding:
