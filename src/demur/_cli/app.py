@@ -1,5 +1,6 @@
 """The command line: its list of commands, in the order of --help."""
 
+import gc
 import io
 import signal
 import sys
@@ -22,7 +23,12 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # a terminal may lack the letters of a label
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    app()
+    # Imports and rows make many objects and few cycles. Searching them took a quarter of a run.
+    gc.set_threshold(100_000)
+    try:
+        app()
+    finally:
+        gc.freeze()
 
 
 def _print_version(asked: bool) -> None:

@@ -15,6 +15,7 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n")
 MISSING_NUMBERS = (*MISSING_WORDS, "none", "-", "--", ".")
 SPREADSHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
 NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 MAX_ID = 1000  # characters
 MINUS = "\N{MINUS SIGN}"
 _PROBABILITY_OF = re.compile(
@@ -45,7 +46,7 @@ def is_number(cell: str) -> bool:
 
 def is_formula(text: str) -> bool:
     """Whether a spreadsheet would run it."""
-    return text.startswith(("=", "+", "-", "@", "\t", "\r", "\n")) and not is_number(text)
+    return text.startswith(FORMULA_STARTS) and not is_number(text)
 
 
 def as_typed(cell: str) -> str:

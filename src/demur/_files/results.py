@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from demur._core.paths import replacing
-from demur._core.spelling import folded, is_formula, texts_of
+from demur._core.spelling import FORMULA_STARTS, folded, is_formula, texts_of
 from demur._core.strict_json import strict_json
 
 Columns = dict[str, Any]
@@ -84,9 +84,15 @@ def _plain(column: Any) -> list[Any]:
 
 
 def _cells(column: Any) -> list[Any]:
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf" and (column == column).all():
-        return _plain(column)
-    return list(map(_cell, _plain(column)))
+    """Most columns have no gap and no formula, which shows without a look at each cell."""
+    cells = _plain(column)
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        is_plain = (column == column).all()
+    else:
+        is_plain = set(map(type, cells)) == {str} and {cell[:1] for cell in cells}.isdisjoint(
+            FORMULA_STARTS
+        )
+    return cells if is_plain else list(map(_cell, cells))
 
 
 def _cell(value: Any) -> Any:

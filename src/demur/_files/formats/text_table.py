@@ -52,9 +52,9 @@ class TextTable(Table):
         while some := list(islice(rows, min(step, size - sum(map(len, parts))))):
             cells = pa.array(chain.from_iterable(c[: len(numbers)] for _, c in some), pa.string())
             values = reader.read(cells, partial(self._locate, some, numbers))
-            words = np.array(
-                [list(map(as_typed, c[len(numbers) :])) for _, c in some], dtype=object
-            )
+            words = np.empty((len(some), len(texts)), dtype=object)
+            for slot in range(len(texts)):
+                words[:, slot] = _as_typed([cells[len(numbers) + slot] for _, cells in some])
             lines = np.array([number for number, _ in some])
             parts.append(Block(values.reshape(len(some), len(numbers)), words, lines))
             if sum(map(len, parts)) == size:
@@ -74,7 +74,7 @@ class TextTable(Table):
     def _picked(self, columns: Sequence[int]) -> Iterator[Row]:
         for number, cells in self._data_rows():
             picked = list(map(cells.__getitem__, columns))
-            if max(map(len, picked), default=0) > MAX_CELL:
+            if len("".join(picked)) > MAX_CELL:
                 picked = [cell[: MAX_CELL + 1] for cell in picked]
             yield number, picked
 
@@ -136,7 +136,11 @@ class TextTable(Table):
 
 
 def is_filled(cells: list[str]) -> bool:
-    return any(cell.strip() for cell in cells)
+    return any(map(str.strip, cells))
+
+
+def _as_typed(cells: list[str]) -> list[str]:
+    return list(map(as_typed if "'" in "".join(cells) else str.strip, cells))
 
 
 def first_rows(rows: Iterator[Row], most: int = HEAD_ROWS) -> list[Row]:
