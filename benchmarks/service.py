@@ -1,22 +1,20 @@
-"""What a state costs: requests, labels, restarts and runs of `predict`; and what a kill loses."""
+"""What a state costs: requests, labels, restarts and runs of `predict`."""
 
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
-from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.speed import TEST, TRAIN, VIEWS, as_frame, digits_like, real, seconds
 from benchmarks.tables import show
-from demur import Monitor, MultiViewClassifier, load, save
+from demur import Monitor, MultiViewClassifier, save
 from demur._stream.entries import Entry
 from tests.command import Command, Server
 
-REQUESTS, REAL_ROWS, KILLS = 200, 10_000, 20
+REQUESTS, REAL_ROWS = 200, 10_000
 
 
 def filled_state(path: Path, model: MultiViewClassifier, n_decisions: int) -> list[str]:
@@ -62,46 +60,6 @@ def costs(work: Path, model: MultiViewClassifier, stored: int) -> list[float]:
     return [*1e3 * np.median(times, axis=0), 1e3 * restart, state.stat().st_size / 1e6]
 
 
-def lost_by_kills(work: Path) -> list[int]:
-    rows, rng = as_frame(digits_like(TEST, 500)[0]).to_dict("records"), np.random.default_rng(0)
-    answers, labels = [], {}
-
-    def talk(server: Server, life: int) -> None:
-        with suppress(OSError, HTTPException):
-            for turn in range(10**9):
-                sent = [
-                    rows[i] | {"id": f"{life} {turn} {i}"} for i in set(rng.integers(500, size=9))
-                ]
-                answers.extend(decided := server.ok("/assess", {"rows": sent})["decisions"])
-                told = {
-                    own["id"]: own["label"]
-                    for own in decided
-                    if own["audit"] or not own["accepted"]
-                }
-                server.ok("/labels", {"labels": [{"id": i, "label": y} for i, y in told.items()]})
-                labels.update(told)
-
-    for life in range(KILLS):
-        server = Server(work / "served.demur", work / "killed.sqlite", flags=["--adapt"])
-        with ThreadPoolExecutor(1) as pool:
-            talking = pool.submit(talk, server, life)
-            time.sleep(np.random.default_rng(life).uniform(0.2, 2))
-            server.kill()
-            talking.result()
-    ledger = load(work / "killed.sqlite").decisions().set_index("id").to_dict("index")
-    lost = sum(
-        not own.items() <= (ledger.get(own["id"], {}) | {"id": own["id"]}).items()
-        for own in answers
-    )
-    return [
-        KILLS,
-        len(answers),
-        lost,
-        len(labels),
-        sum(ledger[i]["truth"] != y for i, y in labels.items()),
-    ]
-
-
 def run(data: Path, work: Path) -> None:
     training = as_frame(real(TRAIN)[0])
     columns = {name: [c for c in training if c.startswith(name)] for name in VIEWS}
@@ -134,8 +92,3 @@ def run(data: Path, work: Path) -> None:
             ]
         )
     show("`demur predict` on Parquet", ["with", "rows/s"], rates)
-    show(
-        "kill -9 at random moments",
-        ["kills", "decisions answered", "lost", "labels answered", "lost"],
-        [lost_by_kills(work)],
-    )

@@ -253,16 +253,36 @@ def export(
         summary.say("They are no random sample: train on them, but certify on other rows.")
 
 
-@commands.command(epilog="Example: demur prune line.state --keep 100000")
+@commands.command(
+    epilog="Examples:\n\n"
+    "demur prune line.state --keep 100000\n\n"
+    "demur prune line.state --ids to_erase.csv"
+)
 @command
 def prune(
     summary: Summary,
     state: o.StateFile,
-    keep: Annotated[int, Option(min=0, metavar="N", help="How many of the newest rows stay.")],
+    columns: Annotated[Source, Flags(o.COLUMNS, only=("id",))],
+    keep: Annotated[
+        int | None, Option(min=0, metavar="N", help="How many of the newest rows stay.")
+    ] = None,
+    ids: Annotated[
+        Path | None, Option(metavar="FILE", help="Or erase the rows that have these ids.")
+    ] = None,
 ) -> None:
-    """Forget the ids and readings of a stream's old rows. No verdict changes."""
+    """Forget a stream's old rows, or erase someone's. No verdict changes."""
     from demur import Monitor
+    from demur._files.inputs import Inputs
+    from demur._files.later_labels import read_ids
 
     with Monitor.reopened(state, write=True) as monitor:
-        n_rows = monitor.prune(keep)
+        source = monitor.state.deployment.given_predictor.source
+        names = read_ids(Inputs([ids], None, columns, None).for_model(source)) if ids else None
+        n_rows = monitor.prune(keep, ids=names)
+        has_refit = bool(monitor.state.deployment.refitted)
+    if ids:
+        summary.say(f"Erased {n_rows:,} rows.", pruned=n_rows)
+        return
     summary.say(f"Pruned {n_rows:,} rows. Audits that wait for a label stay.", pruned=n_rows)
+    if has_refit:
+        summary.say("The refitted model stays too, with what it has learnt from them.")

@@ -9,6 +9,8 @@ from numbers import Integral, Real
 from typing import Any
 
 Check = Callable[[str, Any], Any]
+_LARGEST_COUNT = 10**15
+_SMALLEST_FRACTION = 1e-12
 
 
 class OptionError(ValueError):
@@ -56,18 +58,26 @@ def both_spellings(name: str) -> str:
 def check_fraction(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 1:
         raise OptionError(f"{name} must be a number strictly between 0 and 1, not {value!r}.")
-    return float(value)
+    return _not_too_small(name, float(value))
+
+
+def _not_too_small(name: str, value: float) -> float:
+    if value < _SMALLEST_FRACTION:
+        raise OptionError(f"{name} must be at least {_SMALLEST_FRACTION:g}, not {value!r}.")
+    return value
 
 
 def check_share(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
         raise OptionError(f"{name} must be a number above 0 and at most 1, not {value!r}.")
-    return float(value)
+    return _not_too_small(name, float(value))
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > _LARGEST_COUNT:
+        raise OptionError(f"{name} must be at most {_LARGEST_COUNT:,}.")
     return int(value)
 
 

@@ -2,11 +2,14 @@
 
 import os
 import re
-import secrets
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+_BEGUN = "begun"  # marks a scratch folder once it is locked
 
 
 def files_in(folder: Path, hidden: str = ".") -> list[Path]:
@@ -42,16 +45,45 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` if the block ends without error."""
     check_output(path)
     target = path.resolve()
-    scratch = target.with_name(f".{secrets.token_hex(6)}.partial")
-    try:
+    with _scratch_folder(target.parent) as folder:
+        scratch = folder / "output"
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _scratch_folder(parent: Path) -> Iterator[Path]:
+    """It is locked while it is in use. So one that a killed process left can be told, and goes."""
+    for left in parent.glob(f".demur-*.partial/{_BEGUN}"):
+        with suppress(OSError), _locked(left.parent) as is_free:
+            if is_free:
+                shutil.rmtree(left.parent)
+    with TemporaryDirectory(".partial", ".demur-", parent) as name, _locked(Path(name)) as is_ours:
+        if is_ours:
+            Path(name, _BEGUN).touch()
+        yield Path(name)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Yield whether the lock was taken. Some systems have no such locks."""
+    if sys.platform == "win32":
+        yield False
+        return
+    import fcntl
+
+    with ExitStack() as stack:
+        descriptor = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        is_taken = False
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_taken = True
+        yield is_taken
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:

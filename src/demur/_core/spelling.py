@@ -14,7 +14,7 @@ from demur._core.arrays import Ints, Labels
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "\\n")
 MISSING_NUMBERS = (*MISSING_WORDS, "none", "-", "--", ".")
 SPREADSHEET_ERRORS = ("#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!")
-NUMBER = r"^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
+NUMBER = r"^[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)$"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 MAX_ID = 1000  # characters
 MINUS = "\N{MINUS SIGN}"
@@ -23,6 +23,8 @@ _PROBABILITY_OF = re.compile(
 )
 _AROUND_AN_ANSWER = " ,:;!?()[]{}<>*_`\"'\u201c\u201d\u2018\u2019\u3002"
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_LONGEST_PIECE = 300
+_PIECE = re.compile(rf"\s+|\S{{1,{_LONGEST_PIECE}}}")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
@@ -31,17 +33,26 @@ def is_missing(value: object) -> bool:
     return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 
+def is_whole_text(text: str) -> bool:
+    """Whether it is free of half characters, which no file can hold."""
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
 def is_text(name: str) -> bool:
-    return name.isascii() or name.encode(errors="replace").decode() == name  # not half a character
+    """Whether it can be an id or a label. SQLite would end it at a NUL."""
+    return is_whole_text(name) and "\0" not in name
 
 
 def folded(name: str) -> str:
     """Return a name without its letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    # In pieces, since the time for one run of combining marks grows with its square.
+    pieces = [name] if len(name) <= _LONGEST_PIECE or name.isascii() else _PIECE.findall(name)
+    normal = "".join([unicodedata.normalize("NFKC", piece) for piece in pieces])
+    return " ".join(normal.casefold().split())
 
 
 def is_number(cell: str) -> bool:
-    return bool(re.match(NUMBER, cell.strip().lower().replace(MINUS, "-")))
+    return len(cell) <= MAX_ID and bool(re.match(NUMBER, cell.strip().lower().replace(MINUS, "-")))
 
 
 def is_formula(text: str) -> bool:
@@ -161,6 +172,8 @@ def _shared_start(names: Sequence[str]) -> str:
 
 def bare_names(columns: Sequence[str]) -> list[str]:
     """Return names without the words that they all share, such as cat for prob_cat."""
+    if max(map(len, columns), default=0) > _LONGEST_PIECE:  # the patterns below backtrack
+        return list(columns)
     if len(columns) < 2:
         parts = (_PROBABILITY_OF.fullmatch(name) for name in columns)
         return [

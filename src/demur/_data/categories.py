@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from demur._core.spelling import (
     matched,
     meaning,
 )
+from demur._data.redaction import FEWEST_ROWS, RARE, stand_in
 
 MAX_CATEGORIES = 100
 _FEW_VALUES = 15
@@ -34,12 +36,25 @@ _DRESSED_NUMBER = re.compile(r"[-+(<>$€£ ]*\d[\d.,' ]*[^\d]{0,6}")
 class Categories:
     levels: list[str]
 
+    @classmethod
+    def of(cls, values: Iterable[str], counts: Counter[str]) -> "Categories":
+        return cls([v if counts[v] >= FEWEST_ROWS else stand_in(v) for v in sorted(values)])
+
+    @property
+    def rare(self) -> list[int]:
+        """The codes whose names are stand-ins."""
+        return [code for code, level in enumerate(self.levels) if level.startswith(f"{RARE} ")]
+
     def codes(self, cells: Labels, place: str) -> Floats:
         """Return each cell's code, or NaN. A category that is new is named."""
         if not self.levels:  # the column is left out
             return np.zeros(len(cells))
         texts = [as_text(cell) for cell in cells]
         code_of = dict.fromkeys(texts, np.nan) | matched(texts, self.levels)
+        rare: dict[str, float] = {self.levels[code]: code for code in self.rare}
+        code_of |= {
+            t: rare.get(stand_in(t), code) for t, code in code_of.items() if rare and code != code
+        }
         unseen = [t for t, code in code_of.items() if code != code]
         if unseen := sorted(t[:40] for t in unseen if folded(t) not in MISSING_NUMBERS):
             warnings.warn(
@@ -76,7 +91,7 @@ def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | 
     words = [text for text in counts if text not in numbers and text not in MISSING_NUMBERS]
     filled = counts.total()
     if declared and 0 < len(counts) <= MAX_CATEGORIES:
-        return Categories(sorted(counts))
+        return Categories.of(counts, counts)
     if declared and len(counts) > MAX_CATEGORIES:
         return "many values"
     if sum(counts[text] for text in words if re.match(r"-?\d+ days?\b", text)) > filled / 2 and (
@@ -93,10 +108,10 @@ def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | 
     if sum(counts[text] for text in numbers) > filled / 2:
         if any(counts[text] < 2 for text in words):
             return None
-        return Categories(sorted({*numbers, *words, *({"none"} & set(counts))}))
+        return Categories.of({*numbers, *words, *({"none"} & set(counts))}, counts)
     if len(counts) > MAX_CATEGORIES or len(counts) > max(filled / 2, 5):
         return "ids or free text"
-    return Categories(sorted(counts))
+    return Categories.of(counts, counts)
 
 
 def note_left_out(column: str, why: str) -> None:

@@ -35,6 +35,10 @@ class Layout(ABC):
         """Those that are kept as written, beside the table."""
         return []
 
+    def redacted(self, texts: Labels) -> Labels:
+        """Return what a model file may hold of those columns."""
+        return np.full(texts.shape, "", dtype=object)
+
     @property
     @abstractmethod
     def properties(self) -> dict[str, Any]:

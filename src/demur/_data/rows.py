@@ -166,7 +166,7 @@ class Hidden:
 def device_names(column: Labels) -> Labels:
     """Return the names as text, and "" where a row has none."""
     values, places = distinct(texts_of(column))
-    names = [meaning(name) if is_number(name) else name for name in map(str, values)]
-    if not all(len(name) <= MAX_ID and is_text(name) for name in names):
+    if not all(len(name) <= MAX_ID and is_text(name) for name in map(str, values)):
         raise ValueError(f"A device's name is a number, or text of up to {MAX_ID} characters.")
+    names = [meaning(name) if is_number(name) else name for name in map(str, values)]
     return np.asarray(np.array(names, dtype=object)[places])

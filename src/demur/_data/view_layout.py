@@ -25,7 +25,7 @@ from demur._core.frames import (
 from demur._core.repeats import text_marks
 from demur._core.spelling import as_text, matched, texts_of
 from demur._data.categories import Categories, note_left_out
-from demur._data.encoders.written import TextColumn, kind_of_written, written_cells
+from demur._data.encoders.written import TextColumn, kind_of_written, redacted, written_cells
 from demur._data.layout import JSON_NUMBER, Layout, json_number
 from demur._data.matrices import (
     as_matrix,
@@ -49,6 +49,8 @@ class ViewRows(Rows):
 
     def to_compare(self, views: Sequence[int]) -> list[Matrix]:
         """Return numbers that are equal for equal rows."""
+        if self.is_encoded:
+            return list(self.matrices)
         matrices = [self.matrices[view] for view in views]
         if self.texts is None:
             return matrices
@@ -328,6 +330,9 @@ class ViewLayout(Layout, WithoutCaches):
     def text_columns(self) -> list[str]:
         return [column.name for column in self.written]
 
+    def redacted(self, texts: Labels) -> Labels:
+        return redacted(self.written, texts)
+
     @cached_property
     def required(self) -> list[str]:
         signals = self.signals
@@ -356,10 +361,11 @@ class ViewLayout(Layout, WithoutCaches):
     def strays(
         self, views: Mapping[str, Matrix], sent: Mapping[tuple[str, int], Labels]
     ) -> dict[str, Labels]:
-        """Return the cells that were sent as a category, and that have no code."""
+        """Return the cells that were sent as a category, and that their codes do not spell."""
         strays = {}
         for (view, at), cells in sent.items():
-            rows = np.flatnonzero(np.isnan(views[view][:, at]))
+            codes = views[view][:, at]
+            rows = np.flatnonzero(np.isnan(codes) | np.isin(codes, self.categories[view][at].rare))
             if len(rows):
                 column = np.full(len(cells), "", dtype=object)
                 column[rows] = texts_of(cells[rows])

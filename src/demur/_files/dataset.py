@@ -212,8 +212,13 @@ class Dataset:
                 parts.append(part)
                 cells = cells + part.numbers.size
                 check_cells(self.sheets[number].table.place, cells)
-            blocks[number] = block = Block.joined(parts)
-            ids = block.texts[:, list(self._texts(number)).index("id")]
+            block = Block.joined(parts)
+            roles = list(self._texts(number))
+            if number not in self._with_data and "label" in roles:
+                texts = dict(zip(roles, block.texts.T, strict=True))
+                block = block.take(one_label_each(self.sheets[number], texts, block.rows))
+            blocks[number] = block
+            ids = block.texts[:, roles.index("id")]
             refuse_repeats(self.sheets[number], ids, block.rows)
             ids[:] = ids_as_in(
                 ids, {name for known_ids in positions.values() for name in known_ids}
@@ -322,6 +327,25 @@ def refuse_repeats(sheet: Sheet, ids: Labels, rows: Ints) -> None:
                 f"{sheet.table.place}: the id {name!r} is in rows {first} and {second}. Ids must "
                 "be unique; for several rows of one patient or device, use --group."
             )
+
+
+def one_label_each(sheet: Sheet, texts: dict[str, Labels], rows: Ints) -> Ints:
+    """Return one row for each id. Several people may label a row, if they agree."""
+    numbers = texts.get("stream_row", np.full(len(rows), ""))
+    labels = texts["label"]
+    chosen: dict[tuple[str, str], int] = {}
+    for row, key in enumerate(zip(texts["id"], numbers, strict=True)):
+        first = chosen.setdefault(key, row)
+        if not labels[first]:
+            chosen[key] = row
+        elif labels[row] not in ("", labels[first]) and loosely(labels[row]) != loosely(
+            labels[first]
+        ):
+            raise ValueError(
+                f"{sheet.table.place}: the id {key[0]!r} has the label {labels[first]!r} in row "
+                f"{rows[first]}, and {labels[row]!r} in row {rows[row]}. Keep the right one."
+            )
+    return np.array(sorted(chosen.values()), dtype=int)
 
 
 @contextmanager

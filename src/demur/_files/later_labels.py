@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from demur._core.arrays import Labels
+from demur._core.checks import listed
 from demur._core.labels import UNLABELLED, is_open, outcome_codes
 from demur._data.source import ROLES
-from demur._files.dataset import Dataset
+from demur._files.dataset import Dataset, one_label_each
 from demur._files.inputs import Inputs
 from demur._files.roles import Sheet, assign_roles, check_roles_found
 
@@ -39,10 +40,28 @@ def read_labels(
         roles["stream_row"] = has("stream_row") or 0
     rivals = [] if named or len(sheets) > 1 else _rival_columns(sheets[0])
     roles |= {_RIVAL + tables[0].columns[column]: column for column in rivals}
-    dataset = Dataset(
-        sheets, {}, [*ROLES, *roles], never_empty=["id"], has_unique_ids=not has_numbers
-    )
-    return sheets[0].table.place, dataset.whole().texts
+    dataset = Dataset(sheets, {}, [*ROLES, *roles], never_empty=["id"], has_unique_ids=False)
+    batch = dataset.whole()
+    if len(sheets) == 1 and "id" in batch.texts:
+        rows = np.concatenate([block.rows for block in sheets[0].table.read([], [roles["id"]])])
+        batch = batch.take(one_label_each(sheets[0], batch.texts, rows))
+    return sheets[0].table.place, batch.texts
+
+
+def read_ids(inputs: Inputs) -> Labels:
+    """Return the ids in a table, or in a bare list of them."""
+    names = list(filter(None, (inputs.source.id, "id")))
+    (table, *_) = inputs.tables(names)
+    column = next((at for name in names if (at := table.find(name)) is not None), None)
+    if column is None and len(table.columns) > 1:
+        raise ValueError(
+            f"{table.place} has the columns {listed(table.columns)}. Name the ids with --id."
+        )
+    ids = [block.texts[:, 0] for block in table.read([], [column or 0])]
+    if column is None and table.named:  # what seemed a header may be the first id
+        ids.insert(0, np.array(table.columns, dtype=object))
+    every = np.concatenate(ids)
+    return np.asarray(every[every != ""])
 
 
 def _rival_columns(sheet: Sheet) -> list[int]:

@@ -34,7 +34,7 @@ class Block:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: slice) -> "Block":
+    def take(self, rows: slice | Ints) -> "Block":
         return Block(self.numbers[rows], self.texts[rows], self.rows[rows])
 
     @classmethod

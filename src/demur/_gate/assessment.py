@@ -127,6 +127,9 @@ class Assessment:
     stream_row: Ints | None = _by_row()
     device: Labels | None = _by_row()
     segment: Labels | None = _by_row()
+    # A refit shows the columns of the model that was given, and what stands in those that it lacks.
+    fixed_columns: dict[str, Any] | None = field(default=None, repr=False)
+    fixed_classes: Labels | None = field(default=None, repr=False)
     # Rows that come again keep the columns that they were first answered with.
     stored_columns: dict[str, Any] = field(default_factory=dict, repr=False)
     # What can be large is worked out on demand.
@@ -200,11 +203,15 @@ class Assessment:
     def columns(self, probabilities: bool = False) -> dict[str, Any]:
         """Return the columns of a decisions file, in their order."""
         columns = dict(self._model_columns)
+        if self.fixed_columns is not None:
+            fixed = self.fixed_columns.items()
+            columns = {name: columns.get(name, [blank] * len(self)) for name, blank in fixed}
         if probabilities and self.classes is None:
             raise ValueError("This model gives answers, and no probability for each class.")
         if probabilities and self.classes is not None and self.probabilities is not None:
-            for label, column in zip(self.classes.tolist(), self.probabilities.T, strict=True):
-                columns[f"probability_{label}"] = column
+            by_class = dict(zip(self.classes.tolist(), self.probabilities.T, strict=True))
+            for label in by_class if self.fixed_classes is None else self.fixed_classes.tolist():
+                columns[f"probability_{label}"] = by_class.get(label, np.zeros(len(self)))
         optional = {
             "audit": self.audited if self.shows_audits else None,
             "certificate": None if self.certificate is None else [self.certificate] * len(self),
@@ -215,6 +222,12 @@ class Assessment:
         }
         columns |= {name: column for name, column in optional.items() if column is not None}
         return columns | self._reviewer_columns | self.stored_columns
+
+    def blank_columns(self) -> dict[str, Any]:
+        """Return the columns that depend on the model, each with its empty cell."""
+        return {
+            name: "" if isinstance(x[0], str) else np.nan for name, x in self._model_columns.items()
+        }
 
     @cached_property
     def _model_columns(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from demur._gate.drift import DriftCheck, dependence_of
 from demur._gate.guarantees import delta_of, refusal_of, spec_for_classes, strictest_rate
 from demur._gate.judge import CertifiedGate, Judge, Ruling, judge_of
 from demur._gate.key_columns import KeyColumns
-from demur._gate.predictor import Predictor
+from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.risk_control import flawless_rows
 from demur._gate.rules import Rule
 from demur._gate.scorer import Scorer
@@ -26,6 +26,8 @@ from demur._gate.scoring import patterns_of
 from demur._gate.segments import NO_RULE, Segments, check_segments
 from demur._gate.spec import CannotCertifyWarning, GateSpec
 
+_REFIT_CELLS = 2_000_000
+_MOST_REFIT_ROWS = 3000
 _KEPT_CELLS = 8_000_000
 _FEWEST_KEPT_ROWS = 1000
 
@@ -56,7 +58,13 @@ def certified(predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: in
     if advice:
         warnings.warn(advice, CannotCertifyWarning, stacklevel=3)
     certificate = identified(certificate, gate.drift.edges)
-    return replace(predictor, scorer=judge.scorer, gate=gate, certificate=certificate)
+    return replace(
+        predictor,
+        scorer=judge.scorer,
+        gate=gate,
+        certificate=certificate,
+        held_out=_for_refits(judge),
+    )
 
 
 def _best_candidate(
@@ -114,15 +122,26 @@ def _to_store(judge: Judge) -> CertifiedGate:
     """The rows are a copy, and are read again when needed, since the caller may change its own."""
     _ = judge.complete_rule
     gate = judge.gate
-    kept = rows_to_keep(gate.kept_cells(), _KEPT_CELLS, _FEWEST_KEPT_ROWS)
+    cells = gate.kept_cells()
+    if cells.texts is not None:  # what the heads read of them is enough, and spells nothing out
+        cells = replace(judge.encoded_cells, texts=None)
+    kept = rows_to_keep(cells, _KEPT_CELLS, _FEWEST_KEPT_ROWS)
     return replace(
         gate,
         rules=judge.new_rules,
         reading=None,
-        cells=gate.kept_cells().take(kept),
+        cells=cells.take(kept),
         truth=gate.truth[kept],
         segments=gate.segments and gate.segments.take(kept),
     )
+
+
+def _for_refits(judge: Judge) -> TrainingRows | None:
+    rows = judge.gate.kept_cells()
+    if rows.texts is None:
+        return None
+    kept = rows_to_keep(rows, _REFIT_CELLS, _FEWEST_KEPT_ROWS, _MOST_REFIT_ROWS)
+    return TrainingRows.of(judge.scorer.layout, rows.take(kept), judge.gate.truth[kept])
 
 
 def _drift_check(judge: Judge, rows: Rows, is_log: bool) -> DriftCheck:

@@ -56,5 +56,9 @@ def remember_source(model: GatedEstimator, source: Source | None) -> None:
     model._predictor = replace(predictor_of(model), source=source)
 
 
+def forget_training_rows(model: GatedEstimator) -> None:
+    model._predictor = replace(predictor_of(model), training=None)
+
+
 def refit_refusal(model: GatedEstimator) -> str:
     return model._refit_refusal()

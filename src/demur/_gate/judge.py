@@ -83,7 +83,10 @@ class Judge:
         scorer: Scorer,
         gate: CertifiedGate,
         calibration: tuple[Reading, Decision] | None = None,
+        hide: Callable[[Rows], Rows] | None = None,
     ) -> None:
+        """`hide` takes from the calibration rows what is in quarantine."""
+        self._hide = hide
         self.scorer = scorer
         self.gate = gate
         self._calibration = calibration
@@ -92,7 +95,7 @@ class Judge:
 
     def under(self, gate: CertifiedGate) -> "Judge":
         """Return the judge of another gate on the same calibration rows."""
-        return Judge(self.scorer, gate, self._calibration)
+        return Judge(self.scorer, gate, self._calibration, self._hide)
 
     def rule_on(
         self,
@@ -208,14 +211,19 @@ class Judge:
     @property
     def calibration(self) -> tuple[Reading, Decision]:
         if self._calibration is None:
-            reading = self.gate.reading or self.scorer.read(self.gate.kept_cells())
+            reading = self.gate.reading or self.scorer.read(self.encoded_cells)
             self._calibration = reading, self.scorer.decide(reading)
         return self._calibration
 
     @cached_property
     def encoded_cells(self) -> Rows:
         cells: Rows = self.scorer.encoded(self.gate.kept_cells())
-        return cells
+        return self._hide(cells) if self._hide else cells
+
+    def forget_rows(self) -> None:
+        """Keep the rules, and free the calibration rows as it read them, which are large."""
+        self._calibration = None
+        vars(self).pop("encoded_cells", None)
 
     def rows_with(self, parts: Mask, lacked: Mask | None = None) -> PatternRows:
         """Return the calibration rows that have all that a pattern has, with the rest hidden."""

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Ints, Labels, Matrix
+from demur._core.arrays import Ints, Labels, Matrix, compact
 from demur._core.caches import WithoutCaches
 from demur._core.checks import listed
 from demur._core.fitted_rows import FittedRows
 from demur._core.frames import paired
 from demur._core.labels import encode_labels, encode_some_labels
 from demur._core.repeats import text_marks
+from demur._core.spelling import texts_of
 from demur._data.answer_layout import AnswerLayout, AnswerRows
+from demur._data.layout import Layout
 from demur._data.rows import Rows
 from demur._data.source import Source
 from demur._gate.assessment import Assessment
@@ -23,18 +25,26 @@ from demur._gate.certificate import Certificate
 from demur._gate.drift import FEWEST_ROWS, watched_values
 from demur._gate.judge import CertifiedGate, Judge, judge_of
 from demur._gate.scorer import REASONS, Decision, Reading, Referral, Scorer
-from demur._gate.segments import Segments
+from demur._gate.segments import STRAY_SEGMENT, UNSEEN, Segments
 
 _COMPARED_ROWS = 500
 
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Some of the rows that a model was fitted on, for a refit to start from."""
+    """Labelled rows, for a refit to start from."""
 
     table: Matrix
     truth: Ints
-    texts: Labels | None = None
+    texts: Labels | None = None  # redacted
+    text_marks: Ints | None = None  # of the texts as they were
+
+    @classmethod
+    def of(cls, layout: Layout, rows: Rows, truth: Ints) -> "TrainingRows":
+        table = compact(layout.table(rows))
+        if rows.texts is None:
+            return cls(table, truth)
+        return cls(table, truth, layout.redacted(rows.texts), _marks_of(rows.texts))
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class Predictor(WithoutCaches):
     certificate: Certificate | None = None
     source: Source | None = None  # how its files were laid out, if it came from the command line
     training: TrainingRows | None = None
+    held_out: TrainingRows | None = None  # the calibration rows, where the gate has them encoded
 
     @cached_property
     def judge(self) -> Judge:
@@ -54,14 +65,17 @@ class Predictor(WithoutCaches):
     def hiding(self, hide: Callable[[Rows], Rows]) -> "Predictor":
         """Return it for rows that lack some columns. It certifies their patterns on demand."""
         gate = self.judge.gate
-        rows = hide(self.judge.encoded_cells)
+        cells = self.judge.encoded_cells
         asked = gate.spec, gate.level_share, gate.unit
-        judge = judge_of(self.scorer, *asked, rows, gate.truth, gate.segments, gate.drift.memory)
+        judge = judge_of(
+            self.scorer, *asked, hide(cells), gate.truth, gate.segments, gate.drift.memory
+        )
+        hidden = replace(judge.gate, cells=cells, reading=None)
         if gate.drift.memory is not None and gate.unit == "rows":
             # A log is thinned to a few rows, too few to compare with.
-            judge = judge.under(replace(judge.gate, drift=gate.drift))
-        predictor = replace(self, gate=judge.gate)
-        vars(predictor)["judge"] = judge  # which has read the rows already
+            hidden = replace(hidden, drift=gate.drift)
+        predictor = replace(self, gate=hidden)
+        vars(predictor)["judge"] = Judge(self.scorer, hidden, judge.calibration, hide)
         return predictor
 
     def truth(self, rows: Rows, y: Any, may_be_missing: bool = False) -> Ints:
@@ -80,8 +94,8 @@ class Predictor(WithoutCaches):
         if (n_equal := fitted.found_among(self.scorer.marks(rows))) or not training:
             return n_equal
         sample = rows.take(slice(None, None, 1 + len(rows) // _COMPARED_ROWS))
-        kept = _with_texts(training.table, training.texts)
-        asked = _with_texts(self.scorer.layout.table(sample), sample.texts)
+        kept = _with_marks(training.table, training.text_marks)
+        asked = _with_marks(self.scorer.layout.table(sample), _marks_of(sample.texts))
         return fitted.nearly_found_among(kept, asked) * len(rows) // len(sample)
 
     def decide(self, rows: Rows) -> Decision:
@@ -117,7 +131,11 @@ class Predictor(WithoutCaches):
                 f"This model has a bound for each segment{of_column}, so it needs each row's: give "
                 f"segment= (--segment). They are {listed(self.segments.names)}."
             )
-        return replace(rows, segment_number=self.segments.numbers(rows.segment))
+        numbers = self.segments.numbers(rows.segment)
+        strays = dict(rows.strays)
+        if (numbers == UNSEEN).any():
+            strays[STRAY_SEGMENT] = np.where(numbers == UNSEEN, texts_of(rows.segment), "")
+        return replace(rows, segment_number=numbers, strays=strays)
 
     def calibration_rows(self) -> Rows:
         assert self.gate is not None
@@ -172,11 +190,15 @@ class Predictor(WithoutCaches):
         return replace(result, **scorer.details(reading, decision))
 
 
-def _with_texts(table: Matrix, texts: Labels | None) -> Matrix:
-    """Put a digest of each row's texts first, so that rows whose texts differ lie apart."""
-    if texts is None:
+def _marks_of(texts: Labels | None) -> Ints | None:
+    return None if texts is None else text_marks(map("\0".join, texts.tolist()))
+
+
+def _with_marks(table: Matrix, marks: Ints | None) -> Matrix:
+    """Put the digest of each row's texts first, so that rows whose texts differ lie apart."""
+    if marks is None:
         return table
-    digests = text_marks(map("\0".join, texts.tolist())).view(np.uint8).reshape(-1, 8)
+    digests = np.ascontiguousarray(marks).view(np.uint8).reshape(-1, 8)
     if sparse.issparse(table):
         return sparse.hstack([sparse.csr_array(digests), table], "csr")
     return np.hstack([digests, table])

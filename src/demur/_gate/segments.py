@@ -17,6 +17,7 @@ from demur._gate.spec import GateSpec
 # in place of a segment's number
 UNSEEN = -1
 EMPTY = -2
+STRAY_SEGMENT = ""  # among the strays of rows: a segment that the certificate does not know
 NO_RULE = -1
 _NAMING_SHARE = 1 / 3
 _ALWAYS_FEW = 20  # segments

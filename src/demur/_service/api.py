@@ -1,15 +1,15 @@
-"""The routes. One thread takes rows and labels, which gives the stream its order."""
+"""The routes, and who may call them."""
 
 import asyncio
 import ipaddress
-import json
 import os
 import secrets
+import signal
 import socket
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -18,10 +18,10 @@ from starlette.requests import ClientDisconnect
 
 from demur import __version__
 from demur._core.labels import named_classes
-from demur._core.strict_json import strict_json
 from demur._gate.estimator import GatedEstimator
 from demur._service.bodies import MAX_ROWS, RefusalError
-from demur._service.handling import Handler
+from demur._service.handling import Handler, Kind
+from demur._service.intake import Intake, as_json
 from demur._service.metrics import Metrics
 from demur._stream.database import StateError, alone_with
 from demur._stream.labels import UnknownIdError
@@ -30,37 +30,28 @@ from demur._stream.options import StreamOptions
 from demur._stream.recall import ConflictError
 
 TOKEN_VARIABLE = "DEMUR_TOKEN"
-MAX_BODY = 16_000_000  # bytes
 _GRACE = 5  # seconds that requests get to finish, once the service is told to stop
 _STATUSES: dict[type, int] = {ConflictError: 409, UnknownIdError: 404}
 
 
 def _json(content: Any, status: int = 200) -> Response:
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}}.get(status)
+    return Response(as_json(content), status, headers, "application/json")
+
+
+def _is_local(host: str) -> bool:
     try:
-        text = json.dumps(content, allow_nan=False)
-    except ValueError:  # seldom, and the walk through a large answer is slow
-        text = json.dumps(strict_json(content))
-    return Response(text, status, headers, "application/json")
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
-async def _body(request: Request) -> bytearray:
-    too_large = RefusalError(413, f"The body is past the limit of {MAX_BODY:,} bytes.")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY:
-            raise too_large
-    return body
-
-
-def _parsed(body: bytearray) -> Any:
+def _names_this_machine(header: bytes) -> bool:
+    """A page whose name is pointed at this machine sends no Origin, but its own name as Host."""
     try:
-        return json.loads(body)
-    except (RecursionError, ValueError) as error:
-        raise RefusalError(400, f"The body is not JSON: {error}") from error
+        return _is_local(urlsplit(f"//{header.decode('latin-1')}").hostname or "")
+    except ValueError:
+        return False
 
 
 def _takes(key: str, properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
@@ -89,11 +80,14 @@ class _Guard:
                 )
         elif b"origin" in headers:
             answer = _json({"detail": f"Web pages need a token: set {TOKEN_VARIABLE}."}, 403)
+        elif not _names_this_machine(headers.get(b"host", b"localhost")):
+            detail = f"Any name but localhost needs a token: set {TOKEN_VARIABLE}."
+            answer = _json({"detail": detail}, 403)
         await answer(scope, receive, send)
 
 
 def create_app(
-    handler: Handler, writer: Executor, token: str | None, tell: Callable[[str], None]
+    handler: Handler, intake: Intake, token: str | None, tell: Callable[[str], None]
 ) -> FastAPI:
     app = FastAPI(title="demur", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(_Guard, token=token)
@@ -120,10 +114,9 @@ def create_app(
         )
         return _json({"detail": str(error)}, status)
 
-    async def queued(work: Callable[[Any], Any], request: Request) -> Response:
+    async def queued(kind: Kind, request: Request) -> Response:
         try:
-            body = await _body(request)
-            return await asyncio.wrap_future(writer.submit(lambda: _json(work(_parsed(body)))))
+            return Response(await intake.answer(kind, request), media_type="application/json")
         except ClientDisconnect:
             tell(f"A client hung up in the middle of {request.url.path}. Nothing of it is stored.")
             return Response(status_code=400)
@@ -133,12 +126,12 @@ def create_app(
     @app.post("/assess", openapi_extra=row)
     async def assess(request: Request) -> Response:
         """Decide rows, in order. Each decision is stored before it is sent."""
-        return await queued(handler.assess, request)
+        return await queued("rows", request)
 
     @app.post("/labels", openapi_extra=_takes("labels", ids | label, [reader.id_name, "label"]))
     async def labels(request: Request) -> Response:
         """Record true labels of rows that were decided, and audit the bound on them."""
-        return await queued(handler.record, request)
+        return await queued("labels", request)
 
     @app.get("/status")
     def status() -> Response:
@@ -160,12 +153,8 @@ def create_app(
 
 
 def token_for(host: str) -> str | None:
-    try:
-        is_local = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        is_local = False
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
-    if not token and not is_local:
+    if not token and not _is_local(host):
         raise ValueError(
             f"On {host}, other machines could reach the service. Put a bearer token in the "
             f"environment variable {TOKEN_VARIABLE}, or keep to 127.0.0.1."
@@ -191,15 +180,19 @@ def serve(
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with Monitor.opened(path, model, options, may_swap) as monitor:
             database = monitor.ledger.database
-        writer = ThreadPoolExecutor(1)
+        handler = Handler(monitor, tell)
+        intake = Intake(handler)
         try:
             database.set_write_ahead(True)
-            app = create_app(Handler(monitor, tell), writer, token, tell)
-            tell(f"Serving on http://{host}:{listener.getsockname()[1]}, with the state in {path}.")
+            app = create_app(handler, intake, token, tell)
             config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)
-            uvicorn.Server(config).run([listener])
+            server = uvicorn.Server(config)
+            # Uvicorn raises the signal again once it has stopped. Being told to stop is no failure.
+            signal.signal(signal.SIGTERM, server.handle_exit)
+            tell(f"Serving on http://{host}:{listener.getsockname()[1]}, with the state in {path}.")
+            server.run([listener])
         finally:
-            writer.shutdown(cancel_futures=True)
+            intake.close()
             with monitor.lock:
                 database.set_write_ahead(False)
                 database.close()

@@ -12,9 +12,10 @@ import numpy as np
 from demur._core.arrays import Labels
 from demur._core.checks import listed
 from demur._core.spelling import MAX_ID, as_text, folded, is_text
-from demur._data.encoders.text import within_limit
+from demur._data.encoders.text import MAX_TEXT, within_limit
 from demur._data.rows import Rows
 from demur._data.source import Source
+from demur._data.view_layout import ViewLayout
 from demur._files.roles import holds_decisions
 from demur._gate.predictor import Predictor
 
@@ -108,16 +109,26 @@ class BodyReader:
         strays: dict[str, Labels] = {}
         for number, (row, name) in enumerate(zip(rows, ids, strict=True)):
             try:
+                self._check_lengths(row)
                 fields.append(layout.nested(row))
                 self._check_columns(fields[-1])
                 table.append(layout.from_json(fields[-1]))
                 for column, text in layout.strays_in_json(fields[-1]).items():
                     if column not in strays:
                         strays[column] = np.full(len(rows), "", dtype=object)
-                    strays[column][number] = _storable(text, column)
+                    strays[column][number] = text
             except ValueError as error:
                 raise ValueError(f"Row {as_text(name)!r}: {error}") from error
         texts = [self._texts(fields, name) for name in layout.text_columns]
+        for name, cells in zip(layout.text_columns, texts, strict=True):
+            if (
+                max(map(len, cells)) > MAX_TEXT
+            ):  # the model reads the start, and the ledger keeps all
+                strays[name] = cells
+        texts = [
+            within_limit(cells, f"Column {name!r}")
+            for name, cells in zip(layout.text_columns, texts, strict=True)
+        ]
         readings = layout.from_table(np.array(table), np.column_stack(texts) if texts else None)
         return replace(readings, strays=strays)
 
@@ -128,7 +139,7 @@ class BodyReader:
             json.dumps(c, ensure_ascii=False) if isinstance(c, list | dict) else as_text(c)
             for c in cells
         )
-        return np.fromiter((_storable(text, name) for text in texts), object, len(rows))
+        return np.fromiter((text for text in texts), object, len(rows))
 
     @staticmethod
     def _texts(rows: list[Mapping[str, Any]], name: str) -> Labels:
@@ -136,20 +147,39 @@ class BodyReader:
             raise ValueError(f"The column {name!r} takes one value.")
         if any(name not in row for row in rows):
             warnings.warn(f"The column {name!r} is lacking, and is taken as empty.", stacklevel=1)
-        cells = np.fromiter(
-            (_storable(as_text(row.get(name)), name) for row in rows), object, len(rows)
-        )
-        return within_limit(cells, f"Column {name!r}")
+        return np.fromiter((as_text(row.get(name)) for row in rows), object, len(rows))
+
+    def _check_lengths(self, row: Row) -> None:
+        """Before any pattern sees them. Only free text, context and ignored columns may be long."""
+        for name, cell in row.items():
+            if len(name) > MAX_ID:
+                raise ValueError(f"a column's name is past the limit of {MAX_ID:,} characters.")
+            if (
+                type(cell) is not float
+                and _longest_text(cell) > MAX_TEXT
+                and not self._may_be_long(name)
+            ):
+                raise ValueError(
+                    f"the column {name!r} is past the limit of {MAX_TEXT:,} characters."
+                )
+
+    def _may_be_long(self, name: str) -> bool:
+        layout = self.predictor.scorer.layout
+        if name in layout.json_fields:
+            return isinstance(layout, ViewLayout) and name in layout.text_columns
+        return _matches(name, [*self.shown, *self._source.ignore])
+
+    def kind_of(self, items: list[Row]) -> tuple[bool, bool]:
+        """Return whether they lack groups, and devices. Only rows of one kind are read together."""
+        return self._groups(items) is None, self._devices(items) is None
 
     def _check_columns(self, row: Mapping[str, Any]) -> None:
         """The columns that the model's files had beside their features may come too."""
         layout = self.predictor.scorer.layout
         roles = filter(None, ("id", "group", self.segment_name, self.device_name, *self.shown))
-        spare = [folded(name) for name in (*roles, *self._source.roles, *self._source.ignore)]
+        spare = [*roles, *self._source.roles, *self._source.ignore]
         for name in row.keys() - layout.json_fields:
-            if not any(
-                folded(name) == pattern or fnmatchcase(folded(name), pattern) for pattern in spare
-            ):
+            if name not in spare and not _matches(name, spare):
                 raise ValueError(f"the column {name[:80]!r} is unknown.")
         if lacking := [name for name in layout.required if name not in row]:
             raise ValueError(f"the column {listed(lacking)} is lacking. Send null if it is empty.")
@@ -176,7 +206,21 @@ class BodyReader:
         return entry["truth"]
 
 
-def _storable(text: str, column: str) -> str:
-    if not is_text(text):
-        raise ValueError(f"The column {column!r} holds half a character. Send it as whole text.")
-    return text
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(
+        folded(name) == text or fnmatchcase(folded(name), text) for text in map(folded, patterns)
+    )
+
+
+def _longest_text(cell: Any) -> int:
+    longest = 0
+    waiting = [cell]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, str):
+            longest = max(longest, len(part))
+        elif isinstance(part, dict):
+            waiting += [*part, *part.values()]
+        elif isinstance(part, list) and not set(map(type, part)) <= {float, int}:
+            waiting += part
+    return longest

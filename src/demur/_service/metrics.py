@@ -7,7 +7,10 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from demur._gate.scorer import REASONS, Referral
+
 _NAMED_DEVICES = 20
+_WAITED = REASONS[Referral.NEEDS_REFERENCES]
 _ADAPTIVE = {
     "balance": "Errors that the adaptive gate may still make.",
     "closed": "1 while too many errors keep the adaptive gate closed.",
@@ -24,7 +27,9 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         status = self.status
         decisions = CounterMetricFamily("demur_decisions", "Rows decided.", labels=["outcome"])
-        for outcome, count in ({"accepted": 0} | status["decisions"]).items():
+        # A referral that was taken back was a decision all the same, and a counter may not fall.
+        counts = Counter(status["decisions"]) + Counter({_WAITED: status["decided_again"]})
+        for outcome, count in ({"accepted": 0} | counts).items():
             decisions.add_metric([outcome], count)
         yield decisions
         yield CounterMetricFamily("demur_labels", "Labels recorded.", status["labels"])
@@ -50,6 +55,6 @@ class Metrics:
         if audit := status["audit"]:
             yield GaugeMetricFamily("demur_audit_broken", "1 if refuted.", audit["broken"])
             errors = sum(promise["errors"] for promise in audit["promises"])
-            yield CounterMetricFamily("demur_audit_errors", "Audited rows that were wrong.", errors)
+            yield GaugeMetricFamily("demur_audit_errors", "Audited rows that were wrong.", errors)
         for name, words in _ADAPTIVE.items() if status["adaptive"] else ():
             yield GaugeMetricFamily(f"demur_adaptive_{name}", words, status["adaptive"][name])

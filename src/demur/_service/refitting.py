@@ -23,11 +23,13 @@ class Refitter:
 
     def _run(self, job: RefitJob) -> None:
         context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe(duplex=False)
+        ours, theirs = context.Pipe()
         try:
+            # The job goes through the pipe, since `start` would wait for ever on a killed child.
             with theirs:
-                context.Process(target=_contest, args=(job, theirs), daemon=True).start()
+                context.Process(target=_contest, args=(theirs,), daemon=True).start()
             with ours:
+                ours.send(job)
                 outcome = ours.recv()
         except (EOFError, OSError):
             outcome = RefitOutcome(None, "was killed, and the old model stays")
@@ -38,6 +40,6 @@ class Refitter:
             self._tell(f"A refit was not stored, and the old model stays. {error}")
 
 
-def _contest(job: RefitJob, pipe: Any) -> None:
-    with suppress(KeyboardInterrupt, BrokenPipeError):  # the service has stopped
-        pipe.send(contest(job))
+def _contest(pipe: Any) -> None:
+    with suppress(KeyboardInterrupt, BrokenPipeError, EOFError):  # the service has stopped
+        pipe.send(contest(pipe.recv()))

@@ -16,12 +16,18 @@ from demur._core.paths import replacing
 
 FORMAT_VERSION = 4
 _KEY = "demur"
+_CONTENT = "content"
+_LONGEST_HEADER = 1_000_000  # past which the content is an array, since safetensors limits headers
 
 
 def packed(content: Any, arrays: dict[str, Floats]) -> bytes:
     # safetensors writes an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"format": FORMAT_VERSION, "sha256": _checksum(content, arrays), "content": content}
+    text = json.dumps(content, allow_nan=False)
+    if len(text) > _LONGEST_HEADER:
+        arrays[_CONTENT] = np.frombuffer(text.encode(), np.uint8)
+        del header[_CONTENT]
     return bytes(save(arrays, {_KEY: json.dumps(header, allow_nan=False)}))
 
 
@@ -69,6 +75,8 @@ def _verified(
 ) -> tuple[int, Any, dict[str, Floats]]:
     with _reading(place):
         version = int(header["format"])
+        if _CONTENT in arrays:
+            header[_CONTENT] = json.loads(arrays.pop(_CONTENT).tobytes())
         whole = version > FORMAT_VERSION or (
             version > 0 and header["sha256"] == _checksum(header["content"], arrays)
         )

@@ -29,8 +29,11 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "conflict_weight device",
     ),
     # The gate
-    "Core": ("_gate.predictor.Predictor", "scorer fitted_rows gate certificate source training"),
-    "TrainingRows": ("_gate.predictor.TrainingRows", "table truth texts"),
+    "Core": (
+        "_gate.predictor.Predictor",
+        "scorer fitted_rows gate certificate source training held_out",
+    ),
+    "TrainingRows": ("_gate.predictor.TrainingRows", "table truth texts text_marks"),
     "FittedRows": (
         "_core.fitted_rows.FittedRows",
         "marks twin_rate total groups times order_is_time",
@@ -111,7 +114,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "Categories": ("_data.categories.Categories", "levels"),
     "EmptyColumn": ("_data.categories.EmptyColumn", "levels"),
-    "ViewRows": ("_data.view_layout.ViewRows", "matrices texts"),
+    "ViewRows": ("_data.view_layout.ViewRows", "matrices texts is_encoded"),
     "Written": ("_data.encoders.written.TextColumn", "name kind view position is_named"),
     "Derived": ("_views.encoding.Derived", "name encoder texts signal channel"),
     "SignalEncoder": (

@@ -213,6 +213,8 @@ def _doubt_gate(scorer: dict[str, Any], gate: dict[str, Any], certificate: dict[
 
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "Certification": {"key_columns": None},
+    "Core": {"held_out": None},
+    "ViewRows": {"is_encoded": False},
     "ModelReference": {"prediction": None, "confidence": None},
     "Options": {"show": None},
     "FittedRows": {"times": None, "order_is_time": False},
@@ -224,6 +226,8 @@ def from_3(part: Part) -> Part:
     new = part.fields | _ADDED_IN_4.get(part.kind, {})
     if part.kind == "FittedGroups":
         del new["only_count"]
+    if part.kind == "TrainingRows":
+        new["text_marks"] = None if new["texts"] is None else _digests(new["texts"].tolist())
     if part.kind == "ReferenceScorer":
         new["settings"] = [*new["settings"], None, None]
     if part.kind == "ModelOutputs":
@@ -231,6 +235,11 @@ def from_3(part: Part) -> Part:
         new["matrices"] = [model["values"] for model in models]
         new["formats"] = [(model["name"], model["order"], model["logits"]) for model in models]
     return Part(part.kind, new)
+
+
+def _digests(rows: list[list[str]]) -> Any:
+    texts = ("\0".join(row).encode(errors="replace") for row in rows)
+    return np.frombuffer(b"".join(hashlib.blake2b(t, digest_size=8).digest() for t in texts), "<i8")
 
 
 UPGRADES: dict[int, Callable[[Part], Part]] = {1: from_1, 2: from_2, 3: from_3}

@@ -1,5 +1,6 @@
 """A state's SQLite file: its versions, transactions and locks."""
 
+import os
 import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 STATE_VERSION = 3
 _APPLICATION = 0x64656D75  # "demu"
+_OLDEST_SQLITE = (3, 35)
 _PATIENCE = 30  # seconds, for another run on the same state
 
 
@@ -21,11 +23,17 @@ class Database:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
+        _check_sqlite()
+        was_cut_off = bool(path and side_file(path, "journal").exists())
+        if path:
+            _create_private(path)
         with self._told():
             self._db = sqlite3.connect(
                 path or "", _PATIENCE, isolation_level=None, check_same_thread=False
             )
         self.close = weakref.finalize(self, self._db.close)
+        self._db.execute("PRAGMA secure_delete = ON")
+        self._is_doubted = was_cut_off
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Database.from_bytes, (self.to_bytes(),)
@@ -57,7 +65,7 @@ class Database:
         except sqlite3.ProgrammingError as error:
             raise ValueError(f"The state {self.path or 'of this monitor'}: {error}") from error
         except sqlite3.Error as error:
-            code = error.sqlite_errorcode % 256
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) % 256
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
                 raise ValueError(f"The state {self.path} is damaged: {error}.") from error
             why = "is in use by another run" if code == sqlite3.SQLITE_BUSY else "cannot be written"
@@ -96,6 +104,12 @@ class Database:
             )
         if self.path and self.path.stat().st_size % self.run("PRAGMA page_size")[0][0]:
             raise ValueError(f"The state {self.path} is damaged: its end is cut off.")
+        if self._is_doubted and self.run("PRAGMA quick_check(1)") != [("ok",)]:
+            raise ValueError(
+                f"The state {self.path} is damaged. If it is a backup that was copied over a "
+                "killed run, copy it again: the run's -journal file spoilt it, and is gone now."
+            )
+        self._is_doubted = False
         return int(version)
 
     def stamp(self) -> None:
@@ -108,6 +122,15 @@ class Database:
             self.run("PRAGMA synchronous = FULL")
             self.run(f"PRAGMA journal_mode = {'WAL' if wanted else 'DELETE'}")
 
+    def scrub(self) -> None:
+        """Take all that was deleted off the disk. It cannot be part of a transaction."""
+        self.run("VACUUM")
+        if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            raise StateError(
+                f"Another run is reading the state {self.path}, so what was pruned is still in its "
+                "-wal file. Prune again when that run has ended."
+            )
+
     def discard_if_empty(self) -> None:
         """Under the lock, so that a run which waits for this file is refused."""
         with suppress(OSError, ValueError):
@@ -115,6 +138,48 @@ class Database:
             with self.transaction(write=True):
                 if self.path and not self.version():
                     self.path.unlink()
+
+
+def _check_sqlite() -> None:
+    with closing(sqlite3.connect(":memory:")) as probe:
+        is_enough = sqlite3.sqlite_version_info >= _OLDEST_SQLITE
+        try:
+            probe.execute("SELECT * FROM json_each('[]')")
+        except sqlite3.OperationalError:
+            is_enough = False
+    if not is_enough:
+        raise StateError(
+            f"A ledger needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later, with JSON, and "
+            f"this Python has {sqlite3.sqlite_version}. Use a Python with a newer one."
+        )
+
+
+def _create_private(path: Path) -> None:
+    """SQLite gives its -journal and -wal files the same mode."""
+    with suppress(OSError):  # it is there, or SQLite will say why not
+        os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+
+def side_file(path: Path, kind: str) -> Path:
+    return path.resolve().with_name(f"{path.resolve().name}-{kind}")
+
+
+def settle_before_replacing(path: Path) -> None:
+    """What a killed run left beside a state would be played into the file that takes its place."""
+    if side_file(path, "wal").exists():
+        raise ValueError(
+            f"{path} is the state of a service that runs or was killed. Name another file. Or, "
+            f"once the service has stopped, remove {side_file(path, 'wal').name}."
+        )
+    journal = side_file(path, "journal")
+    if not journal.exists():
+        return
+    with closing(Database(path)) as database:
+        database.run("PRAGMA busy_timeout = 0")
+        # Taking the lock undoes the killed run, or fails if the run goes on.
+        with suppress(ValueError), database.transaction(write=True):
+            pass
+    journal.unlink(missing_ok=True)
 
 
 def is_database(path: Path) -> bool:

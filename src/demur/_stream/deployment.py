@@ -1,8 +1,11 @@
 """A model at work: it decides rows without the columns that have been faulty for a while."""
 
+import warnings
+from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,7 +23,8 @@ from demur._gate.scorer import Inspector, Referral
 from demur._stream.fleet import Fleet
 from demur._stream.quarantine import Event, Quarantine
 
-_REMEMBERED_QUARANTINES = 32
+_REMEMBERED_QUARANTINES = 2048  # with their rules
+_WITH_ROWS = 32  # the latest, which also hold the calibration rows as they read them
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,8 @@ class Deployment:
         self.given_predictor = predictor or predictor_of(given)
         self.predictor = predictor_of(refitted) if refitted else self.given_predictor
         self.inspector = self.predictor.scorer.inspector()
-        self._by_quarantine: dict[bytes, Predictor] = {}
+        self._by_quarantine = OrderedDict[bytes, Predictor]()
+        self._given_columns: dict[str, Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Deployment, (self.given, self.refitted, self.given_predictor)
@@ -186,12 +191,43 @@ class Deployment:
     def _under(self, hidden: Hidden) -> Predictor:
         if self.predictor.gate is None or not hidden.channels.any():
             return self.predictor
-        if hidden.key not in self._by_quarantine:
-            if len(self._by_quarantine) >= _REMEMBERED_QUARANTINES:
-                del self._by_quarantine[next(iter(self._by_quarantine))]
+        known = self._by_quarantine
+        if hidden.key not in known:
             hide = partial(self.inspector.without, hidden=hidden)
-            self._by_quarantine[hidden.key] = self.predictor.hiding(hide)
-        return self._by_quarantine[hidden.key]
+            known[hidden.key] = self.predictor.hiding(hide)
+        known.move_to_end(hidden.key)
+        if len(known) > _REMEMBERED_QUARANTINES:
+            known.popitem(last=False)
+        for predictor in islice(reversed(known.values()), _WITH_ROWS, _WITH_ROWS + 1):
+            predictor.judge.forget_rows()
+        return known[hidden.key]
+
+    def as_given(self, result: Assessment, rows: Rows) -> Assessment:
+        """Return a refit's result with the columns, and the type of labels, of the given model."""
+        if not self.refitted:
+            return result
+        given = self.given_predictor
+        if self._given_columns is None:
+            with warnings.catch_warnings(action="ignore"):
+                first = given.assess(rows.take(slice(1)), watch=False)
+            self._given_columns = replace(first, accepted=np.zeros(1, dtype=bool)).blank_columns()
+        classes = np.asarray(result.classes)
+        if classes.dtype.kind != given.scorer.classes.dtype.kind:  # a new class made them text
+            typed = {str(label): label for label in given.scorer.classes.tolist()}
+            classes = np.array(
+                [typed.get(label, label) for label in classes.tolist()], dtype=object
+            )
+        segment = None
+        if given.segments and rows.segment_number is not None:
+            segment = given.segments.names_of(rows.segment_number)
+        return replace(
+            result,
+            classes=classes,
+            label=classes[result.predicted],
+            segment=segment,
+            fixed_columns=self._given_columns,
+            fixed_classes=given.scorer.classes,
+        )
 
     def drifted(self, window: RecentWindow) -> list[str]:
         gate = self._under(window.quarantine.hidden).gate

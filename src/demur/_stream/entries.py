@@ -11,7 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from demur._core.arrays import Labels, Mask, Matrix
-from demur._core.spelling import texts_of
+from demur._core.checks import RowError
+from demur._core.spelling import is_whole_text, texts_of
 from demur._data.layout import Layout
 from demur._data.rows import Rows
 from demur._gate.assessment import Assessment
@@ -89,6 +90,17 @@ def readings_of(layout: Layout, rows: Rows) -> list[StoredReading]:
         return numbers
     pairs = zip(numbers, rows.texts.tolist(), strict=True)
     return [reading._replace(texts=json.dumps(texts)) for reading, texts in pairs]
+
+
+def check_storable(rows: Rows) -> None:
+    """Refuse text that could not be exported again."""
+    columns = [*rows.context.values(), *rows.strays.values()]
+    if rows.texts is not None:
+        columns += list(rows.texts.T)
+    for cells in columns:
+        if not is_whole_text("".join(cells)):
+            row = next(row for row, text in enumerate(cells) if not is_whole_text(text))
+            raise RowError("a text", row, "it holds half a character. Send it as whole text.")
 
 
 def readings_to_keep(layout: Layout, rows: Rows) -> list[StoredReading]:

@@ -12,6 +12,7 @@ from demur._core.arrays import Floats, dense
 from demur._core.labels import is_open, named_classes
 from demur._core.spelling import folded
 from demur._data.source import Source
+from demur._gate.segments import STRAY_SEGMENT
 from demur._stream.entries import ModelVersion, StoredReading, table_of, texts_in
 from demur._stream.ledger import ExportedRow, Ledger, Selection
 
@@ -83,9 +84,14 @@ def labelled_rows(ledger: Ledger, source: Source) -> Iterator[Columns]:
         if source.group:
             columns[source.group] = [row.group for row in rows]
         if source.segment and source.segment not in readings:
-            columns[source.segment] = [row.answer.get("segment", "") for row in rows]
+            columns[source.segment] = list(map(_segment_of, rows))
         columns |= {source.label or "label": truths} | readings
         yield columns | _context(rows, shown, columns)
+
+
+def _segment_of(row: ExportedRow) -> str:
+    strays = json.loads((row.reading and row.reading.strays) or "{}")
+    return str(row.answer.get("segment") or strays.get(STRAY_SEGMENT, ""))
 
 
 def _batches(

@@ -46,7 +46,11 @@ class Fleet:
             n_before, key = known.get(name, (0, None))
             counted = rows[counts[rows]]
             changes = [(0, Hidden.of_key(key) if key else nothing)]
-            if n_before % STRIDE + len(counted) >= STRIDE:  # a review is due
+            is_due = n_before % STRIDE + len(counted) >= STRIDE
+            if is_due and self.ledger.count_device_rows(name) < min(n_before, KEPT_ROWS):
+                self.ledger.restart_device(name)  # its rows were in an earlier run's memory
+                n_before = 0
+            if is_due:
                 quarantine = self._loaded(name, inspector, n_before, key, rows_before)
                 changes = quarantine.follow(inspector, values, counted)
                 key = self._keep_review(name, quarantine)
@@ -102,7 +106,8 @@ class Fleet:
         """Go on under a model with other columns."""
         for name, (counted, key) in self.ledger.devices().items():
             quarantine = self._loaded(name, old, counted, key, rows_seen).carried(places, new)
-            self.ledger.restart_device(name, self._keep_review(name, quarantine))
+            self.ledger.set_hidden(name, self._keep_review(name, quarantine))
+            self.ledger.restart_device(name)
 
     def quarantined(self) -> dict[str, Mask]:
         return {

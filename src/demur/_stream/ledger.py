@@ -29,11 +29,14 @@ _TABLES = (
     "TABLE traces (number INTEGER PRIMARY KEY, cells BLOB, counts BLOB, watched BLOB, labels BLOB)",
     "TABLE runs (digest BLOB PRIMARY KEY, first INTEGER)",
 )
+_DEVICE_ROWS = (
+    "TABLE device_rows (name TEXT, slot INTEGER, number INTEGER, cells BLOB, UNIQUE (name, slot))"
+)
 _DEVICE_TABLES = (
     "TABLE devices (name TEXT PRIMARY KEY, last_row INTEGER, counted INTEGER, hidden BLOB)",
     "INDEX devices_by_age ON devices (last_row)",
     "TABLE device_reviews (name TEXT PRIMARY KEY, runs BLOB, events TEXT)",
-    "TABLE device_rows (name TEXT, slot INTEGER, number INTEGER, cells BLOB, UNIQUE (name, slot))",
+    _DEVICE_ROWS,
     "TABLE device_events (number INTEGER PRIMARY KEY, event TEXT)",
 )
 _AMONG = "IN (SELECT value FROM json_each(?))"
@@ -187,24 +190,31 @@ class Ledger:
             "SELECT count(*) FROM rows WHERE asked AND truth IS NULL AND id IS NOT NULL"
         )
 
-    def prune(self, up_to: int, spared: list[int]) -> int:
-        """Forget who the rows were. An audit that waits for its label stays."""
-        old = (
-            "number <= ? AND id IS NOT NULL AND NOT (asked AND accepted AND truth IS NULL) "
-            f"AND number NOT {_AMONG}"
+    def old_rows(self, up_to: int, spared: list[int]) -> list[int]:
+        """Return those that may be pruned. An audit that waits for its label is not among them."""
+        sql = (
+            "SELECT number FROM rows WHERE number <= ? AND id IS NOT NULL "
+            f"AND NOT (asked AND accepted AND truth IS NULL) AND number NOT {_AMONG}"
         )
-        values = up_to, json.dumps(spared)
-        forgotten = "id = NULL, digest = NULL, member_of = NULL, answer = NULL, score = NULL"
-        self._run("DELETE FROM runs WHERE first <= ?", up_to)
-        self._run(
-            f"DELETE FROM readings WHERE number IN (SELECT number FROM rows WHERE {old})", *values
-        )
-        self._run(f"UPDATE rows SET {forgotten} WHERE {old}", *values)
-        return self._number("SELECT changes()")
+        return [number for (number,) in self._run(sql, up_to, json.dumps(spared))]
 
-    def vacuum(self) -> None:
-        """It also overwrites what was deleted. It cannot be part of a transaction."""
-        self._run("VACUUM")
+    def forget(self, numbers: list[int]) -> None:
+        """Forget who the rows were, and all that was written of them. Their codes stay."""
+        listed = json.dumps(numbers)
+        self._run(f"DELETE FROM readings WHERE number {_AMONG}", listed)
+        self._run(
+            "UPDATE rows SET id = NULL, digest = NULL, member_of = NULL, answer = NULL, "
+            f"score = NULL, truth = iif(truth != '', '-', truth) WHERE number {_AMONG}",
+            listed,
+        )
+
+    def forget_runs(self, up_to: int) -> None:
+        self._run("DELETE FROM runs WHERE first <= ?", up_to)
+
+    def has_learnable(self, numbers: list[int]) -> bool:
+        return bool(
+            self._run(f"SELECT 1 {_LEARNABLE} AND readings.number {_AMONG}", json.dumps(numbers))
+        )
 
     # The audit
 
@@ -360,14 +370,39 @@ class Ledger:
         """Each has its name, its last row, and what `devices` returns."""
         self.database.run_for("INSERT OR REPLACE INTO devices VALUES (?, ?, ?, ?)", devices)
 
-    def restart_device(self, name: str, hidden: bytes | None) -> None:
-        self._run("UPDATE devices SET counted = 0, hidden = ? WHERE name = ?", hidden, name)
+    def restart_device(self, name: str) -> None:
+        self._run("UPDATE devices SET counted = 0 WHERE name = ?", name)
         self._run("DELETE FROM device_rows WHERE name = ?", name)
 
+    def set_hidden(self, name: str, hidden: bytes | None) -> None:
+        self._run("UPDATE devices SET hidden = ? WHERE name = ?", hidden, name)
+
     def forget_idle_devices(self, most: int) -> None:
-        idle = self._run("SELECT name FROM devices ORDER BY last_row DESC LIMIT -1 OFFSET ?", most)
+        sql = "SELECT name FROM devices ORDER BY last_row DESC LIMIT -1 OFFSET ?"
+        self._forget_devices(self._run(sql, most))
+
+    def forget_rows_of_devices(self, numbers: list[int]) -> None:
+        """A device that has one of these rows starts afresh, and keeps its quarantine."""
+        listed = json.dumps(numbers)
+        for (name,) in self._run(
+            f"SELECT DISTINCT name FROM device_rows WHERE number {_AMONG}", listed
+        ):
+            self.restart_device(name)
+        # Nothing is left to know of a sound device whose last row is forgotten.
+        sql = f"SELECT name FROM devices WHERE hidden IS NULL AND counted = 0 AND last_row {_AMONG}"
+        self._forget_devices(self._run(sql, listed))
+
+    def _forget_devices(self, names: list[tuple[str]]) -> None:
         for table in ("devices", "device_reviews", "device_rows"):
-            self.database.run_for(f"DELETE FROM {table} WHERE name = ?", idle)
+            self.database.run_for(f"DELETE FROM {table} WHERE name = ?", names)
+
+    def hold_device_rows_in_memory(self) -> None:
+        """A temporary table hides the stored one, for as long as this connection lasts."""
+        self._run("DELETE FROM main.device_rows")
+        self._run(f"CREATE TEMP {_DEVICE_ROWS.replace('TABLE', 'TABLE IF NOT EXISTS')}")
+
+    def count_device_rows(self, name: str) -> int:
+        return self._number("SELECT count(*) FROM device_rows WHERE name = ?", name)
 
     def device_rows(self, name: str) -> list[tuple[int, int, bytes]]:
         return self._run("SELECT slot, number, cells FROM device_rows WHERE name = ?", name)

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur._core.labels import class_codes
 from demur._core.paths import replacing
-from demur._gate.estimator import GatedEstimator
+from demur._gate.estimator import GatedEstimator, forget_training_rows
 from demur._gate.predictor import Predictor
 from demur._store.model_file import load
 from demur._stream.auditor import Auditor
@@ -87,6 +87,9 @@ def from_version_1(ledger: Ledger) -> StreamState:
 def from_version_2(ledger: Ledger) -> None:
     """It happens in the caller's transaction, or not at all."""
     ledger.add_columns_of_version_3()
+    if refitted := ledger.kept("refitted"):  # it held copies of rows, which nothing reads or prunes
+        forget_training_rows(refitted)
+        ledger.keep("refitted", refitted)
     _code_truths(ledger)
 
 

@@ -18,6 +18,7 @@ from sklearn.utils import check_random_state
 from demur._core.arrays import Ints, Labels
 from demur._core.checks import RowError, as_labels
 from demur._core.frames import index_of, paired
+from demur._core.labels import UNLABELLED
 from demur._core.options import check_count
 from demur._core.paths import check_output
 from demur._core.spelling import as_text
@@ -27,12 +28,12 @@ from demur._data.source import Source
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
 from demur._gate.scorer import REASONS, Referral
-from demur._stream import export
+from demur._stream import export, pruning
 from demur._stream.adaptive import Answer
 from demur._stream.auditor import Auditor
 from demur._stream.database import STATE_VERSION, Database, is_database
 from demur._stream.deployment import Deployment
-from demur._stream.entries import Entry, entries_of, readings_to_keep
+from demur._stream.entries import GIVEN_UP, Entry, check_storable, entries_of, readings_to_keep
 from demur._stream.fleet import Fleet
 from demur._stream.labels import answers_to_learn, changed_labels, truth_classes
 from demur._stream.ledger import Ledger, Selection
@@ -273,22 +274,52 @@ class Monitor:
         columns = {name: [cell for batch in batches for cell in batch[name]] for name in batches[0]}
         return pandas.DataFrame(columns)
 
-    def prune(self, keep: int) -> int:
-        """Forget the ids and readings of all but the newest rows, and return how many that was.
+    def prune(self, keep: int | None = None, *, ids: ArrayLike | None = None) -> int:
+        """Forget the ids, readings, context and labels of some rows, and return how many.
 
-        No verdict changes, and audits that wait for a label stay.
+        No verdict changes.
+
+        Parameters
+        ----------
+        keep : int, optional
+            Forget all but this many of the newest rows. Audits that wait for a label stay.
+        ids : array, optional
+            Erase these rows. An audit among them is given up, and a refit that may have learnt
+            from them is dropped.
         """
-        check_count("keep", keep, 0)
+        if (keep is None) == (ids is None):
+            raise ValueError("Give either keep= (--keep) or ids= (--ids).")
         with self.transaction():
             ledger = self.ledger
             self._choose_rows_of_groups()  # while their groups are known
-            auditors = (Auditor(ledger, number) for number in ledger.version_numbers())
-            named = [row for auditor in auditors for row in auditor.rows_in_verdict()]
-            n_pruned = ledger.prune(self.state.last_row - int(keep), named)
-            self._state = self.state.having(waiting=ledger.count_waiting())
+            if ids is None:
+                up_to = self.state.last_row - check_count("keep", keep, 0)
+                numbers = pruning.old_rows(ledger, up_to)
+                ledger.forget_runs(up_to)
+            else:
+                numbers = self._let_go_of(names_of(np.atleast_1d(as_labels(ids))))
+            self._state = pruning.forgetting(self.state, ledger, numbers)
         with self.lock:
-            ledger.vacuum()
-        return n_pruned
+            ledger.database.scrub()
+        return len(numbers)
+
+    def _let_go_of(self, ids: list[str]) -> list[int]:
+        entries, unknown = pruning.entries_with(self.ledger, ids)
+        if unknown:
+            warnings.warn(
+                f"{len(unknown):,} of these ids are unknown, such as {unknown[0]!r}: no such row "
+                "was assessed, or it was pruned.",
+                stacklevel=3,
+            )
+        audits = [
+            entry for entry in entries if entry.accepted and entry.chance and entry.truth is None
+        ]
+        codes = dict.fromkeys(audits, UNLABELLED)
+        self.ledger.set_truths((GIVEN_UP, UNLABELLED, entry.number) for entry in audits)
+        self._learn(answers_to_learn(codes), n_unasked=0)
+        numbers = [entry.number for entry in entries]
+        self._state = pruning.without_refit_on(self.state, self.ledger, numbers)
+        return numbers
 
     def close(self) -> None:
         """Let go of the state file. All is stored already."""
@@ -448,6 +479,9 @@ class Monitor:
             else:
                 check_refits(self.options, self.state.deployment.given)
             self.ledger.keep("options", self.options)
+            if not progress.keeps_readings:
+                self._state = self.state.with_window_unstored()
+                self.ledger.hold_device_rows_in_memory()
             yield
 
     def _start_under(self, deployment: Deployment, may_swap: bool) -> str | None:
@@ -526,6 +560,7 @@ class Monitor:
                         )
             except BaseException as error:
                 self._state = self._committed = before
+                self._last_auditor = None  # it may remember rows that are undone
                 if not isinstance(error, ValueError):  # it may have been stored all the same
                     self._file_version = None
                 raise
@@ -565,6 +600,10 @@ class Monitor:
             rows = state.deployment.given_predictor.with_segment_numbers(rows)
             if rows.device is not None:
                 rows = replace(rows, device=device_names(rows.device))
+            if self._ledger:
+                check_storable(rows)
+            if self._ledger and rows.device is not None and not state.progress.keeps_readings:
+                self._ledger.hold_device_rows_in_memory()
             if self._ledger is None or rows.id is None:
                 return self._decide_new(rows, None)
             digests = digests_of(state.deployment.predictor.scorer.layout, rows)
@@ -587,7 +626,7 @@ class Monitor:
             )
         has_promises = is_adaptive and bool(self._auditor.promises)
         result, state = ruled(state, self.options, result, names or ids, has_promises)
-        result = self._as_in_stream(result, ids, numbers, rows.device)
+        result = self._as_in_stream(result, ids, numbers, rows)
         outcomes = Counter(state.progress.outcomes)
         outcomes.update(why or "accepted" for why in np.asarray(result.why_referred).tolist())
         self._state = state.advanced(window, trace, self._ledger).having(outcomes=dict(outcomes))
@@ -603,16 +642,16 @@ class Monitor:
         return self._fleet.ledger.database.transaction(write=True)
 
     def _as_in_stream(
-        self, result: Assessment, ids: Labels, numbers: Ints, devices: Labels | None
+        self, result: Assessment, ids: Labels, numbers: Ints, rows: Rows
     ) -> Assessment:
         progress = self.state.progress
-        columns: dict[str, Any] = {"id": ids, "stream_row": numbers, "device": devices}
+        columns: dict[str, Any] = {"id": ids, "stream_row": numbers, "device": rows.device}
         if self.state.is_gated:
             columns["shows_audits"] = bool(progress.policy or self.options.audit)
             columns["warning"] = _REFUTED if progress.refuted else ""
         if progress.policy:
             columns["certificate"] = self._auditor.version.name
-        return replace(result, **columns)
+        return self.state.deployment.as_given(replace(result, **columns), rows)
 
     def _enter(
         self, rows: Rows, result: Assessment, names: list[str], digests: list[bytes] | None
@@ -661,7 +700,7 @@ class Monitor:
         accepted = nothing if self.state.is_gated else None
         result = replace(result, accepted=accepted, audited=nothing, drift=drift, index=rows.index)
         assert rows.id is not None
-        result = self._as_in_stream(result, rows.id, seen.numbers, rows.device)
+        result = self._as_in_stream(result, rows.id, seen.numbers, rows)
         return as_first_answered(result, self.ledger.answers(seen.numbers.tolist()))
 
     def _withdraw(self, numbers: list[int]) -> None:
@@ -753,7 +792,8 @@ class Monitor:
                 self._state = state.having(last_refit=f"No refit was tried. {error}")
                 return None
             if job := refit_job(self.ledger, state):
-                self._state = state.having(refit_tried_at=state.last_row)
+                began = f"A refit began at row {state.last_row:,}, and has not ended."
+                self._state = state.having(refit_tried_at=state.last_row, last_refit=began)
             return job
 
     def conclude_refit(self, job: RefitJob, outcome: RefitOutcome) -> None:

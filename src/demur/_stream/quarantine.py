@@ -132,6 +132,15 @@ class Quarantine:
             new, rows_seen=self.rows_seen, events=self.events + ended, open_events=staying
         )
 
+    def without_readings(self) -> "Quarantine":
+        """Return it with its events and with what it hides. The next review waits for new rows."""
+        return replace(
+            self,
+            recent=np.full_like(self.recent, np.nan),
+            numbers=np.zeros_like(self.numbers),
+            rows_counted=0,
+        )
+
     def draft(self, n_rows: int) -> "Quarantine":
         """Return a copy to take in rows, which may yet be refused."""
         if self.rows_counted % STRIDE + n_rows < STRIDE:

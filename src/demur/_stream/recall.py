@@ -111,6 +111,11 @@ def as_first_answered(result: Assessment, answers: list[dict[str, Any]]) -> Asse
             cell if answer.get(name) is None else answer[name] for cell, answer in pairs
         ]
     changed: dict[str, Any] = {
-        _FIELDS[name]: np.array(columns[name]) for name in _FIELDS.keys() & columns
+        _FIELDS[name]: _as_array(columns[name]) for name in _FIELDS.keys() & columns
     }
     return replace(result, **changed, stored_columns=columns)
+
+
+def _as_array(cells: list[Any]) -> Labels:
+    """Numbers beside text stay numbers."""
+    return np.array(cells, dtype=object if len({isinstance(c, str) for c in cells}) > 1 else None)

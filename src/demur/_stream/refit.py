@@ -11,7 +11,13 @@ from sklearn.base import clone
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, members, stacked_rows
 from demur._core.options import both_spellings
 from demur._core.spelling import loosely, matched
-from demur._gate.estimator import GatedEstimator, predictor_of, refit_refusal, remember_source
+from demur._gate.estimator import (
+    GatedEstimator,
+    forget_training_rows,
+    predictor_of,
+    refit_refusal,
+    remember_source,
+)
 from demur._gate.predictor import Predictor
 from demur._stream.deployment import Deployment
 from demur._stream.entries import table_of, texts_in
@@ -138,6 +144,7 @@ def _fitted(job: RefitJob) -> GatedEstimator:
         predictor.scorer.layout.from_table(table[usable[newest]].astype(float), written), y[newest]
     )
     remember_source(model, predictor.source)
+    forget_training_rows(model)  # the next refit starts from the ledger again
     return model
 
 
@@ -148,9 +155,9 @@ def _of(texts: Labels | None, rows: Ints) -> Labels | None:
 def _known_rows(predictor: Predictor) -> list[tuple[Matrix, Labels | None, Labels]]:
     known = []
     gate = predictor.gate
-    if predictor.training:
-        known.append((predictor.training.table, predictor.training.texts, predictor.training.truth))
-    if gate and gate.cells is not None:
+    for rows in filter(None, (predictor.training, predictor.held_out)):
+        known.append((rows.table, rows.texts, rows.truth))
+    if gate and gate.cells is not None and not predictor.held_out:
         newest = slice(-_MOST_ROWS, None)
         cells = gate.cells.take(newest)
         known.append((predictor.scorer.layout.table(cells), cells.texts, gate.truth[newest]))

@@ -7,7 +7,7 @@ from typing import Any
 
 from demur._core.paths import replacing
 from demur._store import model_file
-from demur._stream.database import is_database
+from demur._stream.database import is_database, settle_before_replacing
 from demur._stream.monitor import Monitor
 from demur._stream.state import SavedMonitor
 
@@ -18,18 +18,15 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     The file may hold training rows, calibration rows and a monitor's rows and labels: share it as
     you would share them.
     """
-    if not isinstance(model, Monitor):
-        return model_file.save(model, path)
-    if not model.has_ledger:
-        return model_file.save(model.saved(), path)
     path = Path(path)
-    its_file = model.ledger.database.path
+    has_ledger = isinstance(model, Monitor) and model.has_ledger
+    its_file = model.ledger.database.path if has_ledger else None
     if its_file and path.exists() and path.samefile(its_file):
-        return None
-    if path.with_name(f"{path.name}-wal").exists():
-        raise ValueError(
-            f"{path} is the state of a service that runs or was killed. Name another file."
-        )
+        return
+    settle_before_replacing(path)
+    if not has_ledger:
+        model_file.save(model.saved() if isinstance(model, Monitor) else model, path)
+        return
     with replacing(path) as scratch, model.transaction(write=False):
         model.state.write_copy(model.ledger, scratch)
 

@@ -28,6 +28,7 @@ START = "start"
 SWAP = "swap"
 REFIT = "refit"
 ADAPT = "adapt"
+ERASE = "erase"
 _TRACED_ROWS = 200  # after which the recent window is stored whole again
 
 
@@ -121,8 +122,18 @@ class StreamState:
     def having(self, **progress: Any) -> "StreamState":
         return replace(self, progress=replace(self.progress, **progress))
 
+    def without_recent_readings(self) -> "StreamState":
+        window = replace(self.window, quarantine=self.window.quarantine.without_readings())
+        return replace(self, window=window).with_window_unstored()
+
+    def with_window_unstored(self) -> "StreamState":
+        """Return it so that its window is next stored whole, in place of its traces."""
+        return replace(self, traced=_TRACED_ROWS)
+
     def advanced(self, window: RecentWindow, trace: Trace, ledger: Ledger | None) -> "StreamState":
         traced = min(self.traced + len(trace.counts), _TRACED_ROWS)
+        if not self.progress.keeps_readings:
+            traced = _TRACED_ROWS  # a trace holds readings
         if ledger and ledger.database.path and traced < _TRACED_ROWS:
             ledger.add_trace(trace.packed())
         return replace(self, window=window, traced=traced)
@@ -182,7 +193,8 @@ class StreamState:
             ledger.keep("refitted", self.deployment.refitted)
         is_whole = before is None or self.traced >= _TRACED_ROWS
         if is_whole:
-            ledger.keep("lately", self.window)
+            kept = self if self.progress.keeps_readings else self.without_recent_readings()
+            ledger.keep("lately", kept.window)
             ledger.clear_traces()
         ledger.keep("memory", self.progress)
         return replace(self, traced=0) if is_whole else self
@@ -200,6 +212,13 @@ class StreamState:
         for trace in map(Trace.unpacked, ledger.traces()):
             window = window.retraced(deployment.inspector, trace)
             traced += len(trace.counts)
+        is_current = (
+            before
+            and before.deployment is deployment
+            and before.last_row == window.quarantine.rows_seen
+        )
+        if before and is_current and not progress.keeps_readings:
+            window = before.window  # whose rows are in memory alone
         return cls(deployment, window, progress, traced)
 
     def write_copy(self, ledger: Ledger, path: Path) -> None:

@@ -44,6 +44,7 @@ def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) ->
         "devices": fleet.ledger.count_devices() if fleet else 0,
         "quarantined_by_device": by_device,
         "stopped": progress.is_stopped,
+        "decided_again": progress.decided_again,
     }
     return dict(strict_json(status | {"summary": _summary(status)}))
 

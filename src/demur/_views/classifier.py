@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from demur._core.arrays import Floats, Ints, Labels, compact
+from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import as_labels, check_column, encode_groups
 from demur._core.frames import header_of, paired
 from demur._core.options import check_choice, check_fraction
@@ -186,7 +186,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
 
         kept_rows = rows_to_keep(rows, *_KEPT_FOR_REFITS)
         kept = rows.take(kept_rows)
-        training = TrainingRows(compact(scorer.layout.table(kept)), codes[kept_rows], kept.texts)
+        training = TrainingRows.of(scorer.layout, kept, codes[kept_rows])
         self._predictor = Predictor(scorer, ready.fitted, training=training)
         self.classes_ = classes
         self.view_names_ = list(encoding.layout.names)

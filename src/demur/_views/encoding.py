@@ -169,7 +169,7 @@ def fit_encoding(
             sentences = SentenceEncoder.named(pretrained[names[at]])
             derived.append(Derived(f"{names[at]}, sentences", sentences, [at]))
         elif not any(ways.values()):
-            left_out[names[at]] = "text in which nothing comes twice"
+            left_out[names[at]] = "text in which nothing comes in three rows"
     for at in columns[CODES]:
         assert texts is not None
         codes, made[len(derived)] = CodeEncoder.fit(

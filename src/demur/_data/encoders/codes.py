@@ -11,6 +11,7 @@ from demur._core.arrays import Floats, Ints, Labels, dense
 from demur._core.caches import WithoutCaches
 from demur._core.spelling import meaning
 from demur._data.encoders.text import is_empty
+from demur._data.redaction import FEWEST_ROWS
 
 _MOST_DIRECTIONS = 16
 _AS_UNSEEN = 12  # one training row in so many, so that the screen knows such rows
@@ -32,9 +33,12 @@ class CodeEncoder(WithoutCaches):
         values, codes = np.unique(np.array(list(map(meaning, texts)), object), return_inverse=True)
         seen = ~np.fromiter(map(is_empty, texts), bool, len(texts))
 
+        is_common = np.bincount(codes) >= FEWEST_ROWS  # the others are not kept, and so are unseen
+
         def effects_in(rows: Ints) -> Floats:
             pairs = np.ones(len(codes[rows])), (codes[rows], y[rows])
-            return _effects(dense(sparse.coo_array(pairs, (len(values), y.max() + 1))))
+            counts = dense(sparse.coo_array(pairs, (len(values), y.max() + 1)))
+            return np.asarray(_effects(counts) * is_common[:, None])
 
         effects = effects_in(seen)
         directions = np.linalg.eigh(effects.T @ effects)[1][:, ::-1][
@@ -45,7 +49,7 @@ class CodeEncoder(WithoutCaches):
             out = seen & (folds == fold)
             features[out] = (effects_in(seen & ~out) @ directions)[codes[out]]
         features[seen & (np.arange(len(y)) % _AS_UNSEEN == 0)] = 0
-        return cls(column, values.tolist(), effects @ directions), features
+        return cls(column, values[is_common].tolist(), effects[is_common] @ directions), features
 
     @property
     def features(self) -> list[str]:
@@ -57,7 +61,8 @@ class CodeEncoder(WithoutCaches):
 
     def encode(self, cells: Labels) -> Floats:
         places = np.array([self._places.get(meaning(text), -1) for text in cells[:, 0]], dtype=int)
-        features = self.effects[places] * (places >= 0)[:, None]
+        features = np.zeros((len(places), self.effects.shape[1]))
+        features[places >= 0] = self.effects[places[places >= 0]]
         features[np.fromiter(map(is_empty, cells[:, 0]), bool, len(cells))] = np.nan
         return np.asarray(features)
 

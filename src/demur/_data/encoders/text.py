@@ -12,6 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from demur._core.arrays import Floats, Labels, Matrix
 from demur._core.caches import WithoutCaches
 from demur._core.spelling import MISSING_WORDS, folded
+from demur._data.redaction import FEWEST_ROWS
 
 MAX_TEXT = 10_000  # characters
 _MOST_TERMS = 20_000
@@ -52,11 +53,15 @@ class TextEncoder(WithoutCaches):
         sample = texts[sample.astype(int)]
         sample = sample[np.cumsum(list(map(len, sample))) <= _SAMPLED_CHARACTERS]
         counter = CountVectorizer(
-            preprocessor=folded, min_df=2, max_features=_MOST_TERMS, binary=True, **_WAYS[way]
+            preprocessor=folded,
+            min_df=FEWEST_ROWS,
+            max_features=_MOST_TERMS,
+            binary=True,
+            **_WAYS[way],
         )
         try:
             counts = np.asarray(counter.fit_transform(sample).sum(axis=0)).ravel()
-        except ValueError:  # no term comes twice
+        except ValueError:  # no term comes often enough
             return None
         rarity = 1 + np.log((1 + len(sample)) / (1 + counts))
         return cls(way, counter.get_feature_names_out().tolist(), rarity)

@@ -11,6 +11,7 @@ from demur._core.arrays import Labels
 from demur._core.spelling import folded, meaning
 from demur._data.categories import MAX_CATEGORIES, is_date
 from demur._data.encoders.text import is_empty, within_limit
+from demur._data.redaction import UNSPACED, common_values, common_words
 from demur._data.times import AmbiguousDateError, is_day_first, seconds_of
 
 TEXT = "text"
@@ -29,9 +30,8 @@ _FILE = re.compile(
 )
 _NAMED_AS_ID = re.compile(r"(.*[_. -])?(id|uuid|guid|hash|url|key)|index")
 _WORD = re.compile(r"(?<!\S)\W*[^\W\d_]{2,}\W*(?!\S)")
-# Thai, Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _DIGITS = re.compile(r"\d+")
+_END = 100  # characters
 _JUDGED_CELLS = 2000
 _LONGEST_PATH = 500  # characters
 _RECURRING = 0.25  # of the cells, that must repeat an earlier one for values to be learnt
@@ -73,6 +73,17 @@ def written_cells(
     return cells
 
 
+def redacted(written: Sequence[TextColumn], texts: Labels) -> Labels:
+    """Return what a model keeps of these cells. Dates are readings, and stay as numbers do."""
+    kept = texts.copy()
+    for at, column in enumerate(written):
+        if column.kind == TEXT:
+            kept[:, at] = common_words(texts[:, at])
+        elif column.kind == CODES:
+            kept[:, at] = common_values(texts[:, at])
+    return kept
+
+
 def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
     """Return how a column is read; or None, and what it holds."""
     filled = [cell for cell in cells if not is_empty(cell)]
@@ -89,14 +100,14 @@ def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
         except AmbiguousDateError as error:
             return None, f"ambiguous dates ({str(error).removesuffix('.')})"
         return DATES, ""
-    if mostly(_MACHINE_MADE.fullmatch):
+    if mostly(_is_machine_made):
         return None, "addresses or hashes"
     if mostly(lambda cell: len(cell) < _LONGEST_PATH and _FILE.fullmatch(cell)):
         return None, "the names of files"
     n_values = len(set(map(meaning, set(filled))))
     recur = n_values > MAX_CATEGORIES and n_values <= (1 - _RECURRING) * len(filled)
     lengths = [
-        len(_WORD.findall(cell[:300])) + len(_UNSPACED.findall(cell[:300])) / 2 for cell in sample
+        len(_WORD.findall(cell[:300])) + len(UNSPACED.findall(cell[:300])) / 2 for cell in sample
     ]
     is_numbered = len({_DIGITS.sub("", cell) for cell in sample}) < 2  # as in "seen on ward 17"
     if not is_numbered and np.mean(lengths) >= (2.5 if recur else 1.5):
@@ -104,3 +115,9 @@ def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
     if recur and not _NAMED_AS_ID.fullmatch(folded(name)):
         return CODES, ""
     return None, "ids"
+
+
+def _is_machine_made(cell: str) -> bool:
+    """Of a long cell, only the ends are looked at, since the pattern backtracks."""
+    ends = cell if len(cell) <= 2 * _END else cell[:_END] + cell[-_END:]
+    return len(cell.split()) == 1 and bool(_MACHINE_MADE.fullmatch(ends.strip()))
