@@ -204,3 +204,28 @@ def test_content_past_the_limit_of_a_header_is_saved(tmp_path, model, monkeypatc
     save(model, tmp_path / "m")
     assert int.from_bytes((tmp_path / "m").read_bytes()[:8], "little") < 50_000
     assert load(tmp_path / "m").certificate_ == model.certificate_
+
+
+@pytest.mark.parametrize(
+    ("sound", "spoilt"),
+    [
+        (b'{"id":"p', b'{"ix":"p'),
+        (b'{"id":"p', b'{"id":"\xff'),
+        (b'{"id":', b'["id":'),
+        (b"model", b"modem"),
+    ],
+)
+def test_a_spoilt_state_is_called_damaged(model, demur, sound, spoilt):
+    with closing(Monitor(model, state=(state := demur.folder / "s"))) as monitor:
+        monitor.assess(records(3, 3)[0], ["p1", "p2", "p3"])
+    state.write_bytes(state.read_bytes().replace(sound, spoilt))
+    assert "is damaged" in demur.refused("export s -o out.csv")
+
+
+@pytest.mark.parametrize(
+    "flag", ["--audit 1e-320", "--max-error 1e-320", f"--max-waiting {10**30}"]
+)
+def test_an_absurd_number_is_refused(model, demur, flag):
+    save(model, demur.folder / "m")
+    records(3, 3)[0].to_csv(demur.folder / "d.csv", index=False)
+    assert "must be at" in demur.refused(f"predict m d.csv --state s --adapt {flag} -o out.csv")

@@ -38,8 +38,10 @@ class ReferenceInspector:
         return list(self.columns)
 
     def values(self, rows: ModelRows) -> tuple[Floats, Mask]:
-        counts = self.needs(rows)
         values = np.full((len(rows), 3, len(self.names)), np.nan)
+        if not self.watched.any():
+            return values.reshape(len(rows), -1), np.zeros(len(rows), dtype=bool)
+        counts = self.needs(rows)
         for model in [self.main, *np.flatnonzero(self.watched)]:
             values[:, :, model] = self.summaries(rows, model, counts)
         return values.reshape(len(rows), -1), counts

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -107,7 +107,7 @@ class ReferenceScorer(WithoutCaches, ABC):
     def watched_names(self) -> list[str]:
         return []
 
-    @property
+    @cached_property
     def heeded(self) -> Mask:
         """The models that a score can depend on."""
         if not method_named(self.method).reads_references:
@@ -115,7 +115,9 @@ class ReferenceScorer(WithoutCaches, ABC):
         return np.ones(self.n_models, dtype=bool) if self.consulted is None else self.consulted
 
     def with_main(self, *references: int) -> Mask:
-        return np.isin(np.arange(self.n_models), [self.main, *references])
+        models = np.zeros(self.n_models, dtype=bool)
+        models[[self.main, *references]] = True
+        return models
 
     def candidates(self, rows: Any, truth: Ints) -> Candidates:
         scorer = replace(self, consulted=None, cut=math.inf)

@@ -78,7 +78,13 @@ def answer_as_json(answer: dict[str, Any]) -> str:
 
 def answer_from_json(stored: str, score: float | None) -> dict[str, Any]:
     """Python reads it, and not SQLite, since state version 2 may hold NaN."""
-    answer: dict[str, Any] = json.loads(stored)
+    try:
+        answer: dict[str, Any] = json.loads(stored)
+        is_whole = {"id", "label"} <= answer.keys()
+    except (AttributeError, TypeError, ValueError):
+        is_whole = False
+    if not is_whole:
+        raise ValueError(f"The state is damaged: {stored!r:.60} is no decision.")
     if answer.get("score") is None and score is not None:
         answer["score"] = score  # which may be infinite
     return answer

@@ -1,6 +1,5 @@
 """Labels as people give them: late, in any order, of any class, and in place of earlier ones."""
 
-import json
 from collections import defaultdict
 
 import numpy as np
@@ -9,7 +8,7 @@ from demur._core.arrays import Labels
 from demur._core.labels import UNLABELLED, class_codes, is_open, note_strange_labels, outcome_codes
 from demur._core.spelling import MAX_ID, as_text, is_text, loosely, matched, meaning, other_spelling
 from demur._stream.adaptive import Answer
-from demur._stream.entries import GIVEN_UP, Entry
+from demur._stream.entries import GIVEN_UP, Entry, answer_from_json
 from demur._stream.ledger import Ledger
 from demur._stream.recall import ConflictError
 
@@ -55,7 +54,7 @@ def _one_each(entries: list[Entry], labels: list[str]) -> dict[Entry, str]:
     wanted: dict[Entry, str] = {}
     for entry, text in zip(entries, labels, strict=True):
         if len(text) > MAX_ID or not is_text(text):
-            raise ValueError(f"Id {entry.id!r}: a label is text of up to {MAX_ID} characters.")
+            raise ValueError(f"Id {entry.id!r}: a label is text of up to {MAX_ID} characters, and no NUL.")
         if wanted.setdefault(entry, text) != text and loosely(wanted[entry]) != loosely(text):
             raise ConflictError(
                 f"The id {entry.id!r} comes with two labels, {wanted[entry]!r} and {text!r}."
@@ -94,7 +93,7 @@ def truth_classes(truths: dict[Entry, str], classes: Labels) -> dict[Entry, int]
 
 
 def _said(entry: Entry) -> str:
-    return as_text(json.loads(entry.answer or "{}").get("label"))
+    return as_text(answer_from_json(entry.answer or "", None)["label"])
 
 
 def answers_to_learn(codes: dict[Entry, int]) -> list[Answer]:

@@ -98,6 +98,11 @@ class Ledger:
         stored = self._run("SELECT value FROM kept WHERE name = ?", name)
         return from_bytes(stored[0][0], self.database.path) if stored else None
 
+    def required(self, name: str) -> Any:
+        if (value := self.kept(name)) is None:
+            raise ValueError(f"The state {self.database.path} is damaged: it lacks its {name!r}.")
+        return value
+
     def add_trace(self, blobs: list[bytes]) -> None:
         self._run("INSERT INTO traces VALUES (NULL, ?, ?, ?, ?)", *blobs)
 
@@ -281,7 +286,7 @@ class Ledger:
 
     def every_answer(self) -> Iterator[dict[str, Any]]:
         for (answer,) in self.database.each("SELECT answer FROM rows WHERE answer IS NOT NULL"):
-            yield json.loads(answer)
+            yield answer_from_json(answer, None)
 
     def has_groups(self) -> bool:
         return bool(self._run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))

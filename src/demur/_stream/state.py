@@ -202,12 +202,12 @@ class StreamState:
     @classmethod
     def loaded(cls, ledger: Ledger, before: "StreamState | None") -> "StreamState":
         """The models of `before` are kept if they still serve, since they are slow to load."""
-        progress = ledger.kept("memory")
+        progress = ledger.required("memory")
         if before and before.progress.changes == progress.changes:
             deployment = before.deployment
         else:
-            deployment = Deployment(ledger.kept("model"), ledger.kept("refitted"))
-        window = ledger.kept("lately")
+            deployment = Deployment(ledger.required("model"), ledger.kept("refitted"))
+        window = ledger.required("lately")
         traced = 0
         for trace in map(Trace.unpacked, ledger.traces()):
             window = window.retraced(deployment.inspector, trace)
