@@ -139,7 +139,9 @@ class DriftCheck:
 
 def watched_values(reading: Reading, decision: Decision) -> Floats:
     # Missing parts lower the confidence, but the gate allows for that: it is no drift.
-    score = np.where(decision.present.all(axis=1), decision.score, np.nan)
+    score = np.where(
+        decision.present.all(axis=1) & np.isfinite(decision.score), decision.score, np.nan
+    )
     return np.column_stack([reading.watched, score])
 
 

@@ -54,7 +54,9 @@ def _one_each(entries: list[Entry], labels: list[str]) -> dict[Entry, str]:
     wanted: dict[Entry, str] = {}
     for entry, text in zip(entries, labels, strict=True):
         if len(text) > MAX_ID or not is_text(text):
-            raise ValueError(f"Id {entry.id!r}: a label is text of up to {MAX_ID} characters, and no NUL.")
+            raise ValueError(
+                f"Id {entry.id!r}: a label is text of up to {MAX_ID} characters, and no NUL."
+            )
         if wanted.setdefault(entry, text) != text and loosely(wanted[entry]) != loosely(text):
             raise ConflictError(
                 f"The id {entry.id!r} comes with two labels, {wanted[entry]!r} and {text!r}."
