@@ -89,6 +89,37 @@ def scored_streams(data: Path) -> Iterator[list[str]]:
         ]
 
 
+def in_batches(log: pd.DataFrame, bound: float, batch: int, seed: int) -> list[float]:
+    """Return the shares accepted, wrong and labelled. Held rows come again after the labels."""
+    before, live = (log[log.part == part] for part in ("before", "live"))
+    gate = AdaptiveGate(bound, random_state=seed)
+    gate.fit(before.confidence, before.label == before.truth, label=before.label)
+    score, said = live.confidence.to_numpy(), live.label.to_numpy()
+    correct = said == live.truth.to_numpy()
+    accepted, labelled = np.zeros((2, len(live)), dtype=bool)
+    for rows in np.split(np.arange(len(live)), range(batch, len(live), batch)):
+        while len(rows):
+            decision = gate.decide(score[rows], label=said[rows])
+            is_held = decision.why_referred == "labels overdue"
+            asked = (decision.audited | ~decision.accepted) & ~is_held
+            gate.update(decision.id[asked], correct[rows[asked]])
+            accepted[rows] = decision.accepted
+            labelled[rows] = asked
+            rows = rows[is_held]
+    return [accepted.mean(), (~correct)[accepted].mean(), labelled.mean()]
+
+
+def logged_streams(data: Path) -> Iterator[list[str]]:
+    for name, bound in {"tickets": 0.03, **STREAMS}.items():
+        log = pd.read_csv(data / "logs" / f"{name}.csv.gz")
+        cells = []
+        for batch in (40, 3000):
+            runs = np.array([in_batches(log, bound, batch, seed) for seed in range(200, 220)])
+            cells.append(" / ".join(f"{100 * share:.1f}" for share in runs.mean(axis=0)))
+            cells.append(f"{(runs[:, 1] > bound).sum()} of {len(runs)}")
+        yield [name, f"{bound:.0%}", *cells]
+
+
 def refitted_streams(data: Path) -> Iterator[list[str]]:
     rng = np.random.default_rng(SEEDS[0])
     for name, (n_train, n_held) in {
@@ -148,7 +179,8 @@ def gate_costs() -> Iterator[list[object]]:
     def feed(more: int) -> float:
         start = time.perf_counter()
         for _ in range(more // 100):
-            decision = gate.decide(score := rng.normal(size=100))
+            score = rng.normal(size=100)
+            decision = gate.decide(score, label=rng.integers(1000, size=100))
             asked = decision.audited | ~decision.accepted
             gate.update(decision.id[asked], (score > rng.normal(size=100))[asked])
         return 1e6 * (time.perf_counter() - start) / max(more, 1)
@@ -174,6 +206,8 @@ def run(data: Path, work: Path) -> None:
         "oracle",
     ]
     show("Accepted / wrong / labelled (%)", header, scored_streams(data))
+    header = ["log", "bound", "batches of 40", "above", "batches of 3,000", "above"]
+    show("With the predicted class", header, logged_streams(data))
     show("A batch (ms)", ["rows", "`Monitor`", "`adapt=True`, with updates", "ratio"], monitors())
     show("`AdaptiveGate`", ["after rows", "microseconds per row", "MB"], gate_costs())
 

@@ -173,4 +173,4 @@ def test_replay_page_shows_the_gates_side_by_side(demur, plant, show):
         page.locator(".key").all_inner_texts() == list(runs) == ["frozen", "adaptive", "refitted"]
     )
     assert page.locator(".timeline .curve").count() == 9
-    assert "allowance of 178 rows" in page.inner_text("#promise")
+    assert "allowance of 746 rows" in page.inner_text("#promise")

@@ -20,7 +20,7 @@ DYING = """
 import os, pathlib, sys
 from demur import Monitor, load
 from demur._stream.ledger import Ledger
-Ledger.count_waiting = pathlib.Path.replace = lambda *_: os._exit(9)
+Ledger.count_rows = pathlib.Path.replace = lambda *_: os._exit(9)
 Monitor(load("model.demur"), state=sys.argv[1])
 """
 

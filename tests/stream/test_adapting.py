@@ -35,6 +35,41 @@ def test_the_threshold_follows_a_drift_and_comes_back(rng):
     assert (~correct)[accepted].mean() < 0.05
 
 
+def test_a_class_that_goes_bad_is_referred_and_the_others_are_not(rng):
+    said = rng.choice(["a", "b", "c", "d"], 6000)
+    score = rng.random(6000)
+    correct = rng.random(6000) > np.where((said == "b") & (np.arange(6000) > 1000), 0.5, 0.01)
+    gate = AdaptiveGate(random_state=0).fit(score[:1000], correct[:1000], label=said[:1000])
+    accepted = np.zeros(6000, bool)
+    for rows in np.split(np.arange(1000, 6000), 100):
+        decision = gate.decide(score[rows], label=said[rows])
+        asked = decision.audited | ~decision.accepted
+        gate.update(decision.id[asked], correct[rows][asked])
+        accepted[rows] = decision.accepted
+    assert accepted[2000:][said[2000:] == "b"].mean() < 0.25
+    assert accepted[2000:][said[2000:] != "b"].mean() > 0.9
+    assert (~correct)[accepted].mean() < 0.05
+
+
+def test_a_sound_model_is_accepted_again_after_one_bad_day(rng):
+    risk = np.where(np.arange(15_000) // 500 == 5, 0.4, 0.03)
+    accepted = play(AdaptiveGate(random_state=0), rng.random(15_000), rng.random(15_000) > risk)
+    assert accepted[9000:].mean() > 0.6
+
+
+def test_a_correction_is_counted_or_refused_however_late(monkeypatch):
+    monkeypatch.setattr(adaptive_gate, "_REMEMBERED", 100)
+    gate = AdaptiveGate(random_state=0).fit(np.arange(500), np.arange(500) > 100)
+    decision = gate.decide(np.full(100, 400))
+    audits = decision.id[decision.audited]
+    most = gate.update(audits, np.ones(len(audits))).most_wrong_
+    gate.decide(np.zeros(400))
+    assert gate.update(audits[:1], [False]).most_wrong_ == most + 1
+    play(gate, np.full(3000, 400), np.ones(3000, bool))
+    with pytest.raises(ValueError, match="too long ago"):
+        gate.update(audits[1:2], [False])
+
+
 def test_a_saved_gate_goes_on_alike_in_bounded_memory(rng, tmp_path, monkeypatch):
     monkeypatch.setattr(adaptive_gate, "_REMEMBERED", 100)
     score = rng.normal(size=16_000)
@@ -45,39 +80,43 @@ def test_a_saved_gate_goes_on_alike_in_bounded_memory(rng, tmp_path, monkeypatch
     play(gate, score[:1000], correct[:1000])
     waiting = gate.decide(score[1000:1033])
     save(gate, tmp_path / "g")
-    size, twin = len(pickle.dumps(gate)), load(tmp_path / "g")
+    twin = load(tmp_path / "g")
     for own in (gate, twin):
         own.update(waiting.id[waiting.audited], [None] * waiting.audited.sum())
     np.testing.assert_array_equal(
         *(play(own, score[1033:5000], correct[1033:5000]) for own in (gate, twin))
     )
     assert twin.most_wrong_ == gate.most_wrong_
-    assert len(pickle.dumps(gate)) < size + 2000
+    size = len(pickle.dumps(gate))
+    play(gate, score[5000:], correct[5000:])
+    assert len(pickle.dumps(gate)) < size + 4000
 
 
 def test_bad_input_and_unasked_labels_never_loosen_the_bound():
-    gate = AdaptiveGate(random_state=0).fit(np.arange(500), np.ones(500))
+    gate = AdaptiveGate(random_state=0, max_waiting=300).fit(np.arange(500), np.ones(500))
     decision = gate.decide(np.full(1000, 400))
     marked, others = decision.id[decision.audited], decision.id[~decision.audited]
     gate.update(marked[5:], np.ones(len(marked) - 5))
     most = gate.most_wrong_
+    waiting_charges = gate._policy.balance.waiting_charges
     for call, message in (
         (lambda: gate.decide([1.0, np.nan]), "NaN"),
         (lambda: gate.decide([[1.0]]), "one score per row"),
         (lambda: gate.update([marked[0], 1001], [True, True]), "1001 is unknown"),
         (lambda: gate.update(marked[:2], [True, "no"]), "True, False or None"),
         (lambda: gate.update(marked[:2], [True]), "2 ids"),
+        (lambda: gate.decide([1.0, 2.0], label=["a"]), "2 scores"),
     ):
         with pytest.raises(ValueError, match=message):
             call()
-    with pytest.warns(UserWarning, match="passed over"):
-        gate.update(others, np.ones(len(others)))
+    gate.update(others[:500], np.ones(500))
     assert (gate.most_wrong_, gate.accepted_) == (most, 1000)
     assert gate.update(marked[:5], [None] * 5).most_wrong_ == pytest.approx(most)
     for _ in range(2):
         assert gate.update(marked[:5], [True] * 5).most_wrong_ == pytest.approx(
-            most - 5 * 11.36, abs=0.1
+            most - waiting_charges, abs=0.1
         )
+    assert gate.update(others, np.ones(len(others))).most_wrong_ == 0
 
 
 def test_the_other_promises_are_kept_or_said_not_to_be(tmp_path):
@@ -86,7 +125,7 @@ def test_the_other_promises_are_kept_or_said_not_to_be(tmp_path):
     )
     (outputs, y), monitor = (
         model_probabilities(3000, seed=1),
-        Monitor(model, adapt=True, random_state=0),
+        Monitor(model, adapt=True, random_state=0, max_waiting=1000),
     )
     result = monitor.assess(outputs)
     assert result.accepted.any()
@@ -94,14 +133,15 @@ def test_the_other_promises_are_kept_or_said_not_to_be(tmp_path):
     with pytest.warns(UserWarning, match="not marked for audit"):
         monitor.update(result.id, y)
     status = monitor.status()
-    (audited,), (by_class, others) = (
+    (audited,), (floors, by_class, others) = (
         status["audit"]["promises"],
         status["adaptive"]["other_promises"],
     )
     assert (status["certificate"], audited["tested"], audited["broken"]) == (None, True, False)
+    assert "stay as floors" in floors
     assert "not within each class" in by_class
     assert "not under drift: at most 2% of the rows of class 1" in others
-    assert "an allowance of 178 rows" in " ".join(status["summary"])
+    assert "an allowance of 11,541 rows" in " ".join(status["summary"])
     with pytest.raises(ValueError, match="demur replay"):
         report(monitor, outputs, path=tmp_path / "r.html")
 

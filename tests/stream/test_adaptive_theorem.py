@@ -9,11 +9,10 @@ import pytest
 from scipy.stats import binom
 
 from demur import AdaptiveGate, ModelReference, Monitor
-from demur._stream import adaptive
+from demur._stream import adaptive, holding
 from demur._stream.adaptive import AdaptivePolicy, Balance
 from demur._stream.recall import recalled
 from demur._stream.state import StreamState
-from demur._stream.steering import Steering
 from tests.samples import model_probabilities
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -23,7 +22,8 @@ SURE = np.tile([0.997, 0.001, 0.001, 0.001], (3, 50, 1))
 @pytest.fixture(autouse=True)
 def _reckless_steering(monkeypatch):
     """The theorem must hold for the worst steering, which wants every row."""
-    monkeypatch.setattr(Steering, "threshold", lambda *_: -math.inf)
+    admit = Balance.admit
+    monkeypatch.setattr(Balance, "admit", lambda self, _: admit(self, True))
 
 
 def martingale_by_enumeration(monkeypatch, tmp_path):
@@ -33,7 +33,7 @@ def martingale_by_enumeration(monkeypatch, tmp_path):
     monkeypatch.setattr(Balance, "coin", lambda _: 0.0 if coins[-1] else 1.0)
     for path in itertools.product((False, True), repeat=n_rows):
         gate, weight, wrong, is_breached = AdaptiveGate(bound, audit, level), 1.0, 0, False
-        balance, charges, late = 6 / audit, 0.0, []
+        balance, charges, late, known_right = 6 / audit, 0.0, [], 0
         for row, marked in enumerate(path):
             coins.append(marked)
             is_wrong, is_open = row == 0 or not path[row - 1] or row % 2, balance > 4
@@ -51,11 +51,12 @@ def martingale_by_enumeration(monkeypatch, tmp_path):
                 name, correct, charge = late.pop(0)
                 gate.update([name], [correct])
                 balance -= charge
+                known_right += correct
             is_breached |= wrong > gate.most_wrong_
         if weight:
             assert gate._policy.balance.charges == pytest.approx(charges)
             assert gate.most_wrong_ == pytest.approx(
-                min(charges - math.log(1 - level) / tilt, gate.accepted_)
+                min(charges - math.log(1 - level) / tilt, gate.accepted_ - known_right)
             )
         mean += weight * math.exp(tilt * (wrong - charges))
         breached, total = breached + weight * is_breached, total + weight
@@ -78,6 +79,21 @@ def opponent_who_holds_back_the_wrong_labels(monkeypatch, tmp_path):
     decision = gate.decide(np.zeros(3000))
     assert set(decision.why_referred[1500:]) == {"labels overdue"}
     assert decision.accepted.sum() <= gate.most_wrong_
+
+
+def opponent_with_one_large_file(monkeypatch, tmp_path):
+    gate = AdaptiveGate(random_state=0)
+    wrong = gate.decide(np.zeros(5000)).accepted.sum()
+    assert wrong <= 0.05 * gate.accepted_ + gate.whole_allowance_
+
+
+def opponent_who_sends_held_rows_again(monkeypatch, tmp_path):
+    monitor = Monitor(gate_of(0), adapt=True, random_state=0)
+    X = np.tile(SURE, (1, 60, 1))
+    for _ in range(6):
+        result = monitor.assess(X, np.arange(3000))
+    facts = monitor.status()["adaptive"]
+    assert result.accepted.sum() == facts["accepted"] <= facts["whole_allowance"]
 
 
 def always_wrong(next_monitor):
@@ -123,13 +139,27 @@ def chance_after_the_outcome(monkeypatch):
     settle = Balance.settle
 
     def at_todays_chance(self, chance, *outcomes):
-        settle(self, min(max(4 / max(self.left, 4), self.audit), 1), *outcomes)
+        settle(self, self.chance, *outcomes)
 
     monkeypatch.setattr(Balance, "settle", at_todays_chance)
 
 
 def waiting_audits_ignored(monkeypatch):
     monkeypatch.setattr(Balance, "most_wrong", property(lambda self: self.charges + self._margin))
+
+
+def never_holding(monkeypatch):
+    monkeypatch.setattr(AdaptivePolicy, "is_holding", False)
+
+
+def released_on_a_fresh_balance(monkeypatch):
+    released = holding.released
+
+    def careless(state, *more):
+        state.progress.policy.balance.waiting = 0
+        return released(state, *more)
+
+    monkeypatch.setattr(holding, "released", careless)
 
 
 def reset_by_a_swap(monkeypatch):
@@ -161,6 +191,8 @@ CAUGHT = {
     martingale_by_enumeration: chance_after_the_outcome,
     opponent_with_a_gate_like_ours: known_coin,
     opponent_who_holds_back_the_wrong_labels: waiting_audits_ignored,
+    opponent_with_one_large_file: never_holding,
+    opponent_who_sends_held_rows_again: released_on_a_fresh_balance,
     swaps: reset_by_a_swap,
     restarts: reset_by_a_restart,
     opponent_who_asks_again: ids_forgotten,

@@ -124,7 +124,7 @@ def test_a_run_that_is_repeated_counts_once(demur, plant, flag):
         notes = demur.ok(f"predict -o {output}.csv --state s --adapt", plant[0], f"{name}.csv")[
             "notes"
         ]
-    assert "90 of these rows were decided before" in notes[0]
+    assert "90 of these rows came before" in notes[0]
     assert (demur.read("again.csv"), demur.ok("status s")["rows"]) == (demur.read("first.csv"), 200)
     demur.write(
         "y.csv",

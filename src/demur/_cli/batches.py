@@ -137,8 +137,8 @@ class StreamRun:
             )
         if n_repeated := n_rows - (monitor.state.last_row - self.rows_before):
             warnings.warn(
-                f"{n_repeated:,} of these rows were decided before. They keep their answers, and "
-                "count once.",
+                f"{n_repeated:,} of these rows came before, and count once. Those that were "
+                "decided then keep their answers.",
                 stacklevel=1,
             )
 

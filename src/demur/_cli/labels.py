@@ -215,6 +215,9 @@ def export(
         bool,
         Option("--waiting", help="The rows that wait for a person, with an empty column truth."),
     ] = False,
+    held: Annotated[
+        bool, Option("--held", help="Likewise, the rows that an adaptive gate holds.")
+    ] = False,
 ) -> None:
     """Write a stream's decisions with their labels, as CSV, TSV, JSON Lines or Parquet."""
     from demur import Monitor
@@ -222,9 +225,10 @@ def export(
     from demur._core.spelling import as_text
     from demur._files.results import check_results_path, write_results
     from demur._stream.export import decisions, labelled_rows
+    from demur._stream.ledger import Selection
 
-    if labelled and waiting:
-        raise ValueError("Give --labelled or --waiting, not both.")
+    if labelled + waiting + held > 1:
+        raise ValueError("Give only one of --labelled, --waiting and --held.")
     check_results_path(output)
     check_output(output, [state])
     n_rows = 0
@@ -240,9 +244,8 @@ def export(
     with Monitor.reopened(state, write=False) as monitor, monitor.transaction(write=False):
         source = monitor.state.deployment.given_predictor.source or Source()
         if not labelled:
-            write_results(
-                output, results(decisions(monitor.ledger, source, "waiting" if waiting else "all"))
-            )
+            selection: Selection = "waiting" if waiting else "held" if held else "all"
+            write_results(output, results(decisions(monitor.ledger, source, selection)))
         elif monitor.ledger.has_readings():
             write_results(output, results(labelled_rows(monitor.ledger, source)))
         else:

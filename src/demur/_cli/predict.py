@@ -152,6 +152,7 @@ def _predict_in_order(
     from demur._cli.batches import StreamRun, write_decisions
     from demur._cli.models import files_for
     from demur._cli.summaries import say_audit, say_events, say_tally
+    from demur._gate.scorer import REASONS, Referral
     from demur._stream.state import SavedMonitor
     from demur._stream.status import refutation
 
@@ -172,6 +173,11 @@ def _predict_in_order(
     say_tally(summary, run.model, totals.tally, status["drift"], status["adaptive"], bool(refuted))
     say_events(summary, run.events, status, run.can_quarantine, run.rows_before)
     summary.facts["adaptive"] = status["adaptive"]
+    if n_held := totals.tally.referred.get(REASONS[Referral.LABELS_OVERDUE]):
+        summary.say(
+            f"{n_held:,} of these rows are held. Once the labels are in, run this command again.",
+            held=n_held,
+        )
     if status["audit"] and status["audit"]["broken"]:
         say_audit(summary, status["audit"])
     if totals.n_marked or options.audit or status["adaptive"]:

@@ -234,6 +234,12 @@ def replay(
     labels: o.LabelsFile = None,
     header: o.HasHeader = None,
     lag: Annotated[int, Option(min=0, metavar="N", help="Labels come N rows late.")] = 0,
+    batch_size: Annotated[
+        int | None,
+        Option(
+            "--batch", min=1, metavar="N", help="Rows come N at a time, and their labels after."
+        ),
+    ] = None,
     seed: o.Seed = 0,
 ) -> None:
     """Run a labelled history as if live, and show frozen, adaptive and refitted on one page."""
@@ -256,7 +262,7 @@ def replay(
     check_roles_found(files.dataset.sheets, label=files.source.label)
     with progress() as stage, rows_counted_from(1):
         batch = labelled(files.dataset.whole(), model.classes_.tolist())
-        history = History(files.rows(batch), batch.texts["label"], lag)
+        history = History(files.rows(batch), batch.texts["label"], lag, batch_size)
         note_strange_labels(history.labels, predictor_of(model).scorer.classes)
         history = history.without_training_rows(predictor_of(model))
         runs = replayed(model, history, replace(options, random_state=seed, seed=seed), stage)

@@ -80,7 +80,7 @@ class Assessment:
     why_referred : (rows,) array of str
         "" if accepted, and else "unsure", "no certificate", "conflict", "no data",
         "implausible", "extreme reading", "needs references", "unseen segment" or "empty segment";
-        from a `Monitor`, also "refuted", "closed" or "labels overdue".
+        from a `Monitor`, also "refuted", "closed", "labels overdue" or "labelled".
     classes, probabilities : (classes,) and (rows, classes) arrays
         These and the shortlist are None where the models gave answers.
     shortlist : (rows, classes) bool array, or None before `certify`

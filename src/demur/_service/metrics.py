@@ -29,11 +29,13 @@ class Metrics:
         decisions = CounterMetricFamily("demur_decisions", "Rows decided.", labels=["outcome"])
         # A referral that was taken back was a decision all the same, and a counter may not fall.
         counts = Counter(status["decisions"]) + Counter({_WAITED: status["decided_again"]})
+        counts -= Counter({REASONS[Referral.LABELS_OVERDUE]: status["held"]})
         for outcome, count in ({"accepted": 0} | counts).items():
             decisions.add_metric([outcome], count)
         yield decisions
         yield CounterMetricFamily("demur_labels", "Labels recorded.", status["labels"])
         yield GaugeMetricFamily("demur_waiting", "Rows that wait for a label.", status["waiting"])
+        yield GaugeMetricFamily("demur_held", "Rows that are held.", status["held"])
         yield GaugeMetricFamily("demur_drift", "Quantities that drift.", len(status["drift"]))
         held = GaugeMetricFamily("demur_quarantined", "Columns in quarantine.", labels=["view"])
         for view, columns in (dict.fromkeys(self.parts, ()) | status["quarantined"]).items():

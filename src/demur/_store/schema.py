@@ -80,19 +80,24 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_stream.state.Progress",
         "decider=version changes outcomes decided_again labels waiting refuted keeps_readings "
         "policy refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
-        "groups_chosen_up_to",
+        "groups_chosen_up_to held held_again",
     ),
     "AdaptiveGate": (
         "_stream.adaptive_gate.AdaptiveGate",
-        "policy=_policy rows=_rows waiting=_waiting asked=_asked",
+        "policy=_policy rows=_rows held_rows=_held_rows remembered=_remembered "
+        "forgotten_up_to=_forgotten_up_to",
     ),
-    "AdaptivePolicy": ("_stream.adaptive.AdaptivePolicy", "balance steering recent threshold rows"),
+    "AdaptivePolicy": (
+        "_stream.adaptive.AdaptivePolicy",
+        "balance steering model has_news recent threshold rows unheard",
+    ),
     "Balance": (
         "_stream.adaptive.Balance",
         "max_error audit level max_waiting secret accepted closed_rows charges waiting "
-        "waiting_charges",
+        "waiting_charges estimated_errors last_limit known_right",
     ),
     "Steering": ("_stream.steering.Steering", "labelled since"),
+    "RiskModel": ("_stream.steering.RiskModel", "knots line keys offsets"),
     "Watch": (
         "_stream.quarantine.Quarantine",
         "recent numbers run run_start quarantined sides rows_seen rows_counted events open_events",

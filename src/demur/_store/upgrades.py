@@ -218,7 +218,13 @@ _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "ModelReference": {"prediction": None, "confidence": None},
     "Options": {"show": None},
     "FittedRows": {"times": None, "order_is_time": False},
-    "Memory": {"refers_if_refuted": True, "last_counted": 0, "groups_chosen_up_to": 0},
+    "Memory": {
+        "refers_if_refuted": True,
+        "last_counted": 0,
+        "groups_chosen_up_to": 0,
+        "held": 0,
+        "held_again": 0,
+    },
 }
 
 
@@ -234,7 +240,36 @@ def from_3(part: Part) -> Part:
         models = [model.fields for model in new.pop("models")]
         new["matrices"] = [model["values"] for model in models]
         new["formats"] = [(model["name"], model["order"], model["logits"]) for model in models]
+    if part.kind == "Balance":
+        new |= {
+            "estimated_errors": new["charges"],
+            "last_limit": new["max_waiting"],
+            "known_right": 0,
+        }
+        if new["max_waiting"] == 300:  # the default
+            new["max_waiting"] = 50
+    if part.kind == "Steering":
+        new["labelled"] = np.pad(new["labelled"], ((0, 0), (0, 3)))
+    if part.kind == "AdaptivePolicy":  # its recent scores and its threshold are no risks
+        new |= {"model": None, "has_news": True, "recent": np.empty(0), "threshold": math.nan}
+        new |= {"rows": 0, "unheard": 0}
+    if part.kind == "AdaptiveGate":
+        _sort_remembered_rows(new)
     return Part(part.kind, new)
+
+
+def _sort_remembered_rows(gate: dict[str, Any]) -> None:
+    asked = gate.pop("asked")
+    kinds: dict[str, Any] = {
+        kind: {} for kind in ("waiting", "labelled", "unmarked", "referred", "held")
+    }
+    for name, (score, chance, accepted, was_wrong) in (asked | gate.pop("waiting")).items():
+        kind = "waiting" if name not in asked else "labelled" if accepted else "referred"
+        kinds[kind][name] = [name, score, [0, 0, 0], chance, accepted, was_wrong]
+    n_right = sum(not row[-1] for row in kinds["labelled"].values())
+    gate["policy"].fields["balance"].fields["known_right"] = n_right
+    forgotten_up_to = gate["rows"] if len(asked) >= 10_000 else 0
+    gate |= {"held_rows": 0, "remembered": kinds, "forgotten_up_to": forgotten_up_to}
 
 
 def _digests(rows: list[list[str]]) -> Any:

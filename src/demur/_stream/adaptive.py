@@ -5,6 +5,7 @@ docs/proofs.md has the theorem.
 
 import math
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import blake2b
@@ -17,19 +18,28 @@ from demur._core.arrays import Floats, Ints, Mask
 from demur._core.options import check_count, check_fraction, check_share
 from demur._gate.guarantees.base import percent
 from demur._gate.scorer import Referral
-from demur._stream.steering import Steering
+from demur._stream.steering import Cues, RiskModel, Steering
 
 # the balance opens at 6 / audit, and the gate closes at 4
 _OPENING = 6
 _RESERVE = 4
+HELD = Referral.LABELS_OVERDUE
 MAX_ERROR = 0.05
 AUDIT = 0.1
-MAX_WAITING = 300
+MAX_WAITING = 50
 _STRIDE = 20  # rows between moves of the threshold, however they are cut into batches
 _RECENT_SCORES = 300
-# The error that is aimed at, as a share of the bound, by the balance as a share of its opening.
-_BALANCES = (0.0, 1.0, 2.0)
-_AIMS = (0.4, 0.95, 1.15)
+_RECENT_RISKS = 1000
+_COIN_TOSS = 0.5  # a row that is likelier wrong than right is never worth accepting
+# The share of accepted rows that is audited is about 6 / (20 + credit), up to a quarter.
+_AUDITED_ERRORS = 6
+_AUDIT_CUSHION = 20
+_MOST_IN_DEBT = 0.25
+# The error that is aimed at, as a share of the bound, by the credit in its standard errors.
+_CREDITS = (-1.0, 0.0, 1.0, 3.0)
+_SHARES = (0.4, 0.6, 0.9, 1.1)
+_LEAST_STANDARD_ERROR = 40
+_SOUND = 0.9
 
 
 @dataclass
@@ -44,6 +54,9 @@ class Balance:
     charges: float = 0.0  # of the audits that were answered
     waiting: int = 0
     waiting_charges: float = 0.0
+    estimated_errors: float = 0.0  # each audited error stands for 1 / chance
+    last_limit: int = 0  # `max_waiting` as it was when a row was last accepted
+    known_right: int = 0  # accepted rows whose label says so, whether or not they were audited
 
     @property
     def _tilt(self) -> float:
@@ -58,8 +71,23 @@ class Balance:
         return self.opening + self.max_error * (self.accepted + self.closed_rows) - self.charges
 
     @property
+    def credit(self) -> float:
+        """The room under the plain bound: with no opening, and nothing for closed rows."""
+        return self.max_error * self.accepted - self.estimated_errors
+
+    @property
+    def chance(self) -> float:
+        """That the next accepted row is audited."""
+        in_debt = min(_AUDITED_ERRORS / max(_AUDIT_CUSHION + self.credit, 1), _MOST_IN_DEBT)
+        return max(_RESERVE / max(self.left, _RESERVE), in_debt, self.audit)
+
+    @property
     def is_closed(self) -> bool:
         return self.left <= _RESERVE
+
+    @property
+    def rows_to_open(self) -> int:
+        return math.floor((_RESERVE - self.left) / self.max_error) + 1
 
     @property
     def _margin(self) -> float:
@@ -70,8 +98,14 @@ class Balance:
         return self.opening + self._margin
 
     @property
+    def whole_allowance(self) -> float:
+        """With the unchecked rows: those that the audits which may wait can stand for."""
+        return self.allowance + max(self.max_waiting, self.last_limit) * self.charge(self.audit)
+
+    @property
     def most_wrong(self) -> float:
-        return min(self.charges + self.waiting_charges + self._margin, self.accepted)
+        by_audits = self.charges + self.waiting_charges + self._margin
+        return min(by_audits, self.accepted - self.known_right)
 
     def charge(self, chance: float) -> float:
         """Return how many wrong rows an audited error stands for."""
@@ -87,17 +121,15 @@ class Balance:
 
         A person is asked for its label if the coin is at most that chance.
         """
-        left = self.left
-        if left <= _RESERVE:
+        if self.is_closed:
             self.closed_rows += 1
             return Referral.CLOSED, 1, 0
         if not wanted:
             return Referral.UNSURE, 1, 0
-        if self.waiting >= self.max_waiting:
-            return Referral.LABELS_OVERDUE, 1, 0
-        chance = max(_RESERVE / left, self.audit)
+        chance = self.chance
         coin = self.coin()
         self.accepted += 1
+        self.last_limit = self.max_waiting
         if coin <= chance:
             self.waiting += 1
             self.waiting_charges += self.charge(chance)
@@ -110,6 +142,7 @@ class Balance:
             self.waiting -= 1
             self.waiting_charges = self.waiting_charges - charge if self.waiting else 0.0
         self.charges += charge * (is_wrong - bool(was_wrong))
+        self.estimated_errors += (is_wrong - bool(was_wrong)) / chance
 
 
 class Admitted(NamedTuple):
@@ -119,15 +152,24 @@ class Admitted(NamedTuple):
 
     @property
     def audited(self) -> Mask:
-        return np.asarray((self.referral == Referral.NONE) & (self.coin <= self.chance))
+        return np.asarray(self.accepted & (self.coin <= self.chance))
+
+    @property
+    def accepted(self) -> Mask:
+        return np.asarray(self.referral == Referral.NONE)
+
+    @property
+    def chance_if_asked(self) -> Floats:
+        return np.where(self.accepted & ~self.audited, np.nan, self.chance)
 
 
 class Answer(NamedTuple):
-    """A label for a row that a person was asked for."""
+    """A label for a row that the gate has decided or holds."""
 
-    number: int
+    number: float  # its place in the stream
     score: float
-    chance: float
+    keys: Sequence[int]
+    chance: float | None  # that a person was asked for it, if one was
     accepted: bool
     was_wrong: bool | None  # by its earlier label, if it had one
     is_wrong: bool
@@ -138,9 +180,12 @@ class Answer(NamedTuple):
 class AdaptivePolicy:
     balance: Balance
     steering: Steering = field(default_factory=Steering)
-    recent: Floats = field(default_factory=partial(np.empty, 0))
-    threshold: float = math.nan  # which no score reaches
+    model: RiskModel | None = None  # it is fitted again at the first stride after new labels
+    has_news: bool = False
+    recent: Floats = field(default_factory=partial(np.empty, 0))  # the risks of the latest rows
+    threshold: float = math.nan  # the highest risk that is accepted
     rows: int = 0  # since the steering last started afresh
+    unheard: int = 0  # rows that were referred as unsure since the last label
 
     @classmethod
     def start(
@@ -162,40 +207,103 @@ class AdaptivePolicy:
     def draft(self) -> "AdaptivePolicy":
         return replace(self, balance=replace(self.balance))
 
-    def head_start(self, score: Floats, wrong: Mask, rows_before: int) -> None:
+    def head_start(self, cues: Cues, wrong: Mask, rows_before: int) -> None:
         """Steer by another model's labelled rows from now on. The balance stays."""
-        self.steering = Steering.starting_from(score, wrong, rows_before)
-        self.recent = self.steering.labelled[-_RECENT_SCORES:, 1]
+        self.steering = Steering.starting_from(cues, wrong, rows_before)
+        self.model = self.steering.fitted()
+        self.has_news = False
+        self.recent = (
+            self.model.risks(self.steering.cues)[-_RECENT_SCORES:] if self.model else np.empty(0)
+        )
         self.rows = 0
+        self.unheard = 0
 
-    def decide(self, score: Floats) -> Admitted:
+    @property
+    def is_holding(self) -> bool:
+        """Referrals count too, or one bad night would have all of the next one referred."""
         balance = self.balance
-        done = 0
-        rows = list[tuple[Referral, float, float]]()
-        while done < len(score):
+        has_referred_enough = self.unheard * balance.audit >= balance.max_waiting
+        return balance.waiting >= balance.max_waiting or has_referred_enough
+
+    def decide(self, cues: Cues) -> Admitted:
+        """Once labels are overdue, all later rows are held, so that those labels can steer them."""
+        n_rows = len(cues.score)
+        rows: list[tuple[Referral, float, float]] = []
+        while len(rows) < n_rows and not self.is_holding:
             if self.rows % _STRIDE == 0:
-                aim = float(np.interp(balance.left / balance.opening, _BALANCES, _AIMS))
-                self.threshold = self.steering.threshold(self.recent, aim * balance.max_error)
-            part = score[done : done + _STRIDE - self.rows % _STRIDE]
-            rows += map(balance.admit, (part >= self.threshold).tolist())
-            self.recent = np.concatenate([self.recent, part])[-_RECENT_SCORES:]
-            self.rows = self.rows + len(part)
-            done = done + len(part)
-        referral, chance, coin = np.array(rows, dtype=float).reshape(-1, 3).T
+                self._steer()
+            start = len(rows)
+            part = cues.take(slice(start, start + _STRIDE - self.rows % _STRIDE))
+            risks = self.model.risks(part) if self.model else np.full(len(part.score), np.nan)
+            for wanted in (risks <= self.threshold).tolist():
+                if not self.is_holding:
+                    rows.append(self.balance.admit(wanted))
+                    self.unheard += rows[-1][0] == Referral.UNSURE
+            risks = risks[: len(rows) - start]
+            self.recent = np.concatenate([self.recent, risks[risks == risks]])[-_RECENT_RISKS:]
+            self.rows += len(risks)
+        held = np.tile([HELD, 1.0, 0.0], (n_rows - len(rows), 1))
+        referral, chance, coin = np.vstack([np.reshape(rows, (-1, 3)), held]).T
         return Admitted(referral.astype(int), chance, coin)
 
+    def _steer(self) -> None:
+        if self.has_news:
+            self.model = self.steering.fitted()
+            self.has_news = False
+        self.threshold = highest_risk(self.recent, self.aim)
+
+    @property
+    def expected_error(self) -> float | None:
+        """Of the latest rows, accepted or not."""
+        return float(self.recent[-_RECENT_SCORES:].mean()) if len(self.recent) else None
+
+    @property
+    def share_wanted(self) -> float:
+        """Of the latest rows, by today's threshold."""
+        latest = self.recent[-_RECENT_SCORES:]
+        return float((latest <= self.threshold).mean()) if len(latest) else 0.0
+
+    @property
+    def aim(self) -> float:
+        """The error among accepted rows that it steers for."""
+        balance = self.balance
+        bound = balance.max_error
+        variance = max(balance.estimated_errors / balance.audit, _LEAST_STANDARD_ERROR**2)
+        aim = bound * float(np.interp(balance.credit / math.sqrt(variance), _CREDITS, _SHARES))
+        # A sound model repays a debt only by being accepted.
+        error = self.expected_error
+        return max(aim, error) if error is not None and error < _SOUND * bound else aim
+
     def learn(self, answers: list[Answer]) -> None:
+        balance = self.balance
+        if answers:
+            self.unheard = 0
         for answer in sorted(answers, key=lambda answer: answer.number):
             if answer.accepted:
-                self.balance.settle(answer.chance, answer.was_wrong, answer.is_wrong)
-        if told := [(a.number, a.score, a.chance, a.is_wrong) for a in answers if not a.given_up]:
-            self.steering = self.steering.learning(*np.array(told, dtype=float).T)
+                balance.known_right += (not answer.is_wrong) - (answer.was_wrong is False)
+            if answer.accepted and answer.chance:
+                balance.settle(answer.chance, answer.was_wrong, answer.is_wrong)
+        if told := [answer for answer in answers if answer.chance and not answer.given_up]:
+            number, score, keys, chance, _, _, wrong, _ = map(np.array, zip(*told, strict=True))
+            self.steering = self.steering.learning(number, Cues(score, keys), chance, wrong)
+            self.has_news = True
+
+
+def highest_risk(recent: Floats, aim: float) -> float:
+    """Return the cut under which the recent risks average no more than the aim."""
+    risks = np.sort(recent)
+    means = np.cumsum(risks) / np.arange(1, len(risks) + 1)
+    ends_ties = np.r_[risks[1:] != risks[:-1], True][: len(risks)]
+    passing = np.flatnonzero(ends_ties & (means <= aim * (1 + 1e-9)))
+    if len(passing) and passing[-1] == len(risks) - 1:
+        return min(max(2 * float(risks[-1]), aim), _COIN_TOSS)
+    return min(max(float(risks[passing[-1]]) if len(passing) else 0, aim), _COIN_TOSS)
 
 
 def adaptive_promise(balance: Balance) -> str:
     return (
         f"With {percent(balance.level)} confidence, whatever the rows, the wrong ones among those "
         f"accepted number at most {percent(balance.max_error)} of the rows that were accepted or "
-        f"came while the gate was closed, plus an allowance of {balance.allowance:,.0f} rows, plus "
-        "the rows accepted while their audits were still waiting."
+        f"came while the gate was closed, plus an allowance of {balance.whole_allowance:,.0f} "
+        "rows, which includes those whose audits still wait."
     )

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -9,18 +10,24 @@ from numpy.typing import ArrayLike
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import as_labels, check_outcomes, check_scores
+from demur._core.frames import index_of, paired
 from demur._core.spelling import is_missing
-from demur._gate.scorer import REASONS, Referral
+from demur._gate.scorer import REASONS
 from demur._stream.adaptive import (
     AUDIT,
+    HELD,
     MAX_ERROR,
     MAX_WAITING,
     AdaptivePolicy,
+    Admitted,
     Answer,
     adaptive_promise,
 )
+from demur._stream.steering import Cues
 
-_REMEMBERED = 10_000  # rows whose labels were asked for, beside the audits that wait
+# Audits that wait, and accepted rows that have a label or were not marked. Then the others.
+_KINDS = ("waiting", "labelled", "unmarked", "referred", "held")
+_REMEMBERED = 10_000  # rows of each kind, but for audits that wait
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +41,15 @@ class GateDecision:
 
 
 class AdaptiveGate:
-    """Accept or refer rows by a score, and move the threshold as labels come.
+    """Accept or refer rows by a risk that is learnt from their scores and classes as labels come.
 
     Nothing is assumed of the rows, the scores or the model. People must label the rows that are
     `audited`, and should label those referred. With probability `confidence_level`, at all times,
 
-        wrong <= max_error * (accepted_ + closed_rows_) + allowance_ + unchecked,
+        wrong <= max_error * (accepted_ + closed_rows_) + whole_allowance_.
 
-    where the unchecked rows are the last accepted batch, and those accepted since the oldest audit
-    that was then unanswered. The allowance is 178 rows by default, so it is most of the promise
-    on a short stream. `save` and `load` keep a gate in mid-stream.
+    That allowance is 746 rows by default, so it is most of the promise on a short stream.
+    `save` and `load` keep a gate in mid-stream.
 
     Parameters
     ----------
@@ -54,7 +60,8 @@ class AdaptiveGate:
     random_state : int or RandomState, optional
         Decides the marks, which whoever makes the rows must not foresee. By default a secret.
     max_waiting : int
-        While this many audits wait for a label, rows are referred as "labels overdue".
+        While this many audits wait for a label, rows are held as "labels overdue". So they are
+        once max_waiting / audit rows were referred and no label has come.
 
     Attributes
     ----------
@@ -62,7 +69,8 @@ class AdaptiveGate:
         Rows accepted, and rows referred because too many errors had closed the gate.
     most_wrong_ : float
         At most this many accepted rows are wrong, with the same probability and at all times.
-    allowance_ : float
+    allowance_, whole_allowance_ : float
+        The first is what is left of the second while no audit waits: 178 rows by default.
 
     Examples
     --------
@@ -87,65 +95,89 @@ class AdaptiveGate:
         asked = max_error, audit, confidence_level, max_waiting
         self._policy = AdaptivePolicy.start(*asked, random_state)
         self._rows = 0
-        # By id: a row's score, its chance of being asked for, whether it was accepted, and
-        # whether it is wrong, or None.
-        self._waiting: dict[int, list[Any]] = {}
-        self._asked: dict[int, list[Any]] = {}
+        self._held_rows = 0
+        # By kind and then by id: the first six fields of the Answer that a label would make.
+        self._remembered: dict[str, dict[int, list[Any]]] = {kind: {} for kind in _KINDS}
+        self._forgotten_up_to = 0  # the last id of a forgotten row that was labelled and accepted
 
-    def fit(self, score: ArrayLike, correct: ArrayLike) -> Self:
-        """Give the threshold a head start, also for a new model. The balance stays as it is."""
+    def fit(self, score: ArrayLike, correct: ArrayLike, label: ArrayLike | None = None) -> Self:
+        """Give the gate a head start, also for a new model. The balance stays as it is.
+
+        `label` is what the model said of each row, from which it learns which classes are risky.
+        """
         values, hits = check_outcomes(score, correct)
-        self._policy.head_start(values, ~hits, self._rows)
+        cues = _cues(values, paired(label, index_of(score), "label"))
+        self._policy.head_start(cues, ~hits, self._rows - self._held_rows)
         return self
 
-    def decide(self, score: ArrayLike) -> GateDecision:
-        """Decide the next rows. A higher score means more trust. Ids count from 1."""
+    def decide(self, score: ArrayLike, label: ArrayLike | None = None) -> GateDecision:
+        """Decide the next rows. A higher score means more trust. Ids count from 1.
+
+        Rows that are held, as "labels overdue", may be given again once labels have come.
+        """
         values: Floats = check_scores(np.atleast_1d(score) if np.isscalar(score) else score)
-        admitted = self._policy.decide(values)
+        cues = _cues(values, paired(label, index_of(score), "label"))
+        admitted = self._policy.decide(cues)
         ids = self._rows + 1 + np.arange(len(values))
-        accepted = admitted.referral == Referral.NONE
-        audited = admitted.audited
+        self._remember(ids, cues, admitted)
         self._rows += len(values)
-        columns = (
-            column[audited | ~accepted].tolist()
-            for column in (ids, values, admitted.chance, accepted)
+        self._held_rows += int((admitted.referral == HELD).sum())
+        return GateDecision(ids, admitted.accepted, admitted.audited, REASONS[admitted.referral])
+
+    def _remember(self, ids: Ints, cues: Cues, admitted: Admitted) -> None:
+        is_held = admitted.referral == HELD
+        # A held row takes no time, or a file that comes ten times would age what was learnt.
+        last_place = self._rows - self._held_rows + int((~is_held).sum())
+        places = np.where(is_held, last_place + ids / (ids + 1) / 4, ids - self._held_rows)
+        kinds = np.select(
+            [is_held, admitted.audited, admitted.accepted],
+            ["held", "waiting", "unmarked"],
+            "referred",
         )
-        for name, value, chance, is_accepted in zip(*columns, strict=True):
-            (self._waiting if is_accepted else self._asked)[name] = [
-                value,
-                chance,
-                is_accepted,
-                None,
-            ]
+        for kind in set(kinds.tolist()):
+            rows = np.flatnonzero(kinds == kind)[0 if kind == "waiting" else -_REMEMBERED :]
+            columns = (ids, places, cues.score, cues.keys, admitted.chance, admitted.accepted)
+            for name, place, score, keys, chance, accepted in zip(
+                *(column[rows].tolist() for column in columns), strict=True
+            ):
+                asked = None if kind == "unmarked" else chance
+                self._remembered[kind][name] = [place, score, keys, asked, accepted, None]
         self._forget()
-        return GateDecision(ids, accepted, audited, REASONS[admitted.referral])
 
     def update(self, ids: ArrayLike, correct: ArrayLike) -> Self:
-        """Take in whether referred and audited rows were right, late and in any order.
+        """Take in whether rows were right, late and in any order.
 
         None gives an audit up, which counts as wrong. A second answer replaces the first.
         """
-        answers = []
-        passed_over = 0
-        for name, outcome in self._checked(ids, correct).items():
-            if name in self._waiting:
-                self._asked[name] = self._waiting.pop(name)
-            if row := self._asked.get(name):
-                score, chance, accepted, was_wrong = row
-                row[-1] = not outcome
-                answers.append(
-                    Answer(name, score, chance, accepted, was_wrong, row[-1], outcome is None)
+        outcomes = self._checked(ids, correct)
+        kinds = {
+            name: kind for name in outcomes for kind in _KINDS if name in self._remembered[kind]
+        }
+        forgotten = [name for name in outcomes if name not in kinds]
+        for name in forgotten:
+            if name <= self._forgotten_up_to and not outcomes[name]:
+                raise ValueError(
+                    f"The row {name} is too long ago for the gate to know whether this label "
+                    "corrects an audit, which the bound must count. No label was recorded. Leave "
+                    "it out if it is the row's first. A Monitor keeps every row."
                 )
-            passed_over += not row
-        self._policy.learn(answers)
+        self._policy.learn([self._answer(name, kinds[name], outcomes[name]) for name in kinds])
         self._forget()
-        if passed_over:
+        if forgotten:
             warnings.warn(
-                f"{passed_over:,} labels are passed over: their rows were neither referred nor "
-                f"audited, or are not among the last {_REMEMBERED:,} that were.",
+                f"{len(forgotten):,} labels are passed over: their rows are not among the last "
+                f"{_REMEMBERED:,} that were accepted, referred or held.",
                 stacklevel=2,
             )
         return self
+
+    def _answer(self, name: int, kind: str, correct: bool | None) -> Answer:
+        row = self._remembered[kind][name]
+        answer = Answer._make([*row, not correct, correct is None])
+        row[-1] = answer.is_wrong
+        if kind in ("waiting", "unmarked"):
+            self._remembered["labelled"][name] = self._remembered[kind].pop(name)
+        return answer
 
     def _checked(self, ids: ArrayLike, correct: ArrayLike) -> dict[int, bool | None]:
         names, outcomes = (np.atleast_1d(as_labels(given)) for given in (ids, correct))
@@ -163,8 +195,14 @@ class AdaptiveGate:
         return checked
 
     def _forget(self) -> None:
-        if len(self._asked) > 1.2 * _REMEMBERED:
-            self._asked = dict(list(self._asked.items())[-_REMEMBERED:])
+        for kind, rows in self._remembered.items():
+            if kind == "waiting" or len(rows) <= 1.2 * _REMEMBERED:
+                continue
+            old = list(islice(rows, len(rows) - _REMEMBERED))
+            for name in old:
+                del rows[name]
+            if kind == "labelled":
+                self._forgotten_up_to = max(self._forgotten_up_to, *old)
 
     @property
     def accepted_(self) -> int:
@@ -182,5 +220,18 @@ class AdaptiveGate:
     def allowance_(self) -> float:
         return self._policy.balance.allowance
 
+    @property
+    def whole_allowance_(self) -> float:
+        return self._policy.balance.whole_allowance
+
     def __str__(self) -> str:
         return adaptive_promise(self._policy.balance)
+
+
+def _cues(score: Floats, label: ArrayLike | None) -> Cues:
+    if label is None:
+        return Cues.of(score)
+    labels = np.atleast_1d(as_labels(label))
+    if labels.shape != score.shape:
+        raise ValueError(f"There are {len(score)} scores, but `label` has shape {labels.shape}.")
+    return Cues.of(score, labels)

@@ -22,6 +22,7 @@ from demur._gate.predictor import Predictor
 from demur._gate.scorer import Inspector, Referral
 from demur._stream.fleet import Fleet
 from demur._stream.quarantine import Event, Quarantine
+from demur._stream.steering import Cues
 
 _REMEMBERED_QUARANTINES = 2048  # with their rules
 _WITH_ROWS = 32  # the latest, which also hold the calibration rows as they read them
@@ -122,6 +123,10 @@ class Deployment:
     def certificate(self) -> Certificate | None:
         """That of the model that was given. A refit has none."""
         return self.given_predictor.certificate
+
+    @property
+    def has_floors(self) -> bool:
+        return has_floors(self.predictor.certificate)
 
     @property
     def can_quarantine(self) -> bool:
@@ -256,16 +261,23 @@ class Deployment:
         origins = (old.get(channel, old.get(_name(channel))) for channel in ours)
         return {origin: at for at, origin in enumerate(origins) if origin is not None}
 
-    def calibration_outcomes(self) -> tuple[Floats, Mask]:
-        """Return the scores of the calibration rows that could be accepted, and which are wrong."""
+    def calibration_outcomes(self) -> tuple[Cues, Mask]:
+        """Return the calibration rows that could be accepted, and which are wrong."""
         gate = self.predictor.gate
         if not gate or gate.cells is None:
-            return np.empty(0), np.empty(0, dtype=bool)
-        result = self.predictor.assess(
-            self.predictor.calibration_rows(), watch=False, limits_only=True
-        )
+            return Cues.of(np.empty(0)), np.empty(0, dtype=bool)
+        rows = self.predictor.calibration_rows()
+        result = self.predictor.assess(rows, watch=False, limits_only=not self.has_floors)
         eligible = result.referral == Referral.NONE
-        return result.score[eligible], (result.predicted != gate.truth)[eligible]
+        cues = Cues.of(result.score, result.label, result.segment)
+        return cues.take(eligible), (result.predicted != gate.truth)[eligible]
+
+
+def has_floors(certificate: Certificate | None) -> bool:
+    """One balance cannot keep a bound for each class or segment, so their thresholds stay."""
+    return bool(
+        certificate and certificate.bound and (certificate.by_class or certificate.segments)
+    )
 
 
 def _merged(quarantines: list[tuple[Hidden, Ints]]) -> dict[bytes, tuple[Hidden, Ints]]:

@@ -19,6 +19,7 @@ from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.scorer import Referral
 from demur._stream.sampling import NO_MARKING
+from demur._stream.steering import Cues
 
 GIVEN_UP = ""  # as a truth
 _ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
@@ -43,6 +44,10 @@ class Entry(NamedTuple):
     truth: str | None
     answer: str | None  # the decision as it was given, in JSON
     truth_class: int | None  # the code of its truth among its model's classes
+
+    @property
+    def is_held(self) -> bool:
+        return self.accepted is not None and not (self.accepted or self.asked)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,21 @@ def answer_from_json(stored: str, score: float | None) -> dict[str, Any]:
     if answer.get("score") is None and score is not None:
         answer["score"] = score  # which may be infinite
     return answer
+
+
+def cues_of(entries: Sequence[Entry]) -> Cues:
+    answers = [answer_from_json(entry.answer or "", None) for entry in entries]
+    label, segment, device = (
+        np.array([answer.get(name) for answer in answers], dtype=object)
+        for name in ("label", "segment", "device")
+    )
+    return Cues.of(np.array([entry.score or 0.0 for entry in entries]), label, segment, device)
+
+
+def answered(entry: Entry, **changes: Any) -> Entry:
+    """Return it with some columns of its decision changed."""
+    answer = answer_from_json(entry.answer or "", None) | changes
+    return entry._replace(answer=answer_as_json(answer))
 
 
 def readings_of(layout: Layout, rows: Rows) -> list[StoredReading]:

@@ -32,7 +32,7 @@ def decisions(ledger: Ledger, source: Source, selection: Selection = "all") -> I
     id_name = source.id if source.id and source.id not in taken else "id"
     group_name = source.group if source.group and source.group not in taken else "group"
     has_groups = ledger.has_groups()
-    shown = ledger.shown_columns(selection) if selection == "waiting" else []
+    shown = [] if selection == "all" else ledger.shown_columns(selection)
     # A model's answer and its score are among the decisions already.
     gives_answers = source.answers or any(
         is_open(ledger.version(number).classes) for number in ledger.version_numbers()
@@ -47,7 +47,7 @@ def decisions(ledger: Ledger, source: Source, selection: Selection = "all") -> I
         if has_groups:
             columns[group_name] = [row.group for row in rows]
         columns["truth"] = truths
-        if selection == "waiting":
+        if selection != "all":
             context = _context(rows, shown, columns)
             columns = {id_name: columns[id_name], **context, "truth": truths} | columns
         for name, cells_read in () if gives_answers else readings.items():

@@ -8,7 +8,7 @@ from demur._core.arrays import Labels
 from demur._core.labels import UNLABELLED, class_codes, is_open, note_strange_labels, outcome_codes
 from demur._core.spelling import MAX_ID, as_text, is_text, loosely, matched, meaning, other_spelling
 from demur._stream.adaptive import Answer
-from demur._stream.entries import GIVEN_UP, Entry, answer_from_json
+from demur._stream.entries import GIVEN_UP, Entry, answer_from_json, cues_of
 from demur._stream.ledger import Ledger
 from demur._stream.recall import ConflictError
 
@@ -99,19 +99,20 @@ def _said(entry: Entry) -> str:
 
 
 def answers_to_learn(codes: dict[Entry, int]) -> list[Answer]:
-    """Return the labels that the adaptive gate asked for."""
+    """Return the labels that an adaptive gate can use: of rows that it asked for or accepted."""
+    entries = [entry for entry in codes if entry.chance or entry.accepted]
     return [
         Answer(
             number=entry.number,
             score=entry.score or 0.0,
+            keys=keys,
             chance=entry.chance,
             accepted=bool(entry.accepted),
             was_wrong=None if entry.truth is None else entry.truth_class != entry.label,
-            is_wrong=code != entry.label,
-            given_up=code == UNLABELLED,
+            is_wrong=codes[entry] != entry.label,
+            given_up=codes[entry] == UNLABELLED,
         )
-        for entry, code in codes.items()
-        if entry.chance
+        for entry, keys in zip(entries, cues_of(entries).keys.tolist(), strict=True)
     ]
 
 

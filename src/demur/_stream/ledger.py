@@ -44,11 +44,12 @@ _REMEMBERED_VERSIONS = 16
 _EXPORTS = {
     "all": "1",
     "waiting": "asked AND truth IS NULL",
+    "held": "NOT asked AND NOT accepted",
     "labelled": "truth != '' AND cells IS NOT NULL",
 }
 _LEARNABLE = "FROM readings CROSS JOIN rows USING (number) WHERE truth != ''"
 
-Selection = Literal["all", "waiting", "labelled"]
+Selection = Literal["all", "waiting", "held", "labelled"]
 
 
 class Change(NamedTuple):
@@ -181,19 +182,39 @@ class Ledger:
 
     def withdraw(self, numbers: list[int]) -> set[int]:
         """Take back decisions. Return the versions whose rows these were."""
-        listed = json.dumps(numbers)
-        self._run(f"DELETE FROM readings WHERE number {_AMONG}", listed)
+        self.drop_readings(numbers)
         sql = f"UPDATE rows SET accepted = NULL, asked = 0, counted = 0 WHERE number {_AMONG}"
-        return {version for (version,) in self._run(f"{sql} RETURNING decider", listed)}
+        return {
+            version for (version,) in self._run(f"{sql} RETURNING decider", json.dumps(numbers))
+        }
+
+    def decide_again(self, entries: Sequence[Entry]) -> None:
+        self.database.run_for(
+            "UPDATE rows SET accepted = ?, asked = ?, mark = ?, chance = ?, answer = ? "
+            "WHERE number = ?",
+            ((e.accepted, e.asked, e.mark, e.chance, e.answer, e.number) for e in entries),
+        )
+
+    def drop_readings(self, numbers: list[int]) -> None:
+        self._run(f"DELETE FROM readings WHERE number {_AMONG}", json.dumps(numbers))
 
     def set_truths(self, truths: Iterable[tuple[str, int, int]]) -> None:
         """Each has the label, its code, and the row's number."""
         self.database.run_for("UPDATE rows SET truth = ?, truth_class = ? WHERE number = ?", truths)
 
-    def count_waiting(self) -> int:
+    def count_rows(self, selection: Selection) -> int:
         return self._number(
-            "SELECT count(*) FROM rows WHERE asked AND truth IS NULL AND id IS NOT NULL"
+            f"SELECT count(*) FROM rows WHERE id IS NOT NULL AND {_EXPORTS[selection]}"
         )
+
+    def accepted_counts(self, version: int) -> tuple[int, float]:
+        """Return the accepted rows that are known right, and the errors that audits stand for."""
+        ((right, errors),) = self._run(
+            "SELECT total(truth_class = label), total((truth_class != label) / chance) FROM rows "
+            "WHERE decider = ? AND accepted",
+            version,
+        )
+        return int(right), errors
 
     def old_rows(self, up_to: int, spared: list[int]) -> list[int]:
         """Return those that may be pruned. An audit that waits for its label is not among them."""
@@ -205,12 +226,11 @@ class Ledger:
 
     def forget(self, numbers: list[int]) -> None:
         """Forget who the rows were, and all that was written of them. Their codes stay."""
-        listed = json.dumps(numbers)
-        self._run(f"DELETE FROM readings WHERE number {_AMONG}", listed)
+        self.drop_readings(numbers)
         self._run(
             "UPDATE rows SET id = NULL, digest = NULL, member_of = NULL, answer = NULL, "
             f"score = NULL, truth = iif(truth != '', '-', truth) WHERE number {_AMONG}",
-            listed,
+            json.dumps(numbers),
         )
 
     def forget_runs(self, up_to: int) -> None:

@@ -77,7 +77,7 @@ def from_version_1(ledger: Ledger) -> StreamState:
     state = state.having(
         outcomes=dict(outcomes),
         labels=ledger.kept("labelled") or 0,
-        waiting=ledger.count_waiting(),
+        waiting=ledger.count_rows("waiting"),
         refuted=auditor.is_refuted(),
     )
     ledger.drop_version_1()
@@ -91,6 +91,13 @@ def from_version_2(ledger: Ledger) -> None:
         forget_training_rows(refitted)
         ledger.keep("refitted", refitted)
     _code_truths(ledger)
+    progress = ledger.required("memory")
+    if progress.policy:
+        numbers = [number for number in ledger.version_numbers() if ledger.version(number).adaptive]
+        right, errors = zip(*map(ledger.accepted_counts, numbers), strict=True)
+        progress.policy.balance.known_right = sum(right)
+        progress.policy.balance.estimated_errors = sum(errors)
+        ledger.keep("memory", progress)
 
 
 def _code_truths(ledger: Ledger) -> None:

@@ -28,8 +28,8 @@ from demur._data.source import Source
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
 from demur._gate.scorer import REASONS, Referral
-from demur._stream import export, pruning
-from demur._stream.adaptive import Answer
+from demur._stream import export, holding, pruning
+from demur._stream.adaptive import HELD, Answer
 from demur._stream.auditor import Auditor
 from demur._stream.database import STATE_VERSION, Database, is_database
 from demur._stream.deployment import Deployment
@@ -55,6 +55,7 @@ from demur._stream.state import (
     SWAP,
     SavedMonitor,
     StreamState,
+    check_swap,
     is_same_model,
     refuse_other_model,
 )
@@ -103,7 +104,8 @@ class Monitor:
     keep_readings : bool
         False keeps readings out of the ledger, so that nothing can be learnt from it.
     max_waiting : int, optional
-        With `adapt`, rows are referred while this many audits wait for a label. 300 by default.
+        With `adapt`, rows are held while this many audits wait for a label: 50 by default. A held
+        row is decided when it comes again under its id.
     show : list of str, optional
         Columns of X that reviewers must see, such as a text or a link. The ledger keeps them with
         the rows that wait for a label.
@@ -502,6 +504,8 @@ class Monitor:
         return SWAP
 
     def _hand_over(self, deployment: Deployment, cause: str) -> None:
+        if cause == SWAP and (policy := self.state.progress.policy):
+            check_swap(policy.balance, self.state.deployment.certificate, deployment.certificate)
         if cause != REFIT:
             check_refits(self.options, deployment.given)
         self._state = self.state.handed_over(deployment, cause, self._ledger, self._fleet)
@@ -608,8 +612,11 @@ class Monitor:
                 return self._decide_new(rows, None)
             digests = digests_of(state.deployment.predictor.scorer.layout, rows)
             may_reuse_ids &= not state.progress.policy
-            seen = recalled(self._ledger, names_of(rows.id), digests, state.last_row, may_reuse_ids)
+            names = names_of(rows.id)
+            version = state.progress.version
+            seen = recalled(self._ledger, names, digests, state.last_row, version, may_reuse_ids)
             self._withdraw(seen.replaced)
+            self._state = holding.released(self.state, self._auditor, seen.held)
             if len(seen.fresh) == len(rows):
                 return self._decide_new(rows, digests)
             return self._decide_with_repeats(rows, digests, seen)
@@ -621,11 +628,12 @@ class Monitor:
         names = names_of(ids) if self._ledger else []
         is_adaptive = bool(state.progress.policy)
         with self._following(rows.device):
+            limits_only = is_adaptive and not state.deployment.has_floors
             result, window, trace = state.deployment.follow(
-                state.window, rows, is_adaptive, self._fleet
+                state.window, rows, limits_only, self._fleet
             )
         has_promises = is_adaptive and bool(self._auditor.promises)
-        result, state = ruled(state, self.options, result, names or ids, has_promises)
+        result, state = ruled(state, self.options, result, rows.device, names or ids, has_promises)
         result = self._as_in_stream(result, ids, numbers, rows)
         outcomes = Counter(state.progress.outcomes)
         outcomes.update(why or "accepted" for why in np.asarray(result.why_referred).tolist())
@@ -669,15 +677,22 @@ class Monitor:
                 result.drawn, is_grouped, first_row, result.score, last_counted
             )
             counted = np.full(len(rows), None) if is_grouped else counted
-        asked = (result.referral != Referral.NONE) | result.audited
+        layout = self.state.deployment.predictor.scorer.layout
+        is_held = result.referral == HELD
+        if is_held.any():
+            digests = digests or digests_of(layout, rows)  # by which they are known again
+            counted = counted if rows.group is not None else counted & ~is_held
+        is_kept = (result.referral != Referral.NONE) | result.audited
+        asked = is_kept & ~is_held
         self.ledger.add(entries_of(auditor.number, rows, result, asked, counted, names, digests))
-        if progress.keeps_readings and asked.any():
-            layout = self.state.deployment.predictor.scorer.layout
-            readings = readings_to_keep(layout, rows.take(np.flatnonzero(asked)))
-            self.ledger.add_readings(result.stream_row[asked].tolist(), readings)
+        if progress.keeps_readings and is_kept.any():
+            readings = readings_to_keep(layout, rows.take(np.flatnonzero(is_kept)))
+            self.ledger.add_readings(result.stream_row[is_kept].tolist(), readings)
         auditor.after_decisions(self.state.last_row)
         self._state = self.state.having(
-            waiting=progress.waiting + int(asked.sum()), last_counted=last_counted
+            waiting=progress.waiting + int(asked.sum()),
+            held=progress.held + int(is_held.sum()),
+            last_counted=last_counted,
         )
 
     def _decide_with_repeats(self, rows: Rows, digests: list[bytes], seen: Recalled) -> Assessment:
@@ -703,18 +718,23 @@ class Monitor:
         result = self._as_in_stream(result, rows.id, seen.numbers, rows)
         return as_first_answered(result, self.ledger.answers(seen.numbers.tolist()))
 
-    def _withdraw(self, numbers: list[int]) -> None:
-        """Take back the referrals of a cascade's rows whose references have now come."""
-        if not numbers:
+    def _withdraw(self, entries: list[Entry]) -> None:
+        """Take back decisions that are about to be made anew."""
+        if not entries:
             return
+        numbers = [entry.number for entry in entries]
         for version in self.ledger.withdraw(numbers):
             Auditor(self.ledger, version).after_changes(numbers)
         progress = self.state.progress
-        withdrawn = Counter({REASONS[Referral.NEEDS_REFERENCES]: len(numbers)})
+        n_held = sum(entry.is_held for entry in entries)
+        n_referred = len(entries) - n_held
+        withdrawn = Counter({REASONS[Referral.NEEDS_REFERENCES]: n_referred, REASONS[HELD]: n_held})
         self._state = self.state.having(
             outcomes=dict(Counter(progress.outcomes) - withdrawn),
-            decided_again=progress.decided_again + len(numbers),
-            waiting=progress.waiting - len(numbers),
+            decided_again=progress.decided_again + n_referred,
+            held_again=progress.held_again + n_held,
+            waiting=progress.waiting - n_referred,
+            held=progress.held - n_held,
         )
 
     # Labels and refits
@@ -739,9 +759,12 @@ class Monitor:
                 )
                 Auditor(ledger, version).after_changes([entry.number for entry in truths])
                 changed += truths
-                answers += answers_to_learn(codes)
+                if ledger.version(version).adaptive:
+                    answers += answers_to_learn(codes)
             new = [entry for entry in changed if entry.truth is None]
-            n_asked = sum(entry.asked for entry in new)
+            held = [entry for entry in new if entry.is_held]
+            self._state = holding.labelled_instead(self.state, ledger, held)
+            n_asked = sum(entry.asked for entry in new) + len(held)
             self._learn(answers, n_unasked=len(new) - n_asked)
             verdict = self._auditor.verdict()
             self._state = self.state.having(
@@ -775,7 +798,7 @@ class Monitor:
         if n_unasked:
             warnings.warn(
                 f"{n_unasked:,} labels are for accepted rows that were not marked for audit. They "
-                "are kept, but are no random sample, and so move neither the bound nor the gate.",
+                "are kept, but are no random sample, and so move neither the balance nor the gate.",
                 stacklevel=1,
             )
 

@@ -48,7 +48,7 @@ class StreamOptions:
     )
     max_waiting: int | None = option(
         None,
-        "With --adapt, refer rows while N audits lack a label. 300 at first.",
+        "With --adapt, hold rows while N audits lack a label. 50 at first.",
         check_count,
         metavar="N",
     )

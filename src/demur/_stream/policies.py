@@ -5,16 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Mask
+from demur._core.arrays import Labels, Mask
 from demur._gate.assessment import Assessment
 from demur._gate.scorer import REASONS, Referral
 from demur._stream.options import StreamOptions
 from demur._stream.sampling import public_draws
 from demur._stream.state import StreamState
+from demur._stream.steering import Cues
 
 
 def ruled(
-    state: StreamState, options: StreamOptions, result: Assessment, names: Any, has_promises: bool
+    state: StreamState,
+    options: StreamOptions,
+    result: Assessment,
+    device: Labels | None,
+    names: Any,
+    has_promises: bool,
 ) -> tuple[Assessment, StreamState]:
     """Apply the policy to the rows that the model itself does not refer.
 
@@ -32,16 +38,16 @@ def ruled(
         referral[(referral == Referral.NONE) & _below_floor(state, result)] = Referral.UNSURE
         policy = state.progress.policy.draft()
         rows = np.flatnonzero(referral == Referral.NONE)
-        admitted = policy.decide(result.score[rows])
+        cues = Cues.of(result.score, result.label, result.segment, device)
+        admitted = policy.decide(cues.take(rows))
         state = state.having(policy=policy)
-        is_accepted = admitted.referral == Referral.NONE
         referral[rows] = admitted.referral
         audited[rows] = admitted.audited
-        chance[rows] = np.where(is_accepted & ~admitted.audited, np.nan, admitted.chance)
+        chance[rows] = admitted.chance_if_asked
         drawn = audited
         if has_promises:  # which are audited on a sample at one rate, whatever the balance
             draws = public_draws(names, options.seed)
-            draws[rows[is_accepted]] = admitted.coin[is_accepted]
+            draws[rows[admitted.accepted]] = admitted.coin[admitted.accepted]
             drawn = draws <= policy.balance.audit
     elif options.audit:
         drawn = public_draws(names, options.seed) <= options.audit

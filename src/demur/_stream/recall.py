@@ -57,14 +57,22 @@ def digests_of(layout: Layout, rows: Rows) -> list[bytes]:
 class Recalled:
     numbers: Ints  # of each row in the stream, where it is or will be
     fresh: Ints  # the rows to decide
-    replaced: list[int]  # the numbers of rows that waited for these references
+    # Rows that waited for these references, or were held under another model.
+    replaced: list[Entry]
+    held: list[Entry]  # under this model
 
 
 def recalled(
-    ledger: Ledger, names: list[str], digests: list[bytes], last_row: int, may_reuse: bool
+    ledger: Ledger,
+    names: list[str],
+    digests: list[bytes],
+    last_row: int,
+    version: int,
+    may_reuse: bool,
 ) -> Recalled:
     stored = ledger.named(names)
-    known = {(entry.id, entry.digest): entry.number for entry in stored}
+    outdated = {entry.id for entry in stored if entry.is_held and entry.version != version}
+    known = {(entry.id, entry.digest): entry.number for entry in stored if entry.id not in outdated}
     latest: dict[str | None, Entry | None] = {entry.id: entry for entry in stored}
     numbers = []
     fresh = list[int]()
@@ -72,8 +80,10 @@ def recalled(
     reused = []
     for row, (name, digest) in enumerate(zip(names, digests, strict=True)):
         if (name, digest) not in known:
-            if (before := latest.get(name)) and _needs_references(ledger, before):
-                replaced.append(before.number)
+            if (before := latest.get(name)) and (
+                name in outdated or _needs_references(ledger, before)
+            ):
+                replaced.append(before)
             elif name in latest:
                 reused.append(name)
             fresh.append(row)
@@ -88,7 +98,9 @@ def recalled(
             "the column stream_row beside their labels, which tells them apart.",
             stacklevel=1,
         )
-    return Recalled(np.array(numbers), np.array(fresh, dtype=int), replaced)
+    waiting = {entry.number: entry for entry in stored if entry.is_held}
+    held = [waiting[number] for number in dict.fromkeys(numbers) if number in waiting]
+    return Recalled(np.array(numbers), np.array(fresh, dtype=int), replaced, held)
 
 
 def _needs_references(ledger: Ledger, entry: Entry) -> bool:

@@ -19,7 +19,7 @@ from demur._gate.estimator import (
     remember_source,
 )
 from demur._gate.predictor import Predictor
-from demur._stream.deployment import Deployment
+from demur._stream.deployment import Deployment, has_floors
 from demur._stream.entries import table_of, texts_in
 from demur._stream.ledger import Ledger
 from demur._stream.options import StreamOptions
@@ -66,6 +66,12 @@ def check_refits(options: StreamOptions, model: GatedEstimator) -> None:
         raise ValueError(
             f"{name} would void this model's max_miss or tolerate, which hold only for the model "
             "that was certified. Certify it without them, or end the refits with a value of 0."
+        )
+    if has_floors(certificate):
+        raise ValueError(
+            f"{name} would void this model's thresholds by class or by segment, which are set for "
+            "the model that was certified. Certify it with one bound for all rows, or end the "
+            "refits with a value of 0."
         )
     if not options.keep_readings:
         raise ValueError(

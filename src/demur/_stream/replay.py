@@ -1,5 +1,6 @@
 """Run a labelled history as if live, with only the labels that would have been asked for."""
 
+import math
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -9,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Labels, Mask
+from demur._core.arrays import Ints, Labels, Mask
 from demur._core.labels import outcome_codes
 from demur._core.spelling import texts_of
 from demur._data.rows import Rows
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.predictor import Predictor
-from demur._stream.adaptive import AUDIT
+from demur._gate.scorer import REASONS
+from demur._stream.adaptive import AUDIT, HELD
 from demur._stream.monitor import Monitor
 from demur._stream.options import StreamOptions
 from demur._stream.refit import check_refits, contest
@@ -25,6 +27,7 @@ _SMALLEST_BATCH = 20
 _LARGEST_BATCH = 200
 _MOST_BATCHES = 1000
 _FROZEN_BATCH = 4000  # labels change nothing there
+_SENT_AGAIN = 2000  # held rows at a time
 _REFIT_EVERY = 500  # by default
 _MOST_REFITS = 20
 
@@ -34,10 +37,13 @@ class History:
     rows: Rows
     labels: Labels  # as text
     lag: int = 0  # labels come this many rows late
+    batch_size: int | None = None
 
     @property
     def batch(self) -> int:
-        return int(np.clip(len(self.rows) // _MOST_BATCHES, _SMALLEST_BATCH, _LARGEST_BATCH))
+        return self.batch_size or int(
+            np.clip(len(self.rows) // _MOST_BATCHES, _SMALLEST_BATCH, _LARGEST_BATCH)
+        )
 
     def without_training_rows(self, predictor: Predictor) -> "History":
         if not (predictor.fitted_rows and predictor.fitted_among(self.rows)):
@@ -50,7 +56,7 @@ class History:
         if not len(new):
             raise ValueError(f"{cause}. Give rows that fit never saw.")
         warnings.warn(f"{cause}. They are left out.", stacklevel=1)
-        return History(self.rows.take(new), self.labels[new], self.lag)
+        return replace(self, rows=self.rows.take(new), labels=self.labels[new])
 
 
 @dataclass(frozen=True)
@@ -116,27 +122,41 @@ def _played(
     on_progress: Callable[[float], None],
 ) -> Replayed:
     n_rows = len(history.rows)
-    rows = replace(history.rows, id=None)  # they go by their numbers
+    rows = replace(history.rows, id=np.arange(1, n_rows + 1))
     accepted, wrong, asked = np.zeros((3, n_rows), dtype=bool)
     pending: deque[int] = deque()
     size = history.batch if options.adapt else _FROZEN_BATCH
+    held = np.empty(0, dtype=int)
+
+    def decide(batch: Ints) -> Ints:
+        """Return the rows that are held."""
+        result = monitor.decide(monitor.read(rows.take(batch)))
+        classes = monitor.state.deployment.predictor.scorer.classes
+        is_held = np.asarray(result.why_referred) == REASONS[HELD]
+        accepted[batch] = result.accepted
+        wrong[batch] = np.not_equal(
+            *outcome_codes(texts_of(result.label), history.labels[batch], classes)
+        )
+        asked[batch] = (~accepted[batch] | result.audited) & ~is_held
+        pending.extend(batch[asked[batch]].tolist())
+        return np.asarray(batch[is_held])
+
+    def label(before: float) -> bool:
+        due = []
+        while pending and pending[0] + history.lag < before:
+            due.append(pending.popleft())
+        monitor.record([str(row + 1) for row in due], history.labels[due].tolist())
+        return bool(due)
+
     with Monitor.opened(None, model, options) as monitor:
         for start in range(0, n_rows, size):
             end = min(start + size, n_rows)
-            batch = slice(start, end)
-            result = monitor.decide(monitor.read(rows.take(batch)))
-            classes = monitor.state.deployment.predictor.scorer.classes
-            accepted[batch] = result.accepted
-            wrong[batch] = np.not_equal(
-                *outcome_codes(texts_of(result.label), history.labels[batch], classes)
-            )
-            asked[batch] = ~accepted[batch] | result.audited
-
-            pending.extend((start + np.flatnonzero(asked[batch])).tolist())
-            due = []
-            while pending and pending[0] + history.lag < end:
-                due.append(pending.popleft())
-            monitor.record([str(row + 1) for row in due], history.labels[due].tolist())
+            held = np.r_[held, decide(np.arange(start, end))]
+            while label(before=end) and len(held):
+                held = np.r_[decide(held[:_SENT_AGAIN]), held[_SENT_AGAIN:]]
+            while end == n_rows and len(held):  # the last labels come in the end
+                label(before=math.inf)
+                held = np.r_[decide(held[:_SENT_AGAIN]), held[_SENT_AGAIN:]]
             if end < n_rows and (job := monitor.due_refit()):
                 monitor.conclude_refit(job, contest(job))
             on_progress(end / n_rows)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from demur._core.options import both_spellings
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, predictor_of
+from demur._gate.guarantees.base import percent
 from demur._gate.predictor import Predictor
 from demur._store.model_file import are_same
 from demur._stream.adaptive import AUDIT, MAX_WAITING, AdaptivePolicy, Balance
@@ -39,9 +40,11 @@ class Progress:
     version: int = 0  # of the model, in the ledger
     changes: int = 0  # of the model
     outcomes: dict[str, int] = field(default_factory=dict)
-    decided_again: int = 0  # rows of a cascade whose references came
+    decided_again: int = 0  # a cascade's rows whose references came
+    held_again: int = 0  # held rows that came again under another model
     labels: int = 0
     waiting: int = 0
+    held: int = 0
     refuted: bool = False
     refers_if_refuted: bool = True
     keeps_readings: bool = True
@@ -102,6 +105,20 @@ def _new_policy(options: StreamOptions, certificate: Certificate | None) -> Adap
         max_waiting=options.max_waiting or MAX_WAITING,
         random_state=options.random_state,
     )
+
+
+def check_swap(balance: Balance, old: Certificate | None, new: Certificate | None) -> None:
+    """A stream's bound cannot change, so it cannot keep that of a stricter model."""
+    if not (new and new.bound):
+        return
+    is_tighter = new.bound < min(balance.max_error, (old and old.bound) or 1)
+    if is_tighter or new.level > balance.level:
+        raise ValueError(
+            f"This model is certified for {percent(new.bound)} errors with {percent(new.level)} "
+            f"confidence, and this stream's adaptive gate keeps {percent(balance.max_error)} with "
+            f"{percent(balance.level)}, which cannot change. Start a new state for the stricter "
+            "bound, or certify the model for the stream's."
+        )
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from demur._gate.certificate import Certificate, promise
 from demur._gate.guarantees.base import percent
 from demur._stream.adaptive import AdaptivePolicy, adaptive_promise
 from demur._stream.auditor import Auditor
-from demur._stream.deployment import Deployment, RecentWindow
+from demur._stream.deployment import RecentWindow
 from demur._stream.fleet import Fleet
 from demur._stream.ledger import Ledger
 from demur._stream.quarantine import Event
@@ -19,7 +19,9 @@ from demur._stream.state import StreamState
 from demur._stream.verdict import promises_of
 
 _CHANGES_TOLD = 10
-_TELLING_ALLOWANCE = 0.25  # of the promise. By default that lasts about 10,000 accepted rows
+_FEW = 0.5  # of the latest rows
+_STALE_ROWS = 300  # that were referred since the last label
+_TELLING_ALLOWANCE = 0.25  # of the promise. By default that lasts about 45,000 accepted rows
 
 
 def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) -> dict[str, Any]:
@@ -35,16 +37,17 @@ def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) ->
         "audit": verdict and verdict.facts,
         "events": [str(event) for event in events_of(state.window, fleet)],
         "decisions": dict(progress.outcomes),
-        "rows": state.last_row - progress.decided_again,
+        "rows": state.last_row - progress.decided_again - progress.held_again,
         "labels": progress.labels,
         "waiting": progress.waiting,
-        "adaptive": progress.policy and _adaptive(progress.policy, deployment, progress.refuted),
+        "adaptive": progress.policy and _adaptive(progress.policy, state),
         "models": _models(ledger, progress.version) if ledger else [],
         "last_refit": progress.last_refit,
         "devices": fleet.ledger.count_devices() if fleet else 0,
         "quarantined_by_device": by_device,
         "stopped": progress.is_stopped,
         "decided_again": progress.decided_again,
+        "held": progress.held,
     }
     return dict(strict_json(status | {"summary": _summary(status)}))
 
@@ -79,14 +82,16 @@ def _models(ledger: Ledger, current: int) -> list[dict[str, Any]]:
     return models
 
 
-def _adaptive(policy: AdaptivePolicy, deployment: Deployment, is_refuted: bool) -> dict[str, Any]:
+def _adaptive(policy: AdaptivePolicy, state: StreamState) -> dict[str, Any]:
     balance = policy.balance
+    deployment = state.deployment
+    is_refuted = state.progress.refuted
     certificate = deployment.certificate
     if certificate and deployment.refitted:
         certificate = replace(certificate, coverage=None)
     return {
         "promise": adaptive_promise(balance),
-        "other_promises": [] if is_refuted else other_promises(certificate),
+        "other_promises": [] if is_refuted else other_promises(certificate, deployment.has_floors),
         "max_error": balance.max_error,
         "audit": balance.audit,
         "level": balance.level,
@@ -97,11 +102,39 @@ def _adaptive(policy: AdaptivePolicy, deployment: Deployment, is_refuted: bool) 
         "balance": balance.left,
         "closed": balance.is_closed,
         "waiting_audits": balance.waiting,
-        "labels_overdue": balance.waiting >= balance.max_waiting,
+        "labels_overdue": policy.is_holding,
+        "whole_allowance": balance.whole_allowance,
+        "max_waiting": balance.max_waiting,
+        "held": state.progress.held,
+        "why_few": _why_few(policy),
     }
 
 
-def other_promises(certificate: Certificate | None) -> list[str]:
+def _why_few(policy: AdaptivePolicy) -> str:
+    """Say why the gate accepts little, if it does, and what would change that."""
+    balance = policy.balance
+    if balance.is_closed:
+        return (
+            "The gate is closed, for too many errors. Each row that it refers helps to open it, "
+            f"and {balance.rows_to_open:,} more will."
+        )
+    error = policy.expected_error
+    if error is None:
+        return "The gate accepts nothing until it has labels to learn from: label referred rows."
+    if not policy.rows or policy.share_wanted >= _FEW:
+        return ""
+    words = (
+        f"The gate accepts only {policy.share_wanted:.0%} of the latest rows. By their labels, "
+        f"about {error:.1%} of such rows are wrong, and it aims at {policy.aim:.1%}."
+    )
+    if balance.credit < 0:
+        words += f" That is low, to make up for about {-balance.credit:,.0f} errors too many."
+    if policy.unheard > _STALE_ROWS:
+        return f"{words} It sees that the model has recovered only if referred rows are labelled."
+    return f"{words} It will accept more when the model errs less: mend its data, refit or swap it."
+
+
+def other_promises(certificate: Certificate | None, has_floors: bool) -> list[str]:
     """Say what becomes of a certificate under the adaptive gate."""
     if certificate is None:
         return []
@@ -109,6 +142,13 @@ def other_promises(certificate: Certificate | None) -> list[str]:
     lines = []
     if coverage := certificate.coverage:
         kept.append(f"the shortlist holds the true class in {percent(coverage)} of rows on average")
+    if has_floors:
+        lines.append(
+            "The certified thresholds stay as floors: no row is accepted that the certificate "
+            "would refer."
+        )
+    if certificate.max_referred:
+        lines.append("The budget for referrals gives way to the bound on errors.")
     if certificate.by_class:
         lines.append("The bound is over all accepted rows, and not within each class.")
     if certificate.segments:
@@ -175,16 +215,19 @@ def adaptive_lines(facts: dict[str, Any]) -> list[str]:
     ]
     if waiting:
         lines[0] += f" That counts {waiting:,} unanswered audits as wrong."
-    share = facts["allowance"] / (facts["allowance"] + earned)
+    share = facts["whole_allowance"] / (facts["whole_allowance"] + earned)
     if share > _TELLING_ALLOWANCE:
         lines.append(
             f"This stream is still short: {percent(facts['max_error'])} of these rows is only "
             f"{earned:,.0f}, so the allowance is {share:.0%} of the errors that are permitted."
         )
-    if facts["closed"]:
-        lines.append(
-            "The gate is closed, for too many errors. Each row that it refers helps to open it."
-        )
+    if facts["why_few"]:
+        lines.append(facts["why_few"])
     if facts["labels_overdue"]:
-        lines.append("Rows are referred until the waiting audits are labelled or given up.")
+        lines.append("Labels are overdue, so rows are held until some come or are given up.")
+    if facts["held"]:
+        lines.append(
+            f"{facts['held']:,} rows are held. Label the rows that wait (`demur export --waiting`, "
+            "then `demur label`), and send the held ones again under their ids. Or label them too."
+        )
     return [*lines, *facts["other_promises"]]
