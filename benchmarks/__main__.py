@@ -29,6 +29,7 @@ from benchmarks import (
     logs,
     records,
     reference,
+    reviews,
     service,
     speed,
 )
@@ -40,6 +41,7 @@ PARTS = {
     "crossings": crossings.run,
     "deployment": deployment.run,
     "segments": deployment.by_segment,
+    "review": reviews.run,
     "adapting": adapting.run,
     "refitting": adapting.with_refits,
     "signals": logs.accuracy,

@@ -12,7 +12,7 @@ SOURCE = Path(demur.__file__).parent
 CORE = {"_core"}
 DATA = CORE | {"_data"}
 GATE = DATA | {"_gate", "metrics"}
-STREAM = GATE | {"_store", "_stream"}
+STREAM = GATE | {"_review", "_store", "_stream"}
 JOBS = STREAM | {"_views", "_reference", "faults", "__version__"}
 MAY_IMPORT = {
     "_core": set(),
@@ -25,6 +25,7 @@ MAY_IMPORT = {
     "_gate": DATA,
     "_views": GATE,
     "_reference": GATE,
+    "_review": GATE,
     "_stream": STREAM,
     "_reports": JOBS,
     "torch": JOBS | {"_files", "_reports"},

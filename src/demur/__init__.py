@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from demur._reference.estimator import ModelReference
     from demur._reports.evaluation import evaluate
     from demur._reports.page import report
+    from demur._review.review import Review
     from demur._stream.adaptive_gate import AdaptiveGate
     from demur._stream.audit import Audit
     from demur._stream.monitor import Monitor
@@ -32,6 +33,7 @@ __all__ = [
     "Monitor",
     "MultiViewClassifier",
     "Opinion",
+    "Review",
     "evaluate",
     "faults",
     "fuse",
@@ -56,6 +58,7 @@ _HOMES = {
     "ModelReference": "_reference.estimator",
     "MultiViewClassifier": "_views.classifier",
     "Opinion": "_views.opinions",
+    "Review": "_review.review",
     "fuse": "_views.opinions",
     "load": "_stream.saving",
     "report": "_reports.page",

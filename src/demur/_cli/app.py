@@ -9,10 +9,10 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from demur import __version__
-from demur._cli import demo, images, labels, predict, serve, study, train, windows
+from demur._cli import demo, images, labels, predict, review, serve, study, train, windows
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _family in (demo, train, windows, predict, serve, labels, study):
+for _family in (demo, review, train, windows, predict, serve, labels, study):
     app.add_typer(_family.commands)
 app.add_typer(images.commands, name="images")
 

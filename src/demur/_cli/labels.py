@@ -159,6 +159,7 @@ def label(
         **counts,
         empty=n_empty,
         adaptive=facts["adaptive"],
+        review=facts["review"],
     )
     say_audit(summary, facts["audit"])
 
@@ -187,14 +188,14 @@ def status(
 
     summary.say("\n".join(facts["summary"]))
     say_audit(summary, facts["audit"])
-    if len(facts["models"]) > 1:
+    if len(facts["models"]) > 1 and not facts["review"]:
         for model in facts["models"]:
             outcome = f" {model['audit']['lines'][0]}" if model["audit"] else ""
             summary.say(
                 f"From row {model['from_row']:,}: {model['certificate']} "
                 f"({model['cause']}).{outcome}"
             )
-    if can_quarantine or events:
+    if (can_quarantine or events) and not facts["review"]:
         summary.say("\n".join(told_events(events)[-_EVENTS_TOLD:] or ["Nothing was quarantined."]))
     say_drift(summary, facts["drift"], bool(facts["adaptive"]))
     summary.facts |= facts
@@ -237,21 +238,27 @@ def export(
         nonlocal n_rows
         # Models may differ in the type of their ids and classes, and a column can have only one.
         mixed = {source.id or "id", source.group or "group", source.label, "label", "truth"}
+        mixed.add("final_label")
         for batch in batches:
             n_rows += len(next(iter(batch.values())))
             yield batch | {name: list(map(as_text, batch[name])) for name in batch.keys() & mixed}
 
     with Monitor.reopened(state, write=False) as monitor, monitor.transaction(write=False):
         source = monitor.state.deployment.given_predictor.source or Source()
+        review = monitor.state.progress.review
+        if review and held:
+            raise ValueError("A review holds no rows. Those that need a label are --waiting.")
         if not labelled:
             selection: Selection = "waiting" if waiting else "held" if held else "all"
-            write_results(output, results(decisions(monitor.ledger, source, selection)))
+            write_results(output, results(decisions(monitor.ledger, source, selection, review)))
         elif monitor.ledger.has_readings():
-            write_results(output, results(labelled_rows(monitor.ledger, source)))
+            write_results(output, results(labelled_rows(monitor.ledger, source, bool(review))))
         else:
             raise ValueError(f"{state} holds no readings, so it has nothing to learn from.")
 
     summary.say(f"Wrote {n_rows:,} rows to {output}.", rows=n_rows, output=str(output))
+    if review and not waiting:
+        summary.say(str(review), review=review.facts)
     if labelled:
         summary.say("They are no random sample: train on them, but certify on other rows.")
 

@@ -151,7 +151,8 @@ InOrder = Annotated[
     bool, Option("--stream", help="The rows are in the order they came: quarantine lasting faults.")
 ]
 StateFile = Annotated[
-    Path, Argument(metavar="STATE", help="The --state file of `demur predict` or `demur serve`.")
+    Path,
+    Argument(metavar="STATE", help="The --state file of `demur review`, `predict` or `serve`."),
 ]
 Swap = Annotated[
     bool,
@@ -161,3 +162,19 @@ Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds random splits and
 TorchDevice = Annotated[
     str | None, Option(help="Such as cpu or cuda:1. By default CUDA, if present.")
 ]
+Prediction = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="What the model said, in a log.", rich_help_panel=COLUMNS),
+]
+Confidence = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="How sure it was: any score.", rich_help_panel=COLUMNS),
+]
+Logits = Annotated[bool, Option("--logits", help="The outputs are logits.")]
+Classes = Annotated[
+    str | None, Option(metavar="A,B,...", help="Each column's class, if not its name.")
+]
+
+
+def class_names(typed: str | None) -> list[str]:
+    return [name.strip() for name in typed.split(",")] if typed else []

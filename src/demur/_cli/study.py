@@ -73,7 +73,7 @@ def evaluate(
 
     if max_error and budget.max_referred:
         raise ValueError("Give --max-error or --max-referred, not both.")
-    inputs = Inputs(data, labels, columns, header)
+    inputs = Inputs(data, labels, columns, header, is_sample=True)
     check_outputs([output, rows], inputs.files)
     if rows:
         check_results_path(rows)

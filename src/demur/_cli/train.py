@@ -60,7 +60,7 @@ def fit(
     from demur._views.classifier import view_scorer
     from demur._views.holdout import split_to_certify
 
-    inputs = Inputs(data, labels, columns, header)
+    inputs = Inputs(data, labels, columns, header, is_sample=gate.asks_for_a_gate)
     check_output(output, inputs.files)
     model = unfitted(head, alpha, seed, believe, encoder)
     study = read_study(inputs, view or [], na_is_class, believe)
@@ -114,18 +114,10 @@ def reference(
     gate: Annotated[GateSpec, Flags(o.GATE, without=("tolerate",))],
     labels: o.LabelsFile = None,
     header: o.HasHeader = None,
-    prediction: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="What the model said, in a log.", rich_help_panel=o.COLUMNS),
-    ] = None,
-    confidence: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="How sure it was: any score.", rich_help_panel=o.COLUMNS),
-    ] = None,
-    logits: Annotated[bool, Option("--logits", help="The outputs are logits.")] = False,
-    classes: Annotated[
-        str | None, Option(metavar="A,B,...", help="Each column's class, if not its name.")
-    ] = None,
+    prediction: o.Prediction = None,
+    confidence: o.Confidence = None,
+    logits: o.Logits = False,
+    classes: o.Classes = None,
     main: Annotated[
         str | None, Option(metavar="NAME", help="The main model, if not the first.")
     ] = None,
@@ -160,9 +152,9 @@ def reference(
     from demur._gate.estimator import remember_source
     from demur._reference.methods import METHODS
 
-    inputs = Inputs(outputs, labels, columns, header)
+    inputs = Inputs(outputs, labels, columns, header, is_sample=True)
     check_output(output, inputs.files)
-    named_classes = [name.strip() for name in classes.split(",")] if classes else []
+    named_classes = o.class_names(classes)
     with progress() as stage, rows_counted_from(1):
         stage("Certifying")
         study = read_output_study(inputs, named_classes, logits, prediction, confidence)
@@ -236,7 +228,7 @@ def certify(
     from demur._gate.estimator import predictor_of, remember_source
     from demur._gate.guarantees import refusal_of
 
-    inputs = Inputs(data, labels, columns, header, splits=("val", "test", "train"))
+    inputs = Inputs(data, labels, columns, header, splits=("val", "test", "train"), is_sample=True)
     with progress() as stage, rows_counted_from(1):
         stage("Certifying")
         check_output(output, [path, *inputs.files])

@@ -7,6 +7,7 @@ from typing import Any
 from demur._core.options import option
 
 ROLES = ("id", "label", "group", "segment", "time")
+FROM_A_REVIEW = "demur_review"  # a column that marks the exports of a review
 _IN_WINDOWS = ("id", "label", "device", "time")
 
 

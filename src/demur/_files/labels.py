@@ -36,7 +36,10 @@ def labelled_mask(rows: Batch, classes: Collection[object]) -> Mask:
     labels = rows.texts["label"]
     known = has_label(labels, classes)
     if not known.any():
-        raise ValueError("No row has a label: every one is empty or NA.")
+        raise ValueError(
+            "No row has a label: every one is empty or NA. To have some labelled and the rest "
+            "certified, use `demur review`."
+        )
     if known.all():
         return known
     words = sorted(set(labels[~known].tolist()) - {""})

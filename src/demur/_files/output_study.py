@@ -35,6 +35,7 @@ class OutputStudy:
     classes: list[Any] | None  # answers need none
     source: Source
     dataset: Dataset
+    other_columns: list[str]  # of a log of answers
 
     def outputs(self) -> Any:
         """Return them as `ModelReference` takes them."""
@@ -65,9 +66,16 @@ class OutputStudy:
 
 
 def read_output_study(
-    inputs: Inputs, classes: list[Any], logits: bool, prediction: str | None, confidence: str | None
+    inputs: Inputs,
+    classes: list[Any],
+    logits: bool,
+    prediction: str | None,
+    confidence: str | None,
+    has_labels: bool = True,
 ) -> OutputStudy:
     """`classes` may be empty: then the files name them, or hold answers."""
+    if not has_labels:  # so a column "label" is the model's
+        inputs = inputs.for_model(Source(label="truth"))
     known = ["label", "truth", *classes, *filter(None, (prediction, confidence))]
     sheets, source = inputs.sheets(known, logits=logits)
     picks = choose_answers(sheets, prediction, confidence)
@@ -77,39 +85,45 @@ def read_output_study(
     if lacks_truth and has_truth and not inputs.source.label:
         told = replace(inputs, source=replace(inputs.source, label="truth"))
         return read_output_study(told, classes, logits, prediction, confidence)
-    check_roles_found(sheets, **source.by_role)
+    check_roles_found(sheets, **(source if has_labels else inputs.given or source).by_role)
     for pick in own_labels:
         _refuse_own_labels(
             sheets[pick.sheet], pick, is_told=bool(inputs.source.label and not confidence)
         )
 
     columns = None
+    others = []
     if picks and not own_labels:
+        others = _other_columns(sheets, picks)
         source = replace(
             source,
             answers=column_names_of(sheets, picks),
-            ignore=[*source.ignore, *_other_columns(sheets, picks)],
+            ignore=[*source.ignore, *map(glob.escape, others)],
         )
         dataset = answer_dataset(sheets, picks, ROLES)
     else:
         picks, columns = choose_outputs(sheets)
         dataset = Dataset(sheets, dict(picks), ROLES, ABSENT_MODEL)
     batch = dataset.whole()
-    is_labelled = labelled_mask(batch, [*classes, *(columns or [])])
+    is_labelled = np.zeros(0, dtype=bool)
+    labels = np.empty(0, dtype=object)
+    if has_labels:
+        is_labelled = labelled_mask(batch, [*classes, *(columns or [])])
+        labels = batch.texts["label"][is_labelled]
     if not source.answers:
         width = len(next(iter(picks.values())).columns)
-        classes = choose_classes(classes, columns, width, batch.texts["label"][is_labelled])
+        classes = choose_classes(classes, columns, width, labels)
         find_outputs(sheets, list(picks), columns, classes)  # refuses another class's lone column
     if classes and all(map(_INTEGER.fullmatch, classes)):
         classes = dataset.as_stored("label", np.array(classes)).tolist()
     source = replace(source, class_columns=columns)
-    return OutputStudy(batch, is_labelled, classes or None, source, dataset)
+    return OutputStudy(batch, is_labelled, classes or None, source, dataset, others)
 
 
 def _refuse_own_labels(sheet: Sheet, pick: Pick, is_told: bool) -> None:
     """Unless the user says that they are true, and the score beside them may be a class's."""
     label, score = (sheet.table.columns[pick.columns[at]] for at in (0, -1))
-    way_out = "Give the true ones with --labels FILE or --label COLUMN."
+    way_out = "Give the true ones with --labels FILE or --label COLUMN, or use `demur review`."
     if is_plain_score(score) or label == score:
         raise ValueError(
             f"{sheet.table.place}: the column {label!r} holds the model's own labels. {way_out}"
@@ -126,7 +140,7 @@ def _other_columns(sheets: list[Sheet], picks: dict[str, Pick]) -> list[str]:
     """A log's other columns may come again, also in a request."""
     used = {(pick.sheet, column) for pick in picks.values() for column in pick.columns}
     return [
-        glob.escape(sheet.table.columns[column])
+        sheet.table.columns[column]
         for number, sheet in enumerate(sheets)
         for column in sheet.features
         if (number, column) not in used

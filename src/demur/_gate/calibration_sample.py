@@ -127,7 +127,7 @@ def _fairly_labelled(sample: CalibrationSample, seed: int) -> CalibrationSample:
     return sample.take(np.sort(kept)).noting(
         f"The {labelled.sum():,} labelled rows were no fair sample of all {len(labelled):,}, and "
         f"were thinned to {len(kept):,}. That assumes that only the score and the predicted class "
-        "decided which rows were labelled."
+        "decided which rows were labelled. A review (`demur review`) needs no such assumption."
     )
 
 
@@ -280,5 +280,6 @@ def _refuse(confidence: Floats) -> None:
     raise ValueError(
         f"The labelled rows are no fair sample: a set of {len(confidence):,} rows, with "
         f"confidences from {confidence.min():.3g} to {confidence.max():.3g}, has no label at all. "
-        "Label a random sample of all the rows, and certify on that."
+        "Label a random sample of all the rows, and certify on that. Or review them "
+        "(`demur review`, or Review), which draws its own sample."
     )

@@ -15,6 +15,10 @@ from demur._gate.spec import GateSpec
 _PATTERNS_SHOWN = 8
 _LINES_SHOWN = 12
 _SEGMENTS_SHOWN = 20
+OR_REVIEW = (
+    "If the decisions can wait, a review (`demur review`, or Review) certifies the file itself, "
+    "and needs no labels beforehand."
+)
 _ADVICE_SHOWN = 5
 
 
@@ -117,6 +121,7 @@ class Certificate:
         if self.advice and not self.accepted:
             lines = [
                 shortened(self.advice),
+                OR_REVIEW,
                 f"It would have said: {promise(self)}",
                 counts,
                 *particulars(self),

@@ -13,7 +13,7 @@ from demur._core.labels import ANY_OTHER, is_open, named_classes
 from demur._core.options import check_count
 from demur._data.rows import Rows, rows_to_keep
 from demur._gate.calibration_sample import calibration_sample
-from demur._gate.certificate import Certificate, identified
+from demur._gate.certificate import OR_REVIEW, Certificate, identified
 from demur._gate.drift import DriftCheck, dependence_of
 from demur._gate.guarantees import delta_of, refusal_of, spec_for_classes, strictest_rate
 from demur._gate.judge import CertifiedGate, Judge, Ruling, judge_of
@@ -56,7 +56,7 @@ def certified(predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: in
     note = "\n".join(sample.notes)
     certificate = replace(certificate, advice=advice, log_rows=sample.log_rows, note=note)
     if advice:
-        warnings.warn(advice, CannotCertifyWarning, stacklevel=3)
+        warnings.warn(f"{advice} {OR_REVIEW}", CannotCertifyWarning, stacklevel=3)
     certificate = identified(certificate, gate.drift.edges)
     return replace(
         predictor,

@@ -52,6 +52,11 @@ def read_for(model: GatedEstimator, X: Any) -> tuple[Predictor, Rows]:
     return model._read(X)
 
 
+def settle(model: GatedEstimator, X: Any) -> None:
+    """Have a model that needs no fit keep what these rows tell of its columns and classes."""
+    model._predictor = read_for(model, X)[0]
+
+
 def remember_source(model: GatedEstimator, source: Source | None) -> None:
     model._predictor = replace(predictor_of(model), source=source)
 

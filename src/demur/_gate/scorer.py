@@ -39,7 +39,8 @@ class Referral(IntEnum):
     LABELS_OVERDUE = 10
     UNSEEN_SEGMENT = 11
     EMPTY_SEGMENT = 12
-    LABELLED = 13  # while it was held
+    LABELLED = 13  # while it was held, or in a review
+    IN_REVIEW = 14
 
 
 REASONS = np.array(["", *(r.name.lower().replace("_", " ") for r in Referral if r)], dtype=object)

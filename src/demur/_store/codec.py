@@ -80,7 +80,8 @@ def build(part: Part) -> Any:
             type_name = type(values[attribute]).__name__
             raise ValueError(f"the {attribute} of its {part.kind} is a {type_name}")
     parameters = _parameters(cls)
-    built = cls(**{name: value for name, value in values.items() if name in parameters})
+    arguments = {name: value for name, value in values.items() if name in parameters}
+    built = cls(**arguments) if arguments else cls.__new__(cls)
     vars(built).update({name: value for name, value in values.items() if name not in parameters})
     return _imported(ONCE_BUILT[part.kind])(built) if part.kind in ONCE_BUILT else built
 

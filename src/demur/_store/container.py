@@ -36,6 +36,14 @@ def write_container(path: Path, content: Any, arrays: dict[str, Floats]) -> None
         scratch.write_bytes(packed(content, arrays))
 
 
+def is_container(path: Path) -> bool:
+    try:
+        with safe_open(path, "numpy") as file:
+            return _KEY in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
+
+
 def read_container(path: Path) -> tuple[int, Any, dict[str, Floats]]:
     """Return the format version, the content and its arrays."""
     if not path.is_file():

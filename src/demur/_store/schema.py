@@ -80,7 +80,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_stream.state.Progress",
         "decider=version changes outcomes decided_again labels waiting refuted keeps_readings "
         "policy refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
-        "groups_chosen_up_to held held_again",
+        "groups_chosen_up_to held held_again review",
     ),
     "AdaptiveGate": (
         "_stream.adaptive_gate.AdaptiveGate",
@@ -111,6 +111,15 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_stream.audit.AuditState",
         "labels errors log_wealth excess excess_since alarm",
     ),
+    # Reviews
+    "Review": ("_review.review.Review", "said=_said given=_given rounds=_rounds"),
+    "Rounds": ("_review.rounds.Rounds", "standing strata outcome round chance"),
+    "Standing": (
+        "_review.standing.Standing",
+        "terms rows stakes later_labels waiting labelled given_up most_wrong",
+    ),
+    "Terms": ("_review.standing.Terms", "max_error min_accuracy level secret"),
+    "Strata": ("_review.strata.Strata", "of_rows position rank places n_keys"),
     # Views
     "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes derived"),
     "Layout": (

@@ -224,6 +224,7 @@ _ADDED_IN_4: dict[str, dict[str, Any]] = {
         "groups_chosen_up_to": 0,
         "held": 0,
         "held_again": 0,
+        "review": None,
     },
 }
 

@@ -17,8 +17,9 @@ from sklearn.utils import check_random_state
 from demur._core.arrays import Floats, Ints, Mask
 from demur._core.options import check_count, check_fraction, check_share
 from demur._gate.guarantees.base import percent
+from demur._gate.risk import Cues
 from demur._gate.scorer import Referral
-from demur._stream.steering import Cues, RiskModel, Steering
+from demur._stream.steering import RiskModel, Steering
 
 # the balance opens at 6 / audit, and the gate closes at 4
 _OPENING = 6
@@ -135,14 +136,15 @@ class Balance:
             self.waiting_charges += self.charge(chance)
         return Referral.NONE, chance, coin
 
-    def settle(self, chance: float, was_wrong: bool | None, is_wrong: bool) -> None:
-        """Take in an audit's answer. `was_wrong` is None for the first one."""
+    def settle(self, chance: float, was_wrong: bool | None, is_wrong: bool | None) -> None:
+        """Take in an audit's answer, in place of its earlier one. None is no answer."""
         charge = self.charge(chance)
-        if was_wrong is None:
-            self.waiting -= 1
-            self.waiting_charges = self.waiting_charges - charge if self.waiting else 0.0
-        self.charges += charge * (is_wrong - bool(was_wrong))
-        self.estimated_errors += (is_wrong - bool(was_wrong)) / chance
+        more_waiting = (is_wrong is None) - (was_wrong is None)
+        more_wrong = bool(is_wrong) - bool(was_wrong)
+        self.waiting += more_waiting
+        self.waiting_charges = self.waiting_charges + more_waiting * charge if self.waiting else 0.0
+        self.charges += more_wrong * charge
+        self.estimated_errors += more_wrong / chance
 
 
 class Admitted(NamedTuple):
@@ -172,7 +174,7 @@ class Answer(NamedTuple):
     chance: float | None  # that a person was asked for it, if one was
     accepted: bool
     was_wrong: bool | None  # by its earlier label, if it had one
-    is_wrong: bool
+    is_wrong: bool | None  # None if its label is taken back
     given_up: bool
 
 
@@ -280,10 +282,11 @@ class AdaptivePolicy:
             self.unheard = 0
         for answer in sorted(answers, key=lambda answer: answer.number):
             if answer.accepted:
-                balance.known_right += (not answer.is_wrong) - (answer.was_wrong is False)
+                balance.known_right += (answer.is_wrong is False) - (answer.was_wrong is False)
             if answer.accepted and answer.chance:
                 balance.settle(answer.chance, answer.was_wrong, answer.is_wrong)
-        if told := [answer for answer in answers if answer.chance and not answer.given_up]:
+        told = [a for a in answers if a.chance and a.is_wrong is not None and not a.given_up]
+        if told:
             number, score, keys, chance, _, _, wrong, _ = map(np.array, zip(*told, strict=True))
             self.steering = self.steering.learning(number, Cues(score, keys), chance, wrong)
             self.has_news = True

@@ -12,6 +12,7 @@ from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import as_labels, check_outcomes, check_scores
 from demur._core.frames import index_of, paired
 from demur._core.spelling import is_missing
+from demur._gate.risk import Cues
 from demur._gate.scorer import REASONS
 from demur._stream.adaptive import (
     AUDIT,
@@ -23,7 +24,6 @@ from demur._stream.adaptive import (
     Answer,
     adaptive_promise,
 )
-from demur._stream.steering import Cues
 
 # Audits that wait, and accepted rows that have a label or were not marked. Then the others.
 _KINDS = ("waiting", "labelled", "unmarked", "referred", "held")

@@ -19,10 +19,10 @@ from demur._gate.certificate import Certificate
 from demur._gate.drift import DRIFT_ROWS
 from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of, read_for
 from demur._gate.predictor import Predictor
+from demur._gate.risk import Cues
 from demur._gate.scorer import Inspector, Referral
 from demur._stream.fleet import Fleet
 from demur._stream.quarantine import Event, Quarantine
-from demur._stream.steering import Cues
 
 _REMEMBERED_QUARANTINES = 2048  # with their rules
 _WITH_ROWS = 32  # the latest, which also hold the calibration rows as they read them

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -17,9 +18,9 @@ from demur._data.layout import Layout
 from demur._data.rows import Rows
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
+from demur._gate.risk import Cues
 from demur._gate.scorer import Referral
 from demur._stream.sampling import NO_MARKING
-from demur._stream.steering import Cues
 
 GIVEN_UP = ""  # as a truth
 _ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
@@ -44,6 +45,10 @@ class Entry(NamedTuple):
     truth: str | None
     answer: str | None  # the decision as it was given, in JSON
     truth_class: int | None  # the code of its truth among its model's classes
+    round: int | None = None  # of a review, in which it left the unseen rows
+    decided_at: int | None = None  # in seconds since 1970
+    labelled_at: float | None = None
+    labelled_by: str | None = None
 
     @property
     def is_held(self) -> bool:
@@ -209,8 +214,7 @@ def entries_of(
         "id": names,
         "digest": digests or repeat(None),
         "member_of": repeat(None) if rows.group is None else texts_of(rows.group).tolist(),
-        "truth": repeat(None),
-        "truth_class": repeat(None),
+        "decided_at": repeat(int(time.time())),
         "answer": map(answer_as_json, as_rows({"id": ids} | result.columns())),
     }
-    return zip(*(columns[name] for name in Entry._fields), strict=False)
+    return zip(*(columns.get(name, repeat(None)) for name in Entry._fields), strict=False)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Collection, Iterator
+from datetime import UTC, datetime
 from itertools import groupby, islice
 from typing import Any
 
@@ -11,49 +12,82 @@ import numpy as np
 from demur._core.arrays import Floats, dense
 from demur._core.labels import is_open, named_classes
 from demur._core.spelling import folded
-from demur._data.source import Source
+from demur._data.source import FROM_A_REVIEW, Source
 from demur._gate.segments import STRAY_SEGMENT
+from demur._review.standing import Standing
 from demur._stream.entries import ModelVersion, StoredReading, table_of, texts_in
 from demur._stream.ledger import ExportedRow, Ledger, Selection
+from demur._stream.reviewing import decision_of
 
 _BLANKS = {str: "", bool: False}
+_ADDED = ("truth", "final_label", "labelled_by", "labelled_at")
+_IN_A_ROUND = ("id", "label", "stream_row", "device", "segment")
 _BATCH_CELLS = 500_000
 
 Columns = dict[str, list[Any]]
 
 
-def decisions(ledger: Ledger, source: Source, selection: Selection = "all") -> Iterator[Columns]:
+def decisions(
+    ledger: Ledger, source: Source, selection: Selection, review: Standing | None
+) -> Iterator[Columns]:
     """Yield the decisions with their labels.
 
-    Those that wait begin with what a reviewer needs, and end with their readings.
+    Those that lack one begin with what a reviewer needs, and end with their readings.
     """
+    is_all = selection == "all"
     blanks = _blank_cells(ledger)
-    taken = {*blanks, "truth"} - {"id"}
+    if review and not is_all:  # a score would tell a row that was drawn from one that was referred
+        blanks = {name: blanks[name] for name in _IN_A_ROUND if name in blanks}
+    taken = {*blanks, *_ADDED} - {"id"}
     id_name = source.id if source.id and source.id not in taken else "id"
     group_name = source.group if source.group and source.group not in taken else "group"
     has_groups = ledger.has_groups()
-    shown = [] if selection == "all" else ledger.shown_columns(selection)
-    # A model's answer and its score are among the decisions already.
-    gives_answers = source.answers or any(
-        is_open(ledger.version(number).classes) for number in ledger.version_numbers()
-    )
-    for rows, truths, readings in _batches(ledger, selection, len(blanks)):
+    has_labellers = ledger.has_labellers()
+    shown = ledger.shown_columns(selection) if review or not is_all else []
+    gives_answers = has_answers(ledger, source)
+    for rows, truths, readings in _batches(ledger, selection, len(blanks), bool(shown)):
+        answers = [
+            row.answer | decision_of(review, row.truth) if review else row.answer for row in rows
+        ]
         columns = {}
         for name, blank in blanks.items():
-            cells = (row.answer.get(name) for row in rows)
+            cells = (answer.get(name) for answer in answers)
             columns[id_name if name == "id" else name] = [
                 blank if cell is None else cell for cell in cells
             ]
         if has_groups:
             columns[group_name] = [row.group for row in rows]
         columns["truth"] = truths
-        if selection != "all":
-            context = _context(rows, shown, columns)
-            columns = {id_name: columns[id_name], **context, "truth": truths} | columns
+        if is_all:
+            columns["final_label"] = list(map(_final_label, rows, answers, truths))
+        if is_all and has_labellers:
+            columns["labelled_by"] = [row.labelled_by or "" for row in rows]
+            columns["labelled_at"] = [_as_time(row.labelled_at) for row in rows]
+        if review:
+            columns[FROM_A_REVIEW] = [True] * len(rows)
+        context = _context(rows, shown, {*columns, *_ADDED})
+        first = {} if is_all else {id_name: columns[id_name], **context, "truth": truths}
+        columns = first | columns | context
         for name, cells_read in () if gives_answers else readings.items():
             if name not in shown:
                 columns[f"reading_{name}" if name in columns else name] = cells_read
         yield columns
+
+
+def has_answers(ledger: Ledger, source: Source) -> bool:
+    """A model's answer and its score are among the decisions, and are no readings to show."""
+    versions = map(ledger.version, ledger.version_numbers())
+    return bool(source.answers) or any(is_open(version.classes) for version in versions)
+
+
+def _final_label(row: ExportedRow, answer: dict[str, Any], truth: Any) -> Any:
+    return answer["label"] if row.truth is None and answer.get("accepted") else truth
+
+
+def _as_time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def _context(rows: list[ExportedRow], names: list[str], taken: Collection[str]) -> Columns:
@@ -75,17 +109,19 @@ def _blank_cells(ledger: Ledger) -> dict[str, Any]:
     return blanks or {"id": "", "label": ""}
 
 
-def labelled_rows(ledger: Ledger, source: Source) -> Iterator[Columns]:
+def labelled_rows(ledger: Ledger, source: Source, is_review: bool) -> Iterator[Columns]:
     """Yield the labelled rows whose readings were kept, as `demur fit` reads them."""
     # Beside features, context would be learnt too. Beside answers, it is what to train a model on.
     shown = ledger.shown_columns("labelled") if source.answers else []
-    for rows, truths, readings in _batches(ledger, "labelled", 3):
+    for rows, truths, readings in _batches(ledger, "labelled", 3, bool(shown)):
         columns = {source.id or "id": [row.answer["id"] for row in rows]}
         if source.group:
             columns[source.group] = [row.group for row in rows]
         if source.segment and source.segment not in readings:
             columns[source.segment] = list(map(_segment_of, rows))
         columns |= {source.label or "label": truths} | readings
+        if is_review:
+            columns[FROM_A_REVIEW] = [True] * len(rows)
         yield columns | _context(rows, shown, columns)
 
 
@@ -95,7 +131,7 @@ def _segment_of(row: ExportedRow) -> str:
 
 
 def _batches(
-    ledger: Ledger, selection: Selection, width: int
+    ledger: Ledger, selection: Selection, width: int, with_context: bool
 ) -> Iterator[tuple[list[ExportedRow], list[Any], Columns]]:
     """Yield rows with their truths and readings, at least once.
 
@@ -107,7 +143,9 @@ def _batches(
     is_text |= {name: True for version in versions for name in version.texts}
     size = 1 + _BATCH_CELLS // (width + len(is_text))
     is_empty = True
-    for number, rows in groupby(ledger.exported(selection), lambda row: row.version):
+    for number, rows in groupby(
+        ledger.exported(selection, with_context or bool(versions)), lambda row: row.version
+    ):
         version = ledger.version(number)
         classes = {str(label): label for label in named_classes(version.classes)}
         while batch := list(islice(rows, size)):

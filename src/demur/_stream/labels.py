@@ -1,16 +1,24 @@
 """Labels as people give them: late, in any order, of any class, and in place of earlier ones."""
 
+import time
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.labels import UNLABELLED, class_codes, is_open, note_strange_labels, outcome_codes
 from demur._core.spelling import MAX_ID, as_text, is_text, loosely, matched, meaning, other_spelling
+from demur._stream import holding, reviewing
 from demur._stream.adaptive import Answer
+from demur._stream.auditor import Auditor
 from demur._stream.entries import GIVEN_UP, Entry, answer_from_json, cues_of
 from demur._stream.ledger import Ledger
 from demur._stream.recall import ConflictError
+from demur._stream.state import StreamState
+
+T = TypeVar("T")
 
 
 class UnknownIdError(ValueError):
@@ -66,25 +74,59 @@ def _one_each(entries: list[Entry], labels: list[str]) -> dict[Entry, str]:
 
 def changed_labels(
     ledger: Ledger, ids: list[str], labels: list[str], numbers: list[str] | None
-) -> dict[int, dict[Entry, str]]:
-    """Return, by version of the model, the rows whose label is new, spelt as that model would."""
+) -> dict[Entry, str]:
+    """Return the rows whose label is new, spelt as their model would."""
     entries = _entries(ledger, ids, numbers or [""] * len(ids))
-    by_version: dict[int, dict[Entry, str]] = defaultdict(dict)
-    for entry, text in _one_each(entries, labels).items():
-        by_version[entry.version][entry] = text
-    for version, given in by_version.items():
+    changed: dict[Entry, str] = {}
+    for version, given in _by_version(_one_each(entries, labels)).items():
         classes = ledger.version(version).classes
         texts = [text for text in given.values() if text != GIVEN_UP]
         note_strange_labels(texts, classes)
         spelt = {text: str(classes[code]) for text, code in matched(texts, classes).items()}
         truths = {entry: spelt.get(text, text) for entry, text in given.items()}
-        by_version[version] = {
-            entry: truth for entry, truth in truths.items() if truth != entry.truth
-        }
+        changed |= {entry: truth for entry, truth in truths.items() if truth != entry.truth}
+    return changed
+
+
+def _by_version(truths: Mapping[Entry, T]) -> dict[int, dict[Entry, T]]:
+    by_version: dict[int, dict[Entry, T]] = defaultdict(dict)
+    for entry, truth in truths.items():
+        by_version[entry.version][entry] = truth
     return by_version
 
 
-def truth_classes(truths: dict[Entry, str], classes: Labels) -> dict[Entry, int]:
+def relabelled(
+    state: StreamState, ledger: Ledger, truths: Mapping[Entry, str | None], by: str | None
+) -> StreamState:
+    """Store labels, and pass them on to the audit and the policy. None takes a label back."""
+    answers = []
+    for version, given in _by_version(truths).items():
+        model = ledger.version(version)
+        told = {entry: truth for entry, truth in given.items() if truth is not None}
+        codes = dict.fromkeys(given) | _truth_classes(told, model.classes)
+        ledger.set_truths((given[entry], code, entry.number) for entry, code in codes.items())
+        Auditor(ledger, version).after_changes([entry.number for entry in given])
+        if model.adaptive:
+            answers += _answers(codes)
+    ledger.sign_labels([entry.number for entry in truths], by, time.time())
+    if state.progress.review:
+        return reviewing.after_labels(state, ledger, dict(truths))
+
+    if answers and state.progress.policy:
+        policy = state.progress.policy.draft()
+        policy.learn(answers)
+        state = state.having(policy=policy)
+    state = holding.labelled_instead(state, ledger, [entry for entry in truths if entry.is_held])
+    new = [entry for entry in truths if entry.truth is None]
+    n_taken_back = list(truths.values()).count(None)
+    n_awaited = sum(entry.asked or entry.is_held for entry in new)
+    return state.having(
+        labels=state.progress.labels + len(new) - n_taken_back,
+        waiting=state.progress.waiting - n_awaited + n_taken_back,
+    )
+
+
+def _truth_classes(truths: dict[Entry, str], classes: Labels) -> dict[Entry, int]:
     """Return the code of each label. That of a right row is the code of its answer."""
     texts = np.array(list(truths.values()), dtype=object)
     if not is_open(classes):
@@ -98,7 +140,7 @@ def _said(entry: Entry) -> str:
     return as_text(answer_from_json(entry.answer or "", None)["label"])
 
 
-def answers_to_learn(codes: dict[Entry, int]) -> list[Answer]:
+def _answers(codes: dict[Entry, int | None]) -> list[Answer]:
     """Return the labels that an adaptive gate can use: of rows that it asked for or accepted."""
     entries = [entry for entry in codes if entry.chance or entry.accepted]
     return [
@@ -109,7 +151,7 @@ def answers_to_learn(codes: dict[Entry, int]) -> list[Answer]:
             chance=entry.chance,
             accepted=bool(entry.accepted),
             was_wrong=None if entry.truth is None else entry.truth_class != entry.label,
-            is_wrong=codes[entry] != entry.label,
+            is_wrong=None if codes[entry] is None else codes[entry] != entry.label,
             given_up=codes[entry] == UNLABELLED,
         )
         for entry, keys in zip(entries, cues_of(entries).keys.tolist(), strict=True)

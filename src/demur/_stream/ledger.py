@@ -20,14 +20,25 @@ _TABLES = (
     "TABLE changes (number INTEGER PRIMARY KEY, first INTEGER, decider INTEGER, cause TEXT)",
     "TABLE rows (number INTEGER PRIMARY KEY, decider INTEGER, label INTEGER, segment INTEGER, "
     "accepted INTEGER, asked INTEGER, mark INTEGER, counted INTEGER, chance REAL, score REAL, "
-    "id TEXT, digest BLOB, member_of TEXT, truth TEXT, answer TEXT, truth_class INTEGER)",
+    "id TEXT, digest BLOB, member_of TEXT, truth TEXT, answer TEXT)",
     "INDEX rows_by_id ON rows (id) WHERE id IS NOT NULL",
-    "TABLE readings (number INTEGER PRIMARY KEY, cells BLOB, columns BLOB, texts TEXT, "
-    "strays TEXT, context TEXT)",
+    "TABLE readings (number INTEGER PRIMARY KEY, cells BLOB, columns BLOB, texts TEXT)",
     "TABLE groups (decider INTEGER, mark INTEGER, PRIMARY KEY (decider, mark)) WITHOUT ROWID",
     "TABLE blocks (decider INTEGER, number INTEGER, summary BLOB, PRIMARY KEY (decider, number))",
     "TABLE traces (number INTEGER PRIMARY KEY, cells BLOB, counts BLOB, watched BLOB, labels BLOB)",
     "TABLE runs (digest BLOB PRIMARY KEY, first INTEGER)",
+)
+_SINCE_VERSION_3 = (
+    "ALTER TABLE rows ADD COLUMN truth_class INTEGER",
+    "ALTER TABLE rows ADD COLUMN round INTEGER",
+    "ALTER TABLE rows ADD COLUMN decided_at INTEGER",
+    "ALTER TABLE rows ADD COLUMN labelled_at REAL",
+    "ALTER TABLE rows ADD COLUMN labelled_by TEXT",
+    "ALTER TABLE readings ADD COLUMN strays TEXT",
+    "ALTER TABLE readings ADD COLUMN context TEXT",
+    "CREATE INDEX rows_waiting ON rows (accepted, number) WHERE asked AND truth IS NULL",
+    "CREATE INDEX rows_by_labeller ON rows (labelled_by, labelled_at) "
+    "WHERE labelled_by IS NOT NULL",
 )
 _DEVICE_ROWS = (
     "TABLE device_rows (name TEXT, slot INTEGER, number INTEGER, cells BLOB, UNIQUE (name, slot))"
@@ -64,6 +75,8 @@ class ExportedRow(NamedTuple):
     answer: dict[str, Any]
     group: str | None
     truth: str | None
+    labelled_by: str | None
+    labelled_at: float | None
     reading: StoredReading | None
 
 
@@ -88,7 +101,7 @@ class Ledger:
         for table in _TABLES:
             self._run(f"CREATE {table}")
         self.create_devices()
-        self.database.stamp()
+        self.add_columns_of_version_3()
 
     # What a stream goes on from
 
@@ -198,9 +211,13 @@ class Ledger:
     def drop_readings(self, numbers: list[int]) -> None:
         self._run(f"DELETE FROM readings WHERE number {_AMONG}", json.dumps(numbers))
 
-    def set_truths(self, truths: Iterable[tuple[str, int, int]]) -> None:
+    def set_truths(self, truths: Iterable[tuple[str | None, int | None, int]]) -> None:
         """Each has the label, its code, and the row's number."""
         self.database.run_for("UPDATE rows SET truth = ?, truth_class = ? WHERE number = ?", truths)
+
+    def sign_labels(self, numbers: list[int], by: str | None, at: float | None) -> None:
+        sql = f"UPDATE rows SET labelled_by = ?, labelled_at = ? WHERE number {_AMONG}"
+        self._run(sql, by, at, json.dumps(numbers))
 
     def count_rows(self, selection: Selection) -> int:
         return self._number(
@@ -229,7 +246,8 @@ class Ledger:
         self.drop_readings(numbers)
         self._run(
             "UPDATE rows SET id = NULL, digest = NULL, member_of = NULL, answer = NULL, "
-            f"score = NULL, truth = iif(truth != '', '-', truth) WHERE number {_AMONG}",
+            f"score = NULL, labelled_by = NULL, "
+            f"truth = iif(truth != '', '-', truth) WHERE number {_AMONG}",
             json.dumps(numbers),
         )
 
@@ -240,6 +258,26 @@ class Ledger:
         return bool(
             self._run(f"SELECT 1 {_LEARNABLE} AND readings.number {_AMONG}", json.dumps(numbers))
         )
+
+    # A review
+
+    def seen_rows(self) -> list[Any]:
+        """Return each one's number, round and chance, and if it waits, is given up or is right."""
+        return self._run(
+            "SELECT number, round, chance, truth IS NULL, truth = '', truth_class = label "
+            "FROM rows WHERE round IS NOT NULL"
+        )
+
+    def ask(self, rows: Iterable[tuple[int, float, int]]) -> None:
+        """Each has its round, its chance and its number."""
+        self.database.run_for(
+            "UPDATE rows SET asked = 1, round = ?, chance = ? WHERE number = ?", rows
+        )
+
+    def give_up_erased(self, code: int) -> int:
+        """Nobody can label a row that waits and was erased. Return how many there were."""
+        sql = f"UPDATE rows SET truth = '', truth_class = ? WHERE {_EXPORTS['waiting']}"
+        return len(self._run(f"{sql} AND id IS NULL RETURNING 1", code))
 
     # The audit
 
@@ -311,6 +349,9 @@ class Ledger:
     def has_groups(self) -> bool:
         return bool(self._run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))
 
+    def has_labellers(self) -> bool:
+        return bool(self._run("SELECT 1 FROM rows WHERE labelled_by IS NOT NULL LIMIT 1"))
+
     def shown_columns(self, selection: Selection) -> list[str]:
         sql = f"SELECT context {_standing(selection)} AND context IS NOT NULL"
         return list(
@@ -324,14 +365,17 @@ class Ledger:
         sql = f"SELECT DISTINCT decider {_standing(selection)} AND cells IS NOT NULL"
         return [version for (version,) in self._run(sql)]
 
-    def exported(self, selection: Selection) -> Iterator[ExportedRow]:
-        readings = "NULL" if selection == "all" else "cells, columns, texts, strays, context"
-        sql = f"SELECT decider, answer, score, member_of, truth, {readings} {_standing(selection)}"
-        for version, answer, score, group, truth, *reading in self.database.each(
-            f"{sql} ORDER BY number"
-        ):
+    def exported(self, selection: Selection, with_readings: bool) -> Iterator[ExportedRow]:
+        readings = "cells, columns, texts, strays, context" if with_readings else "NULL"
+        sql = (
+            f"SELECT decider, answer, score, member_of, truth, labelled_by, labelled_at, "
+            f"{readings} {_standing(selection)} ORDER BY number"
+        )
+        for version, answer, score, group, truth, by, at, *reading in self.database.each(sql):
             stored = None if reading[0] is None else StoredReading(*reading)
-            yield ExportedRow(version, answer_from_json(answer, score), group, truth, stored)
+            yield ExportedRow(
+                version, answer_from_json(answer, score), group, truth, by, at, stored
+            )
 
     def counts_by_step(self, step: int) -> list[Any]:
         """Return each step's rows, accepted rows and audits, by whether labelled and wrong.
@@ -461,9 +505,8 @@ class Ledger:
     # The tables of earlier state versions
 
     def add_columns_of_version_3(self) -> None:
-        self._run("ALTER TABLE rows ADD COLUMN truth_class INTEGER")
-        self._run("ALTER TABLE readings ADD COLUMN strays TEXT")
-        self._run("ALTER TABLE readings ADD COLUMN context TEXT")
+        for sql in _SINCE_VERSION_3:
+            self._run(sql)
         self.database.stamp()
 
     def truths_of(self, version: int) -> dict[int, str]:

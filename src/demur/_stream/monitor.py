@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -18,7 +18,6 @@ from sklearn.utils import check_random_state
 from demur._core.arrays import Ints, Labels
 from demur._core.checks import RowError, as_labels
 from demur._core.frames import index_of, paired
-from demur._core.labels import UNLABELLED
 from demur._core.options import check_count
 from demur._core.paths import check_output
 from demur._core.spelling import as_text
@@ -27,15 +26,17 @@ from demur._data.rows import Rows, device_names
 from demur._data.source import Source
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
+from demur._gate.guarantees.base import percent
 from demur._gate.scorer import REASONS, Referral
-from demur._stream import export, holding, pruning
-from demur._stream.adaptive import HELD, Answer
+from demur._review.standing import Terms
+from demur._stream import export, holding, pruning, reviewing
+from demur._stream.adaptive import HELD
 from demur._stream.auditor import Auditor
 from demur._stream.database import STATE_VERSION, Database, is_database
 from demur._stream.deployment import Deployment
 from demur._stream.entries import GIVEN_UP, Entry, check_storable, entries_of, readings_to_keep
 from demur._stream.fleet import Fleet
-from demur._stream.labels import answers_to_learn, changed_labels, truth_classes
+from demur._stream.labels import changed_labels, relabelled
 from demur._stream.ledger import Ledger, Selection
 from demur._stream.migrations import (
     convert_if_saved_monitor,
@@ -60,6 +61,7 @@ from demur._stream.state import (
     refuse_other_model,
 )
 from demur._stream.status import events_of, quarantines_of, status_of
+from demur._stream.verdict import Verdict
 
 if TYPE_CHECKING:
     import pandas
@@ -272,7 +274,9 @@ class Monitor:
         import pandas
 
         with self.transaction(write=False):
-            batches = list(export.decisions(self.ledger, Source(), selection))
+            batches = list(
+                export.decisions(self.ledger, Source(), selection, self.state.progress.review)
+            )
         columns = {name: [cell for batch in batches for cell in batch[name]] for name in batches[0]}
         return pandas.DataFrame(columns)
 
@@ -294,6 +298,11 @@ class Monitor:
         with self.transaction():
             ledger = self.ledger
             self._choose_rows_of_groups()  # while their groups are known
+            review = self.state.progress.review
+            if ids is None and review and not review.is_done:
+                raise ValueError(
+                    "A review may ask for any of its rows until it is done. Prune it then."
+                )
             if ids is None:
                 up_to = self.state.last_row - check_count("keep", keep, 0)
                 numbers = pruning.old_rows(ledger, up_to)
@@ -301,6 +310,8 @@ class Monitor:
             else:
                 numbers = self._let_go_of(names_of(np.atleast_1d(as_labels(ids))))
             self._state = pruning.forgetting(self.state, ledger, numbers)
+            if review:
+                self._state = reviewing.resumed(self.state, ledger)
         with self.lock:
             ledger.database.scrub()
         return len(numbers)
@@ -316,9 +327,7 @@ class Monitor:
         audits = [
             entry for entry in entries if entry.accepted and entry.chance and entry.truth is None
         ]
-        codes = dict.fromkeys(audits, UNLABELLED)
-        self.ledger.set_truths((GIVEN_UP, UNLABELLED, entry.number) for entry in audits)
-        self._learn(answers_to_learn(codes), n_unasked=0)
+        self._state = relabelled(self.state, self.ledger, dict.fromkeys(audits, GIVEN_UP), None)
         numbers = [entry.number for entry in entries]
         self._state = pruning.without_refit_on(self.state, self.ledger, numbers)
         return numbers
@@ -504,6 +513,7 @@ class Monitor:
         return SWAP
 
     def _hand_over(self, deployment: Deployment, cause: str) -> None:
+        self._refuse_if_review()
         if cause == SWAP and (policy := self.state.progress.policy):
             check_swap(policy.balance, self.state.deployment.certificate, deployment.certificate)
         if cause != REFIT:
@@ -600,6 +610,7 @@ class Monitor:
     def decide(self, rows: Rows, may_reuse_ids: bool = False) -> Assessment:
         """A row that has come before under its id gets the answer that it got, and counts once."""
         with self.transaction():
+            self._refuse_if_review()
             state = self.state
             rows = state.deployment.given_predictor.with_segment_numbers(rows)
             if rows.device is not None:
@@ -620,6 +631,30 @@ class Monitor:
             if len(seen.fresh) == len(rows):
                 return self._decide_new(rows, digests)
             return self._decide_with_repeats(rows, digests, seen)
+
+    def _refuse_if_review(self) -> None:
+        if self.state.progress.review:
+            raise ValueError(
+                "This state holds the review of one file, and takes no other rows or model. Name "
+                "a new state."
+            )
+
+    def review(self, terms: Terms, batches: Iterable[Rows], digest: bytes) -> None:
+        """Start the review of some files, unless this state holds it already."""
+        with self.transaction():
+            standing = self.state.progress.review
+            if not self.state.last_row:
+                self.ledger.keep("reviewed", digest.hex())
+                self._state = reviewing.started(self.state, self.ledger, terms, batches)
+            elif standing is None:
+                raise ValueError("This state holds a stream. Name a new one for the review.")
+            elif self.ledger.kept("reviewed") != digest.hex():
+                raise ValueError("This state holds the review of other files. Name a new one.")
+            elif replace(terms, secret=standing.terms.secret) != standing.terms:
+                raise ValueError(
+                    f"This review was drawn for {standing.terms.target}, with "
+                    f"{percent(standing.terms.level)} confidence, and its promise cannot change."
+                )
 
     def _decide_new(self, rows: Rows, digests: list[bytes] | None) -> Assessment:
         state = self.state
@@ -740,45 +775,47 @@ class Monitor:
     # Labels and refits
 
     def record(
-        self, ids: list[str], labels: list[str], numbers: list[str] | None = None
+        self,
+        ids: list[str],
+        labels: list[str],
+        numbers: list[str] | None = None,
+        by: str | None = None,
     ) -> dict[str, Any]:
         """Return counts and the audit. An empty label gives a row up. A refusal records nothing.
 
         `numbers` are the rows' numbers in the stream, which tell apart rows that share an id.
         """
         with self.transaction():
-            ledger = self.ledger
-            by_version = changed_labels(ledger, ids, labels, numbers)
-            self._choose_rows_of_groups()
-            changed = list[Entry]()
-            answers = list[Answer]()
-            for version, truths in by_version.items():
-                codes = truth_classes(truths, ledger.version(version).classes)
-                ledger.set_truths(
-                    (truths[entry], code, entry.number) for entry, code in codes.items()
-                )
-                Auditor(ledger, version).after_changes([entry.number for entry in truths])
-                changed += truths
-                if ledger.version(version).adaptive:
-                    answers += answers_to_learn(codes)
-            new = [entry for entry in changed if entry.truth is None]
-            held = [entry for entry in new if entry.is_held]
-            self._state = holding.labelled_instead(self.state, ledger, held)
-            n_asked = sum(entry.asked for entry in new) + len(held)
-            self._learn(answers, n_unasked=len(new) - n_asked)
-            verdict = self._auditor.verdict()
-            self._state = self.state.having(
-                labels=self.state.progress.labels + len(new),
-                waiting=self.state.progress.waiting - n_asked,
-                refuted=bool(verdict and verdict.broken),
+            truths = changed_labels(self.ledger, ids, labels, numbers)
+            verdict = self._relabel(truths, by)
+        new = [entry for entry in truths if entry.truth is None]
+        n_audited = sum(bool(entry.accepted and (entry.asked or entry.mark)) for entry in new)
+        n_unasked = sum(bool(entry.accepted and not entry.asked) for entry in new)
+        if n_unasked and self.state.progress.policy:
+            warnings.warn(
+                f"{n_unasked:,} labels are for accepted rows that were not marked for audit. They "
+                "are kept, but are no random sample, and so move neither the balance nor the gate.",
+                stacklevel=1,
             )
         return {
             "recorded": len(new),
-            "repeated": len(ids) - len(changed),
-            "audited": sum(bool(entry.accepted and (entry.asked or entry.mark)) for entry in new),
+            "repeated": len(ids) - len(truths),
+            "audited": n_audited,
             "audit": verdict and verdict.facts,
-            "corrected": len(changed) - len(new),
+            "corrected": len(truths) - len(new),
         }
+
+    def take_back(self, entry: Entry) -> None:
+        """Have a row that was asked for wait for its label again."""
+        with self.transaction():
+            self._relabel({entry: None}, None)
+
+    def _relabel(self, truths: Mapping[Entry, str | None], by: str | None) -> Verdict | None:
+        self._choose_rows_of_groups()
+        self._state = relabelled(self.state, self.ledger, truths, by)
+        verdict = self._auditor.verdict()
+        self._state = self.state.having(refuted=bool(verdict and verdict.broken))
+        return verdict
 
     def _choose_rows_of_groups(self) -> None:
         """Give the audit a row of each new group. This comes before any label for them."""
@@ -786,21 +823,6 @@ class Monitor:
         for version, rows in self.ledger.grouped_rows(after=since).items():
             Auditor(self.ledger, version).count_one_of_each_group(rows)
         self._state = self.state.having(groups_chosen_up_to=self.state.last_row)
-
-    def _learn(self, answers: list[Answer], n_unasked: int) -> None:
-        policy = self.state.progress.policy
-        if not policy:
-            return
-        if answers:
-            policy = policy.draft()
-            policy.learn(answers)
-            self._state = self.state.having(policy=policy)
-        if n_unasked:
-            warnings.warn(
-                f"{n_unasked:,} labels are for accepted rows that were not marked for audit. They "
-                "are kept, but are no random sample, and so move neither the balance nor the gate.",
-                stacklevel=1,
-            )
 
     def due_refit(self) -> RefitJob | None:
         """The try is noted first, so one that kills the process is not tried again at once."""

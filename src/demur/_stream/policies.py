@@ -7,11 +7,11 @@ import numpy as np
 
 from demur._core.arrays import Labels, Mask
 from demur._gate.assessment import Assessment
+from demur._gate.risk import Cues
 from demur._gate.scorer import REASONS, Referral
 from demur._stream.options import StreamOptions
 from demur._stream.sampling import public_draws
 from demur._stream.state import StreamState
-from demur._stream.steering import Cues
 
 
 def ruled(

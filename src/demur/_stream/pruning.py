@@ -48,7 +48,8 @@ def without_refit_on(state: StreamState, ledger: Ledger, numbers: list[int]) -> 
 def forgetting(state: StreamState, ledger: Ledger, numbers: list[int]) -> StreamState:
     ledger.forget(numbers)
     ledger.forget_rows_of_devices(numbers)
-    state = state.having(waiting=ledger.count_rows("waiting"), held=ledger.count_rows("held"))
+    n_held = ledger.count_rows("held") if state.progress.policy else 0
+    state = state.having(waiting=ledger.count_rows("waiting"), held=n_held)
     if np.isin(state.window.quarantine.numbers, numbers).any():
         return state.without_recent_readings()
     return state.with_window_unstored()  # its traces reach further back

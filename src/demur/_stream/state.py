@@ -14,6 +14,7 @@ from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.guarantees.base import percent
 from demur._gate.predictor import Predictor
+from demur._review.standing import Standing
 from demur._store.model_file import are_same
 from demur._stream.adaptive import AUDIT, MAX_WAITING, AdaptivePolicy, Balance
 from demur._stream.auditor import Auditor
@@ -30,6 +31,7 @@ SWAP = "swap"
 REFIT = "refit"
 ADAPT = "adapt"
 ERASE = "erase"
+REVIEW = "review"
 _TRACED_ROWS = 200  # after which the recent window is stored whole again
 
 
@@ -49,6 +51,7 @@ class Progress:
     refers_if_refuted: bool = True
     keeps_readings: bool = True
     policy: AdaptivePolicy | None = None
+    review: Standing | None = None
     refit_tried_at: int = 0
     learnt_up_to: int = 0  # the newest row that the model was fitted on
     last_refit: str = ""
@@ -187,12 +190,13 @@ class StreamState:
             name += "-adaptive"
         if cause == REFIT:
             name += f"-refit-at-{self.last_row}"
+        is_review = cause == REVIEW  # which leaves nothing of a certificate to audit
         version = ModelVersion(
-            name=name,
+            name=REVIEW if is_review else name,
             first=self.last_row + 1,
             classes=predictor.scorer.classes,
             columns=predictor.scorer.layout.table_columns,
-            certificate=predictor.certificate,
+            certificate=None if is_review else predictor.certificate,
             adaptive=bool(self.progress.policy),
             texts=predictor.scorer.layout.text_columns,
         )

@@ -27,7 +27,7 @@ _TELLING_ALLOWANCE = 0.25  # of the promise. By default that lasts about 45,000 
 def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) -> dict[str, Any]:
     deployment = state.deployment
     progress = state.progress
-    certificate = None if progress.policy else deployment.predictor.certificate
+    certificate = None if progress.policy or progress.review else deployment.predictor.certificate
     verdict = Auditor(ledger, progress.version).verdict() if ledger else None
     quarantined, by_device = quarantines_of(state, fleet)
     status = {
@@ -48,6 +48,7 @@ def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) ->
         "stopped": progress.is_stopped,
         "decided_again": progress.decided_again,
         "held": progress.held,
+        "review": progress.review and progress.review.facts,
     }
     return dict(strict_json(status | {"summary": _summary(status)}))
 
@@ -180,6 +181,8 @@ def refutation(status: dict[str, Any]) -> str:
 
 
 def _summary(status: dict[str, Any]) -> list[str]:
+    if status["review"]:
+        return [status["review"]["statement"]]
     accepted = status["decisions"].get("accepted", 0)
     decided = sum(status["decisions"].values())
     lines = [
@@ -228,6 +231,7 @@ def adaptive_lines(facts: dict[str, Any]) -> list[str]:
     if facts["held"]:
         lines.append(
             f"{facts['held']:,} rows are held. Label the rows that wait (`demur export --waiting`, "
-            "then `demur label`), and send the held ones again under their ids. Or label them too."
+            "then `demur label`), and send the held ones again under their ids. Or label them. "
+            "For one large file, `demur review` takes fewer rounds."
         )
     return [*lines, *facts["other_promises"]]

@@ -1,0 +1,143 @@
+"""The command that starts the review of a file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from demur._cli import options as o
+from demur._cli.console import Summary, command, progress
+from demur._cli.options import Flags
+from demur._data.source import Source
+from demur._stream.options import StreamOptions
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from demur._data.rows import Rows
+    from demur._files.inputs import Inputs
+    from demur._files.model_files import ModelFiles
+    from demur._gate.estimator import GatedEstimator
+
+commands = Typer()
+_ROLES = ("id", "group", "segment", "device")
+_MOST_SHOWN = 20  # of a log's other columns, unless they are named
+
+
+@commands.command(
+    epilog="Examples:\n\n"
+    "demur review log.csv --state log.state --min-accuracy 0.98 --show text\n\n"
+    "demur review model.demur today.csv --state today.state --max-error 0.02"
+)
+@command
+def review(
+    summary: Summary,
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="[MODEL] DATA...", help="A model's log, or a model file and its rows."),
+    ],
+    state: Annotated[Path, Option(metavar="FILE", help="Holds the review from round to round.")],
+    columns: Annotated[Source, Flags(o.COLUMNS, without=("time",))],
+    options: Annotated[StreamOptions, Flags(o.COLUMNS, only=("show",))],
+    max_error: Annotated[
+        float | None,
+        Option(callback=o.fraction, help="The most wrong, among the rows that nobody sees."),
+    ] = None,
+    min_accuracy: Annotated[
+        float | None, Option(callback=o.fraction, help="Or the least right, of the finished file.")
+    ] = None,
+    confidence_level: Annotated[
+        float, Option(callback=o.fraction, help="How sure the promise is.")
+    ] = 0.95,
+    header: o.HasHeader = None,
+    prediction: o.Prediction = None,
+    confidence: o.Confidence = None,
+    logits: o.Logits = False,
+    classes: o.Classes = None,
+    seed: Annotated[
+        int | None, Option(min=0, max=2**32 - 1, help="Decides the draws. By default a secret.")
+    ] = None,
+) -> None:
+    """Find the rows of one file that a person must label, and certify the rest."""
+    from dataclasses import replace
+
+    from demur import Monitor
+    from demur._cli.models import files_for, load_fitted
+    from demur._core.paths import check_output
+    from demur._files.inputs import Inputs
+    from demur._review.standing import Terms
+    from demur._store.container import is_container
+
+    if max_error is None and min_accuracy is None:
+        raise ValueError("There is nothing to promise: give --max-error or --min-accuracy.")
+    terms = Terms.of(max_error, min_accuracy, confidence_level, seed)
+    has_model = is_container(paths[0])
+    inputs = Inputs(paths[has_model:], None, columns, header)
+    check_output(state, [paths[0], *inputs.files])
+    if not has_model:
+        model, others = _model_of_log(inputs, classes, logits, prediction, confidence)
+        options = replace(options, show=others if options.show is None else options.show)
+    elif not inputs.paths:
+        raise ValueError(f"{paths[0]} is a model. Give the files of its rows after it.")
+    elif prediction or confidence or logits or classes:
+        raise ValueError("A model knows its columns and classes: those flags are for a log alone.")
+    else:
+        model = load_fitted(paths[0])
+
+    files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
+    with progress() as stage, Monitor.opened(state, model, options) as monitor:
+        stage("Reading")
+        monitor.review(terms, _batches(files), inputs.digest())
+        status = monitor.status()
+        shown = monitor.options.show
+    monitor.close()
+
+    summary.say("\n".join(status["summary"]), review=status["review"], state=str(state))
+    if columns.group or files.source.group:
+        summary.say("Groups need no care: nothing is assumed of the rows. The promise counts rows.")
+    if status["review"]["done"]:
+        summary.say(f"For the finished file: demur export {state} -o finished.csv")
+        return
+    if shown:
+        summary.say(f"Reviewers see the columns {', '.join(shown)}.")
+    summary.say(
+        f"To label the rows: demur inbox {state}\n"
+        f"Or in a spreadsheet: demur export {state} --waiting -o round.csv, fill in its column "
+        f"truth, and demur label {state} round.csv"
+    )
+
+
+def _model_of_log(
+    inputs: "Inputs",
+    classes: str | None,
+    logits: bool,
+    prediction: str | None,
+    confidence: str | None,
+) -> tuple["GatedEstimator", list[str]]:
+    """Return a model that reads this log, and the log's other columns."""
+    from demur import ModelReference
+    from demur._files.dataset import rows_counted_from
+    from demur._files.output_study import read_output_study
+    from demur._gate.estimator import remember_source, settle
+
+    with rows_counted_from(1):
+        named = o.class_names(classes)
+        study = read_output_study(inputs, named, logits, prediction, confidence, has_labels=False)
+        model = ModelReference(
+            logits=logits, classes=study.classes, prediction=prediction, confidence=confidence
+        )
+        settle(model, study.outputs())
+    remember_source(model, study.source)
+    others = study.other_columns
+    return model, others if len(others) <= _MOST_SHOWN else []
+
+
+def _batches(files: "ModelFiles") -> "Iterator[Rows]":
+    from demur._files.dataset import rows_counted_from
+
+    n_rows = 0
+    for batch in files.dataset.batches():
+        with rows_counted_from(n_rows + 1):
+            rows = files.rows(batch)
+        n_rows += len(rows)
+        yield rows

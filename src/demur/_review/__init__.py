@@ -1,0 +1,1 @@
+"""A certificate for one file, from a sample of its own rows."""

@@ -1,0 +1,106 @@
+"""A review's rows: which were asked for, in which round, and what came of them."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from demur._core.arrays import Floats, Ints, Mask
+from demur._review.bound import Evidence
+from demur._review.plan import Budget, next_round
+from demur._review.standing import Standing
+from demur._review.strata import Strata
+
+
+class Outcome(IntEnum):
+    UNSEEN = 0
+    WAITING = 1
+    RIGHT = 2
+    WRONG = 3
+    GIVEN_UP = 4
+
+
+@dataclass
+class Rounds:
+    standing: Standing
+    strata: Strata
+    # For each row:
+    outcome: Ints
+    round: Ints  # in which it was drawn, or during which it was labelled unasked
+    chance: Floats  # with which it was drawn, or NaN
+
+    @classmethod
+    def unseen(cls, standing: Standing, strata: Strata) -> "Rounds":
+        n_rows = standing.rows
+        outcome = np.full(n_rows, Outcome.UNSEEN, np.int8)
+        return cls(standing, strata, outcome, np.zeros(n_rows, np.int32), np.full(n_rows, np.nan))
+
+    def rows_with(self, outcome: Outcome) -> Ints:
+        return np.flatnonzero(self.outcome == outcome.value)
+
+    def refer(self, rows: Mask) -> None:
+        """Ask for these rows in any case. It comes before the first round."""
+        self.outcome[rows] = Outcome.WAITING
+
+    def record(self, rows: Ints, outcomes: Ints) -> None:
+        self.round[rows[self.outcome[rows] == Outcome.UNSEEN]] = len(self.standing.stakes)
+        self.outcome[rows] = outcomes
+
+    def advance(self) -> None:
+        """Unless labels are awaited, end the review or draw its next round."""
+        self._count()
+        while not (self.standing.waiting and len(self.standing.stakes)):
+            standing = self.standing
+            evidence = self.evidence()
+            budget = standing.terms.budget(standing.rows, standing.given_up)
+            most_wrong = evidence.most_wrong(standing.unseen)
+            is_enough = not standing.unseen or most_wrong <= budget.of(standing.unseen) + 1e-9
+            if is_enough and not standing.waiting:
+                self.standing = replace(standing, most_wrong=most_wrong)
+            if is_enough:
+                return
+            self._draw(evidence, budget)
+            self._count()
+
+    def _count(self) -> None:
+        counts = np.bincount(self.outcome, minlength=len(Outcome)).tolist()
+        self.standing = replace(
+            self.standing,
+            waiting=counts[Outcome.WAITING],
+            labelled=counts[Outcome.RIGHT] + counts[Outcome.WRONG],
+            given_up=counts[Outcome.GIVEN_UP],
+            most_wrong=None,
+        )
+
+    def evidence(self) -> Evidence:
+        rows = np.r_[self.rows_with(Outcome.WRONG), self.rows_with(Outcome.GIVEN_UP)]
+        is_known = self.outcome[rows] == Outcome.WRONG
+        standing = self.standing
+        return Evidence.of(
+            standing.stakes, standing.terms.level, self.round[rows], self.chance[rows], is_known
+        )
+
+    def _draw(self, evidence: Evidence, budget: Budget) -> None:
+        strata = self.strata
+        stakes = self.standing.stakes
+        rows = self.rows_with(Outcome.UNSEEN)
+        wrong = strata.count(self.rows_with(Outcome.WRONG))
+        risk = strata.risks(wrong + strata.count(self.rows_with(Outcome.RIGHT)), wrong)
+        plan = next_round(risk, strata.count(rows), evidence, budget, len(stakes))
+        chance = plan.chance[strata.of_rows[rows]]
+        is_drawn = self.coins()[rows] < chance
+        drawn = rows[is_drawn]
+        self.outcome[drawn] = Outcome.WAITING
+        self.round[drawn] = len(stakes) + 1
+        self.chance[drawn] = chance[is_drawn]
+        self.standing = replace(
+            self.standing,
+            stakes=np.r_[stakes, plan.stake],
+            later_labels=max(plan.labels - len(drawn), 0),
+        )
+
+    def coins(self) -> Floats:
+        """Return a uniform number for each row, which is new in each round."""
+        standing = self.standing
+        rng = np.random.default_rng([int(standing.terms.secret, 16), len(standing.stakes)])
+        return rng.random(standing.rows)[self.strata.position]
