@@ -55,8 +55,10 @@ class Command:
 
 
 class Server:
-    def __init__(self, model, state, token="", flags=()):
-        command = [sys.executable, "-m", "demur", "serve", model, "--port", "0", "--state", state]
+    def __init__(self, model, state, token="", flags=(), port=0):
+        """With no model, it serves the inbox alone."""
+        served = ["serve", model, "--state", state] if model else ["inbox", state]
+        command = [sys.executable, "-m", "demur", *served, "--port", str(port)]
         environment = os.environ | {"DEMUR_TOKEN": token}
         self.process = subprocess.Popen(
             [*command, *flags], stderr=subprocess.PIPE, text=True, env=environment
@@ -78,8 +80,9 @@ class Server:
         return content
 
     def kill(self):
-        self.process.kill()
-        self.process.communicate()
+        if self.process.returncode is None:
+            self.process.kill()
+            self.process.communicate()
 
 
 @contextmanager

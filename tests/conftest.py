@@ -1,5 +1,9 @@
+import os
+import shutil
+
 import numpy as np
 import pytest
+from playwright.sync_api import sync_playwright
 
 from demur import MultiViewClassifier
 from demur._demo.digits import load_digits
@@ -46,3 +50,14 @@ def plant(tmp_path_factory):
     command.write("train.csv", readings(*source.draw(700)))
     command.ok("fit train.csv --label state --id id --max-error 0.1 -o model.demur")
     return command.folder / "model.demur", readings(*source.draw(200))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium and not os.environ.get("DEMUR_REQUIRE_BROWSER"):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking", "--disable-quic"]
+        )

@@ -29,10 +29,11 @@ MAY_IMPORT = {
     "_stream": STREAM,
     "_reports": JOBS,
     "torch": JOBS | {"_files", "_reports"},
-    "_service": STREAM | {"_files", "__version__"},
+    "_inbox": STREAM,
+    "_service": JOBS | {"_files", "_inbox", "_reports"},
 }
 OWNERS = {
-    "PIL": {"torch"},
+    "PIL": {"_data", "_demo", "torch"},
     "distributed": {"_cli"},
     "fastapi": {"_service"},
     "lightgbm": {"_views"},
@@ -102,5 +103,6 @@ def test_only_the_ledger_holds_sql():
     with_sql = {
         name for name, code in source_of().items() if "SELECT " in code or "INSERT " in code
     }
-    assert with_sql <= {"demur._stream.ledger", "demur._stream.database"}
+    beside_the_state = {"demur._inbox.leases"}
+    assert with_sql - beside_the_state <= {"demur._stream.ledger", "demur._stream.database"}
     assert "demur._stream.ledger" in with_sql

@@ -1,26 +1,12 @@
 """The report, as Chromium shows it."""
 
 import copy
-import os
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from demur import ModelReference, Monitor, MultiViewClassifier, report
 from tests.samples import assess_quietly, model_probabilities, take
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium and not os.environ.get("DEMUR_REQUIRE_BROWSER"):
-        pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking", "--disable-quic"]
-        )
 
 
 @pytest.fixture
@@ -157,7 +143,17 @@ def test_status_page_marks_quarantines_and_swaps_and_keeps_names_as_text(certifi
         path=tmp_path / "s.html",
     )
     page = show(tmp_path / "s.html")
-    assert sections(page) == ["verdict", "answer", "timelines", "faults", "models"]
+    assert sections(page) == [
+        "verdict",
+        "answer",
+        "next",
+        "days",
+        "confusions",
+        "timelines",
+        "faults",
+        "promise",
+        "models",
+    ]
     assert f"Refuted, from about row {name}" in page.inner_text("#models")
     assert "500 labels from people" in " ".join(page.inner_text("#answer").split())
     assert [page.locator(f".timeline {part}").count() for part in (".curve", ".change")] == [3, 3]

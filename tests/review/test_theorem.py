@@ -88,7 +88,7 @@ def false_certificates(where, n_runs=40, gives_up=False, **promise):
 
 
 def errors_that_no_score_foretells(monkeypatch):
-    false_certificates("even", max_error=0.05)
+    false_certificates("even", min_accuracy=0.95)
 
 
 def a_labeller_who_gives_up_every_error(monkeypatch):

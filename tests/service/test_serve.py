@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from demur import ModelReference, Monitor, load
-from demur._service.api import token_for
+from demur._service.guard import token_for
 from tests.command import Server, readings, served
 from tests.samples import Sensors, assert_same_decisions, model_probabilities
 

@@ -1,5 +1,6 @@
 """The command that shows demur at work."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +21,7 @@ def demo(
     ] = Path("demur-demo"),
 ) -> None:
     """Train on real data, break some views, and see what is caught."""
-    from demur._cli.tour import Tour
+    from demur._cli.tour import REVIEW_STATE, Tour
 
     if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARK).exists():
         raise ValueError(f"{folder} has other files in it. Give the demo a new or empty folder.")
@@ -33,6 +34,8 @@ def demo(
         "  demur fit train.csv --label digit --id id --max-error 0.02 -o mine.demur\n"
         "  demur predict mine.demur new.csv --stream -o decisions.csv\n"
         "  demur reference main.csv second.csv third.csv --labels labels.csv --id id "
-        "--max-error 0.02 -o gate.demur",
+        "--max-error 0.02 -o gate.demur\n"
+        "It also left a review, of a model's answers for some images. To label them:\n"
+        f"  demur inbox {shlex.quote(str(folder / REVIEW_STATE))}",
         output=str(folder),
     )

@@ -178,15 +178,22 @@ def status(
     from demur._cli.summaries import say_audit, say_drift
     from demur._core.paths import check_outputs
     from demur._reports.stream_pages import write_status
+    from demur._stream.overview import overview_of
     from demur._stream.quarantine import told_events
 
     check_outputs([output], [state])
     with Monitor.reopened(state, write=False) as monitor:
-        facts = write_status(output, monitor) if output else monitor.status()
+        with monitor.transaction(write=False):
+            facts = monitor.status()
+            overview = overview_of(monitor.state, monitor.ledger, facts)
+            if output:
+                write_status(output, monitor)
         events = monitor.events_
         can_quarantine = monitor.state.deployment.can_quarantine
 
-    summary.say("\n".join(facts["summary"]))
+    if not (facts["review"] or facts["stopped"]):
+        summary.say(f"{overview['headline']} {overview['estimate']}".strip())
+    summary.say("\n".join(facts["summary"]), overview=overview)
     say_audit(summary, facts["audit"])
     if len(facts["models"]) > 1 and not facts["review"]:
         for model in facts["models"]:
@@ -223,9 +230,8 @@ def export(
     """Write a stream's decisions with their labels, as CSV, TSV, JSON Lines or Parquet."""
     from demur import Monitor
     from demur._core.paths import check_output
-    from demur._core.spelling import as_text
     from demur._files.results import check_results_path, write_results
-    from demur._stream.export import decisions, labelled_rows
+    from demur._stream.export import decisions, labelled_rows, with_plain_types
     from demur._stream.ledger import Selection
 
     if labelled + waiting + held > 1:
@@ -236,12 +242,9 @@ def export(
 
     def results(batches: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         nonlocal n_rows
-        # Models may differ in the type of their ids and classes, and a column can have only one.
-        mixed = {source.id or "id", source.group or "group", source.label, "label", "truth"}
-        mixed.add("final_label")
-        for batch in batches:
+        for batch in with_plain_types(batches, source):
             n_rows += len(next(iter(batch.values())))
-            yield batch | {name: list(map(as_text, batch[name])) for name in batch.keys() & mixed}
+            yield batch
 
     with Monitor.reopened(state, write=False) as monitor, monitor.transaction(write=False):
         source = monitor.state.deployment.given_predictor.source or Source()
@@ -250,7 +253,9 @@ def export(
             raise ValueError("A review holds no rows. Those that need a label are --waiting.")
         if not labelled:
             selection: Selection = "waiting" if waiting else "held" if held else "all"
-            write_results(output, results(decisions(monitor.ledger, source, selection, review)))
+            write_results(
+                output, results(decisions(monitor.state, monitor.ledger, source, selection))
+            )
         elif monitor.ledger.has_readings():
             write_results(output, results(labelled_rows(monitor.ledger, source, bool(review))))
         else:

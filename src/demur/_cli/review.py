@@ -1,7 +1,8 @@
 """The command that starts the review of a file."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from demur._files.inputs import Inputs
     from demur._files.model_files import ModelFiles
     from demur._gate.estimator import GatedEstimator
+    from demur._review.standing import Terms
 
 commands = Typer()
 _ROLES = ("id", "group", "segment", "device")
@@ -59,10 +61,7 @@ def review(
     ] = None,
 ) -> None:
     """Find the rows of one file that a person must label, and certify the rest."""
-    from dataclasses import replace
-
-    from demur import Monitor
-    from demur._cli.models import files_for, load_fitted
+    from demur._cli.models import load_fitted
     from demur._core.paths import check_output
     from demur._files.inputs import Inputs
     from demur._review.standing import Terms
@@ -75,7 +74,7 @@ def review(
     inputs = Inputs(paths[has_model:], None, columns, header)
     check_output(state, [paths[0], *inputs.files])
     if not has_model:
-        model, others = _model_of_log(inputs, classes, logits, prediction, confidence)
+        model, others = model_of_log(inputs, classes, logits, prediction, confidence)
         options = replace(options, show=others if options.show is None else options.show)
     elif not inputs.paths:
         raise ValueError(f"{paths[0]} is a model. Give the files of its rows after it.")
@@ -83,23 +82,18 @@ def review(
         raise ValueError("A model knows its columns and classes: those flags are for a log alone.")
     else:
         model = load_fitted(paths[0])
-
-    files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
-    with progress() as stage, Monitor.opened(state, model, options) as monitor:
+    with progress() as stage:
         stage("Reading")
-        monitor.review(terms, _batches(files), inputs.digest())
-        status = monitor.status()
-        shown = monitor.options.show
-    monitor.close()
+        status = start_review(model, inputs, state, terms, options)
 
     summary.say("\n".join(status["summary"]), review=status["review"], state=str(state))
-    if columns.group or files.source.group:
+    if columns.group:
         summary.say("Groups need no care: nothing is assumed of the rows. The promise counts rows.")
     if status["review"]["done"]:
         summary.say(f"For the finished file: demur export {state} -o finished.csv")
         return
-    if shown:
-        summary.say(f"Reviewers see the columns {', '.join(shown)}.")
+    if options.show:
+        summary.say(f"Reviewers see the columns {', '.join(options.show)}.")
     summary.say(
         f"To label the rows: demur inbox {state}\n"
         f"Or in a spreadsheet: demur export {state} --waiting -o round.csv, fill in its column "
@@ -107,12 +101,27 @@ def review(
     )
 
 
-def _model_of_log(
+def start_review(
+    model: "GatedEstimator", inputs: "Inputs", state: Path, terms: "Terms", options: StreamOptions
+) -> dict[str, Any]:
+    """Return its status."""
+    from demur import Monitor
+    from demur._cli.models import files_for
+
+    files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
+    with Monitor.opened(state, model, options) as monitor:
+        monitor.review(terms, _batches(files), inputs.digest())
+        status = monitor.status()
+    monitor.close()
+    return status
+
+
+def model_of_log(
     inputs: "Inputs",
-    classes: str | None,
-    logits: bool,
-    prediction: str | None,
-    confidence: str | None,
+    classes: str | None = None,
+    logits: bool = False,
+    prediction: str | None = None,
+    confidence: str | None = None,
 ) -> tuple["GatedEstimator", list[str]]:
     """Return a model that reads this log, and the log's other columns."""
     from demur import ModelReference

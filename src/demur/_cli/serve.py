@@ -1,4 +1,4 @@
-"""The command that serves a stream over HTTP."""
+"""The commands that serve a state over HTTP: its decisions, and its inbox."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,11 @@ from demur._data.source import Source
 from demur._stream.options import StreamOptions
 
 commands = Typer()
+_Host = Annotated[str, Option(help="Any address but a loopback one needs a token in DEMUR_TOKEN.")]
+_Port = Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")]
+_NoSuggestions = Annotated[
+    bool, Option("--no-suggestions", help="In the inbox, hide what the model said.")
+]
 
 
 @commands.command(epilog="Example: demur serve model.demur --port 8000 --state plant.sqlite")
@@ -21,22 +26,39 @@ def serve(
     path: o.ModelFile,
     columns: Annotated[Source, Flags(o.COLUMNS, only=("device",))],
     options: Annotated[StreamOptions, Flags(o.STREAM)],
-    host: Annotated[
-        str, Option(help="Any address but a loopback one needs a token in DEMUR_TOKEN.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    host: _Host = "127.0.0.1",
+    port: _Port = 8000,
     state: Annotated[
         Path | None, Option(metavar="FILE", help="Its SQLite file. By default MODEL.sqlite.")
     ] = None,
     swap: o.Swap = False,
+    no_suggestions: _NoSuggestions = False,
 ) -> None:
     """Serve decisions over HTTP, with quarantine and an audit that survive a restart."""
+    from demur import Monitor
     from demur._cli.models import load_fitted
     from demur._core.paths import check_output
     from demur._service import api
 
     state = state or path.with_name(f"{path.name}.sqlite")
     check_output(state, [path])
-    api.serve(
-        load_fitted(path), host, port, state, replace(options, device=columns.device), swap, tell
+    opening = Monitor.opened(
+        state, load_fitted(path), replace(options, device=columns.device), swap
     )
+    api.serve(opening, state, (host, port), tell, decides=True, suggests=not no_suggestions)
+
+
+@commands.command(epilog="Example: demur inbox log.state")
+@command
+def inbox(
+    state: o.StateFile,
+    host: _Host = "127.0.0.1",
+    port: _Port = 8001,
+    no_suggestions: _NoSuggestions = False,
+) -> None:
+    """Serve the page on which people label the rows that wait, in a review or a stream."""
+    from demur import Monitor
+    from demur._service import api
+
+    opening = Monitor.reopened(state, write=True)
+    api.serve(opening, state, (host, port), tell, decides=False, suggests=not no_suggestions)

@@ -12,14 +12,18 @@ from sklearn.preprocessing import StandardScaler
 
 from demur import DriftWarning, Gate, ModelReference, Monitor, MultiViewClassifier, faults, report
 from demur._cli.console import Stage, Summary
+from demur._cli.review import model_of_log, start_review
 from demur._cli.summaries import say_replay
 from demur._core.arrays import Floats, Ints, log_odds, safe_log
 from demur._core.spelling import texts_of
-from demur._demo.digits import CREDIT, load_digits
+from demur._data.source import Source
+from demur._demo.digits import CREDIT, load_digits, write_picture
+from demur._files.inputs import Inputs
 from demur._files.results import write_results
 from demur._gate.estimator import read_for
 from demur._reports.stream_pages import write_replay
 from demur._reports.tally import Outcomes
+from demur._review.standing import Terms
 from demur._stream.options import StreamOptions
 from demur._stream.quarantine import told_events
 from demur._stream.replay import History, replayed
@@ -37,6 +41,8 @@ _FAULTS = {
     "2 swapped": ("swap", ["fourier", "profile"]),
 }
 _VIEW_OF_MODEL = {"main": "karhunen", "second": "profile", "third": "fourier"}
+REVIEW_STATE = "review.state"
+_REVIEW_ACCURACY = 0.95
 _DRIFT_VIEWS = ("fourier", "karhunen", "zernike")
 _FIRST_NEW_DIGIT = 8
 _CALM_ROWS = 400
@@ -186,6 +192,23 @@ class Tour:
             columns = {str(digit): column for digit, column in enumerate(output[self.held].T)}
             write_results(self.folder / f"{name}.csv", [ids | columns])
         write_results(self.folder / "labels.csv", [{**ids, "digit": self.y[self.held]}])
+        self._leave_review(outputs["main"])
+
+    def _leave_review(self, chances: Floats) -> None:
+        """Write the deployed model's log, with an image of each digit, and start its review."""
+        rows = np.r_[self.held, self.new]
+        paths = [f"digits/{name}.png" for name in _ids(rows)]
+        (self.folder / "digits").mkdir(exist_ok=True)
+        for pixels, path in zip(self.views["pixel"][rows], paths, strict=True):
+            write_picture(pixels, self.folder / path)
+        log = {"label": chances[rows].argmax(axis=1), "confidence": chances[rows].max(axis=1)}
+        write_results(self.folder / "answers.csv", [{"id": _ids(rows), **log, "image": paths}])
+        state = self.folder / REVIEW_STATE
+        if not state.exists():  # someone may have begun to label it
+            inputs = Inputs([self.folder / "answers.csv"], None, Source(id="id"), None)
+            model, shown = model_of_log(inputs)
+            terms = Terms.of(None, _REVIEW_ACCURACY, 0.95, None)
+            start_review(model, inputs, state, terms, StreamOptions(show=shown))
 
     def _show_drift(self, stage: Stage) -> None:
         rng = np.random.default_rng(0)

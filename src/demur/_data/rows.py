@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +35,7 @@ class Rows:
     # By column, as text: what a reviewer must see, and cells that were no known category or class.
     context: dict[str, Labels] = field(default_factory=dict)
     strays: dict[str, Labels] = field(default_factory=dict)
+    folder: str | None = None  # where the paths in them start. Rows from the network have none
 
     def __len__(self) -> int:
         return int(self.matrices[0].shape[0])
@@ -58,7 +60,7 @@ class Rows:
     def readings_alone(self) -> Self:
         """Return them without ids, groups and the like, as a model keeps them."""
         no_roles: dict[str, Any] = dict.fromkeys(ROLE_NAMES)
-        return replace(self, context={}, strays={}, **no_roles)
+        return replace(self, context={}, strays={}, folder=None, **no_roles)
 
     def with_roles(
         self,
@@ -109,7 +111,7 @@ class Rows:
             str(name): texts_of(self._column_with_gaps(f"context {name!r}", cells, X))
             for name, cells in columns.items()
         }
-        return replace(self, context=texts) if texts else self
+        return replace(self, context=texts, folder=str(Path.cwd())) if texts else self
 
     def _full_column(self, option: str, given: Any) -> Labels:
         return check_column(option, paired(given, self.index, option), len(self))

@@ -37,6 +37,7 @@ class ModelFiles:
     layout: Layout
     dataset: Dataset
     source: Source
+    folder: str | None = None  # of the first file
 
     def given(self, batch: Batch) -> Any:
         """Return X, as the estimator takes it."""
@@ -54,7 +55,7 @@ class ModelFiles:
             for role, cells in batch.texts.items()
             if role.startswith(_SHOWN)
         }
-        return replace(rows, context=context)
+        return replace(rows, context=context, folder=self.folder)
 
     def showing(self, names: Sequence[str]) -> "ModelFiles":
         """Return them set to read these columns too, as the context of their rows."""
@@ -123,7 +124,7 @@ def open_for(
     # Only certify, which reads every role, needs every row's group.
     never_empty = ["id", "time", "group"] if roles == ROLES else ["id", "time"]
     dataset = replace(dataset, roles=[*roles, *dataset.roles], never_empty=never_empty)
-    return ModelFiles(layout, dataset, source)
+    return ModelFiles(layout, dataset, source, str(inputs.files[0].absolute().parent))
 
 
 def _check_joinable(dataset: Dataset, id_column: str) -> None:

@@ -17,7 +17,7 @@ def _share(value: float | None) -> str:
     return ">99.9%" if 0.999 < value < 1 else "<0.1%" if 0 < value < 0.001 else f"{value:.1%}"
 
 
-def render(template: str, path: Path, **content: Any) -> None:
+def rendered(template: str, **content: Any) -> str:
     templates = Environment(
         loader=PackageLoader("demur._reports"),
         autoescape=True,
@@ -31,6 +31,10 @@ def render(template: str, path: Path, **content: Any) -> None:
         "particulars": particulars,
         "assumptions": assumptions,
     }
-    page = templates.get_template(template).render(**content)
+    return templates.get_template(template).render(**content)
+
+
+def render(template: str, path: Path, **content: Any) -> None:
+    page = rendered(template, **content)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -1,5 +1,6 @@
 """Pages that follow a stream along its rows: its status, and a replay of a history."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from demur._core.arrays import Floats, Mask
 from demur._reports.charts import timeline
 from demur._reports.rendering import render
+from demur._stream.entries import Entry
 from demur._stream.export import counts_along
 from demur._stream.monitor import Monitor
+from demur._stream.overview import overview_of
 from demur._stream.quarantine import told_events
 from demur._stream.replay import Replayed
 from demur._stream.state import START
@@ -28,12 +31,25 @@ def _share(part: Floats, whole: Floats) -> Floats:
     return np.asarray(part / np.where(whole > 0, whole, np.nan))
 
 
-def write_status(path: Path, monitor: Monitor) -> dict[str, Any]:
+def _date_of(entry: Entry | None) -> str:
+    if not (entry and entry.decided_at):
+        return ""
+    return f", {datetime.fromtimestamp(entry.decided_at, UTC):%Y-%m-%d}"
+
+
+def write_status(path: Path, monitor: Monitor) -> None:
+    render("status_page.html", path, **status_content(monitor))
+
+
+def status_content(monitor: Monitor) -> dict[str, Any]:
+    """Return what status.html shows."""
     with monitor.transaction(write=False):
         status = monitor.status()
+        overview = overview_of(monitor.state, monitor.ledger, status)
         events = monitor.events_
         n_rows = max(monitor.state.last_row, 1)
         step = _step(n_rows)
+        dates = [_date_of(monitor.ledger.entry(number)) for number in (1, n_rows)]
         changes = [change for change in monitor.ledger.changes() if change.cause != START]
         rows, accepted, labelled, audited, wrong = counts_along(monitor.ledger, n_rows, step)
     bound = (status["adaptive"] or {}).get("max_error") or (status["certificate"] or {}).get(
@@ -47,26 +63,25 @@ def write_status(path: Path, monitor: Monitor) -> dict[str, Any]:
             {"all": _share(wrong, audited)}, ends, bound
         ),
     }
-    render(
-        "status.html",
-        path,
-        title="How the stream stands",
-        status=status,
-        rows=n_rows,
-        step=step,
-        panels=panels,
-        can_quarantine=monitor.state.deployment.can_quarantine,
-        events=told_events(events),
-        stays={
+    return {
+        "title": "How the review stands" if status["review"] else "How the stream stands",
+        "overview": overview,
+        "dates": dates,
+        "status": status,
+        "rows": n_rows,
+        "step": step,
+        "panels": panels,
+        "can_quarantine": monitor.state.deployment.can_quarantine,
+        "events": told_events(events),
+        "stays": {
             (e.quarantined_from / n_rows, max(e.last_row or n_rows, e.quarantined_from) / n_rows)
             for e in events
         },
-        changes=[
+        "changes": [
             (min(change.first / n_rows, 1), f"{change.cause} at row {change.first:,}")
             for change in changes
         ],
-    )
-    return status
+    }
 
 
 def write_replay(path: Path, runs: dict[str, Replayed], batch: int, lag: int) -> None:

@@ -1,6 +1,1 @@
-"""`demur serve`: the HTTP door to a stream."""
-
-from demur._core.extras import require
-
-for _module in ("fastapi", "uvicorn", "prometheus_client"):
-    require(_module, "serve")
+"""The HTTP service, and the routes of the inbox."""

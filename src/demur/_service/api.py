@@ -1,15 +1,12 @@
-"""The routes, and who may call them."""
+"""The routes of the service, and the server that carries them."""
 
 import asyncio
-import ipaddress
-import os
-import secrets
 import signal
 import socket
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -18,40 +15,25 @@ from starlette.requests import ClientDisconnect
 
 from demur import __version__
 from demur._core.labels import named_classes
-from demur._gate.estimator import GatedEstimator
+from demur._inbox.desk import Desk
 from demur._service.bodies import MAX_ROWS, RefusalError
+from demur._service.guard import INBOX, Guard, token_for
 from demur._service.handling import Handler, Kind
+from demur._service.inbox_routes import inbox_routes
 from demur._service.intake import Intake, as_json
 from demur._service.metrics import Metrics
 from demur._stream.database import StateError, alone_with
 from demur._stream.labels import UnknownIdError
 from demur._stream.monitor import Monitor
-from demur._stream.options import StreamOptions
 from demur._stream.recall import ConflictError
 
-TOKEN_VARIABLE = "DEMUR_TOKEN"
 _GRACE = 5  # seconds that requests get to finish, once the service is told to stop
 _STATUSES: dict[type, int] = {ConflictError: 409, UnknownIdError: 404}
 
 
 def _json(content: Any, status: int = 200) -> Response:
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}}.get(status)
+    headers = {"Connection": "close"} if status == 408 else None
     return Response(as_json(content), status, headers, "application/json")
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
-def _names_this_machine(header: bytes) -> bool:
-    """A page whose name is pointed at this machine sends no Origin, but its own name as Host."""
-    try:
-        return _is_local(urlsplit(f"//{header.decode('latin-1')}").hostname or "")
-    except ValueError:
-        return False
 
 
 def _takes(key: str, properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
@@ -61,46 +43,9 @@ def _takes(key: str, properties: dict[str, Any], required: list[str]) -> dict[st
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-class _Guard:
-    """Without a token, it still keeps a web page in a local browser from sending requests."""
-
-    def __init__(self, app: Any, token: str | None) -> None:
-        self._app = app
-        self._expected = token and f"Bearer {token}".encode()
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        headers = dict(scope.get("headers", ()))
-        answer = self._app
-        if scope.get("path", "/health") == "/health":
-            pass
-        elif self._expected:
-            if not secrets.compare_digest(headers.get(b"authorization", b""), self._expected):
-                answer = _json(
-                    {"detail": "This takes the header Authorization: Bearer TOKEN."}, 401
-                )
-        elif b"origin" in headers:
-            answer = _json({"detail": f"Web pages need a token: set {TOKEN_VARIABLE}."}, 403)
-        elif not _names_this_machine(headers.get(b"host", b"localhost")):
-            detail = f"Any name but localhost needs a token: set {TOKEN_VARIABLE}."
-            answer = _json({"detail": detail}, 403)
-        await answer(scope, receive, send)
-
-
-def create_app(
-    handler: Handler, intake: Intake, token: str | None, tell: Callable[[str], None]
-) -> FastAPI:
+def _bare_app(token: str | None, tell: Callable[[str], None]) -> FastAPI:
     app = FastAPI(title="demur", version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(_Guard, token=token)
-    reader = handler.reader
-    scorer = reader.predictor.scorer
-    ids = {reader.id_name: {"type": ["string", "integer"]}}
-    roles = filter(None, (reader.segment_name, reader.device_name))
-    named = ids | {role: {"type": ["string", "number", "boolean", "null"]} for role in roles}
-    required = list(dict.fromkeys([*named, *scorer.layout.required]))
-    row = _takes(
-        "rows", named | {name: {} for name in reader.shown} | scorer.layout.properties, required
-    )
-    label = {"label": {"examples": named_classes(scorer.classes)}}
+    app.add_middleware(Guard, token=token)
 
     @app.exception_handler(RefusalError)
     @app.exception_handler(StateError)
@@ -113,6 +58,28 @@ def create_app(
             error.status if isinstance(error, RefusalError) else _STATUSES.get(type(error), 422)
         )
         return _json({"detail": str(error)}, status)
+
+    @app.get("/health")
+    async def health() -> Response:
+        """Whether the service is up. It needs no token, and tells nothing else."""
+        return _json({"status": "ok"})
+
+    return app
+
+
+def _add_decisions(
+    app: FastAPI, handler: Handler, intake: Intake, tell: Callable[[str], None]
+) -> None:
+    reader = handler.reader
+    scorer = reader.predictor.scorer
+    ids = {reader.id_name: {"type": ["string", "integer"]}}
+    roles = filter(None, (reader.segment_name, reader.device_name))
+    named = ids | {role: {"type": ["string", "number", "boolean", "null"]} for role in roles}
+    required = list(dict.fromkeys([*named, *scorer.layout.required]))
+    row = _takes(
+        "rows", named | {name: {} for name in reader.shown} | scorer.layout.properties, required
+    )
+    label = {"label": {"examples": named_classes(scorer.classes)}}
 
     async def queued(kind: Kind, request: Request) -> Response:
         try:
@@ -144,55 +111,50 @@ def create_app(
         facts = Metrics(handler.status(), handler.reader.predictor.scorer.parts)
         return Response(generate_latest(facts), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/health")
-    async def health() -> Response:
-        """Whether the service is up. It needs no token, and tells nothing else."""
-        return _json({"status": "ok"})
-
-    return app
-
-
-def token_for(host: str) -> str | None:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
-    if not token and not _is_local(host):
-        raise ValueError(
-            f"On {host}, other machines could reach the service. Put a bearer token in the "
-            f"environment variable {TOKEN_VARIABLE}, or keep to 127.0.0.1."
-        )
-    return token
-
 
 def serve(
-    model: GatedEstimator,
-    host: str,
-    port: int,
+    opening: AbstractContextManager[Monitor],
     path: Path,
-    options: StreamOptions,
-    may_swap: bool,
+    address: tuple[str, int],
     tell: Callable[[str], None],
+    decides: bool,
+    suggests: bool,
 ) -> None:
+    """Serve the inbox of a state and, if it `decides`, its decisions too."""
+    host = address[0]
     token = token_for(host)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with (
-        socket.create_server((host, port), family=family) as listener,
-        alone_with(path, "serving", 1),
-    ):
+    with ExitStack() as stack:
+        listener = stack.enter_context(socket.create_server(address, family=family))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with Monitor.opened(path, model, options, may_swap) as monitor:
-            database = monitor.ledger.database
+        if decides:
+            stack.enter_context(alone_with(path, "serving", 1))
+            with opening as monitor:  # its first transaction ends here
+                pass
+        else:
+            monitor = stack.enter_context(opening)
+        stack.callback(_put_away, monitor)
+        monitor.ledger.database.set_write_ahead(True)
         handler = Handler(monitor, tell)
-        intake = Intake(handler)
-        try:
-            database.set_write_ahead(True)
-            app = create_app(handler, intake, token, tell)
-            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)
-            server = uvicorn.Server(config)
-            # Uvicorn raises the signal again once it has stopped. Being told to stop is no failure.
-            signal.signal(signal.SIGTERM, server.handle_exit)
-            tell(f"Serving on http://{host}:{listener.getsockname()[1]}, with the state in {path}.")
-            server.run([listener])
-        finally:
-            intake.close()
-            with monitor.lock:
-                database.set_write_ahead(False)
-                database.close()
+        desk = stack.enter_context(closing(Desk(monitor, path, suggests)))
+        intake = stack.enter_context(closing(Intake(handler)))
+
+        app = _bare_app(token, tell)
+        app.include_router(inbox_routes(desk, handler, intake))
+        if decides:
+            _add_decisions(app, handler, intake, tell)
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)
+        server = uvicorn.Server(config)
+        # Uvicorn raises the signal again once it has stopped. Being told to stop is no failure.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        name = f"[{host}]" if ":" in host else host
+        url = f"http://{name}:{listener.getsockname()[1]}"
+        served = f"Serving on {url}, with the state in {path}. " if decides else ""
+        tell(f"{served}The inbox is at {url}{INBOX}")
+        server.run([listener])
+
+
+def _put_away(monitor: Monitor) -> None:
+    with monitor.lock:
+        monitor.ledger.database.set_write_ahead(False)
+        monitor.close()

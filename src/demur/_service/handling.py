@@ -80,9 +80,12 @@ class Handler:
         if notes:
             answers[0]["notes"] = list(dict.fromkeys(str(note.message) for note in notes))
         if any(request.kind == "labels" for request in requests):
-            with suppress(StateError, ValueError):  # the labels are stored, and a refit can wait
-                self.refitter.start_if_due()
+            self.after_labels()
         return answers
+
+    def after_labels(self) -> None:
+        with suppress(StateError, ValueError):  # the labels are stored, and a refit can wait
+            self.refitter.start_if_due()
 
     def _in_order(self, requests: Sequence[Request]) -> list[Answer]:
         reader = self.reader

@@ -3,8 +3,9 @@
 import asyncio
 import json
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from starlette.requests import Request as Upload
 
@@ -17,6 +18,9 @@ UPLOAD_SECONDS = 30
 MAX_HELD = 128_000_000  # bytes, of all the bodies that are not yet answered
 _SMALL_BODY = 64_000  # which is taken also while large ones fill the room
 _BATCH_BYTES = 1_000_000  # after which no more requests join a batch
+
+
+T = TypeVar("T")
 
 
 def as_json(content: Any) -> str:
@@ -56,6 +60,18 @@ class Intake:
             self._held -= len(body)
             if not is_queued:
                 body.clear()  # a refusal's traceback would keep it
+
+    async def in_turn(self, work: Callable[[], T]) -> T:
+        """Do other work that writes, between the requests."""
+        return await asyncio.wrap_future(self._writer.submit(work))
+
+    async def body_of(self, upload: Upload) -> bytearray:
+        body = bytearray()
+        try:
+            await self._receive(upload, body)
+        finally:
+            self._held -= len(body)
+        return body
 
     async def _receive(self, upload: Upload, body: bytearray) -> None:
         too_large = f"The body is past the limit of {MAX_BODY:,} bytes."

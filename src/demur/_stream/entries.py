@@ -15,6 +15,7 @@ from demur._core.arrays import Labels, Mask, Matrix
 from demur._core.checks import RowError
 from demur._core.spelling import is_whole_text, texts_of
 from demur._data.layout import Layout
+from demur._data.pictures import names_an_image
 from demur._data.rows import Rows
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
@@ -23,6 +24,7 @@ from demur._gate.scorer import Referral
 from demur._stream.sampling import NO_MARKING
 
 GIVEN_UP = ""  # as a truth
+_LIKELIEST = 5
 _ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
 
 
@@ -71,10 +73,12 @@ class ModelVersion:
 class StoredReading(NamedTuple):
     cells: bytes
     columns: bytes | None = None  # of a sparse row
-    # The rest is JSON: the row's `texts`, `strays` and `context`.
+    # The next four are JSON.
     texts: str | None = None
     strays: str | None = None
     context: str | None = None
+    likeliest: str | None = None  # classes, for the inbox
+    folder: str | None = None  # if its context names an image
 
 
 def answer_as_json(answer: dict[str, Any]) -> str:
@@ -134,12 +138,25 @@ def check_storable(rows: Rows) -> None:
             raise RowError("a text", row, "it holds half a character. Send it as whole text.")
 
 
-def readings_to_keep(layout: Layout, rows: Rows) -> list[StoredReading]:
+def readings_to_keep(layout: Layout, rows: Rows, result: Assessment) -> list[StoredReading]:
     """Return all that was sent of these rows, and not only what the model read."""
     strays = _objects_of(rows.strays, len(rows))
     context = _objects_of(rows.context, len(rows))
-    columns = zip(readings_of(layout, rows), strays, context, strict=True)
-    return [reading._replace(strays=unread, context=shown) for reading, unread, shown in columns]
+    names_images = np.zeros(len(rows), dtype=bool)
+    for cells in rows.context.values():
+        names_images |= np.array(list(map(names_an_image, cells)), dtype=bool)
+    folders = [rows.folder if is_named else None for is_named in names_images.tolist()]
+    columns = zip(
+        readings_of(layout, rows), strays, context, _likeliest(result), folders, strict=True
+    )
+    return [StoredReading(*reading[:3], *more) for reading, *more in columns]
+
+
+def _likeliest(result: Assessment) -> list[str | None]:
+    if result.classes is None or result.probabilities is None:
+        return [None] * len(result)
+    top = np.argsort(-result.probabilities, axis=1, kind="stable")[:, :_LIKELIEST]
+    return [json.dumps(labels) for labels in texts_of(result.classes)[top].tolist()]
 
 
 def _objects_of(columns: dict[str, Labels], n_rows: int) -> list[str | None]:

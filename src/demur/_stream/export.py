@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby, islice
 from typing import Any
@@ -11,13 +11,14 @@ import numpy as np
 
 from demur._core.arrays import Floats, dense
 from demur._core.labels import is_open, named_classes
-from demur._core.spelling import folded
+from demur._core.spelling import as_text, folded
+from demur._data.output_layout import ModelLayout
 from demur._data.source import FROM_A_REVIEW, Source
 from demur._gate.segments import STRAY_SEGMENT
-from demur._review.standing import Standing
 from demur._stream.entries import ModelVersion, StoredReading, table_of, texts_in
 from demur._stream.ledger import ExportedRow, Ledger, Selection
 from demur._stream.reviewing import decision_of
+from demur._stream.state import StreamState
 
 _BLANKS = {str: "", bool: False}
 _ADDED = ("truth", "final_label", "labelled_by", "labelled_at")
@@ -28,13 +29,14 @@ Columns = dict[str, list[Any]]
 
 
 def decisions(
-    ledger: Ledger, source: Source, selection: Selection, review: Standing | None
+    state: StreamState, ledger: Ledger, source: Source, selection: Selection
 ) -> Iterator[Columns]:
     """Yield the decisions with their labels.
 
     Those that lack one begin with what a reviewer needs, and end with their readings.
     """
     is_all = selection == "all"
+    review = state.progress.review
     blanks = _blank_cells(ledger)
     if review and not is_all:  # a score would tell a row that was drawn from one that was referred
         blanks = {name: blanks[name] for name in _IN_A_ROUND if name in blanks}
@@ -44,7 +46,8 @@ def decisions(
     has_groups = ledger.has_groups()
     has_labellers = ledger.has_labellers()
     shown = ledger.shown_columns(selection) if review or not is_all else []
-    gives_answers = has_answers(ledger, source)
+    gives_scores = isinstance(state.deployment.predictor.scorer.layout, ModelLayout)
+    hides_readings = _has_answers(ledger, source) or (review and gives_scores)
     for rows, truths, readings in _batches(ledger, selection, len(blanks), bool(shown)):
         answers = [
             row.answer | decision_of(review, row.truth) if review else row.answer for row in rows
@@ -68,13 +71,20 @@ def decisions(
         context = _context(rows, shown, {*columns, *_ADDED})
         first = {} if is_all else {id_name: columns[id_name], **context, "truth": truths}
         columns = first | columns | context
-        for name, cells_read in () if gives_answers else readings.items():
+        for name, cells_read in () if hides_readings else readings.items():
             if name not in shown:
                 columns[f"reading_{name}" if name in columns else name] = cells_read
         yield columns
 
 
-def has_answers(ledger: Ledger, source: Source) -> bool:
+def with_plain_types(batches: Iterator[Columns], source: Source) -> Iterator[Columns]:
+    """Models may differ in the type of their ids and classes, and a file's column has only one."""
+    mixed = {source.id or "id", source.group or "group", source.label, "label", *_ADDED}
+    for batch in batches:
+        yield batch | {name: list(map(as_text, batch[name])) for name in batch.keys() & mixed}
+
+
+def _has_answers(ledger: Ledger, source: Source) -> bool:
     """A model's answer and its score are among the decisions, and are no readings to show."""
     versions = map(ledger.version, ledger.version_numbers())
     return bool(source.answers) or any(is_open(version.classes) for version in versions)
@@ -153,7 +163,7 @@ def _batches(
                 name: ["" if text else np.nan] * len(batch) for name, text in is_text.items()
             }
             if number in with_readings:
-                readings |= _readings(version, batch)
+                readings |= reading_columns(version, [row.reading for row in batch])
             is_empty = False
             yield (
                 batch,
@@ -164,10 +174,10 @@ def _batches(
         yield [], [], {}
 
 
-def _readings(version: ModelVersion, rows: list[ExportedRow]) -> Columns:
+def reading_columns(version: ModelVersion, rows: Sequence[StoredReading | None]) -> Columns:
     width = len(version.columns)
     nothing = StoredReading(np.full(width, np.nan, "<f8").tobytes())
-    readings = [row.reading or nothing for row in rows]
+    readings = [reading or nothing for reading in rows]
     columns = {}
     for (name, levels), cells in zip(
         version.columns, dense(table_of(readings, width)).T.tolist(), strict=True

@@ -108,7 +108,8 @@ def relabelled(
         Auditor(ledger, version).after_changes([entry.number for entry in given])
         if model.adaptive:
             answers += _answers(codes)
-    ledger.sign_labels([entry.number for entry in truths], by, time.time())
+    ledger.sign_labels([e.number for e in truths if truths[e] is not None], by, time.time())
+    ledger.sign_labels([e.number for e in truths if truths[e] is None], None, None)
     if state.progress.review:
         return reviewing.after_labels(state, ledger, dict(truths))
 

@@ -36,6 +36,8 @@ _SINCE_VERSION_3 = (
     "ALTER TABLE rows ADD COLUMN labelled_by TEXT",
     "ALTER TABLE readings ADD COLUMN strays TEXT",
     "ALTER TABLE readings ADD COLUMN context TEXT",
+    "ALTER TABLE readings ADD COLUMN likeliest TEXT",
+    "ALTER TABLE readings ADD COLUMN folder TEXT",
     "CREATE INDEX rows_waiting ON rows (accepted, number) WHERE asked AND truth IS NULL",
     "CREATE INDEX rows_by_labeller ON rows (labelled_by, labelled_at) "
     "WHERE labelled_by IS NOT NULL",
@@ -51,6 +53,12 @@ _DEVICE_TABLES = (
     "TABLE device_events (number INTEGER PRIMARY KEY, event TEXT)",
 )
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_WAITING = "FROM rows INDEXED BY rows_waiting WHERE asked AND truth IS NULL AND id IS NOT NULL"
+# SQLite reads true and false as 1 and 0.
+_SAID = (
+    "CASE iif(json_valid(answer), json_type(answer, '$.label'), 'null') WHEN 'null' THEN NULL "
+    "WHEN 'true' THEN 'True' WHEN 'false' THEN 'False' ELSE json_extract(answer, '$.label') END"
+)
 _REMEMBERED_VERSIONS = 16
 _EXPORTS = {
     "all": "1",
@@ -174,7 +182,7 @@ class Ledger:
 
     def add_readings(self, numbers: Sequence[int], readings: Sequence[StoredReading]) -> None:
         rows = ((number, *reading) for number, reading in zip(numbers, readings, strict=True))
-        self.database.run_for("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self.database.run_for("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def named(self, ids: Sequence[str]) -> list[Entry]:
         """Return all rows with these ids, oldest first."""
@@ -258,6 +266,64 @@ class Ledger:
         return bool(
             self._run(f"SELECT 1 {_LEARNABLE} AND readings.number {_AMONG}", json.dumps(numbers))
         )
+
+    # The inbox
+
+    def next_waiting(self, accepted: bool, after: int, passed: list[int], most: int) -> list[int]:
+        """Return the first audits, or the first referrals, that wait and are not `passed`."""
+        sql = f"SELECT number {_WAITING} AND accepted = ? AND number > ? AND number NOT {_AMONG}"
+        rows = self._run(
+            f"{sql} ORDER BY number LIMIT ?", accepted, after, json.dumps(passed), most
+        )
+        return [number for (number,) in rows]
+
+    def entry(self, number: int) -> Entry | None:
+        stored = self._run("SELECT * FROM rows WHERE number = ? AND id IS NOT NULL", number)
+        return Entry._make(stored[0]) if stored else None
+
+    def reading(self, number: int) -> StoredReading | None:
+        stored = self._run("SELECT * FROM readings WHERE number = ?", number)
+        return StoredReading(*stored[0][1:]) if stored else None
+
+    def labelled_by(self, name: str, most: int, skipped: int) -> list[Entry]:
+        """Return a reviewer's rows, the latest first."""
+        sql = "SELECT * FROM rows WHERE labelled_by = ? ORDER BY labelled_at DESC LIMIT ? OFFSET ?"
+        return list(map(Entry._make, self._run(sql, name, most, skipped)))
+
+    def count_answers(self, most: int) -> list[tuple[Any, int]]:
+        """Return the commonest things that the models said."""
+        sql = f"SELECT {_SAID}, count(*) FROM rows WHERE answer IS NOT NULL GROUP BY 1"
+        return self._run(f"{sql} ORDER BY 2 DESC, 1 LIMIT ?", most)
+
+    def count_confusions(self, most: int) -> list[tuple[Any, str, int]]:
+        """Return the commonest pairs of a wrong answer and its true label."""
+        return self._run(
+            f"SELECT {_SAID}, truth, count(*) FROM rows WHERE truth != '' AND truth_class != label "
+            "AND answer IS NOT NULL GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT ?",
+            most,
+        )
+
+    def audit_sums(self, versions: list[int]) -> tuple[int, float, float, float]:
+        """Return the answered audits, and the sums of their weights, squares and wrong ones'."""
+        ((n_audits, weights, squares, wrong),) = self._run(
+            "SELECT count(*), total(weight), total(weight * weight), total(weight * wrong) FROM "
+            "(SELECT 1 / ifnull(chance, 1.0) AS weight, truth_class != label AS wrong FROM rows "
+            f"WHERE accepted AND (asked OR mark) AND truth != '' AND decider {_AMONG})",
+            json.dumps(versions),
+        )
+        return n_audits, weights, squares, wrong
+
+    def count_by_day(self) -> tuple[list[Any], list[Any]]:
+        """Return each day's rows and accepted rows, and its labels and reviewers."""
+        decided = self._run(
+            "SELECT decided_at / 86400, count(*), sum(accepted) FROM rows "
+            "WHERE decided_at IS NOT NULL AND accepted IS NOT NULL GROUP BY 1"
+        )
+        labelled = self._run(
+            "SELECT CAST(labelled_at / 86400 AS INTEGER), count(*), count(DISTINCT labelled_by) "
+            "FROM rows WHERE labelled_at IS NOT NULL AND truth IS NOT NULL GROUP BY 1"
+        )
+        return decided, labelled
 
     # A review
 

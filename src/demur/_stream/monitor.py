@@ -274,9 +274,7 @@ class Monitor:
         import pandas
 
         with self.transaction(write=False):
-            batches = list(
-                export.decisions(self.ledger, Source(), selection, self.state.progress.review)
-            )
+            batches = list(export.decisions(self.state, self.ledger, Source(), selection))
         columns = {name: [cell for batch in batches for cell in batch[name]] for name in batches[0]}
         return pandas.DataFrame(columns)
 
@@ -721,7 +719,8 @@ class Monitor:
         asked = is_kept & ~is_held
         self.ledger.add(entries_of(auditor.number, rows, result, asked, counted, names, digests))
         if progress.keeps_readings and is_kept.any():
-            readings = readings_to_keep(layout, rows.take(np.flatnonzero(is_kept)))
+            kept = np.flatnonzero(is_kept)
+            readings = readings_to_keep(layout, rows.take(kept), result.take(kept))
             self.ledger.add_readings(result.stream_row[is_kept].tolist(), readings)
         auditor.after_decisions(self.state.last_row)
         self._state = self.state.having(

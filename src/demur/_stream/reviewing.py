@@ -68,7 +68,7 @@ def _entered(
     )
     version = state.progress.version
     ledger.add(entries_of(version, rows, undecided, nothing, nothing, names_of(ids), None))
-    ledger.add_readings(numbers.tolist(), readings_to_keep(predictor.scorer.layout, rows))
+    ledger.add_readings(numbers.tolist(), readings_to_keep(predictor.scorer.layout, rows, result))
     cues = Cues.of(result.score, result.label, result.segment, rows.device)
     return *cues, result.referral != Referral.NONE
 

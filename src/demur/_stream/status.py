@@ -230,8 +230,8 @@ def adaptive_lines(facts: dict[str, Any]) -> list[str]:
         lines.append("Labels are overdue, so rows are held until some come or are given up.")
     if facts["held"]:
         lines.append(
-            f"{facts['held']:,} rows are held. Label the rows that wait (`demur export --waiting`, "
-            "then `demur label`), and send the held ones again under their ids. Or label them. "
-            "For one large file, `demur review` takes fewer rounds."
+            f"{facts['held']:,} rows are held. Label the rows that wait (`demur inbox`, or "
+            "`demur export --waiting`), and send the held ones again under their ids. Or label "
+            "them. For one large file, `demur review` takes fewer rounds."
         )
     return [*lines, *facts["other_promises"]]

@@ -1,0 +1,1 @@
+"""The inbox: the page on which people label the rows that wait."""

@@ -1,0 +1,161 @@
+"""The routes of the inbox's page, and the list of the rows that wait."""
+
+import warnings
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from starlette.background import BackgroundTask
+from starlette.responses import FileResponse, HTMLResponse, RedirectResponse
+
+from demur._data.source import Source
+from demur._files.results import write_results
+from demur._inbox.desk import Desk
+from demur._reports.rendering import rendered
+from demur._reports.stream_pages import status_content
+from demur._service.bodies import RefusalError
+from demur._service.guard import INBOX
+from demur._service.handling import Handler
+from demur._service.intake import Intake, as_json
+from demur._stream import export
+from demur._stream.monitor import Monitor
+
+_STATIC = files("demur._inbox") / "static"
+_MOST_LISTED = 1000
+_RowNumber = Annotated[int, Field(ge=0, lt=2**62)]
+_Name = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=100, pattern=r"^[^\x00]+$")
+]
+
+
+class _Message(BaseModel):
+    """All that the page sends. Each route reads its part."""
+
+    reviewer: _Name
+    session: _Name = "-"
+    row: _RowNumber = 0
+    state: str = ""
+    label: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
+    in_hand: Annotated[list[_RowNumber], Field(max_length=10)] = []
+    skipped: Annotated[list[_RowNumber], Field(max_length=10_000)] = []
+    offset: _RowNumber = 0
+
+
+def _json(content: Any) -> Response:
+    return Response(as_json(content), media_type="application/json")
+
+
+def inbox_routes(desk: Desk, handler: Handler, intake: Intake) -> APIRouter:
+    routes = APIRouter()
+    page = APIRouter(prefix=INBOX, include_in_schema=False)
+
+    async def parsed(request: Request) -> _Message:
+        try:
+            return _Message.model_validate_json(await intake.body_of(request))
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "The body"
+            raise RefusalError(422, f"{place}: {first['msg']}.") from None
+
+    body = Depends(parsed)
+
+    async def written(work: Callable[[], dict[str, Any]]) -> Response:
+        def in_turn() -> dict[str, Any]:
+            with warnings.catch_warnings(action="ignore"):  # a new class is no slip here
+                answer = work()
+            handler.after_labels()
+            return answer
+
+        return _json(await intake.in_turn(in_turn))
+
+    @routes.get("/waiting")
+    def waiting(
+        after: Annotated[int, Query(ge=0, lt=2**62)] = 0,
+        limit: Annotated[int, Query(ge=1, le=_MOST_LISTED)] = 100,
+    ) -> Response:
+        """The rows that wait for a label, past the stream_row `after`, as a reviewer sees them."""
+        return _json(desk.waiting(after, limit))
+
+    @routes.get("/", include_in_schema=False)
+    def root() -> Response:
+        return RedirectResponse(f".{INBOX}")
+
+    @page.get("")
+    def frame() -> Response:
+        return HTMLResponse((_STATIC / "inbox.html").read_bytes())
+
+    @page.get("/")
+    def with_a_slash() -> Response:
+        return RedirectResponse(f"..{INBOX}")
+
+    @page.get("/inbox.js")
+    def script() -> Response:
+        return Response((_STATIC / "inbox.js").read_bytes(), media_type="text/javascript")
+
+    @page.get("/inbox.css")
+    def style() -> Response:
+        own = (_STATIC / "inbox.css").read_text("utf-8")
+        return Response(rendered("style.css") + own, media_type="text/css")
+
+    @page.get("/classes")
+    def classes() -> Response:
+        choices = desk.choices(may_be_old=False)
+        return _json({"classes": choices.classes, "free": choices.is_free, "state": desk.name})
+
+    @page.post("/next")
+    def next_rows(message: _Message = body) -> Response:
+        return _json(desk.next_rows(message.session, message.in_hand, message.skipped))
+
+    @page.post("/leave")
+    def leave(message: _Message = body) -> Response:
+        desk.leave(message.session)
+        return _json({})
+
+    @page.post("/label")
+    async def label(message: _Message = body) -> Response:
+        if (text := message.label) is None:
+            raise RefusalError(422, 'label is missing. "" gives the row up.')
+        if message.state != desk.name:  # a browser may hold a label from another state's inbox
+            raise RefusalError(409, "It was given for another review or stream. Reload the page.")
+        return await written(lambda: desk.label(message.reviewer, message.row, text))
+
+    @page.post("/undo")
+    async def undo(message: _Message = body) -> Response:
+        return await written(lambda: desk.undo(message.reviewer, message.row))
+
+    @page.post("/history")
+    def history(message: _Message = body) -> Response:
+        return _json({"rows": desk.history(message.reviewer, message.offset)})
+
+    @page.post("/row")
+    def own_row(message: _Message = body) -> Response:
+        return _json(desk.own_row(message.reviewer, message.row))
+
+    @page.get("/status")
+    def status() -> Response:
+        with Monitor.reopened(desk.path, write=False) as monitor:
+            return HTMLResponse(rendered("status.html", **status_content(monitor)))
+
+    @page.get("/finished.csv")
+    def finished() -> Response:
+        folder = TemporaryDirectory()
+        path = Path(folder.name, "finished.csv")
+        _write_finished(desk.path, path)
+        return FileResponse(path, filename=path.name, background=BackgroundTask(folder.cleanup))
+
+    routes.include_router(page)
+    return routes
+
+
+def _write_finished(state: Path, path: Path) -> None:
+    with Monitor.reopened(state, write=False) as monitor, monitor.transaction(write=False):
+        review = monitor.state.progress.review
+        if not (review and review.is_done):  # its scores would tell reviewers too much
+            raise RefusalError(404, "There is no finished review here.")
+        source = monitor.state.deployment.given_predictor.source or Source()
+        batches = export.decisions(monitor.state, monitor.ledger, source, "all")
+        write_results(path, export.with_plain_types(batches, source))

@@ -1,0 +1,143 @@
+"""A stream or a review as a manager asks about it. These are measurements, and read every row."""
+
+from datetime import date, timedelta
+from typing import Any
+
+from scipy.stats import beta
+
+from demur._core.checks import listed
+from demur._gate.guarantees.base import percent
+from demur._stream.ledger import Ledger
+from demur._stream.state import StreamState
+from demur._stream.status import refutation
+from demur._stream.vocabulary import Vocabulary
+
+_LEVEL = 0.95
+_DAYS = 14
+_CONFUSIONS = 10
+_TELLING = 0.1  # of the corrections
+_HEADLINES = {
+    "met": "The target is met.",
+    "likely": "The target is met so far, within the noise of the audits.",
+    "at risk": "The target is at risk.",
+    "missed": "The target is not met.",
+    "unmeasured": "Nobody has measured the error yet.",
+    "unfinished": "The review is not done.",
+}
+
+
+def overview_of(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> dict[str, Any]:
+    vocabulary = Vocabulary.of(ledger)
+    new_classes = vocabulary.new_classes
+    overview = (
+        _of_review(status["review"]) if status["review"] else _of_stream(state, ledger, status)
+    )
+    n_unlabelled = status["rows"] - status["labels"] - status["waiting"] - status["held"]
+    overview |= {
+        "labels_saved": min(n_unlabelled, status["decisions"].get("accepted", 0)),
+        "days": _days(ledger),
+        "corrections": sum(count for _, _, count in vocabulary.confusions),
+        "confusions": [
+            {"said": said, "truth": truth, "rows": count}
+            for said, truth, count in vocabulary.confusions[:_CONFUSIONS]
+        ],
+        "new_classes": dict(new_classes.most_common()),
+    }
+    return overview | {"next_steps": _next_steps(status, overview)}
+
+
+def _of_review(review: dict[str, Any]) -> dict[str, Any]:
+    verdict = "met" if review["met"] else "missed" if review["done"] else "unfinished"
+    return {"verdict": verdict, "headline": _HEADLINES[verdict], "estimate": "", "error": None}
+
+
+def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> dict[str, Any]:
+    bound = (status["adaptive"] or {}).get("max_error") or (status["certificate"] or {}).get(
+        "bound"
+    )
+    versions = [state.progress.version]
+    if status["adaptive"]:
+        versions = [n for n in ledger.version_numbers() if ledger.version(n).adaptive]
+    error = _error(*ledger.audit_sums(versions))
+    verdict = _verdict(error, bound, status["audit"])
+    estimate = ""
+    if error:
+        target = f", against a target of {percent(bound)}" if bound else ""
+        estimate = (
+            f"About {error['estimate']:.1%} of accepted rows are wrong ({error['low']:.1%} to "
+            f"{error['high']:.1%}, by {error['audits']:,} audits){target}."
+        )
+    return {
+        "verdict": verdict,
+        "headline": _HEADLINES[verdict],
+        "estimate": estimate,
+        "error": error,
+    }
+
+
+def _error(n_audits: int, weights: float, squares: float, wrong: float) -> dict[str, Any] | None:
+    """Each audit counts for the rows that it stands for, and so they are worth fewer."""
+    if not n_audits:
+        return None
+    worth = weights**2 / squares
+    errors = worth * wrong / weights
+    tail = (1 - _LEVEL) / 2
+    return {
+        "estimate": wrong / weights,
+        "low": float(beta.ppf(tail, errors, worth - errors + 1)) if wrong else 0.0,
+        "high": float(beta.ppf(1 - tail, errors + 1, worth - errors)) if wrong < weights else 1.0,
+        "audits": n_audits,
+    }
+
+
+def _verdict(
+    error: dict[str, Any] | None, bound: float | None, audit: dict[str, Any] | None
+) -> str:
+    if audit and audit["broken"]:
+        return "missed"
+    if not error:
+        return "unmeasured"
+    if not bound:  # its promises are of other kinds, and stand so far
+        return "likely"
+    if error["estimate"] <= bound:
+        return "met" if error["high"] <= bound else "likely"
+    return "missed" if error["low"] > bound else "at risk"
+
+
+def _days(ledger: Ledger) -> list[dict[str, Any]]:
+    decided, labelled = ({day: counts for day, *counts in rows} for rows in ledger.count_by_day())
+    names = "rows", "accepted", "labels", "reviewers"
+    return [
+        {"day": (date(1970, 1, 1) + timedelta(day)).isoformat()}
+        | dict(zip(names, [*decided.get(day, (0, 0)), *labelled.get(day, (0, 0))], strict=True))
+        for day in sorted({*decided, *labelled})[-_DAYS:]
+    ]
+
+
+def _next_steps(status: dict[str, Any], overview: dict[str, Any]) -> list[str]:
+    review = status["review"]
+    steps = [refutation(status)]
+    if review and review["done"]:
+        steps.append("Take the finished file: `demur export` writes it, with `final_label`.")
+    elif status["waiting"]:
+        steps.append(
+            f"Label the {status['waiting']:,} rows that wait, in the inbox (`demur inbox`)."
+        )
+    if status["held"]:
+        steps.append(f"Then send the {status['held']:,} held rows again.")
+    new_classes = overview["new_classes"]
+    share = sum(new_classes.values()) / max(overview["corrections"], 1)
+    if share >= _TELLING:
+        steps.append(
+            f"Teach the model {len(new_classes):,} new classes, which are {share:.0%} of all "
+            f"corrections: {listed(new_classes)}. `demur export --labelled` has their rows."
+        )
+    if status["quarantined"]:
+        steps.append(f"Mend what is in quarantine: {listed(status['quarantined'])}.")
+    if status["adaptive"]:
+        steps.append(status["adaptive"]["why_few"])
+    elif overview["verdict"] == "unmeasured" and not status["waiting"]:
+        steps.append("Have some accepted rows labelled: give `--audit 0.1`.")
+    elif status["drift"] or overview["verdict"] == "at risk":
+        steps.append("The data may have drifted. Certify on recent rows, or go on with `--adapt`.")
+    return list(filter(None, steps))

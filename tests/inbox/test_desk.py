@@ -1,0 +1,186 @@
+"""What the inbox gives out, and to whom."""
+
+import http.client
+import json
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from demur import Monitor, MultiViewClassifier, save
+from demur._inbox import leases
+from demur._inbox.desk import Desk
+from demur._stream.recall import ConflictError
+from tests.command import Server
+from tests.samples import vibrations
+from tests.stream.test_holding import certified, log
+
+
+@contextmanager
+def desk_of(path, suggests=True):
+    with (
+        Monitor.reopened(path, write=True) as monitor,
+        closing(Desk(monitor, path, suggests)) as desk,
+    ):
+        yield desk
+
+
+@pytest.fixture
+def stream(tmp_path):
+    """An adaptive stream whose audits wait behind many referrals."""
+    X, y = log(1500, 1)
+    X.loc[:299, "confidence"] = 0.4
+    with closing(Monitor(certified(), adapt=True, state=tmp_path / "s", random_state=0)) as monitor:
+        return tmp_path / "s", monitor.assess([X], context={"text": ["hello"] * 1500}), y
+
+
+def test_audits_come_soon_and_look_like_referrals(stream):
+    path, result, y = stream
+    cards = []
+    with desk_of(path) as desk:
+        for _ in range(170):
+            cards.append(card := desk.next_rows("a", [], [])["rows"][0])
+            desk.label("me", card["stream_row"], y[card["stream_row"] - 1])
+        listed = desk.waiting(0, 5)
+    is_audit = result.audited[[card["stream_row"] - 1 for card in cards]]
+    assert is_audit.sum() == result.audited.sum() == 50
+    assert 0 < is_audit[:30].sum() < 30
+    for card in (*cards, *listed["rows"]):
+        assert card.keys() <= {
+            "id",
+            "stream_row",
+            "context",
+            "readings",
+            "signals",
+            "choices",
+            "truth",
+        }
+        assert (card["context"], card["readings"]) == ([{"name": "text", "text": "hello"}], [])
+
+
+def test_suggestions_can_be_hidden(stream):
+    with desk_of(stream[0], suggests=False) as desk:
+        rows = desk.next_rows("a", [], [])["rows"]
+    assert rows[0]["choices"] == rows[1]["choices"]
+    assert not any(choice["suggested"] for choice in rows[0]["choices"])
+
+
+def test_no_two_get_one_row_and_one_left_open_goes_back(stream, monkeypatch):
+    def numbers(reply):
+        return [card["stream_row"] for card in reply["rows"]]
+
+    with desk_of(stream[0]) as desk, desk_of(stream[0]) as other:
+        waiting = [card["stream_row"] for card in desk.waiting(0, 1000)["rows"]]
+        mine = numbers(desk.next_rows("a", [], waiting[3:]))
+        assert numbers(other.next_rows("b", [], waiting[3:])) == list(set(waiting[:3]) - set(mine))
+        monkeypatch.setattr(leases, "LEASE_SECONDS", -1)
+        assert desk.next_rows("a", mine, waiting)["kept"] == mine
+        monkeypatch.undo()
+        assert numbers(other.next_rows("c", [], waiting[3:])) == mine
+        assert desk.next_rows("a", mine, waiting)["kept"] == []
+        other.label("you", mine[0], "cat")
+        with pytest.raises(ConflictError, match="you has labelled"):
+            desk.label("me", mine[0], "dog")
+        with pytest.raises(ConflictError, match="no longer waits"):
+            desk.own_row("me", 1500)
+    assert [file.name for file in stream[0].parent.iterdir()] == ["s"]
+
+
+def test_an_undone_audit_leaves_the_balance_as_it_was(stream):
+    path, result, _ = stream
+    with desk_of(path) as desk:
+        before = desk.monitor.status()
+        row = int(result.id[result.audited][0])
+        for label in ("owl", ""):
+            desk.label("me", row, label)
+            assert desk.monitor.status()["adaptive"]["balance"] < before["adaptive"]["balance"]
+            desk.undo("me", row)
+            after = desk.monitor.status()
+            for name in ("balance", "waiting_audits", "most_wrong"):
+                assert after["adaptive"][name] == pytest.approx(before["adaptive"][name])
+            assert (after["labels"], after["waiting"]) == (0, before["waiting"])
+        assert desk.history("me", 0) == []
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_signals_are_plotted_and_distrusted_readings_marked(tmp_path, rng):
+    y = rng.integers(2, size=400)
+    X = {"acc": vibrations(y, 64, rng), "heat": rng.normal(size=(400, 3)) + y[:, None]}
+    model = MultiViewClassifier(head="kernel", random_state=0).fit(
+        {k: x[:200] for k, x in X.items()}, y[:200]
+    )
+    X["heat"][200] = 500
+    Monitor(model, state=tmp_path / "s").assess({k: x[200:202] for k, x in X.items()})
+    with desk_of(tmp_path / "s") as desk:
+        broken = desk.next_rows("a", [], [])["rows"][0]
+    (signal,) = broken["signals"]
+    np.testing.assert_allclose(signal["channels"], X["acc"][200])
+    assert [(cell["value"], cell["distrusted"]) for cell in broken["readings"]] == [
+        ("500", True)
+    ] * 3
+
+
+def test_only_an_image_that_a_local_row_names_is_shown(tmp_path):
+    Image.new("L", (4, 4)).save(tmp_path / "real.png")
+    (tmp_path / "notes.png").write_text("private")
+    X = log(1, 0)[0].assign(confidence=0.1)
+    paths = {name: [str(tmp_path / name)] for name in ("real.png", "notes.png", "gone.png", "s")}
+    Monitor(model := certified(), state=tmp_path / "s", show=list(paths)).assess([X], context=paths)
+    save(model, tmp_path / "m")
+    server = Server(tmp_path / "m", tmp_path / "s")
+    try:
+        sent = {"id": "sent", "main": {"answer": "cat", "confidence": 0.1}}
+        server.ok("/assess", {"rows": [sent | {name: path for name, (path,) in paths.items()}]})
+        local, remote = server.ok("/inbox/next", {"reviewer": "me"})["rows"]
+        assert [row["id"] for row in server.ok("/waiting?after=1")["rows"]] == ["sent"]
+    finally:
+        server.kill()
+    assert ["image" in part for part in local["context"]] == [True, False, False, False]
+    assert not any("image" in part for part in remote["context"])
+
+
+def test_other_sites_can_neither_read_nor_post(stream):
+    server = Server(None, stream[0])
+    try:
+        own = f"http://127.0.0.1:{server.port}"
+        body = {"reviewer": "me"}
+        assert server.call("/inbox/next", body, Origin=own)[0] == 200
+        for headers in (
+            {"Origin": "http://example.org"},
+            {"Origin": "null"},
+            {"Host": "example.org"},
+            {"Sec-Fetch-Site": "cross-site"},
+        ):
+            assert server.call("/inbox/next", body, **headers)[0] == 403
+            assert server.call("/waiting", **headers)[0] == 403
+        assert server.call("/inbox/finished.csv")[0] == 404
+        assert (
+            server.call("/inbox/label", body | {"row": 1, "label": "x", "state": "other"})[0] == 409
+        )
+        assert server.call("/inbox/next", json.dumps({"reviewer": " "}).encode())[0] == 422
+        with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request("GET", "/inbox")
+            policy = connection.getresponse().getheader("Content-Security-Policy")
+        assert "default-src 'none'" in policy
+        assert "unsafe" not in policy
+    finally:
+        server.kill()
+
+
+def test_status_leads_with_the_estimate_and_names_the_new_classes(demur):
+    X, y = log(6000, 1)
+    monitor = Monitor(certified(), adapt=True, state=demur.folder / "s", random_state=0)
+    wrong = []
+    for rows in np.split(np.arange(6000), 30):
+        result = monitor.assess([X.iloc[rows]], ids=rows)
+        asked = result.audited | ~result.accepted
+        monitor.update(rows[asked], y[rows][asked])
+        wrong += list((result.label != y[rows])[result.accepted])
+    overview = demur.ok("status s")["overview"]
+    assert overview["error"]["low"] < np.mean(wrong) < overview["error"]["high"] < 0.07
+    assert demur.run("status s").stdout.startswith("The target is met")
+    assert list(overview["new_classes"]) == ["owl"]
+    assert "100% of all corrections: 'owl'" in overview["next_steps"][0]
+    assert sum(day["labels"] for day in overview["days"]) == monitor.status()["labels"]
+    assert overview["labels_saved"] == 6000 - monitor.status()["labels"]

@@ -1,0 +1,206 @@
+"""The inbox in Chromium, end to end."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.command import Server
+
+MARKUP = '<img src=x onerror="document.title=1"> </script><b>&amp;\n  {{ 1 + 1 }}'
+CLASSES = ["<i>cat</i>", "dog", "owl"]
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture
+def inbox(demur, browser):
+    """Start a review of a log, and open pages on it."""
+    servers = []
+    contexts = []
+    complaints = []
+
+    class Inbox:
+        def start(self, log, promise="--min-accuracy 0.9", **options):
+            log.assign(id=[f"r{row}" for row in range(len(log))]).to_csv(
+                demur.folder / "log.csv", index=False
+            )
+            demur.ok(f"review log.csv --id id --state s --seed 0 {promise}")
+            return self.serve(**options)
+
+        def serve(self, **options):
+            servers.append(Server(None, demur.folder / "s", **options))
+            return servers[-1]
+
+        def open(self, name, token=None):
+            contexts.append(browser.new_context())
+            page = contexts[-1].new_page()
+            home = f"http://127.0.0.1:{servers[-1].port}/"
+            page.on("pageerror", lambda error: complaints.append(error))
+            page.on(
+                "console", lambda line: "Security Policy" in line.text and complaints.append(line)
+            )
+            page.on("request", lambda sent: home in sent.url or complaints.append(sent.url))
+            page.goto(home)
+            page.get_by_label("Your name").fill(name)
+            if token:
+                page.get_by_label("Token").fill(token)
+            page.keyboard.press("Enter")
+            return page
+
+    yield Inbox()
+    for context in contexts:
+        context.close()
+    for server in servers:
+        server.kill()
+    assert not complaints
+
+
+def log_of(n_rows, classes=CLASSES):
+    rng = np.random.default_rng(0)
+    said = rng.choice(classes, n_rows)
+    confidence = 1 - 0.6 * rng.beta(0.4, 2.5, n_rows)
+    truth = np.where(rng.random(n_rows) < confidence, said, "a new <class>")
+    return pd.DataFrame({"label": said, "confidence": confidence, "text": MARKUP, "truth": truth})
+
+
+def shown_row(page):
+    expect(page.locator("#work")).to_be_visible()
+    return int(re.match(r"Row r(\d+)", page.inner_text("#row-name"))[1])
+
+
+def give(page, label):
+    """Label the row that is shown, by keyboard, and wait until the page has moved on."""
+    row = shown_row(page)
+    if label in CLASSES:
+        page.keyboard.press(str(CLASSES.index(label) + 1))
+    else:
+        page.keyboard.type(label)
+        page.keyboard.press("Enter")
+    expect(page.locator("#last")).to_contain_text(f"Saved r{row}:")
+    expect(
+        page.locator("#work:visible #row-name", has_text=re.compile(f"^Row r{row}$"))
+    ).to_have_count(0)
+    return row
+
+
+def labels(demur):
+    demur.ok("export s -o all.csv")
+    return {row["id"]: row for row in demur.read("all.csv") if row["truth"]}
+
+
+def test_two_people_take_a_log_to_its_finished_file_across_a_restart(demur, inbox):
+    log = log_of(400)
+    server = inbox.start(log)
+    pages = {name: inbox.open(name) for name in ("first", "<second>")}
+    first = pages["first"]
+    expect(first.locator("#progress-words")).to_contain_text(re.compile(r"About \d+ labels to go"))
+    assert first.inner_text(".text") == MARKUP
+    given = {}
+    while not first.locator("#finished").is_visible():
+        for name, page in pages.items():
+            if not page.locator("#work").is_visible():
+                page.wait_for_timeout(50)
+                continue
+            row = shown_row(page)
+            assert f"r{row}" not in given
+            given[f"r{row}"] = name
+            if len(given) == 12:
+                server.kill()
+                page.keyboard.type(log.truth[row][:3])
+                page.keyboard.press("Enter")
+                expect(page.get_by_role("alert")).to_contain_text("not saved yet")
+                assert shown_row(page) == row
+                server = inbox.serve(port=server.port)
+                expect(page.locator("#last")).to_contain_text(f"Saved r{row}:")
+                expect(page.get_by_role("alert")).to_be_hidden()
+                expect(page.locator("#row-name")).not_to_have_text(f"Row r{row}")
+            else:
+                give(page, log.truth[row])
+
+    assert f"Of 400 rows, {len(given)} were labelled" in first.inner_text("#rest-words")
+    with first.expect_download() as download:
+        first.click("#finished")
+    finished = pd.read_csv(download.value.path(), index_col="id")
+    assert finished.labelled_by.dropna().to_dict() == given
+    assert pd.to_datetime(finished.labelled_at).count() == len(given)
+    is_right = finished.final_label.to_numpy() == log.truth
+    assert is_right[~finished.accepted.to_numpy()].all()
+    assert is_right.mean() >= 0.9
+    first.get_by_role("link", name="Status").click()
+    expect(first.locator("#verdict")).to_contain_text("The target is met.")
+    assert "a new <class>" in first.inner_text("#new-classes")
+    assert first.title() == "demur inbox"
+
+
+def test_undo_skip_giving_up_and_looking_back(demur, inbox):
+    inbox.start(log_of(400))
+    page = inbox.open("me")
+    slip = give(page, "dog")
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#row-name")).to_have_text(f"Row r{slip}")
+    assert labels(demur) == {}
+    give(page, "owl")
+
+    skipped = shown_row(page)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#row-name")).not_to_have_text(f"Row r{skipped}")
+    given_up = shown_row(page)
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("counts as wrong in the finished file")
+    page.keyboard.press("Enter")
+    expect(page.locator("#last")).to_have_text(f"Saved r{given_up}: cannot tell")
+
+    page.get_by_role("link", name="My labels").click()
+    page.get_by_role("button", name="owl").click()
+    expect(page.locator("#row-name")).to_contain_text("which you labelled: owl")
+    give(page, "dog")
+    assert {name: row["truth"] for name, row in labels(demur).items()} == {f"r{slip}": "dog"}
+    facts = demur.ok("status s")["review"]
+    assert (facts["labelled"], facts["given_up"]) == (1, 1)
+
+
+def test_a_label_outlives_a_lost_connection_and_a_closed_tab(demur, inbox):
+    inbox.start(log_of(400), token="secret")
+    page = inbox.open("me", token="wrong")
+    expect(page.get_by_role("alert")).to_contain_text("not accepted")
+    page.get_by_label("Token").fill("secret")
+    page.keyboard.press("Enter")
+    row = shown_row(page)
+    page.route("**/inbox/label", lambda route: route.abort())
+    page.keyboard.press("2")
+    expect(page.get_by_role("alert")).to_contain_text("not saved yet")
+    again = page.context.new_page()
+    url = page.url
+    page.close()
+    again.goto(url)
+    assert shown_row(again) != row
+    assert labels(demur)[f"r{row}"]["truth"] == "dog"
+
+
+def test_typing_finds_a_class_among_a_thousand_and_images_fit_a_phone(demur, inbox):
+    log = log_of(6000, [f"class_{number}" for number in range(1000)]).assign(photo="a b.png")
+    Image.new("RGB", (900, 300), "red").save(demur.folder / "a b.png")
+    inbox.start(log)
+    page = inbox.open("me")
+    page.set_viewport_size({"width": 340, "height": 640})
+    row = shown_row(page)
+    assert page.locator("#choices span").first.inner_text() == log.label[row]
+    assert page.locator("#choices button").count() == 9
+    expect(page.get_by_alt_text("photo of this row")).to_have_js_property("naturalWidth", 900)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 340
+    give(page, "ss 777")
+    assert labels(demur)[f"r{row}"]["truth"] == "class_777"
+
+
+def test_a_free_answer_is_corrected_in_place(demur, inbox):
+    log = log_of(400).assign(label=[f"INV-{number}" for number in range(400)])
+    inbox.start(log)
+    page = inbox.open("me")
+    row = shown_row(page)
+    assert page.locator("#choices span").all_inner_texts() == [f"INV-{row}"]
+    page.keyboard.press("=")
+    give(page, "/b")
+    assert labels(demur)[f"r{row}"]["truth"] == f"INV-{row}/b"
