@@ -11,10 +11,10 @@ import numpy as np
 from benchmarks.tables import show
 from demur import ModelReference, metrics
 from demur._core.arrays import Floats, Ints
+from demur._data.images.backbones import Backbone
 from demur.torch._device import choose_device
 from demur.torch._images.image_set import ImageSet
 from demur.torch._images.model import Members, backbones_for
-from demur.torch._images.recipe import Backbone
 from demur.torch._images.study import Study, prepare_study
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist

@@ -40,9 +40,9 @@ OWNERS = {
     "narwhals": {"_core"},
     "pyarrow": {"_files"},
     "rich": {"_cli"},
-    "safetensors": {"_store", "torch"},
+    "safetensors": {"_store", "torch", "_data"},
     "sqlite3": {"_stream"},
-    "torch": {"torch"},
+    "torch": {"torch", "_data"},
     "transformers": {"torch", "_data"},
     "typer": {"_cli"},
 }

@@ -134,6 +134,7 @@ def test_the_doors_agree(demur, plant, options):
     ):
         other_decisions, other_status = through(name, kinds, cuts)
         assert_same_decisions(other_decisions, decisions)
+        other_status.pop("overview", None)  # which only the command adds
         assert facts(other_status) == facts(status)
 
 

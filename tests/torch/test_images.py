@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from demur import load
+from demur._data.images.pixels import read_pixels
 from demur.torch._images import model as image_model
-from demur.torch._images.pixels import read_pixels
 from tests.stored_models import write_backbones, write_stripes
 
 TRAIN = "images train train --members 2 --epochs 8 --max-error 0.2"

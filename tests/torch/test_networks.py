@@ -157,3 +157,79 @@ main()
     )
     assert done.returncode == 2, done.stderr
     assert 'pip install ".[images]"' in done.stderr
+
+
+def test_a_row_with_one_empty_cell_is_refused_before_it_spoils_the_weights():
+    views = [torch.ones(4, 2), torch.ones(4, 2)]
+    views[1][0, 0] = torch.nan
+    with pytest.raises(ValueError, match="view 1 has a row with some NaN"):
+        MultiViewNetwork([nn.Linear(2, 3), nn.Linear(2, 3)])(views)
+
+
+@pytest.mark.parametrize("n_present", [0, 1])
+def test_batch_norm_takes_a_view_that_few_rows_have(n_present):
+    network = MultiViewNetwork([nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 3))])
+    view = torch.ones(4, 2)
+    view[n_present:] = torch.nan
+    assert network([view])[0].isfinite().all(dim=1).sum() == n_present
+    assert all(part.training for part in network.modules())
+
+
+def test_outputs_of_a_multi_view_network_are_joined_by_row():
+    network = MultiViewNetwork({"a": nn.Linear(2, 3), "b": nn.Linear(2, 3)})
+    views = {"a": torch.randn(10, 2), "b": torch.randn(10, 2)}
+    batches = [
+        ({name: x[rows] for name, x in views.items()}, torch.zeros(5))
+        for rows in (slice(5), slice(5, 10))
+    ]
+    outputs, labels = collect_outputs([network], batches)
+    np.testing.assert_allclose(outputs[0], network(views).detach(), rtol=1e-5)
+    assert len(labels) == 10
+
+
+def test_the_filter_on_features_catches_noise_that_makes_a_network_surer(tmp_path):
+    torch.manual_seed(0)
+
+    def draw(n_rows):
+        y = torch.randint(3, (n_rows,))
+        return [3 * torch.eye(3, 6)[y] + torch.randn(n_rows, 6) for _ in range(3)], y
+
+    network = MultiViewNetwork(
+        [nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 3)) for _ in range(3)]
+    )
+    optimiser = torch.optim.Adam(network.parameters(), lr=0.03)
+    for epoch in range(60):
+        optimiser.zero_grad()
+        views, y = draw(200)
+        multi_view_loss(network(views), y, epoch=epoch).backward()
+        optimiser.step()
+    evidence, features = network(draw(600)[0], return_features=True)
+    assert features[0].shape == (600, 16)
+    published = demur.EvidenceFilter().fit(evidence)
+    demur.save(demur.EvidenceFilter().fit(evidence, features=features), tmp_path / "f")
+    screen = demur.load(tmp_path / "f")
+
+    views, y = draw(2000)
+    views[0] += 20 * torch.randn(2000, 6)
+    views[1][:10] = torch.nan
+    evidence, features = network(views, return_features=True)
+    flagged = screen.flag(evidence, features)
+    assert flagged[:, 0].mean() > 0.9 > 0.1 > flagged[:, 2].mean()
+    assert flagged[:10, 1].all()
+    ours, theirs = (
+        (demur.fuse(own, "abf").argmax(axis=1) == y.numpy()).mean()
+        for own in (screen.transform(evidence, features), published.transform(evidence))
+    )
+    assert ours > 0.95 > 0.8 > theirs
+    with pytest.raises(ValueError, match="both to fit and here"):
+        screen.transform(evidence)
+
+
+def test_the_filter_on_features_keeps_its_rate_of_false_alarms(rng):
+    alarms = []
+    for _ in range(30):
+        features = [rng.exponential(size=(280, 30))]
+        evidence = rng.exponential(size=(1, 280, 3))
+        screen = demur.EvidenceFilter(alpha=0.1).fit(evidence[:, :80], features=[features[0][:80]])
+        alarms.append(screen.flag(evidence[:, 80:], [features[0][80:]]).mean())
+    assert 0.06 < np.mean(alarms) < 0.125

@@ -1,6 +1,7 @@
 """Images and backbones as they really come, and a team's own model."""
 
 import json
+import re
 import shutil
 import struct
 import zlib
@@ -13,10 +14,15 @@ from PIL import Image, TiffImagePlugin
 from safetensors.numpy import load_file, save_file
 from scipy import ndimage
 
+from demur._data.images.backbones import (
+    Backbone,
+    BackboneFeatures,
+    fetch_backbone,
+    set_weights,
+    weights_of,
+)
+from demur._data.images.pixels import read_pixels
 from demur.torch import evidential_loss
-from demur.torch._images.backbones import BackboneFeatures, fetch_backbone, set_weights, weights_of
-from demur.torch._images.pixels import read_pixels
-from demur.torch._images.recipe import Backbone
 from demur.torch._images.twins import twin_groups
 from tests.stored_models import write_stripes
 
@@ -47,9 +53,9 @@ def test_own_model_keeps_its_labels_and_odd_images_are_referred(demur, rng):
         return rows
 
     write_outputs("train/val")
-    summary = demur.ok(f"{TRAIN} --main-outputs main.csv -o model")
+    assert "--certify-on" in demur.refused(f"{TRAIN} --main-outputs main.csv -o model")
+    summary = demur.ok(f"{TRAIN} --main-outputs main.csv --certify-on train -o model")
     assert (summary["classes"], summary["certificate"]["rows"]) == (["across", "down"], 50)
-    assert "must not have been trained" in summary["notes"][-1]
     assert "certified with --main-outputs" in demur.refused("images triage model new -o x.csv")
     line = "images triage model new --main-outputs main.csv -o out.csv"
     assert "new/across/0.png'." in demur.refused(line)
@@ -65,6 +71,22 @@ def test_own_model_keeps_its_labels_and_odd_images_are_referred(demur, rng):
         "False",
     )
     assert noise["problem"].startswith("unlike")
+
+
+def test_folders_within_a_class_are_patients_and_one_copy_leaves_the_bound_tested(demur):
+    for patient in range(12):
+        write_stripes(demur.folder / "made", 6, patient)
+        for label in ("across", "down"):
+            home = demur.folder / "train" / label / f"{label}-{patient}"
+            home.parent.mkdir(parents=True, exist_ok=True)
+            (demur.folder / "made" / label).rename(home)
+    trained = demur.ok(f"{TRAIN} --confidence-level 0.6 -o model")
+    assert (trained["certificate"]["unit"], trained["certificate"]["rows"]) == ("groups", 7)
+    assert "taken as patients" in trained["notes"][0]
+    write_stripes(demur.folder / "new", 10, 99)
+    said = demur.run("images triage model new -o out.csv").output
+    assert "not tested" not in said
+    assert set(re.findall(r"--[a-z-]+", said + " ".join(trained["notes"]))) <= {"--groups"}
 
 
 def test_near_copies_and_patients_count_once(demur, rng):

@@ -48,9 +48,17 @@ class Summary:
     facts: dict[str, Any] = field(default_factory=dict)
     parts: list[str | Table] = field(default_factory=list)
     exit_status: int = 0
+    # The library's advice names the flags of most commands. One that has others rewords it.
+    rewordings: dict[str, str] = field(default_factory=dict)
+
+    def reworded(self, text: object) -> str:
+        words = str(text)
+        for old, new in self.rewordings.items():
+            words = words.replace(old, new)
+        return words
 
     def say(self, text: str, **facts: Any) -> None:
-        self.parts.append(_printable(text))
+        self.parts.append(_printable(self.reworded(text)))
         self.facts |= facts
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[object]], **facts: Any) -> None:
@@ -72,9 +80,9 @@ def _summarised(as_json: bool) -> Iterator[Summary]:
     told: list[str] = []
 
     def show_once(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in told:
-            told.append(str(message))
-            tell(f"Note: {message}")
+        if (note := summary.reworded(message)) not in told:
+            told.append(note)
+            tell(f"Note: {note}")
 
     try:
         with warnings.catch_warnings():
@@ -87,7 +95,7 @@ def _summarised(as_json: bool) -> Iterator[Summary]:
         tell(f"Error: {flags}: {error}" if flags else f"Error: {error}")
         raise typer.Exit(2) from None
     except (MemoryError, MissingExtraError, OSError, ValueError) as error:
-        tell(f"Error: {str(error) or 'out of memory.'}")
+        tell(f"Error: {summary.reworded(error) or 'out of memory.'}")
         raise typer.Exit(2) from None
     if as_json:
         print(json.dumps(strict_json(summary.facts | {"notes": told}), indent=2))

@@ -13,15 +13,25 @@ from demur._core.extras import require
 from demur._gate.spec import GateSpec
 
 commands = Typer(no_args_is_help=True, help="Train image classifiers, and triage new images.")
-
-
+_OWN_FLAGS = {
+    "If they have times, give time= (--time). ": "",
+    "time= (--time) or ": "",
+    "groups= (--group)": "--groups",
+    " (predict --audit)": "",
+    ' method="auto" (--method auto) keeps only what helps.': "",
+    " For a bound that holds whatever comes, use the adaptive gate: adapt=True (--adapt).": "",
+}
+Patients = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table of each image's patient: the columns file and patient."),
+]
 MainOutputs = Annotated[
     Path | None,
     Option(
         metavar="FILE",
         help="Your own model's probabilities: a column of file names, and one per class. Its "
-        "labels are kept, and the members are its references. It must not have been trained on the "
-        "images that certify it.",
+        "labels are kept, and the members are its references. To train, it takes --certify-on: "
+        "images that your model never saw.",
     ),
 ]
 
@@ -71,18 +81,14 @@ def train(
             rich_help_panel=o.GATE,
         ),
     ] = None,
-    groups: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE", help="A table of each image's patient: the columns file and patient."
-        ),
-    ] = None,
+    groups: Patients = None,
     main_outputs: MainOutputs = None,
     device: o.TorchDevice = None,
     seed: o.Seed = 0,
 ) -> None:
     """Train independently seeded classifiers, and certify the first by consulting the rest."""
     require("torch", "images")
+    summary.rewordings = _OWN_FLAGS
     import numpy as np
 
     from demur import ModelReference, save
@@ -94,6 +100,11 @@ def train(
     from demur.torch._images.novelty import NormalImages, oddities
     from demur.torch._images.study import prepare_study
 
+    if main_outputs and not certify_on:
+        raise ValueError(
+            "Your model may have been trained on these images, and then its certificate would be "
+            "false. Name images that it never saw with --certify-on."
+        )
     place = choose_device(device)
     for images in filter(None, (data, certify_on)):
         if output.resolve().is_relative_to(images.resolve()):
@@ -158,12 +169,6 @@ def train(
         accuracy=accuracy.tolist(),
         resumed=n_resumed,
     )
-    if main:
-        warnings.warn(
-            "The main model must not have been trained on the images that certify it, or the "
-            "certificate is false. Give images that it never saw with --certify-on.",
-            stacklevel=1,
-        )
     say_certificate(summary, reference, output)
 
 
@@ -181,11 +186,13 @@ def triage(
     report: Annotated[
         Path | None, Option(help="The HTML report. By default beside the table, as .html.")
     ] = None,
+    groups: Patients = None,
     main_outputs: MainOutputs = None,
     device: o.TorchDevice = None,
 ) -> None:
     """Write a table of decisions, and a report with thumbnails of the referred images."""
     require("torch", "images")
+    summary.rewordings = _OWN_FLAGS
     from demur._cli.summaries import say_audit, say_tally
     from demur._core.paths import check_outputs
     from demur._files.results import check_results_path, write_results
@@ -199,7 +206,7 @@ def triage(
     model = open_image_model(folder)
     images = ImageSet.open(data, "test", every_split=True)
     files = [source for source in images.sources if isinstance(source, Path) and page.exists()]
-    files += [path for path in (data, main_outputs) if path and path.is_file()]
+    files += [path for path in (data, main_outputs, groups) if path and path.is_file()]
     check_outputs([output, page], [*folder.glob("*.demur"), *files])
     if model.has_main != bool(main_outputs):
         was = "with" if model.has_main else "without"
@@ -219,7 +226,7 @@ def triage(
     for name, problem in decided.turned_away.items():
         warnings.warn(f"{name} is referred, {problem}.", stacklevel=1)
     write_results(output, [decided.columns()])
-    findings = decided.write_report(page)
+    findings = decided.write_report(page, groups)
 
     if findings.verdict:
         say_audit(summary, findings.verdict.facts)

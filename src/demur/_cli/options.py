@@ -104,7 +104,7 @@ Encoders = Annotated[
     list[str] | None,
     Option(
         metavar="COLUMN=MODEL",
-        help="Also read a text with a sentence encoder, by hub name or folder.",
+        help="Read a column of texts or images with a pretrained model, by hub name or folder.",
         rich_help_panel=COLUMNS,
     ),
 ]

@@ -78,7 +78,7 @@ def evaluate(
     if rows:
         check_results_path(rows)
     model = unfitted(head, alpha, seed, believe, encoder)
-    study = read_study(inputs, view or [], na_is_class, believe)
+    study = read_study(inputs, view or [], na_is_class, believe, model.encoder or ())
     say_columns(summary, "view", study.dataset)
     summary.say(study.grouping)
     if study.rows.segment is not None:

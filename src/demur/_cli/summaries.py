@@ -8,7 +8,7 @@ from typing import Any
 
 from demur._cli.console import Summary
 from demur._core.checks import listed
-from demur._data.encoders.written import CODES, DATES, DURATIONS, TEXT
+from demur._data.encoders.written import CODES, DATES, DURATIONS, IMAGES, TEXT
 from demur._files.dataset import Dataset, column_names
 from demur._gate.assessment import drift_message
 from demur._gate.certificate import assumptions, promise, shortened
@@ -24,7 +24,13 @@ from demur._views.classifier import MultiViewClassifier, view_scorer
 
 _LISTED = 8
 _EVENTS_TOLD = 20
-_KINDS = {TEXT: "free text", DATES: "dates", DURATIONS: "durations", CODES: "many values"}
+_KINDS = {
+    TEXT: "free text",
+    DATES: "dates",
+    DURATIONS: "durations",
+    CODES: "many values",
+    IMAGES: "images",
+}
 
 
 def _counted(counts: Counter[str]) -> str:

@@ -63,7 +63,7 @@ def fit(
     inputs = Inputs(data, labels, columns, header, is_sample=gate.asks_for_a_gate)
     check_output(output, inputs.files)
     model = unfitted(head, alpha, seed, believe, encoder)
-    study = read_study(inputs, view or [], na_is_class, believe)
+    study = read_study(inputs, view or [], na_is_class, believe, model.encoder or ())
     say_columns(summary, "view", study.dataset)
     summary.say(study.grouping)
 

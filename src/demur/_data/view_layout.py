@@ -1,7 +1,8 @@
 """The layout of a multi-view model: its views, and their columns."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -74,9 +75,13 @@ class ViewLayout(Layout, WithoutCaches):
 
     @classmethod
     def infer(
-        cls, X: Any, views: Mapping[Any, Any] | None, skipped: str | None = None
+        cls,
+        X: Any,
+        views: Mapping[Any, Any] | None,
+        skipped: str | None = None,
+        encoded: Collection[str] = (),
     ) -> "ViewLayout":
-        """`skipped` names the column of times, which is no feature."""
+        """`skipped` names the column of times, which is no feature. `encoded` have an encoder."""
         if isinstance(X, ViewRows) and X.layout is not None:
             return X.layout
         parts = separate_views(X)
@@ -96,7 +101,7 @@ class ViewLayout(Layout, WithoutCaches):
             widths = [part.shape[1] for part in parts.values()]
             columns = [column_names(part) for part in parts.values()]
             return cls(list(parts), widths, columns, signals=signals).with_categories_of(
-                list(parts.values()), skipped
+                list(parts.values()), skipped, encoded
             )
         table = as_table(X)
         header = column_names(table)
@@ -110,9 +115,13 @@ class ViewLayout(Layout, WithoutCaches):
         layout = cls(view_names(views), [len(at) for at in positions], columns, positions, width)
         if skipped is None and not non_numeric_columns(table):
             return layout
-        return layout.with_categories_of([take_columns(table, at) for at in positions], skipped)
+        return layout.with_categories_of(
+            [take_columns(table, at) for at in positions], skipped, encoded
+        )
 
-    def with_categories_of(self, parts: Sequence[Any], skipped: str | None) -> "ViewLayout":
+    def with_categories_of(
+        self, parts: Sequence[Any], skipped: str | None, encoded: Collection[str]
+    ) -> "ViewLayout":
         widths = list(self.widths)
         columns = list(self.columns)
         categories = {}
@@ -121,11 +130,14 @@ class ViewLayout(Layout, WithoutCaches):
         left_out = dict[str, str]()
         for view, (name, part) in enumerate(zip(self.names, parts, strict=True)):
             of_view = find_categories(part, name)
+            # However few its values are, a column with an encoder holds no categories.
+            of_view |= {at: Categories([]) for at in of_view if self.labels[view][at] in encoded}
             for at in (at for at, column in of_view.items() if not column.levels):
                 named = columns[view] is not None
                 label = self.labels[view][at] if named else f"{name}[{self.labels[view][at]}]"
                 if label != skipped and label not in written:
-                    kind, holds = kind_of_written(label, texts_of(cells_of(part, at)).tolist())
+                    cells = texts_of(cells_of(part, at)).tolist()
+                    kind, holds = kind_of_written(label, cells, label in encoded)
                     if kind:
                         place = int(positions[view][at]) if positions else at
                         written[label] = TextColumn(label, kind, name, place, named)
@@ -238,17 +250,19 @@ class ViewLayout(Layout, WithoutCaches):
                     f"view {name!r} has {view.shape[0]} rows, but view {first!r} has {n_rows}. "
                     "Views must be of equal length: fill a missing row with NaN."
                 )
-        texts = self._texts(holders, n_rows) if self.written else None
+        texts, as_sent = self._texts(holders, n_rows) if self.written else (None, {})
         sent = {
             (view, at): cells_of(tables[view], at)
             for view, at in self.category_names
             if view in views
         }
+        strays = self.strays(views, sent) | as_sent
+        folder = os.getcwd() if as_sent else None
         return ViewRows(
-            self.completed(views, n_rows), index, texts=texts, strays=self.strays(views, sent)
+            self.completed(views, n_rows), index, texts=texts, strays=strays, folder=folder
         )
 
-    def _texts(self, holders: Mapping[str, Any], n_rows: int) -> Labels:
+    def _texts(self, holders: Mapping[str, Any], n_rows: int) -> tuple[Labels, dict[str, Labels]]:
         tables = {
             name: as_table(part, name)
             for name, part in holders.items()
@@ -262,7 +276,7 @@ class ViewLayout(Layout, WithoutCaches):
                     columns[column.name] = texts_of(cells_of(table, at))
             if column.view in holders and column.view not in tables:
                 columns[column.name] = np.full(n_rows, "", dtype=object)
-        return written_cells(self.written, columns, n_rows)
+        return written_cells(self.written, columns, n_rows, dict.fromkeys(columns, os.getcwd()))
 
     def completed(self, views: Mapping[str, Matrix | None], n_rows: int) -> list[Matrix]:
         return [

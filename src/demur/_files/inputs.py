@@ -154,7 +154,10 @@ class Inputs:
                 f"{path}: {suffix} files cannot be read. Save it as CSV, TSV or .jsonl (also "
                 ".gz or .zst), xlsx, Parquet, .h5ad, .mat, .npy or .npz."
             )
-        return FORMATS[suffix](path, part, hints)
+        tables = FORMATS[suffix](path, part, hints)
+        for table in tables:
+            table.folder = str(path.absolute().parent)
+        return tables
 
 
 def _refuse_reviewed(tables: list[Table]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from demur._core.arrays import Labels
 from demur._core.checks import listed
 from demur._data.encoders.written import written_cells
 from demur._data.layout import Layout
@@ -37,7 +38,6 @@ class ModelFiles:
     layout: Layout
     dataset: Dataset
     source: Source
-    folder: str | None = None  # of the first file
 
     def given(self, batch: Batch) -> Any:
         """Return X, as the estimator takes it."""
@@ -46,7 +46,7 @@ class ModelFiles:
         if isinstance(self.layout, ModelLayout):
             return dict(batch.parts)
         assert isinstance(self.layout, ViewLayout)
-        return view_rows(self.layout, batch)
+        return view_rows(self.layout, batch, self.dataset)
 
     def rows(self, batch: Batch) -> Rows:
         rows = with_roles_of(batch, self.layout.read(self.given(batch)), self.source)
@@ -55,7 +55,8 @@ class ModelFiles:
             for role, cells in batch.texts.items()
             if role.startswith(_SHOWN)
         }
-        return replace(rows, context=context, folder=self.folder)
+        folders = (_folder_of(_SHOWN + name, self.dataset) for name in context)
+        return replace(rows, context=context, folder=rows.folder or next(folders, None))
 
     def showing(self, names: Sequence[str]) -> "ModelFiles":
         """Return them set to read these columns too, as the context of their rows."""
@@ -72,21 +73,29 @@ class ModelFiles:
         return replace(self, dataset=replace(self.dataset, sheets=sheets, roles=roles))
 
 
-def view_rows(layout: ViewLayout, batch: Batch) -> ViewRows:
+def view_rows(layout: ViewLayout, batch: Batch, dataset: Dataset) -> ViewRows:
     views = {name: as_matrix(x, name, {}) for name, x in batch.parts.items() if x is not None}
     n_rows = next(iter(views.values())).shape[0]
     texts = None
+    as_sent: dict[str, Labels] = {}
+    present = [column for column in layout.written if column.role in batch.texts]
+    folders = {column.name: _folder_of(column.role, dataset) for column in present}
     if layout.written:
-        present = [column for column in layout.written if column.role in batch.texts]
-        texts = written_cells(
-            layout.written, {column.name: batch.texts[column.role] for column in present}, n_rows
-        )
+        columns = {column.name: batch.texts[column.role] for column in present}
+        texts, as_sent = written_cells(layout.written, columns, n_rows, folders)
     sent = {
         (view, at): batch.texts[f"{_AS_SENT}{at} of {view}"]
         for view, at in layout.category_names
         if f"{_AS_SENT}{at} of {view}" in batch.texts
     }
-    return ViewRows(layout.completed(views, n_rows), texts=texts, strays=layout.strays(views, sent))
+    strays = layout.strays(views, sent) | as_sent
+    folder = next((folders[name] for name in as_sent), None)
+    return ViewRows(layout.completed(views, n_rows), texts=texts, strays=strays, folder=folder)
+
+
+def _folder_of(role: str, dataset: Dataset) -> str:
+    """Return where the paths in a column start."""
+    return next(sheet.table.folder for sheet in dataset.sheets if role in sheet.roles)
 
 
 def with_roles_of(batch: Batch, rows: R, source: Source) -> R:
@@ -124,7 +133,7 @@ def open_for(
     # Only certify, which reads every role, needs every row's group.
     never_empty = ["id", "time", "group"] if roles == ROLES else ["id", "time"]
     dataset = replace(dataset, roles=[*roles, *dataset.roles], never_empty=never_empty)
-    return ModelFiles(layout, dataset, source, str(inputs.files[0].absolute().parent))
+    return ModelFiles(layout, dataset, source)
 
 
 def _check_joinable(dataset: Dataset, id_column: str) -> None:

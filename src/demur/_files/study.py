@@ -1,6 +1,6 @@
 """Read the labelled views that `demur fit` and `demur evaluate` start from."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,16 +47,22 @@ class Study:
             if times is None
             else np.argsort(times)
         )
-        more = with_roles_of(self.unlabelled, view_rows(layout, self.unlabelled), self.source)
+        more = with_roles_of(
+            self.unlabelled, view_rows(layout, self.unlabelled, self.dataset), self.source
+        )
         return rows.followed_by(more.take(order[-n_more:])), np.r_[
             y.astype(object), [None] * n_more
         ]
 
 
 def read_study(
-    inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None, believe: Any
+    inputs: Inputs,
+    patterns: Sequence[str],
+    na_is_class: bool | None,
+    believe: Any,
+    encoded: Collection[str],
 ) -> Study:
-    study = _read(inputs, patterns, na_is_class)
+    study = _read(inputs, patterns, na_is_class, encoded)
     before = study.rows.layout
     assert before is not None
     layout, rows = without_identifiers(before, study.rows, study.y, believe)
@@ -65,17 +71,21 @@ def read_study(
         return replace(study, rows=rows)
     # They are passed over from the start, so that later files need not have them.
     source = replace(inputs.source, ignore=[*inputs.source.ignore, *names])
-    study = _read(replace(inputs, source=source, given=inputs.source), patterns, na_is_class)
+    study = _read(
+        replace(inputs, source=source, given=inputs.source), patterns, na_is_class, encoded
+    )
     assert study.rows.layout is not None
     layout = replace(study.rows.layout, left_out=layout.left_out)
     return replace(study, rows=replace(study.rows, layout=layout))
 
 
-def _read(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> Study:
+def _read(
+    inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None, encoded: Collection[str]
+) -> Study:
     sheets, source = replace(inputs, splits=("train", "val", "test")).sheets(["label"])
     check_roles_found(sheets, **source.by_role)
-    sheets, others = with_categories(sheets)
-    written, left_out = _written(sheets, others)
+    sheets, others = with_categories(sheets, encoded)
+    written, left_out = _written(sheets, others, encoded)
     unread = [sheets[number].table.columns[at] for number, at in others]
     if patterns:  # then they say all that is read
         written, patterns = written_in_views(sheets, written, patterns)
@@ -100,7 +110,7 @@ def _read(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> 
         file_per_view=n_files > 1 or not any(layout.columns),
         ignore=[*source.ignore, *unread],
     )
-    views = with_roles_of(rows, replace(view_rows(layout, rows), layout=layout), source)
+    views = with_roles_of(rows, replace(view_rows(layout, rows, dataset), layout=layout), source)
     if views.id is not None:
         views = replace(views, id=dataset.as_stored("id", views.id))
     return Study(
@@ -114,7 +124,7 @@ def _read(inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None) -> 
 
 
 def _written(
-    sheets: Sequence[Sheet], places: list[tuple[int, int]]
+    sheets: Sequence[Sheet], places: list[tuple[int, int]], encoded: Collection[str]
 ) -> tuple[list[TextColumn], dict[str, str]]:
     """Return the columns that encoders read, and what those that are left out hold."""
     written = list[TextColumn]()
@@ -133,7 +143,7 @@ def _written(
             == 1
         ):
             cells = [cell for block in table.read([], [at]) for cell in block.texts[:, 0]]
-            kind, holds = kind_of_written(name, cells)
+            kind, holds = kind_of_written(name, cells, name in encoded)
         if kind:
             written.append(TextColumn(name, kind))
         else:

@@ -1,7 +1,7 @@
 """Before a model is fitted: which columns of text are categories, and which hold other text."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from demur._data.categories import Categories, kind_of_column
@@ -11,8 +11,13 @@ from demur._files.roles import Sheet
 _ENOUGH_VALUES = 2000  # to tell that a column is no category
 
 
-def with_categories(sheets: Sequence[Sheet]) -> tuple[list[Sheet], list[tuple[int, int]]]:
-    """Return the sheets with their categories, and where the columns of other text lie."""
+def with_categories(
+    sheets: Sequence[Sheet], encoded: Collection[str]
+) -> tuple[list[Sheet], list[tuple[int, int]]]:
+    """Return the sheets with their categories, and where the columns of other text lie.
+
+    Those that are `encoded` hold no categories, however few their values are.
+    """
     surveyed = []
     others = []
     for number, sheet in enumerate(sheets):
@@ -27,7 +32,7 @@ def with_categories(sheets: Sequence[Sheet]) -> tuple[list[Sheet], list[tuple[in
         dropped = set()
         for column, count in zip(wordy, counts, strict=True):
             kind = kind_of_column(count, column in table.categorical)
-            if isinstance(kind, Categories):
+            if isinstance(kind, Categories) and table.columns[column] not in encoded:
                 coders[column] = kind
             elif kind:
                 dropped.add(column)

@@ -1,5 +1,6 @@
 """What every kind of file looks like once it is open."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -56,6 +57,7 @@ class Table(ABC):
             raise ValueError(f"{place} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
         self.place = place
         self.stem = stem
+        self.folder = os.getcwd()  # where the paths in it start
         self.named = any(name.strip() for name in header)
         self.columns = [name.strip() or str(i + 1) for i, name in enumerate(header)]
         # Under a header, a nameless column is a row index or a stray separator: never a feature.

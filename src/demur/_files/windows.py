@@ -135,7 +135,7 @@ def _sheet(inputs: Inputs) -> Sheet:
 
 def _channels(sheet: Sheet, patterns: Sequence[str]) -> dict[str, list[str]]:
     """They go by name, so that the order of a log's columns does not matter."""
-    (sheet,), others = with_categories([sheet])
+    (sheet,), others = with_categories([sheet], encoded=())
     names = sheet.table.columns
     wordy = [*sheet.coders, *(at for _, at in others)]
     if wordy:

@@ -2,15 +2,15 @@
 
 import json
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Floats
 from demur._core.spelling import as_text
+from demur._data.images.cells import is_data_url, names_an_image, source_of
+from demur._data.images.pixels import preview
 from demur._data.layout import Layout
-from demur._data.pictures import UNREADABLE, as_data_url, is_inline_image, names_an_image
 from demur._data.view_layout import ViewLayout
 from demur._stream.entries import Entry, StoredReading, answer_from_json
 from demur._stream.export import reading_columns
@@ -35,20 +35,23 @@ def card_of(entry: Entry, ledger: Ledger, layout: Layout, with_images: bool = Tr
         context = {name: cells.pop(name) for name in version.texts} | context
         card |= _readings(cells, answer, layout)
     context |= {role: str(answer[role]) for role in ("device", "segment") if answer.get(role)}
-    folder = reading.folder if reading and with_images else None
-    card["context"] = [_shown(name, cell, folder) for name, cell in context.items() if cell]
+    folder = reading.folder if reading else None
+    card["context"] = [
+        _shown(name, cell, folder) if with_images else {"name": name, "text": cell}
+        for name, cell in context.items()
+        if cell
+    ]
     return card
 
 
 def _shown(name: str, cell: str, folder: str | None) -> dict[str, str]:
-    if is_inline_image(cell):
-        return {"name": name, "text": "", "image": cell}
-    if folder is None or not names_an_image(cell):
+    if not (is_data_url(cell) or (folder and names_an_image(cell))):
         return {"name": name, "text": cell}
+    text = "" if is_data_url(cell) else cell
     try:
-        return {"name": name, "text": cell, "image": as_data_url(Path(folder, cell))}
-    except UNREADABLE:
-        return {"name": name, "text": cell, "problem": "This image cannot be read."}
+        return {"name": name, "text": text, "image": preview(source_of(cell, folder))}
+    except ValueError:
+        return {"name": name, "text": text, "problem": "This image cannot be read."}
 
 
 def _readings(cells: dict[str, Any], answer: dict[str, Any], layout: ViewLayout) -> Card:

@@ -6,9 +6,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from demur._data.images.cells import is_data_url
 from demur._data.layout import Layout
 from demur._inbox import leases
 from demur._inbox.cards import Card, card_of, likeliest_of
@@ -112,7 +114,8 @@ class Desk:
         with self._reading() as ledger:
             for entry in ledger.labelled_by(reviewer, _HISTORY, skipped):
                 card = card_of(entry, ledger, self._layout, with_images=False)
-                longest = max((part["text"] for part in card["context"]), key=len, default="")
+                texts = (part["text"] for part in card["context"])
+                longest = max(filterfalse(is_data_url, texts), key=len, default="")
                 label = {"truth": entry.truth, "at": entry.labelled_at}
                 rows.append(
                     {"id": card["id"], "stream_row": entry.number, "preview": longest[:_PREVIEW]}

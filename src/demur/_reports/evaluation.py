@@ -88,7 +88,8 @@ def evaluate(
     """
     if not isinstance(model, MultiViewClassifier):
         raise TypeError("evaluate takes a MultiViewClassifier.")
-    layout = ViewLayout.infer(X, model.views, time if isinstance(time, str) else None)
+    skipped = time if isinstance(time, str) else None
+    layout = ViewLayout.infer(X, model.views, skipped, model.encoder or ())
     rows = replace(layout.read(X), layout=layout)
     rows = rows.with_roles(X, groups=groups, time=time)
     return cross_validate(model, rows, paired(y, rows.index, "y"), folds, lambda *_: None)

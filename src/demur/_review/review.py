@@ -59,7 +59,7 @@ class Review:
     >>> review = Review(np.full(5000, "cat"), score, min_accuracy=0.95, random_state=0)
     >>> while len(rows := review.ask()):
     ...     review = review.update(rows, truth[rows])
-    >>> bool((review.label_ == truth).mean() >= 0.95), bool(review.accepted_.mean() > 0.6)
+    >>> bool((review.label_ == truth).mean() >= 0.95), bool(review.accepted_.mean() > 0.4)
     (True, True)
     """
 

@@ -12,7 +12,8 @@ import numpy as np
 from demur._core.arrays import Labels
 from demur._core.checks import listed
 from demur._core.spelling import MAX_ID, as_text, folded, is_text
-from demur._data.encoders.text import MAX_TEXT, within_limit
+from demur._data.encoders.text import MAX_TEXT
+from demur._data.encoders.written import written_cells
 from demur._data.rows import Rows
 from demur._data.source import Source
 from demur._data.view_layout import ViewLayout
@@ -119,18 +120,14 @@ class BodyReader:
                     strays[column][number] = text
             except ValueError as error:
                 raise ValueError(f"Row {as_text(name)!r}: {error}") from error
-        texts = [self._texts(fields, name) for name in layout.text_columns]
-        for name, cells in zip(layout.text_columns, texts, strict=True):
-            if (
-                max(map(len, cells)) > MAX_TEXT
-            ):  # the model reads the start, and the ledger keeps all
-                strays[name] = cells
-        texts = [
-            within_limit(cells, f"Column {name!r}")
-            for name, cells in zip(layout.text_columns, texts, strict=True)
-        ]
-        readings = layout.from_table(np.array(table), np.column_stack(texts) if texts else None)
-        return replace(readings, strays=strays)
+        texts = None
+        if isinstance(layout, ViewLayout) and layout.written:
+            columns = {name: self._texts(fields, name) for name in layout.text_columns}
+            texts, as_sent = written_cells(layout.written, columns, len(rows), folders={})
+            strays |= as_sent
+        elif layout.text_columns:
+            texts = np.column_stack([self._texts(fields, name) for name in layout.text_columns])
+        return replace(layout.from_table(np.array(table), texts), strays=strays)
 
     @staticmethod
     def _context(rows: list[Row], name: str) -> Labels:

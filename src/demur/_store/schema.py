@@ -21,7 +21,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "EvidenceFilter": (
         "_views.evidence_filter.EvidenceFilter",
         "alpha control confidence_level names=_names? n_classes=_n_classes? clean=_calibration? "
-        "thresholds_?",
+        "screen=_screen? thresholds_?",
     ),
     "EvidentialHead": (
         "torch._head.EvidentialHead",
@@ -137,6 +137,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "TextEncoder": ("_data.encoders.text.TextEncoder", "way features rarity"),
     "SentenceEncoder": ("_data.encoders.sentences.SentenceEncoder", "name digest probe"),
+    "ImageEncoder": ("_data.encoders.images.ImageEncoder", "name digest probe"),
     "CodeEncoder": ("_data.encoders.codes.CodeEncoder", "column values effects"),
     "DateEncoder": (
         "_data.encoders.dates.DateEncoder",
@@ -223,7 +224,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "classes side size backbones frozen epochs seed data_digest",
     ),
     "Backbone": (
-        "torch._images.recipe.Backbone",
+        "_data.images.backbones.Backbone",
         "name config mean deviation weights flipped size",
     ),
     "Member": ("torch._images.recipe.Member", "recipe weights"),

@@ -249,6 +249,8 @@ def from_3(part: Part) -> Part:
         }
         if new["max_waiting"] == 300:  # the default
             new["max_waiting"] = 50
+    if part.kind == "EvidenceFilter" and "clean" in new:
+        new["screen"] = None
     if part.kind == "Steering":
         new["labelled"] = np.pad(new["labelled"], ((0, 0), (0, 3)))
     if part.kind == "AdaptivePolicy":  # its recent scores and its threshold are no risks

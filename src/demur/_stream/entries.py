@@ -14,8 +14,8 @@ from scipy import sparse
 from demur._core.arrays import Labels, Mask, Matrix
 from demur._core.checks import RowError
 from demur._core.spelling import is_whole_text, texts_of
+from demur._data.images.cells import names_an_image
 from demur._data.layout import Layout
-from demur._data.pictures import names_an_image
 from demur._data.rows import Rows
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
@@ -143,7 +143,7 @@ def readings_to_keep(layout: Layout, rows: Rows, result: Assessment) -> list[Sto
     strays = _objects_of(rows.strays, len(rows))
     context = _objects_of(rows.context, len(rows))
     names_images = np.zeros(len(rows), dtype=bool)
-    for cells in rows.context.values():
+    for cells in (*rows.context.values(), *rows.strays.values()):
         names_images |= np.array(list(map(names_an_image, cells)), dtype=bool)
     folders = [rows.folder if is_named else None for is_named in names_images.tolist()]
     columns = zip(

@@ -17,6 +17,7 @@ from demur._core.frames import header_of, paired
 from demur._core.options import check_choice, check_fraction
 from demur._core.repeats import Repeats, row_marks
 from demur._core.threads import single_threaded_blas
+from demur._data.encoders.written import IMAGES
 from demur._data.identifiers import without_identifiers
 from demur._data.rows import rows_to_keep
 from demur._data.view_layout import ViewLayout, ViewRows
@@ -66,7 +67,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         Columns or views that are never repaired or quarantined, such as a flow that a real fault
         can take to zero. A reading past the training range counts as the end of that range.
     encoder : dict, optional
-        For a column of free text, a pretrained sentence encoder's hub name or folder.
+        For a column of free text or of image files, a pretrained model's hub name or folder.
 
     Attributes
     ----------
@@ -143,7 +144,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             check_fraction("screen_confidence_level", level)
         if not isinstance(self.encoder, Mapping | None):
             raise ValueError("encoder must be a dict from a column's name to a model's.")
-        layout = ViewLayout.infer(X, self.views, time if isinstance(time, str) else None)
+        skipped = time if isinstance(time, str) else None
+        layout = ViewLayout.infer(X, self.views, skipped, self.encoder or ())
         rows = layout.read(X)
         heads = head_of_each_view(self.head, layout.names)
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
@@ -195,6 +197,14 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         if any(isinstance(name, str) for name in header_of(X)):
             self.feature_names_in_ = np.array(list(map(str, header_of(X))), dtype=object)
         return self
+
+    def _refit_refusal(self) -> str:
+        if not any(column.kind == IMAGES for column in view_scorer(self).layout.written):
+            return ""
+        return (
+            "A model with a column of images cannot be refitted, since it keeps no training image. "
+            "Fit it again with the rows of `demur export --labelled`, and swap."
+        )
 
     def predict_proba(self, X: Any) -> Floats:
         """Return calibrated class probabilities; the class prior for a row with no view."""

@@ -1,7 +1,7 @@
 """From the views that a user has to those that the heads read.
 
 Numbers and categories stay as they are. Each channel of a signal becomes a view, and so do a
-text's words, its characters, a column of many values, and all dates together.
+text's words, its characters, a column of images or of many values, and all dates together.
 """
 
 from collections import Counter
@@ -21,10 +21,11 @@ from demur._data.categories import EmptyColumn, note_left_out
 from demur._data.encoders.base import Encoder
 from demur._data.encoders.codes import CodeEncoder
 from demur._data.encoders.dates import DateEncoder
+from demur._data.encoders.images import ImageEncoder
 from demur._data.encoders.sentences import SentenceEncoder
 from demur._data.encoders.signals import SignalEncoder
 from demur._data.encoders.text import WAYS, TextEncoder
-from demur._data.encoders.written import CODES, DATES, DURATIONS, TEXT
+from demur._data.encoders.written import CODES, DATES, DURATIONS, IMAGES, TEXT
 from demur._data.view_layout import ViewLayout, ViewRows
 
 _FOLDS = 10
@@ -142,14 +143,15 @@ def fit_encoding(
     left_out = {}
     columns = {
         kind: [at for at, column in enumerate(given.written) if column.kind == kind]
-        for kind in (TEXT, DATES, DURATIONS, CODES)
+        for kind in (TEXT, IMAGES, DATES, DURATIONS, CODES)
     }
     names = [column.name for column in given.written]
     texts = rows.texts
-    if strays := set(pretrained) - {names[at] for at in columns[TEXT]}:
+    readable = [names[at] for at in columns[TEXT] + columns[IMAGES]]
+    if strays := set(pretrained) - set(readable):
         raise ValueError(
-            f"encoder (--encoder) names {min(strays)!r}, which is no column of free text. Those "
-            f"are: {listed([names[at] for at in columns[TEXT]]) or 'none'}."
+            f"encoder (--encoder) names {min(strays)!r}, which is no column of free text or "
+            f"of images. Those are: {listed(readable) or 'none'}."
         )
     n_channels = sum(channels for channels, _ in given.signals.values())
     for view, (channels, _) in given.signals.items():
@@ -170,6 +172,9 @@ def fit_encoding(
             derived.append(Derived(f"{names[at]}, sentences", sentences, [at]))
         elif not any(ways.values()):
             left_out[names[at]] = "text in which nothing comes in three rows"
+    for at in columns[IMAGES]:
+        derived.append(Derived(names[at], ImageEncoder.named(pretrained[names[at]]), [at]))
+        made[len(derived) - 1] = _images_of(derived[-1], rows, given)
     for at in columns[CODES]:
         assert texts is not None
         codes, made[len(derived)] = CodeEncoder.fit(
@@ -192,3 +197,13 @@ def fit_encoding(
         stored_values(x)[np.isinf(stored_values(x))] = np.nan
     encoding = Encoding(replace(given, left_out=given.left_out | left_out), derived)
     return encoding, [made[at] for at in range(len(derived))]
+
+
+def _images_of(view: Derived, rows: ViewRows, given: ViewLayout) -> Matrix:
+    features = view.encoder.encode(view.cells(rows, given))
+    if np.isnan(features).all():
+        raise ValueError(
+            f"No image of the column {view.name!r} can be read. Its paths start at the table's "
+            "folder or, in Python, at the working folder."
+        )
+    return features

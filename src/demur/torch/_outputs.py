@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import as_array
 from demur.torch._device import choose_device
+from demur.torch._network import MultiViewNetwork
 
 
 def collect_outputs(
@@ -23,6 +24,7 @@ def collect_outputs(
     The loader is read once, so it may shuffle. A batch is the input, `(input, labels)`, or a
     dict of keyword arguments with optional "labels". Modules run in evaluation mode, on `device`
     or else where they are, and are left in the modes and on the devices that they had.
+    A `MultiViewNetwork` gives (models, views, rows, classes).
 
     Examples
     --------
@@ -57,7 +59,11 @@ def collect_outputs(
                 module.to(home)
     if not outputs:
         raise ValueError("The loader gave no batch.")
-    return np.concatenate(outputs, axis=1), np.concatenate(labels) if labels else None
+    has_views = outputs[0].ndim == 4 and any(
+        isinstance(part, MultiViewNetwork) for part, _ in modes
+    )
+    joined = np.concatenate(outputs, axis=2 if has_views else 1)
+    return joined, np.concatenate(labels) if labels else None
 
 
 def _home(module: nn.Module) -> torch.device:
@@ -74,7 +80,8 @@ def _split(batch: Any) -> tuple[Any, Any]:
 
 def _run(module: nn.Module, inputs: Any, device: torch.device) -> Floats:
     moved = _moved(inputs, device)
-    output = module(**moved) if isinstance(moved, dict) else module(moved)
+    is_by_keyword = isinstance(moved, dict) and not isinstance(module, MultiViewNetwork)
+    output = module(**moved) if is_by_keyword else module(moved)
     return as_array(getattr(output, "logits", output))
 
 

@@ -1,96 +1,95 @@
-"""Free text as a pretrained sentence encoder reads it. The model file names its weights."""
+"""Free text as a pretrained sentence encoder reads it."""
 
-import hashlib
+import json
 import os
 import sys
+import warnings
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from demur._core.arrays import Floats, Labels
-from demur._core.caches import WithoutCaches
 from demur._core.extras import require
+from demur._data.encoders.pretrained import (
+    Loaded,
+    PretrainedEncoder,
+    digest_of,
+    fetched,
+    quiet_transformers,
+)
 from demur._data.encoders.text import is_empty
 
-FOLDER_VARIABLE = "DEMUR_ENCODER"
 _LONG_WORK = 2000  # texts
 _PROBE = "A fixed sentence, read by the encoder: 3 Äpfel, 東京."
-
-
-@lru_cache(maxsize=4)
-def _loaded(name: str, _changed: float) -> tuple[Any, str]:
-    """Return the encoder, and a digest of its weights and of how it cuts and pools a text."""
-    require("sentence_transformers", "pretrained")
-    import transformers
-    from sentence_transformers import SentenceTransformer
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        model = SentenceTransformer(name, model_kwargs={"use_safetensors": True}).float()
-    except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise ValueError(f"The encoder {name!r} cannot be loaded: {cause}") from error
-    # Sorted by content, since the library may rename the weights.
-    arrays = (parameter.detach().cpu().numpy() for parameter in model.parameters())
-    parts = sorted(hashlib.sha256(array.tobytes()).hexdigest() for array in arrays)
-    return model, hashlib.sha256(repr([parts, model.max_seq_length]).encode()).hexdigest()
-
-
-def _load(name: str) -> tuple[Any, str]:
-    files = os.scandir(name) if os.path.isdir(name) else ()
-    return _loaded(name, max((file.stat().st_mtime for file in files), default=0))
+_PLAIN_MODULES = ("Transformer", "Pooling", "Normalize", "Dense", "LayerNorm", "StaticEmbedding")
 
 
 @dataclass(frozen=True)
-class SentenceEncoder(WithoutCaches):
-    name: str
-    digest: str
-    probe: Floats  # what it makes of one sentence, which tells another tokeniser or pooling
-
+class SentenceEncoder(PretrainedEncoder):
     kind: ClassVar[str] = "sentences"
-    is_whole: ClassVar[bool] = True
 
-    @classmethod
-    def named(cls, name: Any) -> "SentenceEncoder":
-        if not isinstance(name, str | os.PathLike) or not os.fspath(name):
-            raise ValueError(f"An encoder is given by its hub name or its folder, not as {name!r}.")
-        name = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
-        model, digest = _load(name)
-        return cls(name, digest, model.encode(_PROBE, normalize_embeddings=True))
+    @staticmethod
+    def load(name: str) -> Loaded:
+        require("sentence_transformers", "pretrained")
+        quiet_transformers()
+        from sentence_transformers import SentenceTransformer
 
-    @property
-    def features(self) -> list[str]:
-        return [f"direction {number}" for number in range(len(self.probe))]
+        def read(options: dict[str, Any]) -> Any:
+            _refuse_own_code(name, options["local_files_only"])
+            return SentenceTransformer(name, model_kwargs={"use_safetensors": True}, **options)
 
-    @cached_property
-    def _model(self) -> Any:
-        causes = []
-        for name in filter(None, (os.environ.get(FOLDER_VARIABLE), self.name)):
-            try:
-                loaded = self.named(name)
-            except ValueError as error:
-                causes.append(str(error))
-                continue
-            if loaded.digest == self.digest and np.allclose(loaded.probe, self.probe, atol=1e-3):
-                return _load(loaded.name)[0]
-            causes.append(f"{name!r} now holds other weights, or reads text in another way.")
-        raise ValueError(
-            f"This model needs the encoder {self.name!r} with the weights {self.digest[:16]}. "
-            f"{' '.join(causes)} Name a folder that holds them in {FOLDER_VARIABLE}."
-        )
+        model = fetched(name, read).float()
+        weights = (parameter.detach().cpu().numpy() for parameter in model.parameters())
+        probe = model.encode(_PROBE, normalize_embeddings=True)
+        return Loaded(model, digest_of(weights, model.max_seq_length), probe)
 
     def encode(self, cells: Labels) -> Floats:
         texts, places = np.unique(cells[:, 0], return_inverse=True)
         is_long = len(texts) >= _LONG_WORK
         if is_long:
             print(f"Encoding {len(texts):,} texts with {self.name}...", file=sys.stderr)
-        features = self._model.encode(
+        self._note_cuts(texts)
+        features = self.model.encode(
             texts.tolist(),
             normalize_embeddings=True,
             show_progress_bar=is_long and sys.stderr.isatty(),
         ).astype(float)
         features[np.fromiter(map(is_empty, texts), bool, len(texts))] = np.nan
         return np.asarray(features[places])
+
+    def _note_cuts(self, texts: Labels) -> None:
+        most = self.model.max_seq_length
+        for text in texts:
+            if len(text.encode(errors="replace")) < most - 2:  # a token takes a byte or more
+                continue
+            if len(tokens := self.model.tokenizer(text).input_ids) > most:
+                warnings.warn(
+                    f"The encoder {self.name!r} reads only the first {most} tokens of a text, and "
+                    f"some have more, such as {len(tokens):,} in {text[:40]!r}... The views of "
+                    "words and characters read on.",
+                    stacklevel=1,
+                )
+                return
+
+
+def _refuse_own_code(name: str, is_local: bool) -> None:
+    """The library runs the modules that a folder lists, even without trust_remote_code."""
+
+    def settings(file: str) -> Any:
+        path = quiet_transformers().utils.cached_file(
+            name, file, local_files_only=is_local, _raise_exceptions_for_missing_entries=False
+        )
+        return json.loads(Path(path).read_bytes()) if path else {}
+
+    if "/" not in name and not os.path.isdir(name):
+        return  # the library completes it to one of its own models, or a canonical one
+    for module in settings("modules.json"):
+        kind = module["type"]
+        is_plain = kind.startswith("sentence_transformers.") and kind.endswith(_PLAIN_MODULES)
+        if kind.endswith("Dense"):
+            own = settings(f"{module['path']}/config.json")
+            is_plain &= own.get("activation_function", "torch.nn.").startswith("torch.nn.")
+        if not is_plain:
+            raise ValueError(f"its module {kind!r} has code of its own, and demur runs none.")

@@ -10,7 +10,8 @@ import numpy as np
 from demur._core.arrays import Labels
 from demur._core.spelling import folded, meaning
 from demur._data.categories import MAX_CATEGORIES, is_date
-from demur._data.encoders.text import is_empty, within_limit
+from demur._data.encoders.text import MAX_TEXT, is_empty, within_limit
+from demur._data.images.cells import image_cells, is_data_url, names_an_image
 from demur._data.redaction import UNSPACED, common_values, common_words
 from demur._data.times import AmbiguousDateError, is_day_first, seconds_of
 
@@ -18,6 +19,7 @@ TEXT = "text"
 DATES = "dates"
 DURATIONS = "durations"
 CODES = "values"
+IMAGES = "images"
 _DURATION = re.compile(r"-?\d+ days?\b[ ,+\d:.]*|P(?=.)(\d+[WD]){,2}(T([\d.]+[HMS]){1,3})?")
 _MACHINE_MADE = re.compile(
     r"[a-z][a-z0-9+.-]*://\S+|www\.\S+|\S+@\S+\.\S+|[0-9a-f-]{16,}|\S*[/\\]\S+\.\w{2,4}", re.I
@@ -59,18 +61,31 @@ class TextColumn:
 
 
 def written_cells(
-    written: Sequence[TextColumn], columns: Mapping[str, Labels], n_rows: int
-) -> Labels:
-    """A column may be absent, as it could be when such columns were not read."""
+    written: Sequence[TextColumn],
+    columns: Mapping[str, Labels],
+    n_rows: int,
+    folders: Mapping[str, str],
+) -> tuple[Labels, dict[str, Labels]]:
+    """Return the cells that the model reads, and as they were sent where those differ.
+
+    A column may be absent, as it could be when such columns were not read. `folders` has where
+    the paths in each start.
+    """
     cells = np.full((n_rows, len(written)), "", dtype=object)
+    as_sent = {}
     for at, column in enumerate(written):
-        if column.name in columns:
-            cells[:, at] = within_limit(columns[column.name], f"Column {column.name!r}")
+        name = column.name
+        if name not in columns:
+            warnings.warn(f"The column {name!r} is lacking, and is taken as empty.", stacklevel=2)
+        elif column.kind == IMAGES:
+            filled = ("" if is_empty(cell) else cell for cell in columns[name])
+            cells[:, at] = image_cells(filled, name, folders.get(name))
+            as_sent[name] = columns[name]
         else:
-            warnings.warn(
-                f"The column {column.name!r} is lacking, and is taken as empty.", stacklevel=2
-            )
-    return cells
+            cells[:, at] = within_limit(columns[name], f"Column {name!r}")
+            if max(map(len, columns[name]), default=0) > MAX_TEXT:
+                as_sent[name] = columns[name]
+    return cells, as_sent
 
 
 def redacted(written: Sequence[TextColumn], texts: Labels) -> Labels:
@@ -79,12 +94,14 @@ def redacted(written: Sequence[TextColumn], texts: Labels) -> Labels:
     for at, column in enumerate(written):
         if column.kind == TEXT:
             kept[:, at] = common_words(texts[:, at])
+        elif column.kind == IMAGES:
+            kept[:, at] = ""
         elif column.kind == CODES:
             kept[:, at] = common_values(texts[:, at])
     return kept
 
 
-def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
+def kind_of_written(name: str, cells: Sequence[str], has_encoder: bool) -> tuple[str | None, str]:
     """Return how a column is read; or None, and what it holds."""
     filled = [cell for cell in cells if not is_empty(cell)]
     sample = filled[:: 1 + len(filled) // _JUDGED_CELLS]
@@ -92,6 +109,15 @@ def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
     def mostly(test: Callable[[str], object]) -> bool:
         return sum(bool(test(cell)) for cell in sample) > len(sample) / 2
 
+    def is_file(cell: str) -> bool:
+        return len(cell) < _LONGEST_PATH and bool(_FILE.fullmatch(cell))
+
+    if has_encoder and mostly(
+        lambda cell: is_file(cell) or names_an_image(cell) or is_data_url(cell)
+    ):
+        return IMAGES, ""
+    if mostly(lambda cell: names_an_image(cell) or is_data_url(cell)):
+        return None, f"images, which take an encoder (--encoder {name}=facebook/dinov2-small)"
     if mostly(_DURATION.fullmatch):
         return DURATIONS, ""
     if mostly(is_date):
@@ -102,7 +128,7 @@ def kind_of_written(name: str, cells: Sequence[str]) -> tuple[str | None, str]:
         return DATES, ""
     if mostly(_is_machine_made):
         return None, "addresses or hashes"
-    if mostly(lambda cell: len(cell) < _LONGEST_PATH and _FILE.fullmatch(cell)):
+    if mostly(is_file):
         return None, "the names of files"
     n_values = len(set(map(meaning, set(filled))))
     recur = n_values > MAX_CATEGORIES and n_values <= (1 - _RECURRING) * len(filled)

@@ -31,6 +31,12 @@ _MANY_LOGITS = 10_000
 _LEAST_SINGLE = -80
 
 
+def falling_weight(severity: Floats, patience: Floats | tuple[float, float] = _OTHER) -> Floats:
+    excess = (severity - patience[0]).clip(0, 1e6) / patience[1]
+    weight = 1 / (1 + excess * excess * excess)
+    return np.asarray(weight * (weight >= 0.01))
+
+
 @dataclass(frozen=True)
 class Discounted:
     log_probabilities: Floats
@@ -92,9 +98,7 @@ class Discount(WithoutCaches):
         return np.where(self.fading[:, None], _FADING, _OTHER).T
 
     def plausible_weight(self, severity: Floats) -> Floats:
-        excess = (severity - self._patience[0]).clip(0, 1e6) / self._patience[1]
-        weight = 1 / (1 + excess * excess * excess)
-        return np.asarray(weight * (weight >= 0.01))
+        return falling_weight(severity, self._patience)
 
     def apply(self, support: Floats, discord: Floats, severity: Floats, usable: Mask) -> Discounted:
         # With rows innermost, sums over a few views or classes run as whole vectors.

@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +14,15 @@ from demur._core.arrays import Ints, Labels
 from demur._core.checks import listed
 from demur._core.paths import files_in
 from demur._core.threads import threaded_map
+from demur._data.images.cells import SUFFIXES
+from demur._data.images.pixels import read_pixels, shorter_side
 from demur._files.formats.numpy_files import npz_names, read_npz
 from demur._files.limits import check_cells
-from demur.torch._images.pixels import read_pixels, shorter_side
 
 # Those in the second line cannot be read. They are images still, so they are named and referred.
 _SUFFIX = re.compile(
-    r"|\.(png|jpe?g|jfif|tiff?|bmp|gif|webp|pgm|ppm"
-    r"|avif|cr2|dcm|dicom|dng|hei[cf]|jp2|jxl|nef|nii|psd|svg)",
+    "|".join(["", *map(re.escape, SUFFIXES)])
+    + r"|\.(avif|cr2|dcm|dicom|dng|hei[cf]|jp2|jxl|nef|nii|psd|svg)",
     re.IGNORECASE,
 )
 
@@ -49,6 +51,7 @@ class ImageSet:
     names: list[str]
     sources: list[Path | Ints]
     labels: Labels | None
+    patients: Labels  # by the folders within a class, and "" where there is none
 
     @classmethod
     def open(cls, path: Path, split: str, every_split: bool = False) -> "ImageSet":
@@ -72,7 +75,8 @@ class ImageSet:
         if labels is not None and labels.size != len(images):
             raise ValueError(f"{path}: {label_key} must hold one label an image.")
         names = [f"{key}[{position}]" for position in range(len(images))]
-        return cls(names, list(images), None if labels is None else labels.ravel().astype(str))
+        texts = None if labels is None else labels.ravel().astype(str)
+        return cls(names, list(images), texts, np.full(len(names), ""))
 
     @classmethod
     def _from_folder(cls, folder: Path, split: str | None) -> "ImageSet":
@@ -93,6 +97,7 @@ class ImageSet:
             [file.as_posix() for file in images],
             [folder / file for file in images],
             np.array([file.parts[depth] if len(file.parts) > depth + 1 else "" for file in images]),
+            _patients([file.parts[depth:-1] for file in images]),
         )
 
     @property
@@ -122,3 +127,15 @@ class ImageSet:
             return ""
 
         return pixels, threaded_map(read_one, range(len(sources)))
+
+
+def _patients(folders: list[tuple[str, ...]]) -> Labels:
+    """Take the first level within the classes at which some class has several folders."""
+    for level in range(1, max(map(len, folders))):
+        names = [parts[level] if len(parts) > level else "" for parts in folders]
+        by_class = defaultdict(set)
+        for parts, name in zip(folders, names, strict=True):
+            by_class[parts[:1]].add(name)
+        if max(map(len, by_class.values())) > 1:
+            return np.array(names)
+    return np.full(len(folders), "")

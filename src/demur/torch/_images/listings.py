@@ -57,7 +57,15 @@ def _rows_of(names: Sequence[str], listed_names: Labels, every: Sequence[str], p
     return np.array(rows, dtype=int)
 
 
-def patients_of(path: Path, names: Sequence[str]) -> Ints:
+def patient_numbers(table: Path | None, paths: Labels, folders: Labels) -> Ints:
+    """Return each image's patient: by the table, or else by its folder, or else one of its own."""
+    if table:
+        return _patients_in(table, paths.tolist())
+    numbers = np.unique(folders, return_inverse=True)[1]
+    return np.where(folders == "", len(paths) + np.arange(len(paths)), numbers)
+
+
+def _patients_in(path: Path, names: Sequence[str]) -> Ints:
     table, files = _opened(path, _GROUP_COLUMNS)
     others = [c for c in range(len(table.columns)) if c != files and c not in table.nameless]
     named = [column for name in _GROUP_COLUMNS if (column := table.find(name)) is not None]

@@ -11,13 +11,19 @@ from torch import nn
 
 from demur._core.arrays import Floats, Ints
 from demur._core.checks import as_array
+from demur._data.images.backbones import (
+    Backbone,
+    check_usable,
+    fetch_backbone,
+    set_weights,
+    weights_of,
+)
 from demur._reference.estimator import ModelReference
 from demur._store.model_file import load, save
-from demur.torch._images.backbones import check_usable, fetch_backbone, set_weights, weights_of
 from demur.torch._images.image_set import ImageSet
 from demur.torch._images.networks import Architecture
 from demur.torch._images.novelty import NormalImages, oddities
-from demur.torch._images.recipe import Backbone, Member, Recipe, size_for
+from demur.torch._images.recipe import Member, Recipe, size_for
 from demur.torch._images.training import train_member
 
 GATE_FILE = "gate.demur"

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from demur._core.arrays import Ints
-from demur.torch._images.backbones import BackboneFeatures
-from demur.torch._images.pixels import WHITE
-from demur.torch._images.recipe import Backbone, Recipe, size_for
+from demur._data.images.backbones import Backbone, BackboneFeatures
+from demur._data.images.pixels import WHITE
+from demur.torch._images.recipe import Recipe, size_for
 
 _INFERENCE_PIXELS = 800_000
 

@@ -11,9 +11,10 @@ import numpy as np
 from demur._core.arrays import Ints, Labels
 from demur._core.checks import listed
 from demur._core.splits import hold_out_groups
+from demur._data.images.backbones import Backbone
 from demur.torch._images.image_set import ImageSet, splits_of
-from demur.torch._images.listings import patients_of
-from demur.torch._images.recipe import Backbone, Recipe, usual_size
+from demur.torch._images.listings import patient_numbers
+from demur.torch._images.recipe import Recipe, usual_size
 from demur.torch._images.training import usual_epochs
 from demur.torch._images.twins import twin_groups
 
@@ -53,8 +54,15 @@ def prepare_study(
     if held_out or not data.is_dir() or "val" in splits_of(data):
         other = held_out or data
         parts.append(_labelled(other, ImageSet.open(other, "val"), side))
-    pixels, labels, names = (np.concatenate(part) for part in zip(*parts, strict=True))
-    groups = twin_groups(pixels, patients_of(patients, names.tolist()) if patients else None)
+    pixels, labels, names, folders = (np.concatenate(part) for part in zip(*parts, strict=True))
+    if not patients and (folders != "").any():
+        warnings.warn(
+            f"The folders within a class, such as {max(folders.tolist())!r}, are taken as "
+            "patients: the images of each stay together, and count once. If they are "
+            "something else, name each image's patient with --groups.",
+            stacklevel=1,
+        )
+    groups = twin_groups(pixels, patient_numbers(patients, names, folders))
     if len(parts) > 1:
         training = np.arange(len(labels)) < len(parts[0][1])
         held = ~np.isin(groups, groups[training])
@@ -103,7 +111,7 @@ def prepare_study(
     )
 
 
-def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels, Labels]:
+def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels, Labels, Labels]:
     if images.labels is None:
         raise ValueError(f"{path} has images but no labels for them.")
     loose = images.labels == ""
@@ -118,4 +126,9 @@ def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels, La
     readable = np.array(problems) == ""
     if not readable.any():
         raise ValueError(f"No image in {path} can be read.")
-    return pixels[readable], images.labels[readable], images.paths[readable]
+    return (
+        pixels[readable],
+        images.labels[readable],
+        images.paths[readable],
+        images.patients[readable],
+    )

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from demur._core.arrays import Floats, Labels, Mask
+from demur._data.images.pixels import thumbnail
 from demur._files.results import Columns
 from demur._gate.assessment import Assessment, DriftWarning
 from demur._reports.labelled import Truth
 from demur._reports.page import ReportFacts, image_report
 from demur._reports.tally import Tally
 from demur.torch._images.image_set import ImageSet
-from demur.torch._images.listings import main_logits
+from demur.torch._images.listings import main_logits, patient_numbers
 from demur.torch._images.model import ImageModel
 from demur.torch._images.novelty import BLANK, UNLIKE
-from demur.torch._images.pixels import thumbnail
 
 _FIRST_COLUMNS = ("label", "confidence", "accepted", "score")
 
@@ -97,13 +97,18 @@ class Triage:
         tally.referred.update(self._why_turned_away[~self.readable].tolist())
         return tally
 
-    def write_report(self, page: Path) -> ReportFacts:
+    def write_report(self, page: Path, patients: Path | None) -> ReportFacts:
         labels = self.images.labels
         truth = None
         if labels is not None and np.isin(labels[self.readable], self.model.recipe.classes).all():
-            truth = Truth(
-                np.arange(len(self.result)), labels[self.readable], np.asarray(self.result.classes)
-            )
+            groups = patient_numbers(patients, self.images.paths, self.images.patients)[
+                self.readable
+            ]
+            counts_groups = self.model.reference.certificate_.unit == "groups"
+            has_groups = counts_groups or len(np.unique(groups)) < len(groups)
+            classes = np.asarray(self.result.classes)
+            rows = np.arange(len(self.result))
+            truth = Truth(rows, labels[self.readable], classes, groups if has_groups else None)
         positions = np.flatnonzero(self.readable)
         return image_report(
             page,

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from demur._core.arrays import Floats, Ints
 from demur._core.repeats import row_marks
-from demur.torch._images.pixels import WHITE
+from demur._data.images.pixels import WHITE
 
 _SIDE = 32
 # correlations

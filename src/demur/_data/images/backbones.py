@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,12 +14,28 @@ from torch import Tensor, nn
 
 from demur._core.arrays import Floats
 from demur._core.checks import as_array, listed
-from demur._core.extras import require
-from demur.torch._images.recipe import Backbone
+from demur._data.encoders.pretrained import UNUSABLE, fetched, quiet_transformers
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _IN_MEMBER = "0.model."  # where a fine-tuned member holds its backbone
-_UNUSABLE = (AttributeError, KeyError, OSError, RuntimeError, TypeError, ValueError)
+_USUAL_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A pretrained network. Its weights are kept, so that triage needs no model hub."""
+
+    name: str
+    config: str  # JSON
+    mean: list[float]
+    deviation: list[float]
+    weights: dict[str, Floats]
+    flipped: bool = False  # it takes blue, green, red
+    size: int | None = None  # that its own settings state
+
+    @property
+    def own_size(self) -> int:
+        return self.size or _USUAL_SIZE
 
 
 def weights_of(network: nn.Module) -> dict[str, Floats]:
@@ -44,15 +61,6 @@ def _features_in(network: nn.Module) -> "BackboneFeatures | None":
     return next((part for part in network.children() if isinstance(part, BackboneFeatures)), None)
 
 
-def _transformers() -> Any:
-    require("transformers", "pretrained")
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
-
-
 def _checkpoint(model: Any) -> dict[str, Floats]:
     """Return weights under the names of checkpoints, which every later transformers reads."""
     with TemporaryDirectory() as folder:
@@ -63,7 +71,7 @@ def _checkpoint(model: Any) -> dict[str, Floats]:
 
 def _built(config: Any, weights: Mapping[str, Floats]) -> Any:
     state = {name: torch.tensor(array) for name, array in weights.items()}
-    kind = _transformers().MODEL_MAPPING[type(config)]
+    kind = quiet_transformers().MODEL_MAPPING[type(config)]
     kind = kind[0] if isinstance(kind, tuple) else kind
     return _whole(
         *kind.from_pretrained(None, config=config, state_dict=state, output_loading_info=True)
@@ -81,22 +89,29 @@ def _whole(model: Any, loading: dict[str, Any]) -> Any:
 
 def fetch_backbone(name: str) -> Backbone:
     """Read a Hugging Face model by name, or from a local folder. Only safetensors are read."""
-    transformers = _transformers()
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    transformers = quiet_transformers()
+
+    def read(options: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+        config = transformers.AutoConfig.from_pretrained(name, **options)
         config = getattr(config, "vision_config", None) or config
         if getattr(config, "mask_ratio", 0):  # a masked autoencoder hides patches at random
             config.mask_ratio = 0.0
-        options = {"use_safetensors": True, "trust_remote_code": False, "output_loading_info": True}
-        model = _whole(*transformers.AutoModel.from_pretrained(name, config=config, **options))
-    except _UNUSABLE as error:
-        raise ValueError(f"Cannot load the backbone {name!r}: {error}") from error
+        loaded = transformers.AutoModel.from_pretrained(
+            name, config=config, use_safetensors=True, output_loading_info=True, **options
+        )
+        model = _whole(*loaded)
+        try:
+            stated = transformers.ImageProcessingMixin.get_image_processor_dict(name, **options)[0]
+        except OSError:
+            # The cache may lack settings that the hub has, and they decide the features.
+            if options["local_files_only"] and not Path(name).is_dir():
+                raise
+            stated = {}
+        return model, config, stated
+
+    model, config, stated = fetched(name, read)
     if model.main_input_name != "pixel_values":
         raise ValueError(f"The backbone {name!r} is not an image model.")
-    try:
-        stated = transformers.ImageProcessingMixin.get_image_processor_dict(name)[0]
-    except OSError:
-        stated = {}
     return Backbone(
         name,
         model.config.to_json_string(),
@@ -139,7 +154,7 @@ class BackboneFeatures(nn.Module):
 
     def __init__(self, backbone: Backbone, size: int) -> None:
         super().__init__()
-        config = _transformers().AutoConfig.for_model(**json.loads(backbone.config))
+        config = quiet_transformers().AutoConfig.for_model(**json.loads(backbone.config))
         self.model = _built(config, backbone.weights)
         self.size = size
         self.flipped = backbone.flipped
@@ -164,7 +179,7 @@ def check_usable(backbone: Backbone, size: int) -> None:
             features = BackboneFeatures(backbone, size).eval()
             first = features(images)
             second = features(images)
-    except _UNUSABLE as error:
+    except UNUSABLE as error:
         raise ValueError(
             f"The backbone {backbone.name!r} cannot be used on images of {size} pixels: {error}"
         ) from error

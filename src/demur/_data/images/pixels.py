@@ -1,5 +1,6 @@
-"""From one image file to pixels of a fixed size."""
+"""From one image file to pixels: for a network, or for a person."""
 
+import base64
 import io
 import re
 import sys
@@ -16,6 +17,7 @@ from demur._core.arrays import Floats, Ints
 WHITE = 65535
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
 _THUMBNAIL = 96
+_PREVIEW = 1600
 # TIFF tags
 _BITS = 258
 _PHOTOMETRIC = 262
@@ -31,10 +33,11 @@ _TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path | bytes) -> Iterator[Any]:
     try:
         # From a file object, since Pillow scrambles a rotated TIFF that it maps into memory.
-        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        stream = io.BytesIO(path) if isinstance(path, bytes) else path.open("rb")
+        with stream as file, Image.open(file, formats=_FORMATS) as image:
             yield image
     except UnidentifiedImageError as error:
         raise ValueError("not an image in a format that can be read") from error
@@ -59,7 +62,7 @@ def _raw_mode(tile: Any) -> str:
     return str(tile.args if isinstance(tile.args, str) else (tile.args or [""])[0])
 
 
-def _planes_of_file(path: Path) -> list[Floats]:
+def _planes_of_file(path: Path | bytes) -> list[Floats]:
     with _opened(path) as image:
         raw = _raw_mode(image.tile[0]) if image.tile else ""
         tags = getattr(image, "tag_v2", {})
@@ -105,10 +108,12 @@ def _planes(image: Image.Image) -> list[Floats]:
     return [np.asarray(band, dtype=np.float32) * 257 for band in bands]
 
 
-def read_pixels(source: Path | Ints, side: int) -> Ints:
+def read_pixels(source: Path | bytes | Ints, side: int) -> Ints:
     """Return (3, side, side) 16-bit pixels, upright and on white. ValueError gives the cause."""
     planes = (
-        _planes_of_file(source) if isinstance(source, Path) else _planes(Image.fromarray(source))
+        _planes_of_file(source)
+        if isinstance(source, Path | bytes)
+        else _planes(Image.fromarray(source))
     )
     size = (side, side)
     bilinear = Image.Resampling.BILINEAR
@@ -122,3 +127,23 @@ def thumbnail(source: Path | Ints) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray((pixels * (255 / max(pixels.max(), 1))).astype(np.uint8)).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def preview(source: Path | bytes) -> str:
+    """Return it as a data URL. It is encoded anew, so that nothing but its pixels gets out."""
+    if isinstance(source, Path) and not source.is_file():
+        raise ValueError("there is no such file")
+    with _opened(source) as stored:
+        stored.draft(None, (_PREVIEW, _PREVIEW))
+        kind = "jpeg" if stored.format == "JPEG" else "png"
+        image = _upright(stored)
+    if image.mode.startswith(("I", "F")):  # more than 8 bits, which would be clipped
+        values = np.asarray(image, dtype=float)
+        shades = 255 * (values - values.min()) / (np.ptp(values) or 1)
+        image = Image.fromarray(shades.astype(np.uint8))
+    image = image.convert("RGB" if kind == "jpeg" else "RGBA")
+    image.thumbnail((_PREVIEW, _PREVIEW))
+    image.info.clear()
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=92, compress_level=1)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""Images: the cells that name them, their pixels, and pretrained backbones."""
