@@ -1,14 +1,24 @@
 PYTHON ?= python3
 PIP_INSTALL = .venv/bin/pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: demo test lint
+PYTEST = pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test test-all test-plain lint
 
 # The demo has a venv of its own, so that it does not wait for torch.
 demo: .venv-demo/ready
 	.venv-demo/bin/demur demo
 
-test: .venv/ready
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
+test: test-all test-plain
+
+test-all: .venv/ready
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/$(PYTEST)
+
+# A plain install has no torch, and gets the newest pandas, which an extra may hold back.
+test-plain: .venv-demo/ready
+	.venv-demo/bin/pip install --quiet --disable-pip-version-check pytest pytest-xdist polars xlsxwriter
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv-demo/bin/$(PYTEST) \
+		-p no:cacheprovider tests/core tests/data tests/files tests/review
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -48,6 +48,7 @@ PARTS = {
     "refitting": adapting.with_refits,
     "signals": logs.accuracy,
     "logs": logs.run,
+    "windows": logs.cutting,
     "records": records.run,
     "texts": records.costs,
     "service": service.run,

@@ -1,9 +1,12 @@
 """Logs, signals and fleets: accuracy beside the peers, false alarms of drift, and costs."""
 
+import subprocess
+import sys
 import time
 import tracemalloc
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,7 @@ from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.speed import peak_of_command
+from benchmarks.speed import peak_of_command, side_by_side
 from benchmarks.tables import show
 from demur import DriftWarning, Monitor, MultiViewClassifier
 from demur._core.arrays import Floats, Ints
@@ -133,6 +136,46 @@ def cutting_costs(work: Path) -> Rows:
         yield [f"{n_rows:,}", peak_of_command("windows", work / "log.csv", *flags, work / "w.npz")]
 
 
+def cutting_times(work: Path) -> Rows:
+    def python(*words: object) -> None:
+        subprocess.run(
+            [sys.executable, *map(str, words)], cwd=work, check=True, capture_output=True
+        )
+
+    at = np.arange(1_000_000)
+    samples = np.random.default_rng(0).normal(size=(len(at), 3)).round(3)
+    log = pd.DataFrame(samples, columns=["a_x", "a_y", "a_z"])
+    log = log.assign(
+        unit=np.char.add("pump-", (at % 10).astype(str)),
+        state=np.where(at // 50_000 % 2, "worn", "sound"),
+    )
+    flags = [
+        "--size",
+        "128",
+        "--step",
+        "64",
+        "--time",
+        "at",
+        "--device",
+        "unit",
+        "--label",
+        "state",
+        "-o",
+        "w.npz",
+    ]
+    seconds = at // 10 / 50
+    for kind, times in (
+        ("numbers", seconds),
+        ("ISO 8601", pd.to_datetime(seconds + 1.7e9, unit="s").round("ms")),
+    ):
+        log.assign(at=times).to_csv(work / "log.csv", index=False)
+        ours, theirs = side_by_side(
+            partial(python, "-m", "demur", "windows", "log.csv", *flags),
+            partial(python, "-c", "import pandas; pandas.read_csv('log.csv')"),
+        )
+        yield [kind, ours, theirs, ours / theirs]
+
+
 def accuracy(data: Path, work: Path) -> None:
     show(
         "Accuracy (%)",
@@ -145,4 +188,9 @@ def run(data: Path, work: Path) -> None:
     header = ["log", "calibration rows", "worth", "drift warnings without `time` (%)", "with"]
     show("Logs", header, drift_alarms(data))
     show("A fleet", ["devices", "rows/s", "MB"], fleet_costs(data))
+
+
+def cutting(data: Path, work: Path) -> None:
+    header = ["times", "demur (s)", "pandas.read_csv (s)", "ratio"]
+    show("1,000,000 samples, each side in a process of its own", header, cutting_times(work))
     show("`demur windows`", ["samples", "MB"], cutting_costs(work))

@@ -3,7 +3,6 @@ import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from demur import MultiViewClassifier
 from demur._demo.digits import load_digits
@@ -54,6 +53,8 @@ def plant(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import sync_playwright  # the plain install has none
+
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium and not os.environ.get("DEMUR_REQUIRE_BROWSER"):
         pytest.skip("Chromium is not on PATH")

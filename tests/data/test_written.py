@@ -199,7 +199,7 @@ def test_many_values_are_learnt_and_an_unseen_one_is_ordinary(rng):
 
 
 def test_a_sentence_encoder_is_one_more_view_and_other_weights_are_refused(demur, monkeypatch):
-    from sentence_transformers import SentenceTransformer
+    SentenceTransformer = pytest.importorskip("sentence_transformers").SentenceTransformer
 
     name, folder = "sentence-transformers/all-MiniLM-L6-v2", demur.folder / "encoder"
     (network := SentenceTransformer(name)).save(str(folder))

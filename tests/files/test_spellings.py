@@ -1,6 +1,5 @@
 """One value in several spellings, empty cells, and what other tools write."""
 
-import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,9 +142,9 @@ def test_sparse_files_layers_and_null_folders_are_read(demur):
     sparse.save_npz(demur.folder / "x.npz", sparse.coo_array(x))
     with pd.option_context("future.infer_string", False):
         frames = pd.DataFrame(index=list(map(str, range(120)))), pd.DataFrame(index=list("abcd"))
-        anndata.AnnData(None, *frames, layers={"counts": x, "logs": x}).write_h5ad(
-            demur.folder / "x.h5ad"
-        )
+        pytest.importorskip("anndata").AnnData(
+            None, *frames, layers={"counts": x, "logs": x}
+        ).write_h5ad(demur.folder / "x.h5ad")
     assert "x.h5ad:counts" in demur.refused("fit x.h5ad --labels y.csv -o m")
     for name in ("x.npz", "x.h5ad:logs"):
         demur.ok(f"fit {name} --labels y.csv --head kernel -o m")

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timedelta
+from functools import cache
 from itertools import takewhile
 
 import numpy as np
@@ -51,6 +53,15 @@ def folded(name: str) -> str:
     return " ".join(normal.casefold().split())
 
 
+@cache
+def combining_marks() -> str:
+    """Return them for a class of a pattern, whose \\w lacks the vowels of many scripts."""
+    marks = (
+        mark for mark in map(chr, range(0x300, 0xFE00)) if unicodedata.category(mark)[0] == "M"
+    )
+    return "".join(marks)
+
+
 def is_number(cell: str) -> bool:
     return len(cell) <= MAX_ID and bool(re.match(NUMBER, cell.strip().lower().replace(MINUS, "-")))
 
@@ -72,13 +83,16 @@ def as_text(value: object) -> str:
         return ""
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
+    if isinstance(value, timedelta):  # Python writes less than a day as a time of day
+        clock = datetime.min + timedelta(0, value.seconds, value.microseconds)
+        return f"{value.days} days {'+' * (value.days < 0)}{clock.time()}"
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 
 def texts_of(column: Labels) -> Labels:
     if column.dtype.kind in "iu":
         return np.fromiter(map(str, column.tolist()), object, len(column))
-    column = column.astype("datetime64[us]") if column.dtype.kind == "M" else column
+    column = column.astype(f"{column.dtype.kind}8[us]") if column.dtype.kind in "Mm" else column
     return np.fromiter(map(as_text, column.tolist()), object, len(column))
 
 

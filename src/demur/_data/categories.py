@@ -21,14 +21,11 @@ from demur._core.spelling import (
     meaning,
 )
 from demur._data.redaction import FEWEST_ROWS, RARE, stand_in
+from demur._data.times import is_date, is_duration, is_serial
 
 MAX_CATEGORIES = 100
 _FEW_VALUES = 15
 _LONGEST_CATEGORY = 200
-_DATE = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d"
-    r"|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})"
-)
 _DRESSED_NUMBER = re.compile(r"[-+(<>$€£ ]*\d[\d.,' ]*[^\d]{0,6}")
 
 
@@ -72,8 +69,11 @@ class EmptyColumn(Categories):
         return np.full(len(cells), np.nan)
 
 
-def is_date(text: str) -> bool:
-    return len(text) < 60 and bool(_DATE.match(text.lower()))
+def are_dates(counts: Counter[str]) -> bool:
+    """A spreadsheet may have turned some of them into its counts of days."""
+    n_dates = sum(count for text, count in counts.items() if is_date(text))
+    n_serials = sum(count for text, count in counts.items() if is_serial(text))
+    return n_dates > n_serials / 20 and n_dates + n_serials > counts.total() / 2
 
 
 def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | str | None:
@@ -94,13 +94,19 @@ def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | 
         return Categories.of(counts, counts)
     if declared and len(counts) > MAX_CATEGORIES:
         return "many values"
-    if sum(counts[text] for text in words if re.match(r"-?\d+ days?\b", text)) > filled / 2 and (
-        len(counts) > _FEW_VALUES
+    if (
+        sum(counts[text] for text in words if is_duration(text) or is_duration(text.upper()))
+        > filled / 2
+        and len(counts) > _FEW_VALUES
     ):
         return "durations"
-    if not words and not {"-", "none"} <= set(counts):
+    # Where a column has another way to be empty, and no 0, None is a count.
+    has_gaps = "-" in counts or (filled < cells.total() and "0" not in counts)
+    if not words and not ("none" in counts and has_gaps and len(counts) <= _FEW_VALUES):
         return None
-    if sum(counts[text] for text in words if _DATE.match(text)) > filled / 2:
+    if not words:
+        return Categories.of({*numbers, "none"}, counts)
+    if are_dates(counts):
         return "dates"
     numeric = numbers | {text for text in words if _DRESSED_NUMBER.fullmatch(text)}
     if len(counts) > _FEW_VALUES and sum(counts[text] for text in numeric) > filled / 2:
@@ -116,3 +122,12 @@ def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | 
 
 def note_left_out(column: str, why: str) -> None:
     warnings.warn(f"The column {column} holds {why}, and is left out.", stacklevel=2)
+
+
+def note_none_as_gap(counts: Counter[str], column: object) -> None:
+    if "none" in map(folded, counts):
+        warnings.warn(
+            f"In the column {column!r} of numbers, the word None is taken as empty. If it means "
+            "zero, write 0.",
+            stacklevel=3,
+        )

@@ -1,6 +1,5 @@
 """From what users pass as X to one matrix of numbers for each view. A category becomes its code."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,7 +21,7 @@ from demur._core.frames import (
     take_columns,
 )
 from demur._core.spelling import MISSING_NUMBERS, as_text, folded, is_missing
-from demur._data.categories import Categories, EmptyColumn, kind_of_column
+from demur._data.categories import Categories, EmptyColumn, kind_of_column, note_none_as_gap
 
 _WORDS_FOR_NUMBERS = dict.fromkeys(MISSING_NUMBERS, np.nan) | {"true": 1.0, "false": 0.0}
 
@@ -36,12 +35,8 @@ def find_categories(part: Any, view: str) -> dict[int, Categories]:
             continue  # no text either: reading it as numbers says so
         counts = Counter(map(as_text, cells))
         kind = kind_of_column(counts, is_categorical(part, column))
-        if kind is None and "none" in map(folded, counts):
-            warnings.warn(
-                f"In the column {_label(part, column)!r} of numbers, the word None is taken as "
-                "empty. If it means zero, write 0.",
-                stacklevel=2,
-            )
+        if kind is None:
+            note_none_as_gap(counts, _label(part, column))
         if isinstance(kind, str):
             kind = Categories([])
         if kind is not None:

@@ -2,18 +2,23 @@
 
 import re
 from collections import Counter
+from functools import cache
 from hashlib import blake2b
 
 import numpy as np
 
 from demur._core.arrays import Labels
-from demur._core.spelling import folded, meaning
+from demur._core.spelling import combining_marks, folded, meaning
 
 FEWEST_ROWS = 3
 RARE = "rare value"
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces.
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
-_WORD = re.compile(r"\w+|[!?]")
+
+
+@cache
+def word_pattern() -> str:
+    return rf"[\w{combining_marks()}]+|[!?]"
 
 
 def common_words(texts: Labels) -> Labels:
@@ -30,7 +35,7 @@ def common_words(texts: Labels) -> Labels:
 
 def _words(text: str) -> list[str]:
     words = []
-    for word in _WORD.findall(folded(text)):
+    for word in re.findall(word_pattern(), folded(text)):
         if UNSPACED.search(word):  # it may be a whole sentence
             words += [word[at : at + 2] for at in range(0, len(word), 2)]
         else:

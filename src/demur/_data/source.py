@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from demur._core.options import option
+from demur._data.recording import Recording
 
 ROLES = ("id", "label", "group", "segment", "time")
 FROM_A_REVIEW = "demur_review"  # a column that marks the exports of a review
@@ -38,6 +39,7 @@ class Source:
     device: str | None = option(
         None, "Where a row comes from. Each device is followed by itself.", metavar="COLUMN"
     )
+    recording: Recording | None = None  # of the windows of fit
 
     @property
     def by_role(self) -> dict[str, str]:

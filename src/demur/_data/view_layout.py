@@ -25,7 +25,7 @@ from demur._core.frames import (
 )
 from demur._core.repeats import text_marks
 from demur._core.spelling import as_text, matched, texts_of
-from demur._data.categories import Categories, note_left_out
+from demur._data.categories import Categories, EmptyColumn, note_left_out
 from demur._data.encoders.written import TextColumn, kind_of_written, redacted, written_cells
 from demur._data.layout import JSON_NUMBER, Layout, json_number
 from demur._data.matrices import (
@@ -157,6 +157,8 @@ class ViewLayout(Layout, WithoutCaches):
                 columns[view] = names and [names[i] for i in kept]
                 if positions:
                     positions[view] = positions[view][kept]
+            elif skipped in self.labels[view]:
+                of_view[self.labels[view].index(skipped)] = EmptyColumn([])
             if of_view:
                 categories[name] = of_view
         return replace(

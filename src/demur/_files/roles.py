@@ -11,6 +11,7 @@ from typing import Protocol
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
 from demur._core.spelling import folded
+from demur._data.recording import RECORDING
 from demur._data.source import FROM_A_REVIEW, Source
 from demur._files.table import ArrayTable, Table
 
@@ -140,7 +141,9 @@ def _sheet(table: Table, source: Source, as_views: bool = False) -> Sheet:
         role: at for role, name in source.by_role.items() if (at := table.find(name)) is not None
     }
     ignored = {
-        column for pattern in (*source.ignore, FROM_A_REVIEW) for column in table.matching(pattern)
+        column
+        for pattern in (*source.ignore, FROM_A_REVIEW, RECORDING)
+        for column in table.matching(pattern)
     }
     spoken_for = (at for role, at in roles.items() if not (as_views and role == "segment"))
     taken = {*spoken_for, *ignored, *table.nameless}

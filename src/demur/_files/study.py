@@ -107,6 +107,7 @@ def _read(
     n_files = len({pick.sheet for pick in picks.values()})
     source = replace(
         source,
+        recording=next(filter(None, (sheet.table.recording for sheet in sheets)), None),
         file_per_view=n_files > 1 or not any(layout.columns),
         ignore=[*source.ignore, *unread],
     )

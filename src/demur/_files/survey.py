@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from demur._data.categories import Categories, kind_of_column
+from demur._data.categories import Categories, kind_of_column, note_none_as_gap
 from demur._files.limits import check_size
 from demur._files.roles import Sheet
 
@@ -37,6 +37,8 @@ def with_categories(
             elif kind:
                 dropped.add(column)
                 others.append((number, column))
+            else:
+                note_none_as_gap(count, table.columns[column])
         features = [column for column in sheet.features if column not in dropped]
         surveyed.append(replace(sheet, features=features, coders=coders))
     return surveyed, others

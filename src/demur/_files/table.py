@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,6 +14,7 @@ from scipy import sparse
 
 from demur._core.arrays import Ints, Labels, Matrix, stacked_rows
 from demur._core.spelling import as_text, folded
+from demur._data.recording import RECORDING, Recording
 from demur._files.limits import MAX_COLUMNS
 
 BATCH_CELLS = 1_000_000
@@ -81,6 +82,16 @@ class Table(ABC):
             self._positions[folded(name)].append(position)
         if self.columns:  # NumPy writes "# " before the first name
             self._positions.setdefault(folded(f"# {self.columns[0]}"), [0])
+
+    @cached_property
+    def recording(self) -> Recording | None:
+        """What `demur windows` said of its signals."""
+        at = self.find(RECORDING) if self.named else None
+        if at is None:
+            return None
+        # A later row knows of the devices that came later.
+        (last,) = deque(self.read([], [at]), maxlen=1)
+        return Recording.from_json(last.texts[-1, 0], self.place)
 
     @property
     def can_turn(self) -> bool:

@@ -5,17 +5,21 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+
+import numpy as np
 
 from demur._core.checks import listed
 from demur._core.spelling import folded
 from demur._data.categories import Categories
 from demur._data.encoders.written import TextColumn
-from demur._data.signal_shapes import check_shape
+from demur._data.signal_shapes import Shape, check_shape
 from demur._data.source import Source
 from demur._data.view_layout import ViewLayout
 from demur._files.dataset import Pick
 from demur._files.limits import MAX_VIEWS
 from demur._files.roles import Sheet, files_by_name, named_columns, names_of_files, with_data
+from demur._files.table import Table
 
 
 def choose_views(sheets: Sequence[Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
@@ -117,7 +121,7 @@ def _by_pattern(sheets: dict[int, Sheet], patterns: Sequence[str]) -> dict[str, 
 def find_views(
     sheets: Sequence[Sheet], layout: ViewLayout, source: Source
 ) -> dict[str, Pick | None]:
-    data = with_data(sheets)
+    data = _without_other_signals(with_data(sheets), layout)
     first = next(iter(data))
     if len(data) == 1 and layout.positions is not None and not all(layout.columns):
         columns = _all_features(data[first], "the model", layout.table_width or 0)
@@ -139,7 +143,7 @@ def find_views(
         if (shape := layout.signals.get(name)) and (picks[name] or name in homes):
             pick = picks[name] = picks[name] or Pick(homes[name], data[homes[name]].features)
             table = data[pick.sheet].table
-            check_shape(f"{table.place}, view {name!r},", table.shape_of(pick.columns), shape)
+            picks[name] = Pick(pick.sheet, _samples(table, pick.columns, name, shape, source))
         elif name not in homes:
             warnings.warn(f"No file holds the view {name!r}, so it is missing.", stacklevel=1)
         elif names and (data[homes[name]].table.named or not source.file_per_view):
@@ -149,6 +153,40 @@ def find_views(
                 homes[name], _all_features(data[homes[name]], f"view {name!r}", width)
             )
     return picks
+
+
+def _without_other_signals(data: dict[int, Sheet], layout: ViewLayout) -> dict[int, Sheet]:
+    """The signals of `demur windows` go by name, and never by their order."""
+    wanted = set(map(folded, layout.names))
+    others = {}
+    for number, sheet in data.items():
+        table = sheet.table
+        names = [table.stem] if table.signal else list(table.named_signals)
+        if names and table.recording and wanted.isdisjoint(map(folded, names)):
+            others[number] = names
+    if len(others) == len(data):
+        raise ValueError(
+            f"These windows have the signals {listed([*chain(*others.values())])}, and the model "
+            f"needs {listed(layout.names)}. To name a signal, cut them with --view."
+        )
+    return {number: sheet for number, sheet in data.items() if number not in others}
+
+
+def _samples(
+    table: Table, columns: list[int], name: str, fitted: Shape, source: Source
+) -> list[int]:
+    """Return the columns of the channels that the model reads, in its order."""
+    shape = table.shape_of(columns)
+    ours = table.recording
+    theirs = source.recording
+    if shape and ours and theirs and name in theirs.channels:
+        ours.check_rate(theirs, table.place)
+        if len(ours.channels.get(name, ())) == shape[0]:
+            places = ours.places_of(name, theirs, table.place)
+            columns = np.reshape(columns, shape)[places].ravel().tolist()
+            shape = len(places), shape[1]
+    check_shape(f"{table.place}, view {name!r},", shape, fitted)
+    return columns
 
 
 def reading_categories(

@@ -1,105 +1,27 @@
-"""Cut long logs into windows, holding no more than one window of each device, and write them."""
+"""Cut long logs into windows in one pass, holding only the latest samples of each device."""
 
-import json
-import shutil
-import warnings
-import zipfile
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy
 
-from demur._core.arrays import Floats, Labels, dense, members
-from demur._core.checks import RowError, listed
-from demur._core.paths import check_output, replacing
-from demur._core.spelling import distinct, folded, loosely, texts_of
-from demur._data.rows import device_names
-from demur._data.times import is_day_first, times_of
+from demur._core.arrays import Floats, Mask
+from demur._core.paths import check_output
+from demur._data.recording import SAME_RATE, Recording
+from demur._data.times import HOUR
 from demur._files.inputs import Inputs
 from demur._files.limits import MAX_COLUMNS
-from demur._files.results import TABLE_SUFFIXES, Columns, write_results
-from demur._files.roles import Sheet, check_roles_found, named_columns
-from demur._files.survey import with_categories
-from demur._files.table import BATCH_CELLS, Block
-from demur._files.views import choose_views
+from demur._files.samples import Log, Samples
+from demur._files.table import BATCH_CELLS
+from demur._files.window_files import Windows, check_windows_path, write_windows
 
 _GAP = 1.6  # times a device's usual step, so that one lost sample is a gap
 _STEPS_SEEN = 200  # of each device, to know its usual one
-
-
-@dataclass(frozen=True)
-class Windows:
-    signals: dict[str, Floats]
-    roles: Mapping[str, Sequence[str]]
-
-    @property
-    def columns(self) -> Columns:
-        samples = {
-            f"{view}_[{channel}][{sample}]": x[:, channel, sample]
-            for view, x in self.signals.items()
-            for channel, sample in np.ndindex(x.shape[1:])
-        }
-        return {role: list(cells) for role, cells in self.roles.items()} | samples
-
-
-def check_windows_path(path: Path) -> None:
-    if path.suffix.lower() not in (".npz", *TABLE_SUFFIXES):
-        raise ValueError(f"{path}: the output must end in .npz, .parquet, .csv, .tsv or .jsonl.")
-
-
-def write_windows(path: Path, batches: Iterable[Windows]) -> None:
-    if path.suffix.lower() != ".npz":
-        return write_results(path, (batch.columns for batch in batches))
-    # An array's header has its length, which is known only at the end.
-    with replacing(path) as scratch, ExitStack() as stack:
-        spools = dict[str, IO[bytes]]()
-        n_rows = 0
-        widths = dict[str, int]()
-        for batch in batches:
-            if taken := batch.signals.keys() & batch.roles.keys():
-                raise ValueError(f"A signal cannot be called {min(taken)!r}. Name it with --view.")
-            for name in () if spools else (*batch.signals, *batch.roles):
-                spools[name] = stack.enter_context(TemporaryFile(dir=scratch.parent))
-            for name, x in batch.signals.items():
-                spools[name].write(x.astype("<f8").tobytes())
-            for name, texts in batch.roles.items():
-                spools[name].write(json.dumps(texts).encode() + b"\n")
-                widths[name] = max(widths.get(name, 1), *map(len, texts))
-            n_rows += len(batch.roles["id"])
-        with zipfile.ZipFile(scratch, "w") as archive:
-            for name, spool in spools.items():
-                spool.seek(0)
-                kind = f"<U{widths[name]}" if name in widths else "<f8"
-                shape = (n_rows, *(() if name in widths else batch.signals[name].shape[1:]))
-                header: dict[str, Any] = {"descr": kind, "fortran_order": False, "shape": shape}
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array_header_1_0(member, header)
-                    for line in spool if name in widths else ():
-                        member.write(np.array(json.loads(line), kind).tobytes())
-                    shutil.copyfileobj(spool, member)
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Of one device, in their order."""
-
-    values: Floats
-    times: Floats
-    spelt: Labels  # the times, as the log has them
-    labels: Labels
-
-    def after(self, start: int) -> "Samples":
-        return Samples(*(column[start:].copy() for column in vars(self).values()))
-
-    def __add__(self, other: "Samples") -> "Samples":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Samples(*map(np.concatenate, pairs))
+_MOST_SEEN = 20_000  # samples, where most of them share a time
+_WITHIN_PACKET = 0.25  # of the time from one packet to the next
+_FEWEST_PACKETS = 3
 
 
 @dataclass
@@ -110,165 +32,158 @@ class Cut:
     breaks: int = 0
 
 
+class _Window(NamedTuple):
+    values: Floats
+    id: str
+    device: str
+    time: str
+    label: str
+
+
 def window_files(
     inputs: Inputs, patterns: Sequence[str], size: int, step: int, output: Path
 ) -> Cut:
     check_windows_path(output)
     check_output(output, inputs.files)
-    sheets = [_sheet(replace(inputs, paths=[path])) for path in inputs.paths]
-    cut = Cut(_channels(sheets[0], patterns))
-    if size * sum(map(len, cut.channels.values())) > MAX_COLUMNS:
+    log = Log(inputs, patterns)
+    if size * sum(map(len, log.channels.values())) > MAX_COLUMNS:
         raise ValueError(f"A window may hold up to {MAX_COLUMNS:,} numbers. Lower --size.")
-    write_windows(output, _windows(sheets, cut, size, step, bool(inputs.source.label)))
-    return cut
+    cutter = _Cutter(log, size, step, bool(inputs.source.label))
+    write_windows(output, cutter.batches())
+    return cutter.cut
 
 
-def _sheet(inputs: Inputs) -> Sheet:
-    sheets = inputs.sheets()[0]
-    if len(sheets) > 1 or not sheets[0].table.named:
-        raise ValueError(
-            f"{inputs.paths[0]} is no log: a table with a header and a row per sample."
-        )
-    check_roles_found(sheets, **inputs.source.by_role)
-    return sheets[0]
+@dataclass
+class _Device:
+    name: str
+    samples: Samples  # those that a window may still need
+    start: int = 0  # of the next window among them
+    usual_step: float | None = None
+    n_windows: int = 0
 
 
-def _channels(sheet: Sheet, patterns: Sequence[str]) -> dict[str, list[str]]:
-    """They go by name, so that the order of a log's columns does not matter."""
-    (sheet,), others = with_categories([sheet], encoded=())
-    names = sheet.table.columns
-    wordy = [*sheet.coders, *(at for _, at in others)]
-    if wordy:
-        told = listed([names[at] for at in wordy])
-        warnings.warn(
-            f"Left out, as they hold no samples: {told}. Is one the --time, --device or --label?",
-            stacklevel=1,
-        )
-    numeric = replace(sheet, features=[at for at in sheet.features if at not in wordy], coders={})
-    picks = choose_views([numeric], patterns)
-    return {
-        view: sorted((names[at] for at in pick.columns), key=folded) for view, pick in picks.items()
-    }
+class _Cutter:
+    def __init__(self, log: Log, size: int, step: int, is_labelled: bool) -> None:
+        self.cut = Cut(log.channels)
+        self._log = log
+        self._size = size
+        self._step = step
+        self._roles = ("id", "device", "time", "label") if is_labelled else ("id", "device", "time")
+        self._devices: dict[str, _Device] = {}
+        self._steps: list[float] = []
 
-
-def _by_device(
-    sheet: Sheet, columns: list[int], day_first: bool | None, first: int
-) -> Iterator[tuple[str, Samples, Labels]]:
-    """Yield the samples of each device in each block, with their rows in the file."""
-    table = sheet.table
-    roles = sheet.roles
-    for block in table.read(columns, list(roles.values())):
-        texts = dict(zip(roles, block.texts.T, strict=True))
-        times = np.arange(first, first + len(block), dtype=float)
-        first = first + len(block)
-        if "time" in texts:
-            times = _times(
-                block,
-                texts["time"],
-                f"{table.place}, column {table.columns[roles['time']]}",
-                day_first,
+    def batches(self) -> Iterator[Windows]:
+        ready = list[_Window]()
+        for window in self._windows():
+            if len(ready) * window.values.size >= BATCH_CELLS:
+                yield self._stacked(ready)
+                ready = []
+            ready.append(window)
+        if not ready:
+            raise ValueError(
+                f"No stretch without a gap or a change of label has {self._size:,} samples: there "
+                f"are {self.cut.breaks:,} such breaks in {self._log.n_samples:,} samples. Lower "
+                "--size, or check --time."
             )
-        spelt = texts.get("time", texts_of(times))
-        labels = texts.get("label", np.full(len(block), "", dtype=object))
-        devices, places = distinct(
-            device_names(texts.get("device", np.full(len(block), table.stem)))
+        self.cut.devices = len(self._devices)
+        yield self._stacked(ready)
+
+    def _windows(self) -> Iterator[_Window]:
+        for sheet in self._log.sheets:
+            met = set[str]()
+            for name, samples in self._log.by_device(sheet):
+                device = self._devices.setdefault(name, _Device(name, samples.after(len(samples))))
+                before = device.samples.times[-1] if name in met else samples.times[0]
+                self._check_order(np.r_[before, samples.times], samples, sheet.table.place)
+                if name not in met and not self._log.has_times:  # nothing says that it goes on
+                    device.samples = samples.after(len(samples))
+                    device.start = 0
+                met.add(name)
+                device.samples += samples
+                if self._shows_its_step(device):
+                    yield from self._cut_from(device)
+        for device in self._devices.values():
+            if device.usual_step is None:
+                yield from self._cut_from(device)
+
+    def _check_order(self, times: Floats, samples: Samples, place: str) -> None:
+        """The hour that comes twice in autumn is no disorder. Windows only end there."""
+        moves = np.diff(times)
+        if moves.min() >= 0:
+            return
+        step = np.median(moves[moves > 0]) if (moves > 0).any() else 0
+        is_autumn = (np.abs(moves + HOUR - step) <= max(_GAP * step, 1)) & self._log.has_dates
+        if (is_backwards := (moves < 0) & ~is_autumn).any():
+            raise ValueError(
+                f"{place}, row {samples.rows[is_backwards.argmax()]}: time goes backwards. If the "
+                "clock was set back, give the times their offset from UTC. Otherwise sort the log "
+                "by time, and name the column of devices, if it has one, with --device."
+            )
+
+    def _shows_its_step(self, device: _Device) -> bool:
+        if device.usual_step is not None or not self._log.has_times:
+            return True
+        n_steps = int((np.diff(device.samples.times) > 0).sum())
+        return n_steps >= _STEPS_SEEN or len(device.samples) >= _MOST_SEEN
+
+    def _learn_step(self, device: _Device) -> None:
+        moves = np.diff(device.samples.times)
+        forward = np.flatnonzero(moves > 0)[:_STEPS_SEEN]
+        device.usual_step = np.inf
+        if not (self._log.has_times and len(forward)):
+            return
+        device.usual_step = _usual_step(moves[forward], self._size)
+        seen = moves[forward[0] + 1 : forward[-1] + 1]
+        seen = seen[(seen >= 0) & (seen <= _GAP * device.usual_step)]
+        if len(device.samples) >= self._size and (step := float(seen.sum() / max(len(seen), 1))):
+            is_known = any(1 / SAME_RATE < step / known < SAME_RATE for known in self._steps)
+            self._steps += [] if is_known else [step]
+
+    def _breaks(self, device: _Device) -> Mask:
+        """Return whether no window may span each sample and the next."""
+        if device.usual_step is None:
+            self._learn_step(device)
+        moves = np.diff(device.samples.times)
+        labels = device.samples.labels
+        return np.asarray(
+            (moves < 0) | (moves > _GAP * (device.usual_step or 0)) | (labels[1:] != labels[:-1])
         )
-        for device, rows in zip(devices, members(places), strict=True):
-            samples = Samples(dense(block.numbers[rows]), times[rows], spelt[rows], labels[rows])
-            yield str(device), samples, block.rows[rows]
+
+    def _cut_from(self, device: _Device) -> Iterator[_Window]:
+        samples = device.samples
+        ends = (1 + np.flatnonzero(self._breaks(device))).tolist()
+        self.cut.breaks += len(ends)
+        start = device.start
+        for end in (*ends, len(samples)):
+            while start + self._size <= end:
+                self.cut.windows += 1
+                # Each device counts its own, so a window keeps its id when the log grows.
+                device.n_windows += 1
+                time = samples.spelt[start]
+                values = samples.values[start : start + self._size].T.copy()
+                name = f"{device.name}/{time}/{device.n_windows}"
+                yield _Window(values, name, device.name, time, samples.labels[start])
+                start += self._step
+            start = start if end == len(samples) else end
+        kept = min(start, len(samples) - 1)  # the last sample shows whether a gap follows
+        device.samples = samples.after(kept)
+        device.start = start - kept
+
+    def _stacked(self, windows: list[_Window]) -> Windows:
+        channels = self._log.channels
+        ends = np.cumsum(list(map(len, channels.values())))
+        signals = np.split(np.array([window.values for window in windows]), ends[:-1], axis=1)
+        roles = {role: [getattr(window, role) for window in windows] for role in self._roles}
+        recording = Recording(channels, list(self._steps), self._log.has_dates)
+        return Windows(dict(zip(channels, signals, strict=True)), roles, recording)
 
 
-def _times(block: Block, texts: Labels, place: str, day_first: bool | None) -> Floats:
-    try:
-        return times_of(texts, place, day_first)
-    except RowError as error:
-        raise ValueError(f"{place}, row {block.rows[error.row]}: {error.cause}") from None
-
-
-def _usual_steps(sheets: list[Sheet], day_first: bool | None) -> dict[str, float]:
-    steps = defaultdict[str, list[float]](list)
-    for sheet in (sheet for sheet in sheets if "time" in sheet.roles):
-        last: dict[str, float] = {}
-        for device, samples, rows in _by_device(sheet, [], day_first, 0):
-            moves = np.diff(samples.times, prepend=last.get(device, samples.times[0]))
-            last[device] = samples.times[-1]
-            if (moves < 0).any():
-                raise ValueError(
-                    f"{sheet.table.place}, row {rows[moves.argmin()]}: time goes backwards. Sort "
-                    "the log by time, and name the column of devices, if it has one, with --device."
-                )
-            steps[device] += moves[moves > 0][: _STEPS_SEEN - len(steps[device])].tolist()
-    return {device: float(np.median(moves)) for device, moves in steps.items() if moves}
-
-
-def _windows(
-    sheets: list[Sheet], cut: Cut, size: int, step: int, labelled: bool
-) -> Iterator[Windows]:
-    day_first = is_day_first(
-        text
-        for sheet in sheets
-        for block in (sheet.table.read([], [sheet.roles["time"]]) if "time" in sheet.roles else [])
-        for text in block.texts[:, 0]
-    )
-    usual = _usual_steps(sheets, day_first)
-    names = [n for channels in cut.channels.values() for n in channels]
-    waiting = dict[str, tuple[Samples, int]]()
-    ready = list[tuple[Any, ...]]()
-    n_samples = 0
-    for sheet in sheets:
-        # Without times, nothing says that one file goes on where another ends.
-        waiting = (
-            {
-                device: (samples.after(len(samples.times)), 0)
-                for device, (samples, _) in waiting.items()
-            }
-            if not usual
-            else waiting
-        )
-        for device, samples, _ in _by_device(
-            sheet, named_columns(sheet, names), day_first, n_samples
-        ):
-            old, start = waiting.get(device) or (samples.after(len(samples.times)), 0)
-            samples, n_samples = old + samples, n_samples + len(samples.times)
-            moves = np.diff(samples.times)
-            is_break = (moves < 0) | (moves > _GAP * usual.get(device, np.inf))
-            for at in np.flatnonzero(samples.labels[1:] != samples.labels[:-1]):
-                is_break[at] |= loosely(samples.labels[at]) != loosely(samples.labels[at + 1])
-            ends = [*(1 + np.flatnonzero(is_break)), len(samples.times)]
-            cut.breaks = cut.breaks + int(is_break.sum())
-            for end in ends:
-                while start + size <= end:
-                    cut.windows += 1
-                    who = (
-                        f"{device}/{samples.spelt[start]}/{cut.windows}",
-                        device,
-                        samples.spelt[start],
-                    )
-                    ready.append(
-                        (samples.values[start : start + size].T.copy(), *who, samples.labels[start])
-                    )
-                    if len(ready) * size * len(names) >= BATCH_CELLS:
-                        yield _stacked(ready, cut, labelled)
-                    start += step
-                start = start if end == len(samples.times) else end
-            kept = min(start, len(samples.times) - 1)  # the last sample shows whether a gap follows
-            waiting[device] = samples.after(kept), start - kept
-    if not cut.windows:
-        raise ValueError(
-            f"No stretch without a gap or a change of label has {size:,} samples: there are "
-            f"{cut.breaks:,} such breaks in {n_samples:,} samples. Lower --size, or check --time."
-        )
-    cut.devices = len(waiting)
-    if ready:
-        yield _stacked(ready, cut, labelled)
-
-
-def _stacked(ready: list[tuple[Any, ...]], cut: Cut, labelled: bool) -> Windows:
-    """It empties the list."""
-    windows, *texts = zip(*ready, strict=True)
-    ready.clear()
-    views = np.split(
-        np.array(windows), np.cumsum(list(map(len, cut.channels.values())))[:-1], axis=1
-    )
-    roles = dict(zip(("id", "device", "time", "label")[: 3 + labelled], texts, strict=False))
-    return Windows(dict(zip(cut.channels, views, strict=True)), roles)
+def _usual_step(moves: Floats, size: int) -> float:
+    """Where samples are stamped as their packet arrives, it is that from packet to packet."""
+    usual = float(np.median(moves))
+    is_long = moves > 4 * usual
+    if is_long.sum() < max(_FEWEST_PACKETS, len(moves) / size):
+        return usual
+    between = float(np.median(moves[is_long]))
+    within = moves[~is_long].sum() / is_long.sum()
+    return between if within < _WITHIN_PACKET * between else usual

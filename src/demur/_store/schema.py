@@ -133,15 +133,15 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Derived": ("_views.encoding.Derived", "name encoder texts signal channel"),
     "SignalEncoder": (
         "_data.encoders.signals.SignalEncoder",
-        "samples centre scale dilations kernels levels",
+        "samples centre scale dilations kernels levels most_gaps",
     ),
-    "TextEncoder": ("_data.encoders.text.TextEncoder", "way features rarity"),
+    "TextEncoder": ("_data.encoders.text.TextEncoder", "way features rarity pattern"),
     "SentenceEncoder": ("_data.encoders.sentences.SentenceEncoder", "name digest probe"),
     "ImageEncoder": ("_data.encoders.images.ImageEncoder", "name digest probe"),
     "CodeEncoder": ("_data.encoders.codes.CodeEncoder", "column values effects"),
     "DateEncoder": (
         "_data.encoders.dates.DateEncoder",
-        "columns day_first is_duration kept features",
+        "columns order is_duration kept features zones has_zone",
     ),
     "ViewReading": ("_views.scorer.ViewReading", "evidence watched"),
     "Reading": (
@@ -196,7 +196,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "UsualDiscord": ("_views.screens.agreement.UsualDiscord", "partners mean covariance"),
     "Discount": (
         "_views.screens.discount.Discount",
-        "rule calibration=scaling partners lone_gains fading coefficients",
+        "rule calibration=scaling partners lone_gains fading coefficients informed",
     ),
     # Model reference
     "ReferenceScorer": (
@@ -211,10 +211,11 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "AnswerRows": ("_data.answer_layout.AnswerRows", "matrices"),
     # Files
+    "Recording": ("_data.recording.Recording", "channels steps in_seconds"),
     "Source": (
         "_data.source.Source",
         "id label group ignore file_per_view class_columns answers header transposed "
-        "segment time device",
+        "segment time device recording",
     ),
     # Images
     "ImageModel": ("torch._images.model.ImageModel", "recipe n_members reference normal has_main"),

@@ -214,6 +214,9 @@ def _doubt_gate(scorer: dict[str, Any], gate: dict[str, Any], certificate: dict[
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "Certification": {"key_columns": None},
     "Core": {"held_out": None},
+    "Discount": {"informed": None},
+    "SignalEncoder": {"most_gaps": 0.2},
+    "Source": {"recording": None},
     "ViewRows": {"is_encoded": False},
     "ModelReference": {"prediction": None, "confidence": None},
     "Options": {"show": None},
@@ -251,6 +254,12 @@ def from_3(part: Part) -> Part:
             new["max_waiting"] = 50
     if part.kind == "EvidenceFilter" and "clean" in new:
         new["screen"] = None
+    if part.kind == "TextEncoder":
+        new["pattern"] = r"\w+|[!?]" if new["way"] == "words" else None
+    if part.kind == "DateEncoder":
+        orders = {True: "day", False: "month", None: None}
+        new["order"] = [orders[day_first] for day_first in new.pop("day_first")]
+        new |= {"zones": [[] for _ in new["order"]], "has_zone": [None] * len(new["order"])}
     if part.kind == "Steering":
         new["labelled"] = np.pad(new["labelled"], ((0, 0), (0, 3)))
     if part.kind == "AdaptivePolicy":  # its recent scores and its threshold are no risks

@@ -29,6 +29,7 @@ from demur._gate.spec import GateSpec
 from demur._views.evidence_filter import warn_if_too_few
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
 from demur._views.heads.kinds import HEADS, head_of_each_view
+from demur._views.heads.trees import load_lightgbm
 from demur._views.opinions import RULES
 from demur._views.preparing import prepared
 from demur._views.scorer import ViewScorer
@@ -148,6 +149,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         layout = ViewLayout.infer(X, self.views, skipped, self.encoder or ())
         rows = layout.read(X)
         heads = head_of_each_view(self.head, layout.names)
+        if any(head.allows_trees for head in heads):
+            load_lightgbm()  # now, and not after the long work
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
         layout, rows = without_identifiers(layout, rows, classes[codes], self.believe)
         rows = rows.with_roles(X, groups=groups, time=time)

@@ -9,7 +9,8 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels
 from demur._core.spelling import MISSING_NUMBERS, folded
-from demur._data.times import DAY, AmbiguousDateError, is_day_first, seconds_of
+from demur._data.times import DAY, AmbiguousDateError, date_order, durations_of, moments_of
+from demur._data.zones import local_clock, zones_that_fit
 
 _CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": 365.2425 * DAY}
 _FEWEST_TURNS = 1.9  # of a cycle. Within fewer, the place in it would only count time
@@ -19,10 +20,13 @@ _MOST_PAIRED = 8  # columns
 @dataclass(frozen=True)
 class DateEncoder:
     columns: list[str]
-    day_first: list[bool | None]
+    order: list[str | None]
     is_duration: list[bool]
     kept: Ints
     features: list[str]
+    # By column, the zones that it may have been of. Without any, each clock is read as written.
+    zones: list[list[str]]
+    has_zone: list[bool | None]  # None if it may have one or not
 
     kind: ClassVar[str] = "dates"
     is_whole: ClassVar[bool] = False
@@ -31,9 +35,15 @@ class DateEncoder:
     def fit(
         cls, cells: Labels, columns: list[str], is_duration: list[bool]
     ) -> "DateEncoder | None":
-        encoder = cls(
-            columns, [is_day_first(column) for column in cells.T], is_duration, np.arange(0), []
-        )
+        orders = list(map(date_order, cells.T))
+        zones = []
+        has_zone: list[bool | None] = []
+        for texts, order in zip(cells.T, orders, strict=True):
+            moments = moments_of(texts, order)
+            is_zoned = ~np.isnan(moments.offset[moments.clock % DAY > 0])
+            has_zone.append(None if len(set(is_zoned.tolist())) != 1 else bool(is_zoned[0]))
+            zones.append(zones_that_fit(moments) if has_zone[-1] else [])
+        encoder = cls(columns, orders, is_duration, np.arange(0), [], zones, has_zone)
         seconds = encoder._seconds(cells)
         described = encoder._described(seconds)
         kept = []
@@ -56,15 +66,11 @@ class DateEncoder:
         return np.column_stack([values for values, *_ in described])[:, self.kept]
 
     def _seconds(self, cells: Labels) -> Floats:
-        import pandas
-
         seconds = np.empty(cells.shape)
         for at, (name, texts) in enumerate(zip(self.columns, cells.T, strict=True)):
             try:
                 seconds[:, at] = (
-                    pandas.to_timedelta(texts, errors="coerce").total_seconds()
-                    if self.is_duration[at]
-                    else seconds_of(texts, self.day_first[at], local=True)
+                    durations_of(texts) if self.is_duration[at] else self._clock(at, texts)
                 )
             except AmbiguousDateError as error:
                 raise ValueError(f"Column {name!r}: {error}") from None
@@ -77,6 +83,18 @@ class DateEncoder:
                     stacklevel=2,
                 )
         return seconds
+
+    def _clock(self, at: int, texts: Labels) -> Floats:
+        moments = moments_of(texts, self.order[at])
+        # A bare date has no zone, whatever the column has.
+        differs = (moments.clock % DAY > 0) & (np.isnan(moments.offset) == self.has_zone[at])
+        if differs.any():
+            has, had = ("has no", "had one") if self.has_zone[at] else ("has a", "had none")
+            raise AmbiguousDateError(
+                f'"{texts[differs.argmax()][:40]}" {has} time zone, and the times at fit {had}, so '
+                "they may be by other clocks. Write them alike."
+            )
+        return local_clock(moments, self.zones[at])
 
     def _described(self, seconds: Floats) -> dict[str, tuple[Floats, list[int], float]]:
         """Return each feature with the columns that it reads and the length of its cycle."""

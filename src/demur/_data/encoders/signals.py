@@ -26,7 +26,7 @@ _KERNELS = np.array(
 _DILATIONS = 6
 _MOST_KERNELS = 28
 _ALL_KERNELS = 400
-_MOST_GAPS = 0.2  # of a window's samples, that are bridged
+_MOST_GAPS = 0.2  # of the samples that a window usually has, that are bridged
 _LARGEST = 1e9  # times the usual size of the channel
 _BLOCK_CELLS = 20_000
 
@@ -39,6 +39,7 @@ class SignalEncoder(WithoutCaches):
     dilations: Ints
     kernels: Ints  # (dilations, kernels), among all
     levels: Floats  # likewise: a feature is the share of a convolution's outputs above its level
+    most_gaps: float  # of a window's samples
 
     kind: ClassVar[str] = "signal"
     is_whole: ClassVar[bool] = True
@@ -46,7 +47,12 @@ class SignalEncoder(WithoutCaches):
     @classmethod
     def fit(cls, windows: Floats, n_channels: int, rng: np.random.Generator) -> "SignalEncoder":
         samples = windows.shape[1]
-        sound = _bridged(windows[rng.permutation(len(windows))[:500]])
+        # A channel that is sampled at a lower rate than its neighbours always has gaps.
+        gaps = np.isnan(windows).mean(axis=1)
+        gaps = gaps[gaps <= 1 - 2 / samples]
+        usual_gaps = float(np.median(gaps)) if len(gaps) else 0.0
+        most_gaps = usual_gaps + _MOST_GAPS * (1 - usual_gaps)
+        sound = _bridged(windows[rng.permutation(len(windows))[:500]], most_gaps)
         sound = sound[np.isfinite(sound).all(axis=1)]
         sound = sound if len(sound) else np.zeros((1, samples))
         centre = float(np.median(sound))
@@ -61,7 +67,7 @@ class SignalEncoder(WithoutCaches):
             outputs = _convolved(examples, dilation, chosen)
             thresholds[:] = [np.quantile(outputs[k, k], rng.random()) for k in range(n_kernels)]
         # Clear of the outputs of a flat window, which are zero but for rounding.
-        return cls(samples, centre, scale, dilations, kernels, levels + np.float32(1e-3))
+        return cls(samples, centre, scale, dilations, kernels, levels + np.float32(1e-3), most_gaps)
 
     @cached_property
     def _band_starts(self) -> Ints:
@@ -81,7 +87,9 @@ class SignalEncoder(WithoutCaches):
         features = np.empty((len(cells), len(self.features)))
         step = 1 + _BLOCK_CELLS // self.samples
         for start in range(0, len(cells), step):
-            windows = (_bridged(cells[start : start + step]) - self.centre) / self.scale
+            windows = (
+                _bridged(cells[start : start + step], self.most_gaps) - self.centre
+            ) / self.scale
             size = np.abs(windows).max(axis=1, keepdims=True)
             described = self._described(np.where(size < _LARGEST, windows, 0))
             features[start : start + step] = np.where(size < _LARGEST, described, size + np.inf)
@@ -123,10 +131,11 @@ def _convolved(windows: Floats, dilation: int, kernels: Ints) -> Floats:
     return np.asarray(_KERNELS[kernels] @ np.ascontiguousarray(taps))
 
 
-def _bridged(windows: Floats) -> Floats:
-    windows, at = windows.astype(float), np.arange(windows.shape[1])
+def _bridged(windows: Floats, most_gaps: float) -> Floats:
+    windows = windows.astype(float)
+    at = np.arange(windows.shape[1])
     gaps = np.isnan(windows).mean(axis=1)
-    for row in np.flatnonzero((gaps > 0) & (gaps <= _MOST_GAPS)):
+    for row in np.flatnonzero((gaps > 0) & (gaps <= most_gaps)):
         seen = windows[row] == windows[row]
         windows[row] = np.interp(at, at[seen], windows[row, seen])
     return windows

@@ -1,5 +1,6 @@
 """Free text as TF-IDF of words or of characters, which needs no spaces."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,15 +12,15 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from demur._core.arrays import Floats, Labels, Matrix
 from demur._core.caches import WithoutCaches
-from demur._core.spelling import MISSING_WORDS, folded
-from demur._data.redaction import FEWEST_ROWS
+from demur._core.spelling import MISSING_WORDS, combining_marks, folded
+from demur._data.redaction import FEWEST_ROWS, word_pattern
 
 MAX_TEXT = 10_000  # characters
 _MOST_TERMS = 20_000
 _SAMPLED_CHARACTERS = 2_000_000  # that the terms are chosen on
 _BLOCK_ROWS = 5000
 _WAYS: dict[str, dict[str, Any]] = {
-    "words": {"ngram_range": (1, 2), "token_pattern": r"\w+|[!?]"},
+    "words": {"ngram_range": (1, 2)},
     "characters": {"ngram_range": (2, 4), "analyzer": "char_wb"},
 }
 WAYS = tuple(_WAYS)
@@ -43,6 +44,7 @@ class TextEncoder(WithoutCaches):
     way: str
     features: list[str]
     rarity: Floats
+    pattern: str | None  # of a word
 
     kind: ClassVar[str] = "text"
     is_whole: ClassVar[bool] = True
@@ -52,8 +54,14 @@ class TextEncoder(WithoutCaches):
         sample = rng.permutation([row for row, text in enumerate(texts) if not is_empty(text)])
         sample = texts[sample.astype(int)]
         sample = sample[np.cumsum(list(map(len, sample))) <= _SAMPLED_CHARACTERS]
+        pattern = None
+        if way == "words":
+            # Only texts that have marks get the longer pattern, which is slower.
+            has_marks = re.search(f"[{combining_marks()}]", folded(" ".join(sample[:2000])))
+            pattern = word_pattern() if has_marks else r"\w+|[!?]"
         counter = CountVectorizer(
             preprocessor=folded,
+            token_pattern=pattern,
             min_df=FEWEST_ROWS,
             max_features=_MOST_TERMS,
             binary=True,
@@ -64,11 +72,16 @@ class TextEncoder(WithoutCaches):
         except ValueError:  # no term comes often enough
             return None
         rarity = 1 + np.log((1 + len(sample)) / (1 + counts))
-        return cls(way, counter.get_feature_names_out().tolist(), rarity)
+        return cls(way, counter.get_feature_names_out().tolist(), rarity, pattern)
 
     @cached_property
     def _counter(self) -> Any:
-        return CountVectorizer(preprocessor=folded, vocabulary=self.features, **_WAYS[self.way])
+        return CountVectorizer(
+            preprocessor=folded,
+            token_pattern=self.pattern,
+            vocabulary=self.features,
+            **_WAYS[self.way],
+        )
 
     def encode(self, cells: Labels) -> Matrix:
         starts = range(0, len(cells), _BLOCK_ROWS)

@@ -2,25 +2,32 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from demur._core.arrays import Labels
-from demur._core.spelling import folded, meaning
-from demur._data.categories import MAX_CATEGORIES, is_date
+from demur._core.spelling import combining_marks, folded, meaning
+from demur._data.categories import MAX_CATEGORIES, are_dates
 from demur._data.encoders.text import MAX_TEXT, is_empty, within_limit
 from demur._data.images.cells import image_cells, is_data_url, names_an_image
 from demur._data.redaction import UNSPACED, common_values, common_words
-from demur._data.times import AmbiguousDateError, is_day_first, seconds_of
+from demur._data.times import (
+    AmbiguousDateError,
+    date_order,
+    durations_of,
+    is_duration,
+    is_long_clock,
+    moments_of,
+)
 
 TEXT = "text"
 DATES = "dates"
 DURATIONS = "durations"
 CODES = "values"
 IMAGES = "images"
-_DURATION = re.compile(r"-?\d+ days?\b[ ,+\d:.]*|P(?=.)(\d+[WD]){,2}(T([\d.]+[HMS]){1,3})?")
 _MACHINE_MADE = re.compile(
     r"[a-z][a-z0-9+.-]*://\S+|www\.\S+|\S+@\S+\.\S+|[0-9a-f-]{16,}|\S*[/\\]\S+\.\w{2,4}", re.I
 )
@@ -101,7 +108,9 @@ def redacted(written: Sequence[TextColumn], texts: Labels) -> Labels:
     return kept
 
 
-def kind_of_written(name: str, cells: Sequence[str], has_encoder: bool) -> tuple[str | None, str]:
+def kind_of_written(
+    name: str, cells: Sequence[str], has_encoder: bool = False
+) -> tuple[str | None, str]:
     """Return how a column is read; or None, and what it holds."""
     filled = [cell for cell in cells if not is_empty(cell)]
     sample = filled[:: 1 + len(filled) // _JUDGED_CELLS]
@@ -118,11 +127,15 @@ def kind_of_written(name: str, cells: Sequence[str], has_encoder: bool) -> tuple
         return IMAGES, ""
     if mostly(lambda cell: names_an_image(cell) or is_data_url(cell)):
         return None, f"images, which take an encoder (--encoder {name}=facebook/dinov2-small)"
-    if mostly(_DURATION.fullmatch):
+    has_long_clocks = (
+        any(map(is_long_clock, filled))
+        and np.isfinite(durations_of(np.array(sample, dtype=object))).mean() > 0.5
+    )
+    if mostly(is_duration) or has_long_clocks:
         return DURATIONS, ""
-    if mostly(is_date):
+    if are_dates(Counter(sample)):
         try:
-            seconds_of(np.array(filled, dtype=object), is_day_first(filled))
+            moments_of(np.array(filled, dtype=object), date_order(filled))
         except AmbiguousDateError as error:
             return None, f"ambiguous dates ({str(error).removesuffix('.')})"
         return DATES, ""
@@ -132,9 +145,8 @@ def kind_of_written(name: str, cells: Sequence[str], has_encoder: bool) -> tuple
         return None, "the names of files"
     n_values = len(set(map(meaning, set(filled))))
     recur = n_values > MAX_CATEGORIES and n_values <= (1 - _RECURRING) * len(filled)
-    lengths = [
-        len(_WORD.findall(cell[:300])) + len(UNSPACED.findall(cell[:300])) / 2 for cell in sample
-    ]
+    starts = (re.sub(f"[{combining_marks()}]", "", cell[:300]) for cell in sample)
+    lengths = [len(_WORD.findall(text)) + len(UNSPACED.findall(text)) / 2 for text in starts]
     is_numbered = len({_DIGITS.sub("", cell) for cell in sample}) < 2  # as in "seen on ward 17"
     if not is_numbered and np.mean(lengths) >= (2.5 if recur else 1.5):
         return TEXT, ""

@@ -13,6 +13,7 @@ from scipy import sparse
 from demur._core.arrays import Labels, Matrix, dense, stored_values
 from demur._core.checks import listed
 from demur._core.spelling import folded
+from demur._data.recording import RECORDING, Recording
 from demur._data.source import Source
 from demur._files.formats.matlab import read_mat
 from demur._files.formats.numpy_files import npz_names, read_npz, read_sparse
@@ -53,7 +54,10 @@ def view_tables(path: Path, part: str | None, splits: Sequence[str], source: Sou
         raise ValueError(f"{path} holds no array of numbers to use as a view.")
     n_rows = columns[0].values.shape[0] if columns else None
     oriented = _rows_first(views, n_rows, path)
-    return [*(ArrayTable(f"{path}:{name}", name, x) for name, x in oriented.items()), *columns]
+    tables = [ArrayTable(f"{path}:{name}", name, x) for name, x in oriented.items()]
+    for table in tables if RECORDING in variables else ():
+        table.recording = Recording.from_json(str(variables[RECORDING]), str(path))
+    return [*tables, *columns]
 
 
 def output_tables(path: Path, part: str | None, logits: bool, source: Source) -> list[Table]:

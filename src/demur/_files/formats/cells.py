@@ -33,7 +33,9 @@ def are_words(cells: Any) -> Mask:
     try:
         cells.cast(pa.float64())
     except pa.ArrowInvalid:
-        return ~np.asarray(pc.match_substring_regex(_tidied(cells), NUMBER).fill_null(True))
+        is_numeric = pc.match_substring_regex(_tidied(cells), NUMBER).fill_null(True)
+        may_be_a_count = pc.equal(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), "none")
+        return np.asarray(pc.or_(pc.invert(is_numeric), may_be_a_count))
     return np.zeros(len(cells), dtype=bool)
 
 

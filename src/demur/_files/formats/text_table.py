@@ -3,12 +3,16 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from demur._core.arrays import Floats, Ints, Labels
 from demur._core.spelling import as_typed
 from demur._files.formats.cells import NumberReader, are_words
 from demur._files.formats.header import HeaderHints, Row, find_header, is_comment
@@ -21,6 +25,14 @@ _PARSED_CELLS = 100_000
 _SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean)s?:?", re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class Run:
+    """Rows of the table's width, none of them empty."""
+
+    first: int
+    columns: list[Any]  # of pyarrow
+
+
 class TextTable(Table):
     def __init__(
         self,
@@ -29,7 +41,9 @@ class TextTable(Table):
         rows: Callable[[], Iterator[Row]],
         mark: str,
         hints: HeaderHints,
+        body: "Callable[[int, int], Iterator[Row | Run]] | None" = None,
     ) -> None:
+        """`body` is a quicker way to all rows, given the first of the data and the width."""
         head = first_rows(rows())
         if not head:
             raise ValueError(f"{place} is empty, or its first {MAX_EMPTY_ROWS:,} rows are.")
@@ -38,7 +52,12 @@ class TextTable(Table):
             head = first_rows(rows(), 100 * HEAD_ROWS)
         header, self._first_row = find_header(head, place, hints)
         super().__init__(place, stem, list(map(as_typed, header)))
-        self._rows = rows
+        if self.named and _is_a_rule(dict(head).get(self._first_row, [])):
+            warnings.warn(
+                f"{place}: row {self._first_row} has only dashes, and is passed over.", stacklevel=1
+            )
+            self._first_row += 1
+        self._rows = partial(body, self._first_row, len(self.columns)) if body else rows
         self._mark = mark
         self._needed = max((i + 1 for i, name in enumerate(header) if name.strip()), default=0)
         self.header_found = self.named
@@ -46,49 +65,68 @@ class TextTable(Table):
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
         reader = NumberReader(self.place, self._mark)
         size = batch_rows(len(numbers))
-        rows = self._picked([*numbers, *texts])
-        step = max(1, _PARSED_CELLS // len(self.columns))
         parts: list[Block] = []
-        while some := list(islice(rows, min(step, size - sum(map(len, parts))))):
-            cells = pa.array(chain.from_iterable(c[: len(numbers)] for _, c in some), pa.string())
-            values = reader.read(cells, partial(self._locate, some, numbers))
-            words = np.empty((len(some), len(texts)), dtype=object)
-            for slot in range(len(texts)):
-                words[:, slot] = _as_typed([cells[len(numbers) + slot] for _, cells in some])
-            lines = np.array([number for number, _ in some])
-            parts.append(Block(values.reshape(len(some), len(numbers)), words, lines))
-            if sum(map(len, parts)) == size:
-                yield Block.joined(parts)
-                parts = []
+        for rows, cells in self._pieces([*numbers, *texts]):
+            n_rows = len(rows)
+            n_numbers = n_rows * len(numbers)
+            values = self._numbers(reader, cells[:n_numbers], rows, numbers)
+            words = _as_typed(cells[n_numbers:]).reshape(len(texts), n_rows).T
+            parts.append(Block(values, words, rows))
+            if sum(map(len, parts)) >= size:
+                joined = Block.joined(parts)
+                n_whole = len(joined) // size * size
+                yield from (joined.take(slice(at, at + size)) for at in range(0, n_whole, size))
+                parts = [joined.take(slice(n_whole, None))] if n_whole < len(joined) else []
         if parts:
             yield Block.joined(parts)
 
+    def _numbers(
+        self, reader: NumberReader, cells: Any, rows: Ints, columns: Sequence[int]
+    ) -> Floats:
+        def locate(cell: int) -> tuple[int, str]:
+            row, column = divmod(cell, len(columns))
+            return int(rows[row]), self.columns[columns[column]]
+
+        # Row by row, so that the first bad cell is named.
+        order = np.arange(len(cells)).reshape(len(columns), len(rows)).T.ravel()
+        return reader.read(cells.take(order), locate).reshape(len(rows), len(columns))
+
     def wordy(self, columns: Sequence[int]) -> list[int]:
-        rows = self._picked(columns)
         has_words = np.zeros(len(columns), dtype=bool)
-        while some := list(islice(rows, max(1, _PARSED_CELLS // len(self.columns)))):
-            cells = pa.array(chain.from_iterable(cells for _, cells in some), pa.string())
-            has_words |= are_words(cells).reshape(len(some), len(columns)).any(axis=0)
+        for rows, cells in self._pieces(columns):
+            has_words |= are_words(cells).reshape(len(columns), len(rows)).any(axis=1)
         return [column for column, is_wordy in zip(columns, has_words, strict=True) if is_wordy]
 
-    def _picked(self, columns: Sequence[int]) -> Iterator[Row]:
-        for number, cells in self._data_rows():
-            picked = list(map(cells.__getitem__, columns))
-            if len("".join(picked)) > MAX_CELL:
-                picked = [cell[: MAX_CELL + 1] for cell in picked]
-            yield number, picked
+    def _pieces(self, columns: Sequence[int]) -> Iterator[tuple[Ints, Any]]:
+        """Yield the numbers of some rows, and their cells as one array, column after column."""
+        nothing = pa.array([], pa.string())
+        step = max(1, _PARSED_CELLS // len(self.columns))
+        for are_runs, parts in groupby(self._data_rows(), lambda part: isinstance(part, Run)):
+            for run in cast("Iterator[Run]", parts) if are_runs else ():
+                cells = pa.concat_arrays([nothing, *(run.columns[at] for at in columns)])
+                if (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL:
+                    cells = pc.utf8_slice_codeunits(cells, 0, MAX_CELL + 1)
+                yield run.first + np.arange(len(run.columns[0])), cells
+            picked = (_picked(row, columns) for row in cast("Iterator[Row]", parts))
+            while some := list(islice(picked, step)):
+                numbers, rows = zip(*some, strict=True)
+                yield np.array(numbers), pa.array(chain(*zip(*rows, strict=True)), pa.string())
 
-    def _locate(self, rows: list[Row], numbers: Sequence[int], cell: int) -> tuple[int, str]:
-        row, column = divmod(cell, len(numbers))
-        return rows[row][0], self.columns[numbers[column]]
-
-    def _data_rows(self) -> Iterator[Row]:
+    def _data_rows(self) -> Iterator[Row | Run]:
         width = len(self.columns)
         count = 0
         empty = 0
         with_cells = 0
         self.gaps = []
-        for number, cells in self._rows():
+        for part in self._rows():
+            if isinstance(part, Run):
+                self.gaps += [count] * min(empty, 100)
+                count += len(part.columns[0])
+                empty = with_cells = 0
+                last = [column[-1].as_py() for column in part.columns]
+                yield part
+                continue
+            number, cells = part
             if not is_filled(cells):
                 # Above the data, only a row of empty cells in a file with no header may be data.
                 if number > self._first_row or (len(cells) == width and not self.named):
@@ -139,8 +177,23 @@ def is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _as_typed(cells: list[str]) -> list[str]:
-    return list(map(as_typed if "'" in "".join(cells) else str.strip, cells))
+def _is_a_rule(cells: list[str]) -> bool:
+    return len(cells) > 1 and all(re.fullmatch(r"-+|==+", cell.strip()) for cell in cells)
+
+
+def _picked(row: Row, columns: Sequence[int]) -> Row:
+    picked = list(map(row[1].__getitem__, columns))
+    if len("".join(picked)) > MAX_CELL:
+        picked = [cell[: MAX_CELL + 1] for cell in picked]
+    return row[0], picked
+
+
+def _as_typed(cells: Any) -> Labels:
+    texts = np.array(cells.to_numpy(zero_copy_only=False))
+    is_untidy = pc.match_substring_regex(cells, r"^['\pZ\pC]|[\pZ\pC]$")
+    rows = np.flatnonzero(is_untidy.to_numpy(zero_copy_only=False))
+    texts[rows] = np.fromiter(map(as_typed, texts[rows]), object, len(rows))
+    return texts
 
 
 def first_rows(rows: Iterator[Row], most: int = HEAD_ROWS) -> list[Row]:

@@ -36,6 +36,17 @@ _SETTINGS = {
 }
 
 
+def load_lightgbm() -> Any:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise ValueError(
+            "LightGBM cannot load OpenMP. On macOS, run `brew install libomp`. On Debian, install "
+            f'libgomp1. Or fit without trees: head="kernel" (--head kernel). It said: {error}'
+        ) from error
+    return lightgbm
+
+
 @dataclass(frozen=True)
 class JointTrees(WithoutCaches):
     text: str  # LightGBM's own model format, which holds no code
@@ -44,9 +55,7 @@ class JointTrees(WithoutCaches):
 
     @cached_property
     def _booster(self) -> Any:
-        import lightgbm
-
-        return lightgbm.Booster(model_str=self.text)
+        return load_lightgbm().Booster(model_str=self.text)
 
     def log_probabilities(self, views: Sequence[Matrix]) -> Floats:
         table = _table(views, self.columns)
@@ -83,8 +92,7 @@ def fit_trees(
         return None
     if (others.argmax(axis=1) != y[scored]).mean() < _LEAST_ERROR:
         return None
-    import lightgbm
-
+    lightgbm = load_lightgbm()
     width = min(sum(x.shape[1] for x in views), _MOST_COLUMNS)
     rows = np.sort(rng.permutation(complete)[: max(_MOST_WORK // (width * n_classes), 2000)])
     trial = rows[~held[rows]]

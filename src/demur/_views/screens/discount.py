@@ -26,6 +26,9 @@ _OTHER = (3.5, 0.5)
 _LEAST_AGREEMENT = 1e-3  # heads are not calibrated well enough to be surer than this
 _REHEARSAL_ROWS = 2000
 _SURE = 0.9
+# in log likelihood
+_LEAST_GAIN = 3.0
+_GAIN_PER_ROW = 0.005
 _TINY = 1e-300
 _MANY_LOGITS = 10_000
 _LEAST_SINGLE = -80
@@ -53,6 +56,7 @@ class Discount(WithoutCaches):
     lone_gains: Floats  # calibrate each view's support when it stands alone
     fading: Mask  # by view
     coefficients: Floats  # of class discord, feature discord and a constant
+    informed: Mask | None = None  # by view: whether it alone knows more than the prior
 
     @classmethod
     def fit(
@@ -131,6 +135,8 @@ class Discount(WithoutCaches):
             named = alone[two][standing[two]].argmax(axis=1).reshape(-1, 2)
             independent = ratios[two][standing[two]].reshape(-1, 2).mean(axis=1) > 0
             contradicted[two] = (named[:, 0] != named[:, 1]) & independent
+            if self.informed is not None:  # a view that knows nothing cannot contradict another
+                contradicted &= ~(standing & ~self.informed).any(axis=1)
         kept = weights * (1 - posterior[:, 1:])
         logs = np.log(mixed + _TINY)
         return Discounted(logs, fuse_support(support, kept, self.rule), kept, contradicted)
@@ -195,3 +201,13 @@ def fit_lone_gains(
         for view, has_view in enumerate(present.T)
     ]
     return np.concatenate(gains)
+
+
+def informed_views(support: Floats, present: Mask, y: Ints, prior: Floats, gains: Floats) -> Mask:
+    """Return the views that foretell held-out labels better than the prior, beyond chance."""
+    informed = []
+    for view, rows in enumerate(present.T):
+        logs = log_normalised(gains[view] * support[rows, view] + np.log(prior))
+        gain = logs[np.arange(len(logs)), y[rows]] - np.log(prior)[y[rows]]
+        informed.append(gain.sum() > _LEAST_GAIN + _GAIN_PER_ROW * len(gain))
+    return np.array(informed)

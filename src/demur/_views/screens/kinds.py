@@ -18,6 +18,7 @@ from demur._views.screens.discount import (
     Discount,
     Discounted,
     fit_lone_gains,
+    informed_views,
 )
 from demur._views.screens.evidence import Evidence
 from demur._views.screens.features import FeatureScreen
@@ -235,7 +236,8 @@ class AutoScreen(WithoutCaches):
             read.present,
             rng,
         )
-        return cls(features, discount, clean)
+        informed = informed_views(support, present, y, training.prior, gains)
+        return cls(features, replace(discount, informed=informed), clean)
 
     def read(self, reading: Evidence, views: Sequence[Matrix], seen: Floats) -> Evidence:
         return _with_features(reading, self.features, views, seen)[0]
