@@ -73,6 +73,8 @@ def test_short_years_are_read_by_the_whole_column_or_refused():
     assert date_order(["99/12/31", "00/01/01"]) == "year"
     with pytest.raises(AmbiguousDateError, match="1955 or 2055"):
         date_order(["25/03/55", "14/03/71"])
+    with pytest.raises(AmbiguousDateError, match="or the year may come first"):
+        moments_of(cells("24-03-25"), None)
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,11 @@ def _with_the_year_first(text: str, order: str | None) -> str:
         year, month, day = first, second, last
     else:
         own = _own_order(first, date[2], second)
+        if order is None and len(date[4]) == 2 and date[2] != ".":
+            raise AmbiguousDateError(
+                f'in "{text[:40]}", the day, the month or the year may come first. Write dates as '
+                "2024-03-25."
+            )
         if own is None and first != second and order not in (DAY_FIRST, MONTH_FIRST):
             raise AmbiguousDateError(
                 f'"{text[:40]}" may have the day or the month first. Write dates as 2024-03-25.'

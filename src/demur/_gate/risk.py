@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
-from demur._core.spelling import as_text, distinct
+from demur._core.spelling import answer_key, as_text, distinct
 
 N_KINDS = 3  # of keys
 NO_KEY = 0
@@ -55,7 +55,8 @@ class Cues(NamedTuple):
 def _key(value: object, kind: int) -> int:
     if not (text := as_text(value)):
         return NO_KEY
-    return ((kind + 1) << _KEY_BITS) + zlib.crc32(text.encode(errors="replace")) % (1 << _KEY_BITS)
+    digest = zlib.crc32(answer_key(text).encode(errors="replace"))
+    return ((kind + 1) << _KEY_BITS) + digest % (1 << _KEY_BITS)
 
 
 def places_of(keys: Ints) -> tuple[Ints, dict[int, Ints]]:

@@ -12,7 +12,9 @@ _KEYS = "1234567890"
 class Choices:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.is_free = vocabulary.is_free
-        self._classes = {answer_key(label): label for label in vocabulary.known}
+        self._classes: dict[str, str] = {}
+        for label in vocabulary.known:  # the commonest spelling stays
+            self._classes.setdefault(answer_key(label), label)
         self._fixed = sorted(self._classes.values(), key=str.casefold)
         self._instead: dict[str, list[str]] = defaultdict(list)
         for said, truth, _ in vocabulary.confusions:
@@ -33,6 +35,7 @@ class Choices:
 
         A few classes keep their keys from row to row, so that the fingers learn them.
         """
+        likeliest = [self._classes.get(answer_key(label), label) for label in likeliest]
         said = likeliest[0] if likeliest else ""
         keys = _KEYS
         if len(self._fixed) > len(_KEYS) or self.is_free:

@@ -1,5 +1,6 @@
 """Dates as their place in the day, the week and the year, and the gaps between them."""
 
+import re
 import warnings
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -14,6 +15,7 @@ from demur._data.zones import local_clock, zones_that_fit
 
 _CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": 365.2425 * DAY}
 _FEWEST_TURNS = 1.9  # of a cycle. Within fewer, the place in it would only count time
+_WHOLE_YEAR = re.compile(r"\d\d?\D\d\d?\D\d{4}")
 _MOST_PAIRED = 8  # columns
 
 
@@ -85,7 +87,9 @@ class DateEncoder:
         return seconds
 
     def _clock(self, at: int, texts: Labels) -> Floats:
-        moments = moments_of(texts, self.order[at])
+        # Where fit saw no such dates, those with a whole year may show their own order.
+        order = self.order[at] or date_order(filter(_WHOLE_YEAR.match, texts))
+        moments = moments_of(texts, order)
         # A bare date has no zone, whatever the column has.
         differs = (moments.clock % DAY > 0) & (np.isnan(moments.offset) == self.has_zone[at])
         if differs.any():
