@@ -10,16 +10,18 @@ import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegressionCV
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
 from skrub import tabular_pipeline
 
-from benchmarks.speed import peak_of_command
+from benchmarks.speed import peak_of_command, seconds
 from benchmarks.tables import show
 from demur import Gate, MultiViewClassifier
 from demur._core.arrays import log_odds
 
 SEEDS, BOUND, ENCODER = range(100, 103), 0.05, "sentence-transformers/all-MiniLM-L6-v2"
+WAYS = {"ngram_range": (1, 2)}, {"ngram_range": (2, 4), "analyzer": "char_wb"}
 # The label, and the columns of text.
 TABLES = {
     "banking77.csv.gz": ("category", ["text"]),
@@ -30,12 +32,11 @@ TABLES = {
 
 def by_hand(X: pd.DataFrame, texts: list[str]) -> Pipeline:
     numbers = list(X.select_dtypes("number"))
-    ways = {"ngram_range": (1, 2)}, {"ngram_range": (2, 4), "analyzer": "char_wb"}
     columns = make_column_transformer(
         *(
             (TfidfVectorizer(min_df=2, sublinear_tf=True, **w), text)
             for text in texts
-            for w in ways
+            for w in WAYS
         ),
         (StandardScaler(), numbers),
         (OneHotEncoder(handle_unknown="ignore"), [c for c in X if c not in numbers + texts]),
@@ -73,6 +74,12 @@ def compared(data: Path, name: str, rivals: bool) -> list[object]:
     return [name.split(".")[0], *cells]
 
 
+def seconds_of_svm(texts: list[str], labels: pd.Series) -> float:
+    """The time to fit TF-IDF of words and characters, and a linear SVM."""
+    features = make_union(*(TfidfVectorizer(min_df=2, sublinear_tf=True, **way) for way in WAYS))
+    return seconds(lambda: make_pipeline(features, LinearSVC()).fit(texts, labels), repeat=1)
+
+
 def growth(data: Path, work: Path) -> Iterator[list[object]]:
     """Real queries drawn again, each with a third of its words dropped and a number added."""
     table, rng = pd.read_csv(data / "records" / "banking77.csv.gz"), np.random.default_rng(0)
@@ -85,7 +92,9 @@ def growth(data: Path, work: Path) -> Iterator[list[object]]:
         rows.assign(text=texts).to_csv(path := work / "texts.csv", index=False)
         start = time.perf_counter()
         peak = peak_of_command("fit", path, "--label", "category", "-o", work / "texts.demur")
-        yield [f"{n_rows:,}", time.perf_counter() - start, peak]
+        taken = time.perf_counter() - start
+        rival = seconds_of_svm(texts, rows["category"])
+        yield [f"{n_rows:,}", taken, peak, rival, taken / rival]
 
 
 def run(data: Path, work: Path) -> None:
@@ -94,6 +103,8 @@ def run(data: Path, work: Path) -> None:
 
 
 def costs(data: Path, work: Path) -> None:
-    show("`demur fit`", ["texts", "seconds", "MB"], growth(data, work))
+    show(
+        "`demur fit`", ["texts", "seconds", "MB", "TF-IDF and SVM (s)", "ratio"], growth(data, work)
+    )
     with_text = (compared(data, name, False) for name in TABLES if TABLES[name][1])
     show("With a sentence encoder", ["table", "accuracy / accepted (%)"], with_text)

@@ -177,8 +177,13 @@ def many_views(work: Path) -> Rows:
     model = fit(list(views[:, :600]), y[:600]).certify(list(views[:, 600:1600]), y[600:1600])
     gappy = list(np.where(rng.random((30, 200, 1)) < 0.1, np.nan, views[:, 1600:]))
     fresh = iter([deepcopy(model) for _ in range(3)])
-    first, later = side_by_side(lambda: next(fresh).assess(gappy), lambda: model.assess(gappy))
-    yield beside("200 rows of 30 views, a tenth missing", first, "with the patterns known", later)
+    first, later, whole = side_by_side(
+        lambda: next(fresh).assess(gappy),
+        lambda: model.assess(gappy),
+        lambda: model.assess(list(views[:, 1600:])),
+    )
+    yield beside("200 rows of 30 views, a tenth missing", first, "whole rows", whole)
+    yield beside("the same, with the patterns known", later, "whole rows", whole)
 
 
 def timed_with_peak(X: object, y: Ints, and_assess: bool = False) -> tuple[float, float]:

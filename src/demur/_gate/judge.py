@@ -156,6 +156,9 @@ class Judge:
         open_rows = np.flatnonzero(among)
         if not len(open_rows):
             return
+        if segment_rules is None and spared is None and not lacked.size and parts.all():
+            yield self.complete_rule.for_stage(False), open_rows
+            return
         n_parts = parts.shape[1]
         patterns = np.c_[parts, lacked & parts[:, self._key_parts]] if lacked.size else parts
         kinds = patterns if spared is None else np.c_[patterns, spared]
@@ -174,7 +177,7 @@ class Judge:
     def rule(self, pattern: Mask) -> Rule:
         return self._rules_for([pattern])[0]
 
-    @property
+    @cached_property
     def complete_rule(self) -> Rule:
         return self.rule(np.ones(len(self.scorer.parts), dtype=bool))
 

@@ -5,7 +5,6 @@ A model has *parts*, its views or reference models, and a row's *pattern* says w
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from enum import IntEnum
 from functools import partial
 from typing import Any, Protocol, Self
 
@@ -23,8 +22,11 @@ STRIDE = 40
 WINDOW = 2 * STRIDE
 
 
-class Referral(IntEnum):
-    """Why a row is referred. A name in lower case, with spaces, is the word that users see."""
+class Referral:
+    """Why a row is referred. A name in lower case, with spaces, is the word that users see.
+
+    They are plain numbers, since NumPy takes several times as long to compare with an enum.
+    """
 
     NONE = 0
     UNSURE = 1
@@ -43,7 +45,8 @@ class Referral(IntEnum):
     IN_REVIEW = 14
 
 
-REASONS = np.array(["", *(r.name.lower().replace("_", " ") for r in Referral if r)], dtype=object)
+_NAMES = [name for name in vars(Referral) if name.isupper()]
+REASONS = np.array(["", *(name.lower().replace("_", " ") for name in _NAMES[1:])], dtype=object)
 
 
 class Reading(Protocol):

@@ -117,7 +117,7 @@ class Balance:
         digest = blake2b(b"%d" % self.accepted, digest_size=8, key=self.secret.encode()).digest()
         return int.from_bytes(digest, "little") / 2.0**64
 
-    def admit(self, wanted: bool) -> tuple[Referral, float, float]:
+    def admit(self, wanted: bool) -> tuple[int, float, float]:
         """Decide one row. Return why it is referred, its chance of being asked for, and its coin.
 
         A person is asked for its label if the coin is at most that chance.
@@ -230,7 +230,7 @@ class AdaptivePolicy:
     def decide(self, cues: Cues) -> Admitted:
         """Once labels are overdue, all later rows are held, so that those labels can steer them."""
         n_rows = len(cues.score)
-        rows: list[tuple[Referral, float, float]] = []
+        rows: list[tuple[int, float, float]] = []
         while len(rows) < n_rows and not self.is_holding:
             if self.rows % _STRIDE == 0:
                 self._steer()

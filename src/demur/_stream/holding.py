@@ -34,7 +34,7 @@ def released(state: StreamState, auditor: Auditor, held: Sequence[Entry]) -> Str
 
 def _decided(
     held: Sequence[Entry], admitted: Admitted, mark_rate: float | None
-) -> list[tuple[Entry, Referral]]:
+) -> list[tuple[Entry, int]]:
     drawn = admitted.audited if mark_rate is None else admitted.coin <= mark_rate
     columns = admitted.referral, admitted.audited, admitted.chance_if_asked, drawn
     decided = []
@@ -63,7 +63,7 @@ def labelled_instead(state: StreamState, ledger: Ledger, held: Sequence[Entry]) 
 
 
 def _no_longer_held(
-    state: StreamState, ledger: Ledger, decided: list[tuple[Entry, Referral]]
+    state: StreamState, ledger: Ledger, decided: list[tuple[Entry, int]]
 ) -> StreamState:
     ledger.decide_again([entry for entry, _ in decided])
     progress = state.progress

@@ -106,6 +106,8 @@ class ViewModel:
         width = sum(
             x.shape[1] for x, c in zip(views, self.cleaners, strict=True) if not c.keep_sparse
         )
+        if n_rows == 1:  # BLAS starts no thread for it, and to limit them takes time
+            return read_chunk(slice(None))
         parts = threaded_map(read_chunk, _chunks(n_rows, width))
         return Evidence.joined([r for r, _ in parts]), np.concatenate([w for _, w in parts])
 

@@ -20,6 +20,8 @@ MAX_PARTNERS = 5
 MAX_CULPRITS = 3
 _DEGREES_OF_FREEDOM = 4
 _SUSPICIOUS = 1.5
+_WIDE = 16  # correlations
+_FARTHEST = 1e12  # which float32 can square
 _BLOCK_CELLS = 120_000  # that stay in the processor's cache
 
 
@@ -88,14 +90,18 @@ class Partners(WithoutCaches):
         """The pairs as one array for each field, and the pair at each of a view's partners."""
         pairs = self.pairs
         correlations = padded([pair.correlations for pair in self.pairs])[:, None]
-        directions = [side for p in pairs for side in (p.first_directions, p.second_directions)]
+        directions = padded(
+            [side for p in pairs for side in (p.first_directions, p.second_directions)]
+        )
+        # Narrow views stay in float64, in which their equal readings tie in any batch.
+        kind = np.float32 if directions.shape[2] >= _WIDE else np.float64
         at = {(pair.first, pair.second): position for position, pair in enumerate(pairs)}
         rows = enumerate(self.views.tolist())
         return (
             np.array([[pair.first, pair.second] for pair in pairs]).ravel(),
-            padded(directions),
-            correlations,
-            1 / np.sqrt(1 - correlations**2),
+            directions.astype(kind),
+            correlations.astype(kind),
+            ((1 - correlations**2) ** -0.5).astype(kind),
             np.array([[_DEGREES_OF_FREEDOM / 2 + len(pair.correlations)] for pair in pairs]),
             np.array([[pair.information] for pair in pairs]),
             np.array(
@@ -112,12 +118,16 @@ class Partners(WithoutCaches):
         if not self.pairs:
             return discord
         views, directions, correlations, scales, powers, information, slots = self._stacked
+        coordinates = coordinates.clip(-_FARTHEST, _FARTHEST).astype(directions.dtype, copy=False)
         for rows in row_blocks(len(discord), _BLOCK_CELLS // (len(views) * directions.shape[1])):
             both = coordinates[views, rows, : directions.shape[1]] @ directions
-            unexplained = (both[1::2] - correlations * both[::2]) * scales
-            norms = np.vecdot(both, both)
+            norms = np.einsum("vnk,vnk->vn", both, both)
+            unexplained = both[1::2]
+            unexplained -= np.multiply(both[::2], correlations, out=both[::2])
+            unexplained *= scales
+            left = np.einsum("vnk,vnk->vn", unexplained, unexplained)
             shared = _DEGREES_OF_FREEDOM + norms[::2]
-            ratio = (shared + np.vecdot(unexplained, unexplained)) / (shared + norms[1::2])
+            ratio = (shared + left) / (shared + norms[1::2])
             discord[rows] = (powers * np.log(ratio) - information)[slots].transpose(2, 0, 1)
         return discord
 
