@@ -3,9 +3,6 @@
 import json
 from dataclasses import asdict, dataclass
 
-from demur._core.checks import listed
-from demur._core.spelling import folded
-
 RECORDING = "demur_recording"  # the array or column that holds it
 SAME_RATE = 1.15  # the ratio within which two steps are one
 
@@ -29,16 +26,6 @@ class Recording:
             raise ValueError(
                 f"{place}: its {RECORDING} is damaged. Cut the windows again."
             ) from None
-
-    def places_of(self, signal: str, fitted: "Recording", place: str) -> list[int]:
-        """Return where the channels that a model was fitted on lie among these."""
-        names = list(map(folded, self.channels[signal]))
-        if lacking := [name for name in fitted.channels[signal] if folded(name) not in names]:
-            raise ValueError(
-                f"{place}: the signal {signal!r} has the channels {listed(self.channels[signal])}, "
-                f"and the model also needs {listed(lacking)}."
-            )
-        return [names.index(folded(name)) for name in fitted.channels[signal]]
 
     def check_rate(self, fitted: "Recording", place: str) -> None:
         if not fitted.steps or self.in_seconds != fitted.in_seconds:

@@ -13,6 +13,7 @@ from demur._core.checks import listed
 from demur._core.spelling import folded
 from demur._data.categories import Categories
 from demur._data.encoders.written import TextColumn
+from demur._data.recording import Recording
 from demur._data.signal_shapes import Shape, check_shape
 from demur._data.source import Source
 from demur._data.view_layout import ViewLayout
@@ -182,7 +183,7 @@ def _samples(
     if shape and ours and theirs and name in theirs.channels:
         ours.check_rate(theirs, table.place)
         if len(ours.channels.get(name, ())) == shape[0]:
-            places = ours.places_of(name, theirs, table.place)
+            places = _channel_places(name, ours, theirs, table.place)
             columns = np.reshape(columns, shape)[places].ravel().tolist()
             shape = len(places), shape[1]
     check_shape(f"{table.place}, view {name!r},", shape, fitted)
@@ -273,3 +274,14 @@ def _all_features(sheet: Sheet, user: str, width: int) -> list[int]:
             f"{width}. Check the order of the files, and --id, --label and --ignore."
         )
     return sheet.features
+
+
+def _channel_places(signal: str, ours: Recording, fitted: Recording, place: str) -> list[int]:
+    """Return where the channels that a model was fitted on lie among ours."""
+    names = list(map(folded, ours.channels[signal]))
+    if lacking := [name for name in fitted.channels[signal] if folded(name) not in names]:
+        raise ValueError(
+            f"{place}: the signal {signal!r} has the channels {listed(ours.channels[signal])}, "
+            f"and the model also needs {listed(lacking)}."
+        )
+    return [names.index(folded(name)) for name in fitted.channels[signal]]

@@ -27,14 +27,13 @@ from demur._data.source import Source
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
 from demur._gate.guarantees.base import percent
-from demur._gate.scorer import REASONS, Referral
 from demur._review.standing import Terms
 from demur._stream import export, holding, pruning, reviewing
-from demur._stream.adaptive import HELD
 from demur._stream.auditor import Auditor
 from demur._stream.database import STATE_VERSION, Database, is_database
+from demur._stream.decisions import entered, withdrawn
 from demur._stream.deployment import Deployment
-from demur._stream.entries import GIVEN_UP, Entry, check_storable, entries_of, readings_to_keep
+from demur._stream.entries import GIVEN_UP, Entry, check_storable
 from demur._stream.fleet import Fleet
 from demur._stream.labels import changed_labels, relabelled
 from demur._stream.ledger import Ledger, Selection
@@ -624,7 +623,7 @@ class Monitor:
             names = names_of(rows.id)
             version = state.progress.version
             seen = recalled(self._ledger, names, digests, state.last_row, version, may_reuse_ids)
-            self._withdraw(seen.replaced)
+            self._state = withdrawn(state, self._ledger, seen.replaced)
             self._state = holding.released(self.state, self._auditor, seen.held)
             if len(seen.fresh) == len(rows):
                 return self._decide_new(rows, digests)
@@ -672,7 +671,7 @@ class Monitor:
         outcomes.update(why or "accepted" for why in np.asarray(result.why_referred).tolist())
         self._state = state.advanced(window, trace, self._ledger).having(outcomes=dict(outcomes))
         if self._ledger:
-            self._enter(rows, result, names, digests)
+            self._state = entered(self.state, self._auditor, rows, result, names, digests)
         return result
 
     def _following(self, devices: Labels | None) -> AbstractContextManager[Any]:
@@ -693,41 +692,6 @@ class Monitor:
         if progress.policy:
             columns["certificate"] = self._auditor.version.name
         return self.state.deployment.as_given(replace(result, **columns), rows)
-
-    def _enter(
-        self, rows: Rows, result: Assessment, names: list[str], digests: list[bytes] | None
-    ) -> None:
-        auditor = self._auditor
-        progress = self.state.progress
-        assert result.stream_row is not None
-        # While the line is stopped, it is not the certified gate that refers rows.
-        counted = np.zeros(len(rows), dtype=bool)
-        last_counted = progress.last_counted
-        if not progress.is_stopped:
-            is_grouped = rows.group is not None
-            first_row = int(result.stream_row[0])
-            counted, last_counted = auditor.counted(
-                result.drawn, is_grouped, first_row, result.score, last_counted
-            )
-            counted = np.full(len(rows), None) if is_grouped else counted
-        layout = self.state.deployment.predictor.scorer.layout
-        is_held = result.referral == HELD
-        if is_held.any():
-            digests = digests or digests_of(layout, rows)  # by which they are known again
-            counted = counted if rows.group is not None else counted & ~is_held
-        is_kept = (result.referral != Referral.NONE) | result.audited
-        asked = is_kept & ~is_held
-        self.ledger.add(entries_of(auditor.number, rows, result, asked, counted, names, digests))
-        if progress.keeps_readings and is_kept.any():
-            kept = np.flatnonzero(is_kept)
-            readings = readings_to_keep(layout, rows.take(kept), result.take(kept))
-            self.ledger.add_readings(result.stream_row[is_kept].tolist(), readings)
-        auditor.after_decisions(self.state.last_row)
-        self._state = self.state.having(
-            waiting=progress.waiting + int(asked.sum()),
-            held=progress.held + int(is_held.sum()),
-            last_counted=last_counted,
-        )
 
     def _decide_with_repeats(self, rows: Rows, digests: list[bytes], seen: Recalled) -> Assessment:
         """Details that the ledger lacks, such as the views' weights, are worked out anew."""
@@ -751,25 +715,6 @@ class Monitor:
         assert rows.id is not None
         result = self._as_in_stream(result, rows.id, seen.numbers, rows)
         return as_first_answered(result, self.ledger.answers(seen.numbers.tolist()))
-
-    def _withdraw(self, entries: list[Entry]) -> None:
-        """Take back decisions that are about to be made anew."""
-        if not entries:
-            return
-        numbers = [entry.number for entry in entries]
-        for version in self.ledger.withdraw(numbers):
-            Auditor(self.ledger, version).after_changes(numbers)
-        progress = self.state.progress
-        n_held = sum(entry.is_held for entry in entries)
-        n_referred = len(entries) - n_held
-        withdrawn = Counter({REASONS[Referral.NEEDS_REFERENCES]: n_referred, REASONS[HELD]: n_held})
-        self._state = self.state.having(
-            outcomes=dict(Counter(progress.outcomes) - withdrawn),
-            decided_again=progress.decided_again + n_referred,
-            held_again=progress.held_again + n_held,
-            waiting=progress.waiting - n_referred,
-            held=progress.held - n_held,
-        )
 
     # Labels and refits
 

@@ -52,12 +52,12 @@ def _of_review(review: dict[str, Any]) -> dict[str, Any]:
 
 
 def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> dict[str, Any]:
-    bound = (status["adaptive"] or {}).get("max_error") or (status["certificate"] or {}).get(
-        "bound"
-    )
-    versions = [state.progress.version]
     if status["adaptive"]:
+        bound = status["adaptive"]["max_error"]
         versions = [n for n in ledger.version_numbers() if ledger.version(n).adaptive]
+    else:
+        bound = status["certificate"] and status["certificate"]["bound"]
+        versions = [state.progress.version]
     error = _error(*ledger.audit_sums(versions))
     verdict = _verdict(error, bound, status["audit"])
     estimate = ""
