@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from scipy.special import softmax
 
 from demur._gate.assessment import DriftWarning
@@ -117,3 +118,15 @@ def answer_log(n_rows, n_classes, seed=0, least_error=0.0, models=("",)):
         log[f"{model}_answer" if model else "label"] = [f"class {k}" for k in said]
         log[f"{model}_confidence" if model else "confidence"] = confidence
     return pd.DataFrame(log)
+
+
+def write_cases(folder, n_rows, seed):
+    """The class is in the photo's colour, and a little in the age."""
+    rng = np.random.default_rng(seed)
+    (folder / "photos").mkdir(parents=True, exist_ok=True)
+    y = rng.integers(2, size=n_rows)
+    names = [f"photos/{seed} {row}.png" for row in range(n_rows)]
+    for name, label in zip(names, y, strict=True):
+        pixels = rng.normal([100 + 60 * label, 120, 160 - 60 * label], 30, (16, 16, 3))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
+    return pd.DataFrame({"photo": names, "age": rng.normal(50 + 4 * y, 10).round(1), "label": y})

@@ -23,6 +23,7 @@ from demur import (
     ModelReference,
     Monitor,
     MultiViewClassifier,
+    Review,
     load,
     save,
 )
@@ -32,7 +33,7 @@ from demur._store.schema import SCHEMA
 from demur.torch import EvidentialHead
 from tests.command import Command, readings, served
 from tests.samples import Sensors, model_probabilities
-from tests.stored_workflows import write_fleet, write_records
+from tests.stored_workflows import write_desks, write_fleet, write_photos, write_records
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -141,6 +142,45 @@ def review_budget():
     return model, outputs[:, 300:]
 
 
+def views_with_key_columns():
+    """They are stored where calibration rows have gaps."""
+    rng = np.random.default_rng(0)
+    y, X = rng.integers(2, size=412), rng.normal(size=(412, 10))
+    X[:, 0] += 4 * y
+    X[390:404, 0] = np.nan
+    model = MultiViewClassifier({"a": slice(8), "b": slice(8, 10)}, alpha=0.2, random_state=0)
+    return model.fit(X[:100], y[:100]).certify(X[100:400], y[100:400], max_error=0.1), X[400:]
+
+
+def answers():
+    rng = np.random.default_rng(0)
+    said, score = rng.integers(40, size=412), rng.random(412)
+    truth = np.where(rng.random(412) < score**0.2, said, -1)
+    log = np.c_[said, score]
+    return ModelReference().certify(as_log(log[:400]), truth[:400], max_error=0.15), log[400:]
+
+
+def as_log(table):
+    return [pd.DataFrame({"answer": table[:, 0].astype(int), "confidence": table[:, 1]})]
+
+
+def filter_on_features():
+    both = np.random.default_rng(0).gamma(1, 3, (2, 72, 7))
+    both[0, -4:, 3:] += 50
+    return EvidenceFilter(alpha=0.3).fit(both[:, :60, :3], features=both[:, :60, 3:]), both[:, 60:]
+
+
+def review_midway():
+    rng = np.random.default_rng(0)
+    said, score = rng.integers(5, size=600), rng.random(600)
+    truth = np.where(rng.random(600) < score**0.1, said, -1)
+    review = Review(said, score, min_accuracy=0.95, random_state=0)
+    for part in (slice(None), slice(5)):
+        rows = review.ask()[part]
+        review.update(rows, truth[rows])
+    return review, truth
+
+
 KINDS = {
     "views": views,
     "views-uncertainty": partial(views, screen="uncertainty", fusion="abf"),
@@ -165,6 +205,12 @@ KINDS_SINCE = {
         "reference-budget": review_budget,
         "views-log": views_of_a_log,
     },
+    4: {
+        "views-key-columns": views_with_key_columns,
+        "reference-answers": answers,
+        "filter-features": filter_on_features,
+        "review": review_midway,
+    },
 }
 
 
@@ -186,10 +232,20 @@ def results(model, X):
         return found | {"most_wrong": np.array(model.most_wrong_)}
     if isinstance(model, Gate):
         return {"accepted": model.accept(X)}
+    if isinstance(model, Review):
+        asked = model.ask()
+        most_wrong = np.array(model.most_wrong_)
+        while len(rows := model.ask()):
+            model.update(rows, X[rows])
+        return {"asked": asked, "most_wrong": most_wrong, "right": model.label_[asked] == X[asked]}
+    if isinstance(model, EvidenceFilter) and X.shape[2] > 3:
+        return {"evidence": model.transform(X[..., :3], features=X[..., 3:])}
     if isinstance(model, EvidenceFilter):
         return {"evidence": model.transform(X)}
     if isinstance(model, MultiViewClassifier):
         X = sparse.csr_array(X)
+    elif X.ndim == 2:
+        X = as_log(X)
     found = {name: np.array(list(own)) for name, own in model.assess(X).columns().items()}
     return found | {"certificate": np.array(list(vars(model.certificate_).values())[:5])}
 
@@ -266,6 +322,8 @@ def write_missing_fixtures(scratch):
         write_records(folder, scratch)
     if not (fleet := folder / "fleet").exists():
         write_fleet(fleet, scratch)
+    if not (desks := folder / "desks").exists():
+        write_desks(desks, scratch)
     if not (command := folder / "command").exists():
         command.mkdir()
         rows = readings(*Sensors(widths=(2, 2, 2), separation=4).draw(130))
@@ -276,6 +334,8 @@ def write_missing_fixtures(scratch):
         Command(command).ok("predict model.demur new.csv -o expected.csv")
     write_stripes(scratch / "train", 40)
     write_backbones(scratch)
+    if not (photos := folder / "photos").exists():
+        write_photos(photos, scratch)
     pretrained = "--size 28 --backbone conv --backbone vit --freeze"
     for name, options in (("images", "--size 8"), ("backbones", pretrained)):
         if not (images := folder / name).exists():

@@ -1,12 +1,15 @@
-"""Fixtures of format 3 and later that the command line makes: records, and a fleet that adapts."""
+"""Fixtures of format 3 and later that the command line makes, with their states."""
 
 import shutil
 
 import numpy as np
 import pandas as pd
 
+from demur import load, save
+from demur._views.classifier import view_scorer
 from tests.command import Command
-from tests.samples import tickets, vibrations
+from tests.inbox.test_desk import desk_of
+from tests.samples import tickets, vibrations, write_cases
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -16,7 +19,9 @@ def write_records(folder, scratch):
     rng = np.random.default_rng(0)
     table, y = tickets(612, rng)
     codes = np.unique(y, return_inverse=True)[1]
-    opened = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(1000, size=len(y)), "D")
+    opened = pd.Timestamp("2020-01-01", tz="Europe/Berlin") + pd.to_timedelta(
+        rng.integers(1000, size=len(y)), "D"
+    )
     table = table[["message", "age"]].assign(
         topic=y,
         opened=opened,
@@ -62,3 +67,40 @@ def write_fleet(folder, scratch):
     shutil.copy(state, scratch / "fleet.state")
     line = "predict model.demur new.csv -o expected.csv --state"
     Command(folder).ok(line, scratch / "fleet.state")
+
+
+def write_photos(folder, scratch):
+    """A table with a column of images, and the encoder that its model names."""
+    shutil.copytree(scratch / "vit", folder / "backbone")
+    write_cases(scratch, 100, 0).to_csv(scratch / "cases.csv", index=False)
+    write_cases(folder, 6, 1).to_csv(folder / "new.csv", index=False)
+    fit = "fit --encoder photo=backbone --max-error 0.3 --alpha 0.2 -o model.demur"
+    Command(folder).ok(fit, scratch / "cases.csv")
+    # A model names its encoder's folder in full, and a fixture must open anywhere.
+    model = load(folder / "model.demur")
+    (photo,) = view_scorer(model).encoding.derived
+    object.__setattr__(photo.encoder, "name", "backbone")
+    save(model, folder / "model.demur")
+    Command(folder).ok("predict model.demur new.csv -o expected.csv")
+
+
+def write_desks(folder, scratch):
+    """A review and a stream with held rows, each partly labelled in the inbox."""
+    rng, command = np.random.default_rng(0), Command(folder)
+    said, score = rng.integers(5, size=1300), rng.random(1300).round(4)
+    truth = np.where(rng.random(1300) < score**0.05, said, 5)
+    log = pd.DataFrame({"label": said, "confidence": score, "text": "a b"}).rename_axis("id")
+    folder.mkdir()
+    log[:900].to_csv(folder / "log.csv")
+    log.assign(truth=truth)[:900]["truth"].to_csv(folder / "truth.csv")
+    log.assign(truth=truth)[900:].to_csv(scratch / "earlier.csv")
+    command.ok("review log.csv --id id --min-accuracy 0.97 --state review.state")
+    command.ok("reference --id id --max-error 0.1 -o model.demur", scratch / "earlier.csv")
+    line = "predict model.demur log.csv --adapt --show text --state held.state -o"
+    command.ok(line, scratch / "out.csv")
+    for name in ("review", "held"):
+        with desk_of(folder / f"{name}.state") as desk:
+            for _ in range(10):
+                row = desk.next_rows("tab", [], [])["rows"][0]["stream_row"]
+                desk.label("reviewer", row, str(truth[row - 1]))
+        command.ok(f"export {name}.state -o {name}.csv")

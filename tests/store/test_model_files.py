@@ -88,6 +88,30 @@ def test_records_and_an_adapting_fleet_still_open(demur, folder, kind):
         assert len(load(demur.folder / "fleet.state").model.classes_) == 3
 
 
+@pytest.mark.parametrize("folder", VERSIONS[3:], ids=lambda folder: folder.name)
+def test_a_model_of_photos_still_opens(demur, folder):
+    shutil.copytree(folder / "photos", demur.folder, dirs_exist_ok=True)
+    demur.ok("predict model.demur new.csv -o out.csv")
+    found, expected = (pd.read_csv(demur.folder / name) for name in ("out.csv", "expected.csv"))
+    names = ["label", "confidence", "accepted"]
+    pd.testing.assert_frame_equal(found[names], expected[names], atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["review", "held"])
+@pytest.mark.parametrize("folder", VERSIONS[3:], ids=lambda folder: folder.name)
+def test_states_that_people_worked_on_open_whole_and_go_on(demur, folder, name):
+    shutil.copytree(folder / "desks", demur.folder, dirs_exist_ok=True)
+    demur.ok(f"export {name}.state -o out.csv")
+    found, expected = (pd.read_csv(demur.folder / file) for file in ("out.csv", f"{name}.csv"))
+    pd.testing.assert_frame_equal(found[list(expected)], expected)
+    assert (found.labelled_by == "reviewer").sum() == 10
+    assert (demur.ok(f"status {name}.state")["held"] > 0) == (name == "held")
+    demur.ok(f"label {name}.state truth.csv")
+    status = demur.ok(f"status {name}.state")
+    assert (status["labels"], status["waiting"], status["held"]) == (900, 0, 0)
+    assert name == "held" or status["review"]["met"]
+
+
 def test_an_old_adaptive_gate_goes_on_with_its_balance_and_its_waiting_audits():
     gate = load(VERSIONS[2] / "adaptive-gate.demur")
     balance = gate._policy.balance

@@ -16,6 +16,7 @@ from demur._data.encoders import images
 from demur._data.encoders.sentences import SentenceEncoder
 from tests.command import served
 from tests.inbox.test_desk import desk_of
+from tests.samples import write_cases
 from tests.torch.test_real_images import VISION
 
 pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning")
@@ -24,18 +25,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::demur.DriftWarning")
 def write_backbone(folder):
     torch.manual_seed(0)
     transformers.ViTModel(transformers.ViTConfig(**VISION)).save_pretrained(folder)
-
-
-def write_cases(folder, n_rows, seed):
-    """The class is in the photo's colour, and a little in the age."""
-    rng = np.random.default_rng(seed)
-    (folder / "photos").mkdir(parents=True, exist_ok=True)
-    y = rng.integers(2, size=n_rows)
-    names = [f"photos/{seed} {row}.png" for row in range(n_rows)]
-    for name, label in zip(names, y, strict=True):
-        pixels = rng.normal([100 + 60 * label, 120, 160 - 60 * label], 30, (16, 16, 3))
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
-    return pd.DataFrame({"photo": names, "age": rng.normal(50 + 4 * y, 10).round(1), "label": y})
 
 
 @pytest.fixture(scope="module")
