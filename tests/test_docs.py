@@ -127,6 +127,18 @@ def test_table_of_rows_needed_is_the_products():
         assert "| {:.0%} | {:,} | {:,} | {:,} |".format(bound, *rows) in text
 
 
+def test_reference_lists_the_keys_of_status(demo, run_once):
+    text = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    run_once("fit train.csv --label digit --id id --max-error 0.02 -o model.demur")
+    run_once("predict model.demur new.csv --state keys.state --adapt -o keys.csv")
+    run_once("predict model.demur new.csv --state audit.state --audit 0.2 -o keys.csv")
+    adapting, review, audited = (run_once(f"status {s}.state") for s in ("keys", "review", "audit"))
+    audit = audited["audit"]
+    parts = adapting, adapting["adaptive"], adapting["overview"], review["review"], audit
+    keys = {key for part in (*parts, audit["promises"][0]) for key in part}
+    assert [key for key in keys if f"`{key}`" not in text] == []
+
+
 def flags(command):
     own = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts) if flag[0] == "-"}
     return own.union(*map(flags, getattr(command, "commands", {}).values()))
