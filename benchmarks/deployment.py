@@ -92,7 +92,7 @@ def plant(data: Path, name: str, seed: int, bound: float) -> tuple:
     views = {view: list(X.columns[prefixes == view]) for view in prefixes.unique()}
     model = MultiViewClassifier(views, random_state=seed)
     model.fit(X.iloc[train], y[train], time=train if name == "tep" else None)
-    model.certify(X.iloc[held], y[held], max_error=bound)
+    model.certify(X.iloc[held], y[held], max_error=bound, time=held if name == "tep" else None)
     trees = LGBMClassifier(verbosity=-1, n_jobs=1, random_state=seed).fit(X.iloc[train], y[train])
 
     def boosted(rows: pd.DataFrame) -> tuple[Ints, Floats]:
