@@ -97,13 +97,14 @@ def logs(data: Path) -> Iterator[tuple[str, pd.DataFrame, Ints, Ints, Ints, Ints
 
 def drift_alarms(data: Path) -> Rows:
     for name, X, y, train, held, new in logs(data):
-        model = MultiViewClassifier(random_state=0).fit(X.iloc[train], y[train], time=train)
-        batches, shares = new[: len(new) // BATCH * BATCH].reshape(-1, BATCH), []
-        for order in (None, held):
+        batches = new[: len(new) // BATCH * BATCH].reshape(-1, BATCH)
+        for fitted, order in ((None, None), (train, held)):
+            model = MultiViewClassifier(random_state=0).fit(X.iloc[train], y[train], time=fitted)
             model.certify(X.iloc[held], y[held], max_error=0.1, time=order)
             with warnings.catch_warnings(action="ignore", category=DriftWarning):
-                shares.append(np.mean([bool(model.assess(X.iloc[b]).drift) for b in batches]))
-        yield [name, f"{len(held):,}", model.certificate_.rows, *100 * np.array(shares)]
+                warned = 100 * np.mean([bool(model.assess(X.iloc[b]).drift) for b in batches])
+            told = "no" if order is None else "yes"
+            yield [name, told, f"{len(held):,}", model.certificate_.rows, warned]
 
 
 def fleet_costs(data: Path) -> Rows:
@@ -185,7 +186,7 @@ def accuracy(data: Path, work: Path) -> None:
 
 
 def run(data: Path, work: Path) -> None:
-    header = ["log", "calibration rows", "worth", "drift warnings without `time` (%)", "with"]
+    header = ["log", "given `time`", "calibration rows", "worth", "drift warnings (%)"]
     show("Logs", header, drift_alarms(data))
     show("A fleet", ["devices", "rows/s", "MB"], fleet_costs(data))
 
