@@ -153,7 +153,7 @@ class Judge:
         """Yield each rule that some of the rows `among` are under, with those rows."""
         if segment_rules is not None:
             among = among & (segment_rules != NO_RULE)
-        open_rows = np.flatnonzero(among)
+        (open_rows,) = among.nonzero()
         if not len(open_rows):
             return
         if segment_rules is None and spared is None and not lacked.size and parts.all():
@@ -207,8 +207,9 @@ class Judge:
 
     def rule_maker(self, lacked: Mask) -> RuleMaker:
         rows_with = partial(self.rows_with, lacked=lacked if lacked.any() else None)
+        gate = self.gate
         return RuleMaker(
-            self.scorer, self.gate.spec, self.gate.level_share, self.gate.unit, rows_with
+            self.scorer, gate.spec, gate.level_share, gate.unit, rows_with, not gate.rules
         )
 
     @property
@@ -373,7 +374,7 @@ def score_rows(
     scorer: Scorer, spec: GateSpec, limits: Floats, reading: Reading, guess: Decision
 ) -> Scored:
     def keeping(decision: Decision, parts: Mask) -> Decision:
-        rows = np.flatnonzero((parts != decision.present).any(axis=1))
+        (rows,) = (parts != decision.present).any(axis=1).nonzero()
         if not len(rows):
             return decision
         again = scorer.decide(reading.take(rows).keeping(parts[rows]))
@@ -383,7 +384,9 @@ def score_rows(
     supplied = keeping(guess, patterns)
     kept = patterns & (supplied.lost <= limits)
     # What a view read before it was repaired still counts once it is hidden.
-    certified = replace(keeping(supplied, kept), as_read=supplied.as_read)
+    certified = keeping(supplied, kept)
+    if certified is not supplied:
+        certified = replace(certified, as_read=supplied.as_read)
     scored = Scored(
         guess=guess,
         certified=certified,

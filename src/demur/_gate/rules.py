@@ -112,6 +112,7 @@ class RuleMaker:
     level_share: float
     unit: str
     rows_with: Callable[[Mask], PatternRows]
+    wants_advice: bool
 
     def rule(self, pattern: Mask, n_segments: int | None = None) -> Rule:
         never = np.full(len(self.scorer.classes), math.inf)
@@ -236,6 +237,7 @@ class RuleMaker:
             scope=scope or usual_scope,
             floor=floor,
             with_one_more_part=lambda: self._with_one_more_part(rows.pattern),
+            wants_advice=self.wants_advice,
         )
         samples = [scored.sample(rows.truth, rounding, *test) for test in tested]
         thresholds, limits, advice = thresholds_for(self.spec, samples, conditions)

@@ -35,6 +35,7 @@ class Conditions:
     scope: str = "every row is referred"
     floor: float = float("-inf")  # to stay above, unless only lower thresholds pass
     with_one_more_part: Callable[[], list[Sample]] = list
+    wants_advice: bool = True  # nobody reads that of a pattern that first comes after certify
     # For each test that failed, how many times as many rows it would take.
     growth: list[float] = field(default_factory=list)
 

@@ -101,6 +101,8 @@ class ErrorBound(Guarantee):
         failure = partial(conditions.failure, f"{percent(self.rate)} error", n_rows, scope=scope)
         if n_rows < least:
             return f"{failure(least)}: it takes at least {least} {unit} with no error."
+        if not conditions.wants_advice:
+            return f"{failure(math.inf)}."
         cuts = np.quantile(score, np.linspace(0, 0.9, 10), method="lower")
         taken = [score >= cut for cut in cuts]
         counts = [(int((rows & ~correct).sum()), int(rows.sum())) for rows in taken]
