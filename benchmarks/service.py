@@ -31,8 +31,8 @@ def filled_state(path: Path, model: MultiViewClassifier, n_decisions: int) -> li
                     e._replace(number=start + e.number, id=f"{start}-{e.number}") for e in entries
                 )
             state.window.quarantine.rows_seen = n_decisions
-            monitor._state = replace(state, traced=n_decisions)
-            monitor._auditor.after_decisions(n_decisions)
+            monitor.state = replace(state, traced=n_decisions)
+            monitor._keeper.auditor.after_decisions(n_decisions)
     return result.id[result.audited].tolist()
 
 

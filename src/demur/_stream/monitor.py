@@ -1,7 +1,6 @@
 """The one way into a stream, from Python, from files and over HTTP."""
 
 import os
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,23 +25,18 @@ from demur._data.rows import Rows, device_names
 from demur._data.source import Source
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
-from demur._gate.guarantees.base import percent
 from demur._review.standing import Terms
 from demur._stream import export, holding, pruning, reviewing
 from demur._stream.auditor import Auditor
 from demur._stream.database import STATE_VERSION, Database, is_database
 from demur._stream.decisions import entered, withdrawn
 from demur._stream.deployment import Deployment
-from demur._stream.entries import GIVEN_UP, Entry, check_storable
+from demur._stream.entries import Entry, check_storable
 from demur._stream.fleet import Fleet
+from demur._stream.keeper import Keeper
 from demur._stream.labels import changed_labels, relabelled
 from demur._stream.ledger import Ledger, Selection
-from demur._stream.migrations import (
-    convert_if_saved_monitor,
-    from_saved_monitor,
-    from_version_1,
-    from_version_2,
-)
+from demur._stream.migrations import convert_if_saved_monitor, from_saved_monitor
 from demur._stream.options import StreamOptions
 from demur._stream.policies import ruled
 from demur._stream.quarantine import Event
@@ -132,8 +126,6 @@ class Monitor:
     >>> monitor.quarantined_, monitor.events_[0].looks, monitor.events_[0].first_row
     ({'view0': [2]}, 'stuck at 7.5', 51)
     """
-
-    _state: StreamState | None
 
     def __init__(
         self,
@@ -251,7 +243,7 @@ class Monitor:
             if not (old and new and old.id == new.id):
                 self._hand_over(deployment, SWAP)
             elif new_model is self.state.deployment.given:  # certified again, with the same outcome
-                self._state = replace(
+                self.state = replace(
                     self.state, deployment=Deployment(new_model, self.state.deployment.refitted)
                 )
         return self
@@ -305,29 +297,15 @@ class Monitor:
                 numbers = pruning.old_rows(ledger, up_to)
                 ledger.forget_runs(up_to)
             else:
-                numbers = self._let_go_of(names_of(np.atleast_1d(as_labels(ids))))
-            self._state = pruning.forgetting(self.state, ledger, numbers)
+                entries = pruning.entries_with(ledger, names_of(np.atleast_1d(as_labels(ids))))
+                numbers = [entry.number for entry in entries]
+                self.state = pruning.letting_go(self.state, ledger, entries)
+            self.state = pruning.forgetting(self.state, ledger, numbers)
             if review:
-                self._state = reviewing.resumed(self.state, ledger)
+                self.state = reviewing.resumed(self.state, ledger)
         with self.lock:
             ledger.database.scrub()
         return len(numbers)
-
-    def _let_go_of(self, ids: list[str]) -> list[int]:
-        entries, unknown = pruning.entries_with(self.ledger, ids)
-        if unknown:
-            warnings.warn(
-                f"{len(unknown):,} of these ids are unknown, such as {unknown[0]!r}: no such row "
-                "was assessed, or it was pruned.",
-                stacklevel=3,
-            )
-        audits = [
-            entry for entry in entries if entry.accepted and entry.chance and entry.truth is None
-        ]
-        self._state = relabelled(self.state, self.ledger, dict.fromkeys(audits, GIVEN_UP), None)
-        numbers = [entry.number for entry in entries]
-        self._state = pruning.without_refit_on(self.state, self.ledger, numbers)
-        return numbers
 
     def close(self) -> None:
         """Let go of the state file. All is stored already."""
@@ -367,8 +345,8 @@ class Monitor:
                 with closing(database):
                     database = database.copied()
             monitor = cls.of(StreamOptions(), None, Ledger(database))
-            with monitor._first_transaction(write):
-                if monitor._state is None:
+            with monitor._keeper.first_transaction(write):
+                if monitor._keeper.state is None:
                     raise ValueError(f"The state {path} is empty: no run on it has finished.")
                 monitor.options = monitor.ledger.kept("options") or monitor.options
         with closing(monitor):
@@ -414,13 +392,13 @@ class Monitor:
             if self._ledger:
                 return Monitor.of, (
                     self.options,
-                    self._state,
+                    self._keeper.state,
                     Ledger(self._ledger.database.copied()),
                 )
             if self._saved:
                 return Monitor.resumed, (self._saved, self.options)
             fleet = self._fleet and Fleet(Ledger(self._fleet.ledger.database.copied()))
-            return Monitor.of, (self.options, self._state, None, fleet)
+            return Monitor.of, (self.options, self._keeper.state, None, fleet)
 
     def saved(self) -> SavedMonitor:
         """Return all that it holds, if it has no ledger."""
@@ -442,15 +420,11 @@ class Monitor:
         fleet: Fleet | None = None,
     ) -> None:
         self.options = options
-        self.lock = threading.RLock()
-        self._state = state
+        self._keeper = Keeper(state, ledger)
+        self.lock = self._keeper.lock
         self._ledger = ledger
         self._fleet = Fleet(ledger) if ledger else fleet
         self._saved: SavedMonitor | None = None  # until its model knows what it is
-        self._in_transaction = False
-        self._committed: StreamState | None = None
-        self._file_version: int | None = None  # when the file was last read
-        self._last_auditor: tuple[Deployment, Auditor] | None = None
 
     def _resume(self, saved: SavedMonitor, options: StreamOptions) -> None:
         fleet = None
@@ -471,12 +445,12 @@ class Monitor:
             check_output(path)
             convert_if_saved_monitor(path, None if may_swap else model)
         self._attach(options, None, Ledger(Database(path)))
-        with self._first_transaction(write=True):
+        with self._keeper.first_transaction(write=True):
             cause = self._start_under(deployment, may_swap)
             options = options.over(self.ledger.kept("options"))
             was_adaptive = bool(self.state.progress.policy)
             progress = self.state.progress.with_options(options, deployment.certificate)
-            self._state = replace(self.state, progress=progress)
+            self.state = replace(self.state, progress=progress)
             self.options = replace(
                 options, adapt=bool(progress.policy), keep_readings=progress.keeps_readings
             )
@@ -488,20 +462,20 @@ class Monitor:
                 check_refits(self.options, self.state.deployment.given)
             self.ledger.keep("options", self.options)
             if not progress.keeps_readings:
-                self._state = self.state.with_window_unstored()
+                self.state = self.state.with_window_unstored()
                 self.ledger.hold_device_rows_in_memory()
             yield
 
     def _start_under(self, deployment: Deployment, may_swap: bool) -> str | None:
         """Return why this model must take charge, unless it is the state's own."""
-        if self._state is None:
+        if self._keeper.state is None:
             self.ledger.create()
-            self._state = StreamState(deployment, deployment.empty_window())
+            self.state = StreamState(deployment, deployment.empty_window())
             return START
         stored = self.state.deployment
         if is_same_model(deployment.given, stored.given):
             if not stored.refitted:
-                self._state = replace(self.state, deployment=deployment)
+                self.state = replace(self.state, deployment=deployment)
             return None
         if stored.refitted and is_same_model(deployment.given, stored.refitted):
             return None
@@ -515,17 +489,19 @@ class Monitor:
             check_swap(policy.balance, self.state.deployment.certificate, deployment.certificate)
         if cause != REFIT:
             check_refits(self.options, deployment.given)
-        self._state = self.state.handed_over(deployment, cause, self._ledger, self._fleet)
-
-    # Transactions
+        self.state = self.state.handed_over(deployment, cause, self._ledger, self._fleet)
 
     @property
     def state(self) -> StreamState:
         if self._saved:
-            self._state = self._saved.resumed()
-            self._saved = None
-        assert self._state is not None
-        return self._state
+            self.state = self._saved.resumed()
+        assert self._keeper.state is not None
+        return self._keeper.state
+
+    @state.setter
+    def state(self, state: StreamState) -> None:
+        self._keeper.state = state
+        self._saved = None
 
     @property
     def has_ledger(self) -> bool:
@@ -537,71 +513,14 @@ class Monitor:
             raise ValueError("This monitor keeps no ledger. Give it audit=, adapt=True or state=.")
         return self._ledger
 
-    @property
-    def _auditor(self) -> Auditor:
-        deployment = self.state.deployment
-        number = self.state.progress.version
-        last = self._last_auditor
-        if not (last and last[0] is deployment and last[1].number == number):
-            last = self._last_auditor = deployment, Auditor(self.ledger, number)
-        return last[1]
-
-    @contextmanager
-    def transaction(self, write: bool = True) -> Iterator[None]:
-        """All that happens in it is stored, or none of it. Threads and processes take turns."""
-        with self.lock:
-            if self._in_transaction or self._ledger is None:
-                yield
-                return
-            database = self._ledger.database
-            before = self._state
-            self._in_transaction = True
-            try:
-                with database.transaction(write) as file_version:
-                    if database.path and self._state and file_version != self._file_version:
-                        self._state = self._committed = StreamState.loaded(
-                            self._ledger, self._state
-                        )
-                    before = self._state
-                    self._file_version = file_version
-                    yield
-                    if write and database.path and self._state is not self._committed:
-                        self._state = self._committed = self.state.stored(
-                            self._ledger, self._committed
-                        )
-            except BaseException as error:
-                self._state = self._committed = before
-                self._last_auditor = None  # it may remember rows that are undone
-                if not isinstance(error, ValueError):  # it may have been stored all the same
-                    self._file_version = None
-                raise
-            finally:
-                self._in_transaction = False
-
-    @contextmanager
-    def _first_transaction(self, write: bool) -> Iterator[None]:
-        database = self.ledger.database
-        try:
-            with self.transaction(write):
-                version = database.version()
-                if version == 1:
-                    self._state = from_version_1(self.ledger)
-                elif version:
-                    if version == 2:
-                        from_version_2(self.ledger)
-                    self._state = self._committed = StreamState.loaded(self.ledger, None)
-                yield
-        except BaseException:
-            database.discard_if_empty()
-            database.close()
-            raise
+    def transaction(self, write: bool = True) -> AbstractContextManager[None]:
+        return self._keeper.transaction(write)
 
     # Decisions
 
     def read(self, X: Any) -> Rows:
         if self._saved:
-            self._state = self._saved.resumed(read_for(self._saved.model, X)[0])
-            self._saved = None
+            self.state = self._saved.resumed(read_for(self._saved.model, X)[0])
         return self.state.deployment.read(X)
 
     def decide(self, rows: Rows, may_reuse_ids: bool = False) -> Assessment:
@@ -623,8 +542,8 @@ class Monitor:
             names = names_of(rows.id)
             version = state.progress.version
             seen = recalled(self._ledger, names, digests, state.last_row, version, may_reuse_ids)
-            self._state = withdrawn(state, self._ledger, seen.replaced)
-            self._state = holding.released(self.state, self._auditor, seen.held)
+            self.state = withdrawn(state, self._ledger, seen.replaced)
+            self.state = holding.released(self.state, self._keeper.auditor, seen.held)
             if len(seen.fresh) == len(rows):
                 return self._decide_new(rows, digests)
             return self._decide_with_repeats(rows, digests, seen)
@@ -637,21 +556,8 @@ class Monitor:
             )
 
     def review(self, terms: Terms, batches: Iterable[Rows], digest: bytes) -> None:
-        """Start the review of some files, unless this state holds it already."""
         with self.transaction():
-            standing = self.state.progress.review
-            if not self.state.last_row:
-                self.ledger.keep("reviewed", digest.hex())
-                self._state = reviewing.started(self.state, self.ledger, terms, batches)
-            elif standing is None:
-                raise ValueError("This state holds a stream. Name a new one for the review.")
-            elif self.ledger.kept("reviewed") != digest.hex():
-                raise ValueError("This state holds the review of other files. Name a new one.")
-            elif replace(terms, secret=standing.terms.secret) != standing.terms:
-                raise ValueError(
-                    f"This review was drawn for {standing.terms.target}, with "
-                    f"{percent(standing.terms.level)} confidence, and its promise cannot change."
-                )
+            self.state = reviewing.opened(self.state, self.ledger, terms, batches, digest)
 
     def _decide_new(self, rows: Rows, digests: list[bytes] | None) -> Assessment:
         state = self.state
@@ -664,14 +570,14 @@ class Monitor:
             result, window, trace = state.deployment.follow(
                 state.window, rows, limits_only, self._fleet
             )
-        has_promises = is_adaptive and bool(self._auditor.promises)
+        has_promises = is_adaptive and bool(self._keeper.auditor.promises)
         result, state = ruled(state, self.options, result, rows.device, names or ids, has_promises)
         result = self._as_in_stream(result, ids, numbers, rows)
         outcomes = Counter(state.progress.outcomes)
         outcomes.update(why or "accepted" for why in np.asarray(result.why_referred).tolist())
-        self._state = state.advanced(window, trace, self._ledger).having(outcomes=dict(outcomes))
+        self.state = state.advanced(window, trace, self._ledger).having(outcomes=dict(outcomes))
         if self._ledger:
-            self._state = entered(self.state, self._auditor, rows, result, names, digests)
+            self.state = entered(self.state, self._keeper.auditor, rows, result, names, digests)
         return result
 
     def _following(self, devices: Labels | None) -> AbstractContextManager[Any]:
@@ -690,7 +596,7 @@ class Monitor:
             columns["shows_audits"] = bool(progress.policy or self.options.audit)
             columns["warning"] = _REFUTED if progress.refuted else ""
         if progress.policy:
-            columns["certificate"] = self._auditor.version.name
+            columns["certificate"] = self._keeper.auditor.version.name
         return self.state.deployment.as_given(replace(result, **columns), rows)
 
     def _decide_with_repeats(self, rows: Rows, digests: list[bytes], seen: Recalled) -> Assessment:
@@ -756,9 +662,9 @@ class Monitor:
 
     def _relabel(self, truths: Mapping[Entry, str | None], by: str | None) -> Verdict | None:
         self._choose_rows_of_groups()
-        self._state = relabelled(self.state, self.ledger, truths, by)
-        verdict = self._auditor.verdict()
-        self._state = self.state.having(refuted=bool(verdict and verdict.broken))
+        self.state = relabelled(self.state, self.ledger, truths, by)
+        verdict = self._keeper.auditor.verdict()
+        self.state = self.state.having(refuted=bool(verdict and verdict.broken))
         return verdict
 
     def _choose_rows_of_groups(self) -> None:
@@ -766,7 +672,7 @@ class Monitor:
         since = self.state.progress.groups_chosen_up_to
         for version, rows in self.ledger.grouped_rows(after=since).items():
             Auditor(self.ledger, version).count_one_of_each_group(rows)
-        self._state = self.state.having(groups_chosen_up_to=self.state.last_row)
+        self.state = self.state.having(groups_chosen_up_to=self.state.last_row)
 
     def due_refit(self) -> RefitJob | None:
         """The try is noted first, so one that kills the process is not tried again at once."""
@@ -778,11 +684,11 @@ class Monitor:
             try:  # another process may have swapped the model
                 check_refits(self.options, state.deployment.given)
             except ValueError as error:
-                self._state = state.having(last_refit=f"No refit was tried. {error}")
+                self.state = state.having(last_refit=f"No refit was tried. {error}")
                 return None
             if job := refit_job(self.ledger, state):
                 began = f"A refit began at row {state.last_row:,}, and has not ended."
-                self._state = state.having(refit_tried_at=state.last_row, last_refit=began)
+                self.state = state.having(refit_tried_at=state.last_row, last_refit=began)
             return job
 
     def conclude_refit(self, job: RefitJob, outcome: RefitOutcome) -> None:
@@ -792,8 +698,8 @@ class Monitor:
             if outcome.winner:
                 old = self.state.deployment
                 self._hand_over(Deployment(old.given, outcome.winner, old.given_predictor), REFIT)
-                self._state = self.state.having(learnt_up_to=int(job.numbers[-1]))
-            self._state = self.state.having(
+                self.state = self.state.having(learnt_up_to=int(job.numbers[-1]))
+            self.state = self.state.having(
                 last_refit=f"The refit at row {self.state.last_row:,} {outcome.words}."
             )
 

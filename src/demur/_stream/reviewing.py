@@ -8,6 +8,7 @@ import numpy as np
 from demur._core.arrays import Mask
 from demur._core.labels import UNLABELLED
 from demur._data.rows import Rows
+from demur._gate.guarantees.base import percent
 from demur._gate.risk import Cues
 from demur._gate.scorer import REASONS, Referral
 from demur._review.rounds import Outcome, Rounds
@@ -19,7 +20,27 @@ from demur._stream.recall import names_of
 from demur._stream.state import REVIEW, StreamState
 
 
-def started(
+def opened(
+    state: StreamState, ledger: Ledger, terms: Terms, batches: Iterable[Rows], digest: bytes
+) -> StreamState:
+    """Start the review of the files that have this digest, unless the state holds it already."""
+    if not state.last_row:
+        ledger.keep("reviewed", digest.hex())
+        return _started(state, ledger, terms, batches)
+    standing = state.progress.review
+    if standing is None:
+        raise ValueError("This state holds a stream. Name a new one for the review.")
+    if ledger.kept("reviewed") != digest.hex():
+        raise ValueError("This state holds the review of other files. Name a new one.")
+    if replace(terms, secret=standing.terms.secret) != standing.terms:
+        raise ValueError(
+            f"This review was drawn for {standing.terms.target}, with "
+            f"{percent(standing.terms.level)} confidence, and its promise cannot change."
+        )
+    return state
+
+
+def _started(
     state: StreamState, ledger: Ledger, terms: Terms, batches: Iterable[Rows]
 ) -> StreamState:
     """Enter all rows of a file in an empty ledger, and draw the first round."""
