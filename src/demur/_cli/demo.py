@@ -22,12 +22,14 @@ def demo(
 ) -> None:
     """Train on real data, break some views, and see what is caught."""
     from demur._cli.tour import REVIEW_STATE, Tour
+    from demur._core.threads import single_threaded_blas
 
     if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARK).exists():
         raise ValueError(f"{folder} has other files in it. Give the demo a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARK).touch()
-    with progress() as stage:
+    # The rivals are small, and BLAS's own threads slow them down.
+    with progress() as stage, single_threaded_blas():
         Tour(summary, folder).run(stage)
     summary.say(
         f"\nIn {folder}, open report.html, reference.html and drift.html. Then try, there:\n"
