@@ -130,3 +130,13 @@ def write_cases(folder, n_rows, seed):
         pixels = rng.normal([100 + 60 * label, 120, 160 - 60 * label], 30, (16, 16, 3))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
     return pd.DataFrame({"photo": names, "age": rng.normal(50 + 4 * y, 10).round(1), "label": y})
+
+
+def paired_clusters(n_rows, rng):
+    """Each of two views shows one of eight clusters. The class follows from the pair alone."""
+    centres = 2 * np.random.default_rng(0).normal(size=(2, 8, 12))
+    clusters = rng.integers(8, size=(2, n_rows))
+    views = [
+        own[at] + rng.normal(size=(n_rows, 12)) for own, at in zip(centres, clusters, strict=True)
+    ]
+    return views, clusters.sum(axis=0) % 2

@@ -32,7 +32,7 @@ from demur._store.container import FORMAT_VERSION
 from demur._store.schema import SCHEMA
 from demur.torch import EvidentialHead
 from tests.command import Command, readings, served
-from tests.samples import Sensors, model_probabilities
+from tests.samples import Sensors, model_probabilities, paired_clusters
 from tests.stored_workflows import write_desks, write_fleet, write_photos, write_records
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -90,6 +90,16 @@ def views_with_trees():
     X = draw(12)[0]
     X[0, 5], X[1, 1] = -9999, np.nan
     return model, X
+
+
+def views_with_a_joint_kernel():
+    rng = np.random.default_rng(0)
+    views, y = paired_clusters(512, rng)
+    X = np.hstack(views)
+    model = MultiViewClassifier({"a": slice(12), "b": slice(12, None)}, random_state=0)
+    model.fit(X[:400], y[:400]).certify(X[400:500], y[400:500], max_error=0.3)
+    X[500, 12:] = np.nan
+    return model, X[500:]
 
 
 def cascade():
@@ -207,6 +217,7 @@ KINDS_SINCE = {
     },
     4: {
         "views-key-columns": views_with_key_columns,
+        "views-joint-kernel": views_with_a_joint_kernel,
         "reference-answers": answers,
         "filter-features": filter_on_features,
         "review": review_midway,

@@ -113,7 +113,7 @@ def interacting(n_rows, rng):
 def joint():
     rng = np.random.default_rng(1)
     model = MultiViewClassifier(random_state=0).fit(*interacting(1500, rng))
-    assert view_scorer(model).model.trees
+    assert view_scorer(model).model.joint
     return model, interacting(1500, rng), interacting(500, rng)
 
 

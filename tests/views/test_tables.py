@@ -8,7 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 from demur import MultiViewClassifier, evaluate, load, metrics, save
 from demur._views.classifier import view_scorer
-from tests.samples import Sensors
+from demur._views.heads.joint_kernel import JointKernel
+from tests.samples import Sensors, paired_clusters, take
 from tests.views.test_repair import interacting
 
 
@@ -72,7 +73,26 @@ def test_trees_earn_their_place_fade_with_a_view_and_are_stored(rng, tmp_path):
         )
     save(auto, tmp_path / "m")
     np.testing.assert_array_equal(load(tmp_path / "m").predict_proba(X), auto.predict_proba(X))
-    assert view_scorer(fit(*Sensors(separation=0.7).draw(600))).model.trees is None
+    assert view_scorer(fit(*Sensors(separation=0.7).draw(600))).model.joint is None
+
+
+def test_a_kernel_across_views_earns_its_place_and_fades_with_a_view(rng):
+    train, (X, y) = paired_clusters(400, rng), paired_clusters(500, rng)
+    auto, apart = fit(*train), fit(*train, head="kernel")
+    assert isinstance(view_scorer(auto).model.joint, JointKernel)
+    assert auto.score(X, y) > 0.85 > 0.6 > apart.score(X, y)
+    for views in ([None, X[1]], [X[0], X[1] + 1000]):
+        np.testing.assert_allclose(auto.predict_proba(views), apart.predict_proba(views), atol=1e-6)
+    alone = [auto.assess(take(X, [row])).score[0] for row in range(30)]
+    np.testing.assert_allclose(alone, auto.assess(X).score[:30], atol=view_scorer(auto).rounding)
+
+
+def test_a_kernel_across_views_learns_nothing_from_copies_within_groups(rng):
+    views, y = rng.normal(size=(2, 100, 6)), rng.integers(2, size=100)
+    groups = np.arange(400) % 100
+    copies = list(views[:, groups] + 0.01 * rng.normal(size=(2, 400, 6)))
+    model = MultiViewClassifier(random_state=0).fit(copies, y[groups], groups=groups)
+    assert view_scorer(model).model.joint is None
 
 
 def test_evaluate_answers_a_studys_questions(rng):

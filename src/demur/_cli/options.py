@@ -137,7 +137,7 @@ NaIsClass = Annotated[
 ]
 Alpha = Annotated[float, Option(callback=fraction, help="How often a sound view may be flagged.")]
 HeadName = Annotated[
-    str, Option(help="auto may also select columns and add boosted trees; kernel never does.")
+    str, Option(help="auto may select columns and read across views; kernel never does.")
 ]
 Believe = Annotated[
     list[str] | None,

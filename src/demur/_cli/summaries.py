@@ -21,6 +21,8 @@ from demur._stream.quarantine import Event, told_events
 from demur._stream.replay import Replayed
 from demur._stream.status import adaptive_lines
 from demur._views.classifier import MultiViewClassifier, view_scorer
+from demur._views.heads.joint_kernel import JointKernel
+from demur._views.heads.trees import JointTrees
 
 _LISTED = 8
 _EVENTS_TOLD = 20
@@ -183,11 +185,14 @@ def say_training(summary: Summary, model: MultiViewClassifier, n_rows: int) -> N
         text += f", reading only the most useful columns ({reads})"
     if has_linear := scorer.model.linear is not None:
         text += ", a linear model across the views"
-    if has_trees := scorer.model.trees is not None:
-        text += ", and boosted trees across the views"
+    has_trees = isinstance(scorer.model.joint, JointTrees)
+    has_kernel = isinstance(scorer.model.joint, JointKernel)
+    if has_trees or has_kernel:
+        text += f", and {'boosted trees' if has_trees else 'one more kernel'} across the views"
     elif model.head == "auto":
         text += ". Boosted trees did not earn a place"
-    summary.say(f"{text}.", head={"kept_columns": kept, "trees": has_trees, "linear": has_linear})
+    across = {"trees": has_trees, "linear": has_linear, "kernel": has_kernel}
+    summary.say(f"{text}.", head={"kept_columns": kept, **across})
 
 
 def say_certificate(summary: Summary, model: GatedEstimator, output: Path) -> None:

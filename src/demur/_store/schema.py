@@ -150,7 +150,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     "ViewModel": (
         "_views.model.ViewModel",
-        "cleaners heads screen trees columns usual_seen believed linear",
+        "cleaners heads screen trees=joint columns usual_seen believed linear",
     ),
     "Cleaner": ("_views.cleaning.Cleaner", "keep_sparse limit subspace levels is_whole"),
     "Subspace": ("_views.subspace.Subspace", "factors centre directions variances noise"),
@@ -170,6 +170,8 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "KernelHead": ("_views.heads.kernel.KernelHead", "basis coefficients columns"),
     "KernelBasis": ("_views.heads.kernel.KernelBasis", "scaling width landmarks"),
     "Scaling": ("_views.heads.scaling.Scaling", "root unit_length centre factors damped"),
+    "JointKernel": ("_views.heads.joint_kernel.JointKernel", "space head sharpness prior weights"),
+    "JointSpace": ("_views.heads.joint_kernel.JointSpace", "columns scalings widths"),
     "JointTrees": ("_views.heads.trees.JointTrees", "text columns weights"),
     "JointLinear": ("_views.heads.linear.JointLinear", "coefficients offsets intercept weights"),
     "EvidentialHeads": ("_views.heads.evidential_layers.EvidentialHeads", "members"),

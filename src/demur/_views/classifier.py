@@ -53,8 +53,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         Each view's columns in the table X: names, positions, a slice or a mask.
     head : "auto", "kernel", classifier, or a list or dict with one per view
         "auto" is the kernel head, which on held-out rows may choose to read only a view's useful
-        columns, and to add boosted trees across the views. Or any scikit-learn classifier with
-        `predict_proba`, or `demur.torch.EvidentialHead()`.
+        columns, and to add boosted trees or a kernel across the views. Or any scikit-learn
+        classifier with `predict_proba`, or `demur.torch.EvidentialHead()`.
     fusion : {"bcf", "acbf", "abf"}
     screen : {"auto", "uncertainty", None}
         "auto" tests each view's plausibility and its agreement with the others, repairs broken

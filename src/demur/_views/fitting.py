@@ -10,9 +10,10 @@ from demur._core.splits import balanced_sample, group_folds, hold_out_groups, on
 from demur._core.time_series import Timeline
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import MAX_WIDTH, ColumnModel, channel_values
+from demur._views.heads.joint_kernel import JointKernel, fit_joint_kernel
 from demur._views.heads.kinds import HeadKind, Training, fit_heads
 from demur._views.heads.linear import fit_linear
-from demur._views.heads.trees import fit_trees
+from demur._views.heads.trees import JointTrees, fit_trees
 from demur._views.model import ViewModel, clean_views
 from demur._views.opinions import fuse_support
 from demur._views.probability_scaling import fit_probability_scaling
@@ -88,7 +89,7 @@ def fit_view_model(
     rows = (views, seen, y, groups, sample, held)
     ground = Groundwork(*rows, training, support, heads.support, scaling, fading, alpha, level)
     screen = settings.screen.fit(ground, rng)
-    trees = None
+    joint: JointTrees | JointKernel | None = None
     linear = None
     if all(head.allows_trees for head in settings.heads):
 
@@ -103,9 +104,12 @@ def fit_view_model(
         complete = np.flatnonzero(training.present.all(axis=1))
         if settings.tries_linear:
             linear, logs = fit_linear(training, judged, others, rng)
-        trees = fit_trees(training.views, training.y, judged, complete, scored, logs, rng)
+        trees, best = fit_trees(training.views, training.y, judged, complete, scored, logs, rng)
+        # Kernel heads leave each group out, so among them alone every row can judge.
+        judges = judged if timeline or linear or trees else np.ones_like(judged)
+        joint = fit_joint_kernel(training, heads, judges, logs, best, rng.spawn(1)[0]) or trees
     columns = _fit_columns(raw, cleaners, settings.levels, y, sample, held)
-    return ViewModel(cleaners, heads, screen, trees, columns, _usual_seen(seen), linear=linear)
+    return ViewModel(cleaners, heads, screen, joint, columns, _usual_seen(seen), linear=linear)
 
 
 def _fit_columns(

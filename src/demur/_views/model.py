@@ -11,8 +11,10 @@ from demur._core.threads import threaded_map
 from demur._gate.drift import DRIFT_ROWS
 from demur._views.cleaning import Cleaner
 from demur._views.column_model import ColumnModel, channel_values
+from demur._views.heads.joint_kernel import JointKernel
 from demur._views.heads.kinds import Heads
 from demur._views.heads.linear import JointLinear
+from demur._views.heads.pooling import pooled
 from demur._views.heads.trees import JointTrees
 from demur._views.opinions import uncertainty_of_support
 from demur._views.screens.evidence import Evidence
@@ -42,7 +44,7 @@ class ViewModel:
     cleaners: list[Cleaner]
     heads: Heads
     screen: Screen
-    trees: JointTrees | None = None
+    joint: JointTrees | JointKernel | None = None
     columns: ColumnModel | None = None
     usual_seen: Floats | None = None  # the share of cells that training rows had, by view
     believed: Mask | None = None  # the channels that are never repaired or quarantined
@@ -94,7 +96,7 @@ class ViewModel:
         def read_chunk(rows: slice) -> tuple[Evidence, Floats]:
             cleaned, seen, absurd = clean_views(self.cleaners, [x[rows] for x in views])
             seen = seen if guessed is None else np.maximum(seen - guessed[rows], 0)
-            joint = self.trees.log_probabilities(cleaned) if self.trees else None
+            joint = self.joint.log_probabilities(cleaned) if self.joint else None
             linear = self.linear.terms(cleaned) if self.linear else None
             reading = Evidence(
                 seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint, linear=linear
@@ -166,9 +168,9 @@ class ViewModel:
             if self.linear and part.linear is not None:
                 kept = fused.weights * credit
                 log_probabilities = self.linear.pooled(log_probabilities, part.linear, kept)
-            if self.trees and part.joint is not None:
-                log_probabilities = self.trees.pooled(
-                    log_probabilities, part.joint, fused.weights, credit
+            if self.joint and part.joint is not None:
+                log_probabilities = pooled(
+                    log_probabilities, part.joint, self.joint.weights, fused.weights, credit
                 )
             uncertainty = uncertainty_of_support(fused.fused)
             return (

@@ -12,8 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from demur._core.arrays import Floats, Ints, Mask, Matrix, column_moments, log_normalised
 from demur._core.loglinear import fit_log_linear
 from demur._views.heads.kinds import Training
+from demur._views.heads.pooling import FEWEST_ROWS_TO_JUDGE
 from demur._views.heads.selection import is_clear_gain
-from demur._views.heads.trees import FEWEST_ROWS_TO_JUDGE
 
 # The usual penalty for TF-IDF rows of length 1. Standardised columns together get the length 2.
 _LENIENCY = 10.0

@@ -30,13 +30,20 @@ def single_view_loss(scores: Floats, y: Ints, prior: Floats) -> float:
     return fit_log_linear(terms, y, start=_START, penalty=_PENALTY, offset=np.log(prior))[1]
 
 
+def lone_sharpness(scores: Floats, y: Ints, prior: Floats) -> Floats:
+    """Return the weights of the two terms, for a head that decides by itself."""
+    terms = _terms(scores, prior)
+    return fit_log_linear(terms, y, start=_START, penalty=_PENALTY, offset=np.log(prior))[0]
+
+
+def lone_log_probabilities(scores: Floats, sharpness: Floats, prior: Floats) -> Floats:
+    return log_normalised(np.tensordot(sharpness, _terms(scores, prior), 1) + np.log(prior))
+
+
 def calibrated(scores: Floats, y: Ints, prior: Floats) -> Callable[[Floats], Floats]:
     """Return what turns such scores into log probabilities."""
-    offset = np.log(prior)
-    weights = fit_log_linear(
-        _terms(scores, prior), y, start=_START, penalty=_PENALTY, offset=offset
-    )[0]
-    return lambda new: log_normalised(np.tensordot(weights, _terms(new, prior), 1) + offset)
+    sharpness = lone_sharpness(scores, y, prior)
+    return lambda new: lone_log_probabilities(new, sharpness, prior)
 
 
 def single_view_losses(scores: Floats, y: Ints, prior: Floats) -> Floats:
