@@ -29,7 +29,7 @@ class Database:
             _create_private(path)
         with self._told():
             self._db = sqlite3.connect(
-                path or "", _PATIENCE, isolation_level=None, check_same_thread=False
+                path or "", timeout=_PATIENCE, isolation_level=None, check_same_thread=False
             )
         self.close = weakref.finalize(self, self._db.close)
         self._db.execute("PRAGMA secure_delete = ON")
