@@ -8,7 +8,8 @@ MAX_CLASSES = 2_000  # of a model fitted from files; more is nearly always a wro
 MAX_VIEWS = 100
 MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
 MAX_WORKBOOK_TEXT = 200_000_000  # its parts other than sheets
-MAX_LINE = 16_000_000  # characters
+MAX_PARQUET_TEXT = 1_000_000_000  # bytes, unpacked, in one column of a row group
+MAX_LINE = 16_000_000  # characters, also of one cell in a format that has no lines
 MAX_NESTING = 50  # of the lists and objects in a line of JSON
 MAX_CELL = 10_000  # characters of an id, label or group
 MAX_EMPTY_ROWS = 1_100_000  # in a row; more than a spreadsheet has
@@ -20,6 +21,14 @@ def check_cells(place: object, cells: int) -> None:
         raise ValueError(
             f"{place} holds {cells:,} numbers or more, and the limit is {MAX_CELLS:,}. "
             "Use a sample of the rows, or split the file."
+        )
+
+
+def check_cell_length(place: object, length: int) -> None:
+    if length > MAX_LINE:
+        raise ValueError(
+            f"{place} has a cell of {length:,} characters, and the limit is {MAX_LINE:,}. "
+            "Shorten it, or remove its column."
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from demur._data.categories import Categories, kind_of_column, note_none_as_gap
-from demur._files.limits import check_size
+from demur._files.limits import MAX_CELL, check_size
 from demur._files.roles import Sheet
 
 _ENOUGH_VALUES = 2000  # to tell that a column is no category
@@ -27,7 +27,8 @@ def with_categories(
         counts = [Counter[str]() for _ in wordy]
         for block in table.read([], wordy) if wordy else []:
             for count, cells in zip(counts, block.texts.T, strict=True):
-                count.update(cells if len(count) < _ENOUGH_VALUES else ())
+                if len(count) < _ENOUGH_VALUES:
+                    count.update(cell[:MAX_CELL] for cell in cells)
         coders = {}
         dropped = set()
         for column, count in zip(wordy, counts, strict=True):

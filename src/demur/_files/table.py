@@ -4,10 +4,11 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -19,12 +20,31 @@ from demur._files.limits import MAX_COLUMNS
 
 BATCH_CELLS = 1_000_000
 BATCH_ROWS = 8192
+BATCH_TEXT = 32_000_000  # characters, past which a batch of long texts ends early
 SAMPLE_NAME = re.compile(r"(.+)_\[(\d+)\]\[(\d+)\]")  # a signal, its channel and its sample
 _INDEX_NAMES = ("Unnamed: ", "__index_level_", "__null_dask_index__")
+
+_Row = TypeVar("_Row")
 
 
 def batch_rows(n_columns: int) -> int:
     return int(np.clip(BATCH_CELLS // max(n_columns, 1), 96, BATCH_ROWS))
+
+
+def in_batches(
+    rows: Iterable[_Row], length_of: Callable[[_Row], int], most_rows: int, most_text: int
+) -> Iterator[list[_Row]]:
+    """Yield lists that end at `most_rows` rows, or once they hold `most_text` characters."""
+    batch: list[_Row] = []
+    length = 0
+    for row in rows:
+        batch.append(row)
+        length += length_of(row)
+        if len(batch) == most_rows or length >= most_text:
+            yield batch
+            batch, length = [], 0
+    if batch:
+        yield batch
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ def column_texts(column: Any) -> list[str]:
         )
         return [text_of.get(code, "") for code in column.indices.to_pylist()]
     spelt = _as_json if pa.types.is_nested(column.type) else as_text
-    return [spelt(value)[: MAX_CELL + 1] for value in column.to_pylist()]
+    return list(map(spelt, column.to_pylist()))
 
 
 def _as_json(value: Any) -> str:
@@ -129,5 +129,11 @@ def _as_json(value: Any) -> str:
 def column_numbers(column: Any, place: str, name: str, rows: Ints) -> Floats:
     if has_numbers(column.type):
         return np.asarray(column.cast(pa.float64(), safe=False))
-    cells = pa.array(column_texts(column), pa.string())
+    return numbers_in(column_texts(column), place, name, rows)
+
+
+def numbers_in(texts: list[str], place: str, name: str, rows: Ints) -> Floats:
+    """Read a column of text as numbers, or name the first cell that is none."""
+    # A file may hold a long text once for all its rows, and Arrow would copy it for each.
+    cells = pa.array([text[:MAX_CELL] for text in texts], pa.string())
     return NumberReader(place, ".").read(cells, lambda row: (int(rows[row]), name))

@@ -20,14 +20,14 @@ from demur._files.formats.cells import (
     has_integers,
     has_numbers,
 )
-from demur._files.limits import MAX_CELL
-from demur._files.table import BATCH_ROWS, Block, Table, batch_rows
+from demur._files.limits import MAX_PARQUET_TEXT, check_cell_length
+from demur._files.table import BATCH_ROWS, BATCH_TEXT, Block, Table, batch_rows
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PIECE_ROWS = 50_000
+_PIECE_BYTES = 200_000_000  # since Arrow holds all distinct texts of a piece until its end
 _LARGE_ROW_GROUP = 16_000_000  # bytes
 _COLUMNS_AT_ONCE = 8
-_LARGE_TEXT = 100_000_000  # bytes, in one column of a row group
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,9 @@ class ParquetTable(Table):
                 categorical.update(
                     f.name for f in file.schema_arrow if pa.types.is_dictionary(f.type)
                 )
-                sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+                row_groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+                sizes = [group.num_rows for group in row_groups]
+                weights = [max(group.total_byte_size, 0) for group in row_groups]
                 not_integers.update(
                     keys, (f.name for f in file.schema_arrow if not has_integers(f.type))
                 )
@@ -90,8 +92,9 @@ class ParquetTable(Table):
                 raise ValueError(f"{part} differs from the first file in column {min(strays)!r}.")
             n_rows += sum(sizes)
             starts = np.cumsum([0, *sizes])[:-1]
-            for piece in np.unique(starts // _PIECE_ROWS) if sum(sizes) else []:
-                groups = np.flatnonzero(starts // _PIECE_ROWS == piece).tolist()
+            piece_of = starts // _PIECE_ROWS + np.cumsum([0, *weights])[:-1] // _PIECE_BYTES
+            for piece in np.unique(piece_of) if sum(sizes) else []:
+                groups = np.flatnonzero(piece_of == piece).tolist()
                 self.pieces.append(
                     Piece(part.absolute(), groups, int(starts[groups[0]]), keys, ranges)
                 )
@@ -119,13 +122,14 @@ class ParquetTable(Table):
         number_names, text_names = (
             [self._names[i] for i in positions] for positions in (numbers, texts)
         )
-        size = batch_rows(len(numbers))
         for piece in self.pieces:
             words = self._texts.intersection(number_names + text_names) - set(piece.keys)
             with _opened(piece.path) as file:
                 groups = [file.metadata.row_group(i) for i in piece.row_groups]
-                _check_text_sizes(piece.path, groups, words)
                 strings = [name for name in words if _is_string(file.schema_arrow.field(name).type)]
+            size = batch_rows(len(numbers))
+            if words:
+                size = min([size, *(_rows_in_a_batch_of_text(g) for g in groups if g.num_rows)])
             with _opened(piece.path, strings) as file:
                 is_large = max(group.total_byte_size for group in groups) > _LARGE_ROW_GROUP
                 if is_large and len(numbers) > _COLUMNS_AT_ONCE:
@@ -141,6 +145,7 @@ def _blocks(
     done = piece.rows_before
     columns = [name for name in dict.fromkeys(numbers + texts) if name in stored]
     for batch in file.iter_batches(size, piece.row_groups, columns, use_threads=False):
+        _check_text_sizes(piece.path, batch)
         arrays = {key: pa.repeat(value, len(batch)) for key, value in piece.keys.items()}
         for key, (start, step) in piece.ranges.items():
             arrays[key] = pa.array(start + step * (done + np.arange(len(batch))))
@@ -151,7 +156,8 @@ def _blocks(
             values[slot] = column_numbers(arrays[name], str(piece.path), name, rows)
         words = np.empty((len(batch), len(texts)), dtype=object)
         for slot, name in enumerate(texts):
-            words[:, slot] = column_texts(arrays[name])
+            words[:, slot] = cells = column_texts(arrays[name])
+            check_cell_length(f"{piece.path}, column {name},", max(map(len, cells), default=0))
         yield Block(values.T.copy(), words, rows)
         done += len(batch)
 
@@ -195,14 +201,16 @@ def _pandas_index(file: Any) -> tuple[list[str], dict[str, tuple[int, int]]]:
     return [level for level in levels if level in file.schema_arrow.names], ranges
 
 
-def _check_text_sizes(path: Path, groups: list[Any], names: set[str]) -> None:
-    for group in groups if names else []:
-        for chunk in map(group.column, range(group.num_columns)):
-            name = chunk.path_in_schema
-            size = chunk.total_uncompressed_size
-            is_long = size > max(_LARGE_TEXT, MAX_CELL * group.num_rows) or size > 10 * _LARGE_TEXT
-            if is_long and (name in names or name.split(".")[0] in names):
-                raise ValueError(
-                    f"{path}: the column {name!r} unpacks to {size:,} bytes of text, which is past "
-                    "the limit. Pass over it with --ignore."
-                )
+def _rows_in_a_batch_of_text(group: Any) -> int:
+    # By the size of the whole group: Arrow aborts the process when asked for a damaged column's.
+    return max(1, int(BATCH_TEXT * group.num_rows // max(group.total_byte_size, 1)))
+
+
+def _check_text_sizes(path: Path, batch: Any) -> None:
+    """Refuse a column that unpacks too far. Its dictionary grows until its piece ends."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if column.get_total_buffer_size() > MAX_PARQUET_TEXT:
+            raise ValueError(
+                f"{path}: the column {name!r} unpacks to over the limit of {MAX_PARQUET_TEXT:,} "
+                "bytes in one row group. Write smaller row groups, or pass over it with --ignore."
+            )

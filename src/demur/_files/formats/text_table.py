@@ -17,7 +17,7 @@ from demur._core.spelling import as_typed
 from demur._files.formats.cells import NumberReader, are_words
 from demur._files.formats.header import HeaderHints, Row, find_header, is_comment
 from demur._files.limits import MAX_CELL, MAX_EMPTY_ROWS
-from demur._files.table import Block, Table, batch_rows
+from demur._files.table import BATCH_TEXT, Block, Table, batch_rows, in_batches
 
 HEAD_ROWS = 60
 _MOST_COMMENTS = 10_000
@@ -66,17 +66,24 @@ class TextTable(Table):
         reader = NumberReader(self.place, self._mark)
         size = batch_rows(len(numbers))
         parts: list[Block] = []
+        length = 0
         for rows, cells in self._pieces([*numbers, *texts]):
             n_rows = len(rows)
             n_numbers = n_rows * len(numbers)
             values = self._numbers(reader, cells[:n_numbers], rows, numbers)
             words = _as_typed(cells[n_numbers:]).reshape(len(texts), n_rows).T
             parts.append(Block(values, words, rows))
-            if sum(map(len, parts)) >= size:
+            length += cells[n_numbers:].nbytes
+            if length >= BATCH_TEXT:
+                joined = Block.joined(parts)
+                yield from (joined.take(slice(at, at + size)) for at in range(0, len(joined), size))
+                parts, length = [], 0
+            elif sum(map(len, parts)) >= size:
                 joined = Block.joined(parts)
                 n_whole = len(joined) // size * size
                 yield from (joined.take(slice(at, at + size)) for at in range(0, n_whole, size))
                 parts = [joined.take(slice(n_whole, None))] if n_whole < len(joined) else []
+                length = 0
         if parts:
             yield Block.joined(parts)
 
@@ -104,11 +111,9 @@ class TextTable(Table):
         for are_runs, parts in groupby(self._data_rows(), lambda part: isinstance(part, Run)):
             for run in cast("Iterator[Run]", parts) if are_runs else ():
                 cells = pa.concat_arrays([nothing, *(run.columns[at] for at in columns)])
-                if (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL:
-                    cells = pc.utf8_slice_codeunits(cells, 0, MAX_CELL + 1)
                 yield run.first + np.arange(len(run.columns[0])), cells
             picked = (_picked(row, columns) for row in cast("Iterator[Row]", parts))
-            while some := list(islice(picked, step)):
+            for some in in_batches(picked, _length, step, BATCH_TEXT):
                 numbers, rows = zip(*some, strict=True)
                 yield np.array(numbers), pa.array(chain(*zip(*rows, strict=True)), pa.string())
 
@@ -182,10 +187,11 @@ def _is_a_rule(cells: list[str]) -> bool:
 
 
 def _picked(row: Row, columns: Sequence[int]) -> Row:
-    picked = list(map(row[1].__getitem__, columns))
-    if len("".join(picked)) > MAX_CELL:
-        picked = [cell[: MAX_CELL + 1] for cell in picked]
-    return row[0], picked
+    return row[0], list(map(row[1].__getitem__, columns))
+
+
+def _length(row: Row) -> int:
+    return sum(map(len, row[1]))
 
 
 def _as_typed(cells: Any) -> Labels:

@@ -14,7 +14,7 @@ from typing import Any
 from demur._core.spelling import as_text, is_number
 from demur._files.formats.header import HeaderHints, Row
 from demur._files.formats.text_table import HEAD_ROWS, TextTable
-from demur._files.limits import MAX_CELL, MAX_WORKBOOK_BYTES, MAX_WORKBOOK_TEXT
+from demur._files.limits import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_TEXT, check_cell_length
 
 _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 _NEVER_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')
@@ -110,6 +110,7 @@ class _Workbook:
             if filled:  # a row that is only formatted is no row
                 width = max(width, filled[-1] + 1)
                 texts = [_shown(cell) for cell in cells[: filled[-1] + 1]]
+                check_cell_length(f"{self.path}, row {number},", max(map(len, texts)))
                 yield number, texts + [""] * (width - len(texts))
             elif number < HEAD_ROWS or cells:
                 yield number, [""] * width
@@ -136,7 +137,7 @@ def _has_formula(archive: zipfile.ZipFile, part: str) -> bool:
 
 def _shown(cell: Any) -> str:
     value = cell.value
-    text = as_text(value[: MAX_CELL + 1] if isinstance(value, str) else value)
+    text = as_text(value)
     try:
         padded = isinstance(value, int) and set(cell.number_format) == {"0"}
     except IndexError:  # a style that the workbook does not define
