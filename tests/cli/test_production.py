@@ -56,7 +56,7 @@ def test_stream_names_the_fault_and_its_state_carries_on(demur, plant):
     whole, *parts = (
         pd.read_csv(demur.folder / f"{n}.csv") for n in ("whole", "first-out", "second-out")
     )
-    assert_same_decisions(pd.concat(parts), whole)
+    assert_same_decisions(pd.concat(parts).drop(columns="audit"), whole)
     demur.ok("report -o r.html --stream", plant[0], "all.csv")
     assert "stuck at 450" in (demur.folder / "r.html").read_text()
     assert "rows before it" in demur.refused(

@@ -179,7 +179,7 @@ def test_status_leads_with_the_estimate_and_names_the_new_classes(demur):
         wrong += list((result.label != y[rows])[result.accepted])
     overview = demur.ok("status s")["overview"]
     assert overview["error"]["low"] < np.mean(wrong) < overview["error"]["high"] < 0.07
-    assert demur.run("status s").stdout.startswith("The target is met")
+    assert demur.run("status s").stdout.startswith("It is too early to tell")
     assert list(overview["new_classes"]) == ["owl"]
     assert "100% of all corrections: 'owl'" in overview["next_steps"][0]
     assert sum(day["labels"] for day in overview["days"]) == monitor.status()["labels"]

@@ -41,11 +41,14 @@ def test_views_report_gives_the_answer_and_shows_when_a_sensor_broke(certified, 
     answer = page.inner_text("#answer")
     for said in (
         f"{result.accepted.sum()} of 500 rows",
-        "at most 5%",
+        "The certificate does not cover these rows",
+        "demur review",
+        "--adapt",
         "independent draws",
         "view1",
     ):
         assert said in answer
+    assert "at most 5%" not in answer
     bars = page.locator(".strip").nth(1).locator(".flagged")
     heights = np.array(bars.evaluate_all("bars => bars.map(b => b.getBoundingClientRect().height)"))
     assert heights[:36].mean() < 5 < 25 < heights[38:].min()

@@ -58,6 +58,23 @@ def test_a_log_is_reviewed_as_in_python(demur, log):
 
     assert demur.ok("prune s --keep 0")["pruned"] == 1200
     assert demur.ok("status s")["review"] == facts
+    demur.ok("export s -o pruned.csv")
+    pd.testing.assert_frame_equal(read(demur, "pruned.csv"), rows.drop(columns="text"))
+
+    log.index[:1000].to_frame().to_csv(demur.folder / "ids.csv", index=False)
+    demur.ok("prune s --ids ids.csv")
+    statement = demur.ok("export s -o rest.csv")["review"]["statement"]
+    assert f"at most {facts['most_wrong']} of the 200 rows that are left" in statement
+    assert "96%" not in statement
+
+
+def test_given_up_rows_come_back_in_the_next_round_if_they_break_the_promise(demur, log):
+    demur.ok(START)
+    first = demur.ok("export s --waiting -o first.csv")["rows"]
+    assert "asked for once more" in demur.ok("label s first.csv --give-up")["review"]["statement"]
+    assert demur.ok("export s --waiting -o second.csv")["rows"] == first
+    assert list(read(demur, "second.csv").id) == list(read(demur, "first.csv").id)
+    assert work(demur, log.truth)["met"]
 
 
 def test_its_labels_do_not_certify_a_model(demur, log):

@@ -94,11 +94,42 @@ def test_rows_without_an_answer_are_asked_for_and_given_up_ones_have_no_label():
     said[:30] = None
     review = Review(said, score, min_accuracy=0.98, random_state=0)
     assert set(range(30)) <= set(review.ask())
-    finished(review.update(range(30), [None] * 30), truth)
-    assert review.label_[:30].tolist() == [None] * 30
-    assert not review.accepted_.any()
-    assert "30 were given up" in str(review)
+    review.update(range(10), [None, "N/A", "nan", np.nan, "#REF!"] * 2)
+    assert finished(review, truth).label_[:10].tolist() == [None] * 10
+    assert "10 were given up and have no label" in str(review)
+    assert review.most_wrong_ <= 10
+
+
+@pytest.mark.filterwarnings("ignore:For at least")
+def test_given_up_rows_that_break_the_promise_are_asked_for_once_more():
+    said, score, truth = lot(1000)
+    review = Review(said, score, min_accuracy=0.98, random_state=0)
+    pilot = review.ask()
+    with pytest.warns(UserWarning, match="21 were given up, so the promise cannot be met"):
+        review.update(pilot[:21], [None] * 21)
+    review.update(pilot[21:], truth[pilot[21:]])
+    assert review.ask().tolist() == pilot[:21].tolist()
+    assert "asked for once more" in str(review)
+
+    review.update(pilot[:21], [None] * 21)
+    assert (review.done_, len(review.ask()), review.accepted_.any()) == (True, 0, False)
     assert "cannot have at least 98%" in str(review)
+
+    finished(review.update(pilot[:21], truth[pilot[:21]]), truth)
+    assert review.accepted_.mean() > 0.3
+
+
+@pytest.mark.parametrize("classes", [["<30", ">30"], ["0.01", "<0.01"], ["5", "(5)"], ["a", "A"]])
+def test_classes_that_look_alike_are_kept_apart(classes):
+    said = np.resize(classes, 600)
+    if classes[0] == "a":
+        with pytest.raises(ValueError, match="may be one class or two"):
+            Review(said, np.arange(600))
+    given = classes if classes[0] == "a" else None
+    review = Review(said, np.arange(600), min_accuracy=0.9, classes=given, random_state=0)
+    with pytest.warns(UserWarning, match="save few labels"):
+        finished(review, said[::-1])
+    assert (review.label_ == said[::-1]).mean() >= 0.9
 
 
 def test_a_poor_model_is_told_early_that_it_saves_nothing():

@@ -95,6 +95,24 @@ def a_labeller_who_gives_up_every_error(monkeypatch):
     false_certificates("even", gives_up=True, max_error=0.05)
 
 
+def false_labels_that_nobody_asked_for(monkeypatch):
+    """Every eighth unseen row is called wrong, once some stakes have been placed."""
+    n_false = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        score = rng.random(4000)
+        truth = 1 * (rng.random(4000) > score**0.1)
+        review = Review(np.zeros(4000, int), score, 0.05, random_state=seed)
+        for _ in range(3):
+            review.update(review.ask(), truth[review.ask()])
+        unasked = review._rounds.rows_with(Outcome.UNSEEN)[::8]
+        review.update(unasked, np.full(len(unasked), 2))
+        while len(rows := review.ask()):
+            review.update(rows, truth[rows])
+        n_false += truth[review.accepted_].sum() > review.most_wrong_
+    assert n_false <= binom.ppf(0.995, 10, 0.05)
+
+
 def opened_again_until_it_pleases(monkeypatch):
     review = Review(np.zeros(500), np.arange(500))
     review.update(review.ask()[1:], np.zeros(len(review.ask()) - 1))
@@ -141,6 +159,15 @@ def given_up_rows_taken_as_right(monkeypatch):
     monkeypatch.setattr(Evidence, "of", trusting)
 
 
+def credit_for_every_label(monkeypatch):
+    of = Evidence.of
+
+    def crediting(stakes, level, drawn_in, chance, is_known):
+        return of(stakes, level, drawn_in, np.nan_to_num(chance, nan=np.inf), is_known)
+
+    monkeypatch.setattr(Evidence, "of", crediting)
+
+
 def drawn_anew(monkeypatch):
     monkeypatch.setattr(
         Rounds, "coins", lambda self: np.random.default_rng().random(len(self.round))
@@ -160,6 +187,7 @@ CAUGHT = {
     by_enumeration: charged_at_its_mean,
     errors_that_no_score_foretells: order_changed_after_the_draw,
     a_labeller_who_gives_up_every_error: given_up_rows_taken_as_right,
+    false_labels_that_nobody_asked_for: credit_for_every_label,
     opened_again_until_it_pleases: drawn_anew,
     a_file_made_for_known_coins: one_secret_for_all,
 }

@@ -63,7 +63,7 @@ def test_the_doors_agree_however_the_stream_is_cut(demur, plant, whole):
                 with pytest.raises(ValueError, match="needs its device"):
                     service.assess({"rows": rows[:1].drop(columns="unit").to_dict("records")})
             parts.append(pd.DataFrame(answer["decisions"]).drop(columns="id"))
-    assert_same_decisions(pd.concat(parts), whole[1])
+    assert_same_decisions(pd.concat(parts).drop(columns="audit"), whole[1])
     status, expected = demur.ok("status s -o s.html"), whole[0].status()
     assert all(status[key] == expected[key] for key in ("events", "quarantined_by_device", "drift"))
     assert "Device =c" in (demur.folder / "s.html").read_text()

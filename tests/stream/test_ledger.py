@@ -211,6 +211,7 @@ def test_exports_go_round(demur, plant):
     assert demur.ok("label s w.csv --give-up")["recorded"] == 5
     assert demur.ok("export s --labelled -o rows.csv")["rows"] == n_waiting - 5
     for row in demur.read("rows.csv"):
+        assert row.pop("demur_stream") == "True"
         assert list(map(float, list(row.values())[2:])) == list(map(float, truth[row["id"]][2:]))
     fitted = demur.ok("fit rows.csv --label state --id id --na-is-class -o m")
     assert (list(fitted["views"]), fitted["classes"]) == (

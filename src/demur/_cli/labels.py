@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from demur._core.arrays import Labels
     from demur._files.decisions import Decisions
     from demur._gate.certificate import Certificate
+    from demur._gate.predictor import Predictor
     from demur._stream.verdict import Verdict
 
 
@@ -33,11 +34,10 @@ def audit(
     header: o.HasHeader = None,
 ) -> None:
     """Test the bound on later labels. The exit status is 3 if it is refuted."""
-    import numpy as np
 
     from demur._cli.models import load_fitted
     from demur._cli.summaries import say_audit
-    from demur._core.labels import has_label, is_open, note_strange_labels
+    from demur._core.labels import is_open, labels_as_classes
     from demur._files.decisions import labels_for, read_decisions
     from demur._files.inputs import Inputs
     from demur._files.labels import as_classes
@@ -61,12 +61,11 @@ def audit(
     groups = groups if decided.groups is None else decided.groups
     if columns.group and groups is None:
         raise ValueError(f"Neither the decisions nor the labels have the column {columns.group!r}.")
-    truth = np.where(has_label(truth, classes.tolist()), truth, "")
-    note_strange_labels(truth, classes)
+    truth = labels_as_classes(truth, predictor.class_list, classes)
     if not is_open(classes):  # a referred row may have no label
         as_classes(decided.label[decided.accepted], classes, " Is this the model that decided?")
 
-    verdict = _verdict(certificate, classes, decided, truth, groups)
+    verdict = _verdict(certificate, predictor, decided, truth, groups)
     say_audit(summary, verdict.facts)
     summary.facts |= summary.facts.pop("audit")
     summary.exit_status = 3 if verdict.broken else 0
@@ -74,7 +73,7 @@ def audit(
 
 def _verdict(
     certificate: "Certificate",
-    classes: "Labels",
+    predictor: "Predictor",
     decided: "Decisions",
     truth: "Labels",
     groups: "Labels | None",
@@ -85,11 +84,12 @@ def _verdict(
     from demur._stream.sampling import NO_MARKING, DecidedRows
     from demur._stream.verdict import segment_numbers, verdict_on
 
+    classes = predictor.scorer.classes
     n_rows = len(truth)
     numbers = np.arange(n_rows) if decided.order is None else decided.order
     rows = DecidedRows(
         numbers - numbers.min() + 1,
-        *outcome_codes(decided.label, truth, classes),
+        *outcome_codes(decided.label, truth, classes, predictor.class_list),
         decided.accepted,
         np.full(n_rows, NO_MARKING) if decided.marked is None else decided.marked.astype(int),
         segment_numbers(certificate, decided.segment, n_rows),
@@ -136,7 +136,7 @@ def label(
             refuse_echoed_labels(
                 place, texts, labels_said(monitor.ledger, texts["id"].tolist()), classes
             )
-        is_labelled = has_label(texts["label"], classes.tolist())
+        is_labelled = has_label(texts["label"], predictor.class_list.names)
         rows = is_labelled | give_up
         if not rows.any():
             raise ValueError(f"{place} has no label: every one is empty or NA.")
@@ -204,7 +204,8 @@ def status(
             )
     if (can_quarantine or events) and not facts["review"]:
         summary.say("\n".join(told_events(events)[-_EVENTS_TOLD:] or ["Nothing was quarantined."]))
-    say_drift(summary, facts["drift"], bool(facts["adaptive"]))
+    if facts["adaptive"]:  # otherwise the summary has said it
+        say_drift(summary, facts["drift"], adaptive=True)
     summary.facts |= facts
     if output:
         summary.say(f"Wrote {output}.", output=str(output))
@@ -251,6 +252,9 @@ def export(
         review = monitor.state.progress.review
         if review and held:
             raise ValueError("A review holds no rows. Those that need a label are --waiting.")
+        n_erased = review.rows - monitor.ledger.count_rows("all") if review else 0
+        if review and n_erased == review.rows:
+            raise ValueError(f"Every row of {state} was erased, so there is nothing to write.")
         if not labelled:
             selection: Selection = "waiting" if waiting else "held" if held else "all"
             write_results(
@@ -263,7 +267,8 @@ def export(
 
     summary.say(f"Wrote {n_rows:,} rows to {output}.", rows=n_rows, output=str(output))
     if review and not waiting:
-        summary.say(str(review), review=review.facts)
+        statement = review.statement_without(n_erased)
+        summary.say(statement, review=review.facts | {"statement": statement}, erased=n_erased)
     if labelled:
         summary.say("They are no random sample: train on them, but certify on other rows.")
 
@@ -293,11 +298,18 @@ def prune(
     with Monitor.reopened(state, write=True) as monitor:
         source = monitor.state.deployment.given_predictor.source
         names = read_ids(Inputs([ids], None, columns, None).for_model(source)) if ids else None
-        n_rows = monitor.prune(keep, ids=names)
+        pruned = monitor.prune_rows(keep, names)
         has_refit = bool(monitor.state.deployment.refitted)
+        is_review = bool(monitor.state.progress.review)
+    summary.facts |= {"pruned": pruned.rows, "waiting": pruned.waiting, "held": pruned.held}
     if ids:
-        summary.say(f"Erased {n_rows:,} rows.", pruned=n_rows)
+        summary.say(f"Erased {pruned.rows:,} rows.")
         return
-    summary.say(f"Pruned {n_rows:,} rows. Audits that wait for a label stay.", pruned=n_rows)
+    if is_review:
+        summary.say(
+            f"Forgot the readings and context of {pruned.rows:,} rows. Their ids and labels stay."
+        )
+        return
+    summary.say(f"Pruned {pruned.rows:,} rows. Audits that wait for a label stay.")
     if has_refit:
         summary.say("The refitted model stays too, with what it has learnt from them.")

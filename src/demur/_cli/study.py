@@ -245,7 +245,7 @@ def replay(
     """Run a labelled history as if live, and show frozen, adaptive and refitted on one page."""
     from demur._cli.models import files_for, load_fitted
     from demur._cli.summaries import say_replay
-    from demur._core.labels import note_strange_labels
+    from demur._core.labels import labels_as_classes
     from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
@@ -261,10 +261,13 @@ def replay(
     files = files_for(model, inputs, ["id", "label", "segment", "device"])
     check_roles_found(files.dataset.sheets, label=files.source.label)
     with progress() as stage, rows_counted_from(1):
-        batch = labelled(files.dataset.whole(), model.classes_.tolist())
-        history = History(files.rows(batch), batch.texts["label"], lag, batch_size)
-        note_strange_labels(history.labels, predictor_of(model).scorer.classes)
-        history = history.without_training_rows(predictor_of(model))
+        predictor = predictor_of(model)
+        batch = labelled(files.dataset.whole(), predictor.class_list.names)
+        truth = labels_as_classes(
+            batch.texts["label"], predictor.class_list, predictor.scorer.classes
+        )
+        history = History(files.rows(batch), truth, lag, batch_size)
+        history = history.without_training_rows(predictor)
         runs = replayed(model, history, replace(options, random_state=seed, seed=seed), stage)
         write_replay(output, runs, history.batch, lag)
     say_replay(summary, runs)

@@ -65,6 +65,8 @@ def say_tally(
         share = tally.accepted / tally.rows
         if adaptive:
             promised, *more = adaptive_lines(adaptive)
+        elif drifted:
+            promised, *more = ["The certificate does not cover these rows, which have drifted."]
         else:
             promised, *more = [""] if is_refuted else _certified(model, tally)
         lines = [

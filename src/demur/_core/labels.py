@@ -7,7 +7,7 @@ its two codes are equal, and nothing grows with the number of answers that there
 """
 
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import repeat
 from typing import Any
 
@@ -16,12 +16,9 @@ from numpy.typing import ArrayLike
 
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.checks import as_labels, check_column, listed
+from demur._core.class_list import ClassList
 from demur._core.spelling import (
-    MISSING_WORDS,
-    SPREADSHEET_ERRORS,
-    answer_key,
     as_text,
-    folded,
     is_missing,
     matched,
     matched_answers,
@@ -29,7 +26,6 @@ from demur._core.spelling import (
 
 UNLABELLED = -1  # in place of a class's code
 ANY_OTHER = "any other"  # what a certificate calls the answers that it does not name
-_NO_LABEL = (*MISSING_WORDS, *SPREADSHEET_ERRORS)
 
 
 def known_labels(y: ArrayLike) -> tuple[Labels, Mask]:
@@ -96,45 +92,44 @@ def named_codes(texts: Labels, named: list[object]) -> Ints:
     return np.fromiter(map(code_of.get, cells, repeat(len(named))), int, len(cells))
 
 
-def same_answers(first: Labels, second: Labels) -> Mask:
-    same = np.asarray(first == second, dtype=bool)
-    rows = np.flatnonzero(~same)
-    key_of = {text: answer_key(text) for text in {*first[rows], *second[rows]}}
-    same[rows] = [
-        key_of[ours] == key_of[theirs]
-        for ours, theirs in zip(first[rows], second[rows], strict=True)
-    ]
-    return same
-
-
-def outcome_codes(said: Labels, truth: Labels, classes: Labels) -> tuple[Ints, Ints]:
+def outcome_codes(
+    said: Labels, truth: Labels, classes: Labels, class_list: ClassList
+) -> tuple[Ints, Ints]:
     """Return the codes of what a model said and of the true labels. Both come as text."""
-    if not is_open(classes):
-        return class_codes(said, classes), class_codes(truth, classes)
     named = named_classes(classes)
-    said_codes = named_codes(said, named)
-    truth_codes = named_codes(truth, named)
-    is_unnamed = truth_codes == len(named)
-    is_right = (said_codes == len(named)) & same_answers(said, truth)
-    truth_codes[is_unnamed & ~is_right] = len(classes) - 1
+    said_codes = listed_codes(said, named, class_list)
+    truth_codes = listed_codes(truth, named, class_list)
+    if is_open(classes):
+        is_other = (truth_codes == len(named)) & ~class_list.same(said, truth)
+        truth_codes[is_other] = len(classes) - 1
+    else:
+        said_codes[said == ""] = UNLABELLED
     truth_codes[truth == ""] = UNLABELLED
     return said_codes, truth_codes
 
 
-def note_strange_labels(labels: Iterable[str], classes: Labels) -> None:
-    if is_open(classes):
-        return
-    given = list(set(labels) - {""})
-    if strange := sorted(text[:40] for text in set(given) - set(matched(given, classes))):
+def listed_codes(texts: Labels, named: list[object], class_list: ClassList) -> Ints:
+    """Return each text's place among the named classes, by the class list, or else their number."""
+    if not named:
+        return np.zeros(len(texts), dtype=int)
+    code_of = {key: code for code, key in enumerate(class_list.keys(map(str, named)))}
+    keys = class_list.keys(texts.tolist())
+    return np.fromiter(map(code_of.get, keys, repeat(len(named))), int, len(keys))
+
+
+def labels_as_classes(labels: Labels, class_list: ClassList, classes: Labels) -> Labels:
+    """Return labels that only measure a model, each spelt as its class, and "" for none."""
+    texts = class_list.spelt(class_list.without_gaps(labels.tolist()))
+    strange = sorted(text[:40] for text in set(texts.tolist()) - {"", *class_list.names})
+    if strange and not is_open(classes):
         warnings.warn(
             f"The label {listed(strange)} is none of the model's classes, so its rows count as "
             "wrong. If it is misspelt, label them again.",
             stacklevel=1,
         )
+    return texts
 
 
 def has_label(labels: Labels, classes: Collection[object]) -> Mask:
     """Return the rows whose label is not empty, nor a word for a gap that is no class."""
-    names = {folded(str(label)) for label in classes}
-    gaps = [t for t in set(labels.tolist()) if folded(t) in _NO_LABEL and folded(t) not in names]
-    return np.asarray(~np.isin(labels, np.array(gaps, dtype=object)))
+    return np.asarray(ClassList.of_classes(classes).without_gaps(labels.tolist()) != "")

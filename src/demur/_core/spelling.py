@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
+from decimal import Decimal, InvalidOperation
 from functools import cache
 from itertools import takewhile
+from typing import Literal
 
 import numpy as np
 
@@ -23,8 +25,11 @@ MINUS = "\N{MINUS SIGN}"
 _PROBABILITY_OF = re.compile(
     r"(?:p|prob|proba|probability)[_. (]+(.+?)\)?|(.+?)[_. ]+(?:prob|proba|probability)", re.I
 )
-_AROUND_AN_ANSWER = " ,:;!?()[]{}<>*_`\"'\u201c\u201d\u2018\u2019\u3002"
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_QUOTES = {mark: mark for mark in "\"'`*"} | {"\u201c": "\u201d", "\u2018": "\u2019", "«": "»"}
+_BRACKETS = {"(": ")", "[": "]"}
+_MOST_WRAPPINGS = 8  # as in **"B."**
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _LONGEST_PIECE = 300
 _PIECE = re.compile(rf"\s+|\S{{1,{_LONGEST_PIECE}}}")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
@@ -33,6 +38,12 @@ _TRUTH_VALUES = {"true": "1", "false": "0"}
 def is_missing(value: object) -> bool:
     same = value == value  # False for NaN, and NA for pandas' NA
     return value is None or not (isinstance(same, bool | np.bool_) and same)
+
+
+def is_no_answer(text: str) -> bool:
+    """Whether it stands for a gap in a model's answers. A model may well say NA, N/A or ?."""
+    word = text.strip().lower()
+    return word in MISSING_WORDS and word not in ("na", "n/a", "?")
 
 
 def is_whole_text(text: str) -> bool:
@@ -47,10 +58,13 @@ def is_text(name: str) -> bool:
 
 def folded(name: str) -> str:
     """Return a name without its letter case and stray spaces."""
+    return " ".join(_normalised("NFKC", name).casefold().split())
+
+
+def _normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
     # In pieces, since the time for one run of combining marks grows with its square.
-    pieces = [name] if len(name) <= _LONGEST_PIECE or name.isascii() else _PIECE.findall(name)
-    normal = "".join([unicodedata.normalize("NFKC", piece) for piece in pieces])
-    return " ".join(normal.casefold().split())
+    pieces = [text] if len(text) <= _LONGEST_PIECE or text.isascii() else _PIECE.findall(text)
+    return "".join([unicodedata.normalize(form, piece) for piece in pieces])
 
 
 @cache
@@ -126,10 +140,17 @@ def matched(texts: Iterable[str], known: Iterable[object]) -> dict[str, int]:
 
     The closest reading wins: as it is spelt, then by its meaning, and then with True as 1.
     """
+    return _matched(texts, known, (str, meaning, loosely))
+
+
+def _matched(
+    texts: Iterable[str], known: Iterable[object], readings: Sequence[Callable[[str], object]]
+) -> dict[str, int]:
+    """Match each text by the first reading under which it fits any name, if it fits only one."""
     names = {place: str(name) for place, name in enumerate(known) if name is not None}
-    left = set(texts)
+    left = set(texts) if names else set()
     places = dict[str, int]()
-    for reading in (str, meaning, loosely):
+    for reading in readings:
         readers = defaultdict(list)
         for place, name in names.items() if left else ():
             readers[reading(name)].append(place)
@@ -142,27 +163,73 @@ def matched(texts: Iterable[str], known: Iterable[object]) -> dict[str, int]:
 
 
 def bare_answer(text: str) -> str:
-    """Return an answer without the punctuation around it. A dot may begin a number."""
-    return text.lstrip(_AROUND_AN_ANSWER).rstrip(f"{_AROUND_AN_ANSWER}.") or text
+    """Return an answer without the quotes and stops around it."""
+    bare = text
+    for _ in range(_MOST_WRAPPINGS):
+        wrapped = bare
+        bare = _unwrapped(wrapped).strip()
+        if bare == wrapped:
+            break
+    return bare or text
+
+
+def _unwrapped(text: str) -> str:
+    """Take off one stop, or one pair of quotes. 5! and (5) keep theirs, as numbers of their own."""
+    if len(text) < 2:
+        return text
+    first, last = text[0], text[-1]
+    if last in ".,;\u3002" or (last in ":!?" and not text[-2].isdigit()):
+        return text[:-1]
+    if _QUOTES.get(first) == last:
+        return text[1:-1]
+    if _BRACKETS.get(first) == last and not any(map(str.isdigit, text)):
+        return text[1:-1]
+    is_choice = len(text) == 2 and first.isalpha() and last == ")"
+    return first if is_choice else text
 
 
 def answer_key(text: str) -> str:
-    """Return one spelling for "b", " B." and "(B)". 1,000 may be a thousand, and so is not 1."""
-    bare = bare_answer(text)
-    return bare if _THOUSANDS.fullmatch(bare) else loosely(bare)
+    """Return one spelling for "b", " B." and "(B)", and for 18 and 18.0.
+
+    All else is part of an answer: <30 is not >30, 10² is not 102, and 1.000 may be a thousand.
+    """
+    key = " ".join(_normalised("NFC", bare_answer(text)).lower().split())
+    whole = _WHOLE_WITH_ZEROS.fullmatch(key)
+    return whole[1] if whole and not _THOUSANDS.fullmatch(key) else key
 
 
-def matched_answers(texts: Iterable[str], known: Sequence[object]) -> dict[str, int]:
-    """Like `matched`, and then also without the punctuation around either."""
-    given = {text for text in texts if not _THOUSANDS.fullmatch(text) or text in known}
-    places = matched(given, known)
-    bare = {text: bare_answer(text) for text in given - places.keys()}
-    if not bare:
+def _value_of(text: str) -> Decimal | str:
+    """Return the number that an answer is, with True as 1, or else its key."""
+    key = answer_key(text)
+    key = _TRUTH_VALUES.get(key, key)
+    if not is_number(key) or _THOUSANDS.fullmatch(key):
+        return key
+    try:
+        return Decimal(key.replace(",", ".").replace(MINUS, "-"))
+    except InvalidOperation:  # its exponent is too large
+        return key
+
+
+def matched_answers(
+    texts: Iterable[str], known: Sequence[object], by_value: bool = True
+) -> dict[str, int]:
+    """Return the place among `known` of each answer that stands for exactly one of them.
+
+    The closest reading wins: as it is spelt, then by `answer_key`, and then `by_value`, as after a
+    spreadsheet. That drops zeros and never adds one, so 110 may be 0110, and 1.10 is not 1.1.
+    """
+    given = set(texts)
+    places = _matched(given, known, (str, answer_key))
+    if not by_value:
         return places
-    bare_places = matched(
-        bare.values(), [None if name is None else bare_answer(str(name)) for name in known]
-    )
-    return places | {text: bare_places[word] for text, word in bare.items() if word in bare_places}
+    for text, place in _matched(given - places.keys(), known, [_value_of]).items():
+        if answer_key(text).count("0") <= str(known[place]).count("0") or _is_truth(known[place]):
+            places[text] = place
+    return places
+
+
+def _is_truth(name: object) -> bool:
+    return answer_key(str(name)) in _TRUTH_VALUES
 
 
 def other_spelling(name: str) -> str:

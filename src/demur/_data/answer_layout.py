@@ -9,15 +9,16 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix
 from demur._core.checks import RowError, check_column
+from demur._core.class_list import ClassList
 from demur._core.labels import (
     UNLABELLED,
     encode_some_labels,
     known_labels,
+    listed_codes,
     named_classes,
     named_codes,
-    same_answers,
 )
-from demur._core.spelling import MISSING_WORDS, as_text, distinct, folded, texts_of
+from demur._core.spelling import as_text, distinct, folded, is_no_answer, texts_of
 from demur._data.answer_columns import LONE_MODEL, TOP_TOKENS, answer_columns
 from demur._data.answers import LOG_PROBABILITY, Answers
 from demur._data.layout import JSON_NUMBER, json_number
@@ -26,7 +27,6 @@ from demur._data.outputs import aligned, check_lengths
 from demur._data.rows import ModelRows
 
 CODE, SCORE, DOUBT = range(3)  # the columns of a model's matrix
-_GAPS = {word for word in MISSING_WORDS if word not in ("na", "n/a", "?")}  # which may be answers
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class AnswerLayout(ModelLayout):
 
     scales: list[str]
     allowed: Labels | None  # the classes, if they were given
+    class_list: ClassList
 
     def read(self, X: Any) -> AnswerRows:
         if isinstance(X, AnswerRows):
@@ -88,7 +89,7 @@ class AnswerLayout(ModelLayout):
 
     def _text(self, answer: object) -> str:
         text = as_text(answer)
-        is_gap = len(text) < 6 and folded(text) in _GAPS and text not in self._class_texts
+        is_gap = is_no_answer(text) and text not in self._class_texts
         return "" if is_gap else text
 
     @cached_property
@@ -113,11 +114,11 @@ class AnswerLayout(ModelLayout):
     def _codes(self, texts: Labels, answers: Labels) -> Ints:
         """A text that is not named has the code of the first of these answers that it equals."""
         named = named_classes(self.classes)
-        codes = named_codes(texts, named)
+        codes = listed_codes(texts, named, self.class_list)
         rows = np.flatnonzero(codes == len(named))
         for column in answers.T:
-            is_unnamed = named_codes(column[rows], named) == len(named)
-            rows = rows[~(is_unnamed & same_answers(texts[rows], column[rows]))]
+            is_unnamed = listed_codes(column[rows], named, self.class_list) == len(named)
+            rows = rows[~(is_unnamed & self.class_list.same(texts[rows], column[rows]))]
             codes[rows] += 1
         return codes
 

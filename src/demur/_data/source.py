@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from demur._core.options import option
+from demur._core.spelling import folded
 from demur._data.recording import Recording
 
 ROLES = ("id", "label", "group", "segment", "time")
-FROM_A_REVIEW = "demur_review"  # a column that marks the exports of a review
+# Columns that mark exported rows, whose labels are no fair sample.
+FROM_A_REVIEW = "demur_review"
+FROM_A_STREAM = "demur_stream"
 _IN_WINDOWS = ("id", "label", "device", "time")
 
 
@@ -64,3 +67,14 @@ class Source:
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value}
         given["ignore"] = [*remembered.ignore, *self.ignore]
         return replace(remembered, **given)
+
+
+def check_fair_sample(columns: Collection[str], place: str) -> None:
+    """Refuse rows that a review or a stream asked for, where they must stand for all rows."""
+    for marker, origin in ((FROM_A_REVIEW, "a review"), (FROM_A_STREAM, "a stream")):
+        if marker in map(folded, columns):
+            raise ValueError(
+                f"{place} comes from {origin}, which asks mostly for risky rows. Its labels are no "
+                "fair sample, so they cannot certify or measure a model. Train on them, and "
+                "certify on a random sample, or give the next file a review of its own."
+            )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from demur._core.paths import files_in
-from demur._data.source import FROM_A_REVIEW, Source
+from demur._data.source import Source, check_fair_sample
 from demur._files.formats import bundles
 from demur._files.formats.annotated import open_h5ad
 from demur._files.formats.delimited import COMPRESSIONS, open_delimited
@@ -99,8 +99,8 @@ class Inputs:
         """Open everything, turned the right way, and find what each column is for."""
         tables = self.tables(known, logits)
         label_tables = self.label_tables()
-        if self.is_sample:
-            _refuse_reviewed([*tables, *label_tables])
+        for table in (*tables, *label_tables) if self.is_sample else ():
+            check_fair_sample(table.columns if table.named else [], table.place)
         if not any(path.suffix.lower() in _BUNDLES for path in self.files):
             for pattern in self.asked_to_ignore:
                 if any(table.matching(pattern) for table in [*tables, *label_tables]):
@@ -158,13 +158,3 @@ class Inputs:
         for table in tables:
             table.folder = str(path.absolute().parent)
         return tables
-
-
-def _refuse_reviewed(tables: list[Table]) -> None:
-    for table in tables:
-        if table.named and table.find(FROM_A_REVIEW) is not None:
-            raise ValueError(
-                f"{table.place} comes from a review, which asks mostly for risky rows. Its labels "
-                "are no fair sample, so they cannot certify or measure a model. Train on them, "
-                "and certify on a random sample, or give the next file a review of its own."
-            )

@@ -7,6 +7,7 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.checks import listed
+from demur._core.class_list import ClassList
 from demur._core.labels import UNLABELLED, is_open, outcome_codes
 from demur._data.source import ROLES
 from demur._files.dataset import Dataset, one_label_each
@@ -84,11 +85,15 @@ def refuse_echoed_labels(
     rows = (said != "") & (texts["label"] != "")
     if (
         not rows.any()
-        or np.not_equal(*outcome_codes(said[rows], texts["label"][rows], classes)).any()
+        or np.not_equal(
+            *outcome_codes(said[rows], texts["label"][rows], classes, ClassList.of_classes(classes))
+        ).any()
     ):
         return
     for role in (role for role in texts if role.startswith(_RIVAL)):
-        model_codes, codes = outcome_codes(said[rows], texts[role][rows], classes)
+        model_codes, codes = outcome_codes(
+            said[rows], texts[role][rows], classes, ClassList.of_classes(classes)
+        )
         answered = codes != UNLABELLED
         # Where any answer may come, a column of labels is one that often agrees with the model.
         is_class = codes < len(classes) - is_open(classes)

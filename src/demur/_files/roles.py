@@ -12,7 +12,7 @@ from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
 from demur._core.spelling import folded
 from demur._data.recording import RECORDING
-from demur._data.source import FROM_A_REVIEW, Source
+from demur._data.source import FROM_A_REVIEW, FROM_A_STREAM, Source
 from demur._files.table import ArrayTable, Table
 
 _BESIDE_A_MODELS_LABEL = (
@@ -142,7 +142,7 @@ def _sheet(table: Table, source: Source, as_views: bool = False) -> Sheet:
     }
     ignored = {
         column
-        for pattern in (*source.ignore, FROM_A_REVIEW, RECORDING)
+        for pattern in (*source.ignore, FROM_A_REVIEW, FROM_A_STREAM, RECORDING)
         for column in table.matching(pattern)
     }
     spoken_for = (at for role, at in roles.items() if not (as_views and role == "segment"))

@@ -20,10 +20,11 @@ class DriftWarning(UserWarning):
     """A batch differs from the calibration rows, so the certificate may not hold for it."""
 
 
-def drift_message(drifted: list[str]) -> str:
+def drift_message(drifted: list[str], rows: str = "These rows") -> str:
     return (
-        f"These rows differ from the calibration rows in: {', '.join(drifted[:6])}. Do not rely "
-        "on the certificate for them: find the cause, or certify again on recent labelled rows."
+        f"{rows} differ from the calibration rows in: {', '.join(drifted[:6])}. So the "
+        "certificate does not cover them. To certify these very rows, use `demur review` (Review). "
+        "To keep a bound on a stream that drifts, give --adapt (Monitor's adapt=True)."
     )
 
 

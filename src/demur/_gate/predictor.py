@@ -11,6 +11,7 @@ from scipy import sparse
 from demur._core.arrays import Ints, Labels, Matrix, compact
 from demur._core.caches import WithoutCaches
 from demur._core.checks import listed
+from demur._core.class_list import ClassList
 from demur._core.fitted_rows import FittedRows
 from demur._core.frames import paired
 from demur._core.labels import encode_labels, encode_some_labels
@@ -61,6 +62,13 @@ class Predictor(WithoutCaches):
     def judge(self) -> Judge:
         assert self.gate is not None
         return Judge(self.scorer, self.gate)
+
+    @property
+    def class_list(self) -> ClassList:
+        layout = self.scorer.layout
+        if isinstance(layout, AnswerLayout):
+            return layout.class_list
+        return ClassList.of_classes(self.scorer.classes.tolist())
 
     def hiding(self, hide: Callable[[Rows], Rows]) -> "Predictor":
         """Return it for rows that lack some columns. It certifies their patterns on demand."""

@@ -186,10 +186,9 @@ def progress_of(progress: Progress) -> dict[str, Any]:
         cost = "The row gets no label. It may count as an error, so that fewer rows are accepted."
     else:
         cost = "The row gets no label, and nothing is learnt from it."
-    futility = review.futility if review and review.is_futile else ""
     return {
         "waiting": progress.waiting,
         "labels": progress.labels,
-        "review": review and review.facts | {"futility": futility},
+        "review": review and review.facts | {"obstacle": review.obstacle},
         "cost_of_giving_up": cost,
     }

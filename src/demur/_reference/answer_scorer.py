@@ -4,15 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, safe_log
+from demur._core.class_list import ClassList
+from demur._core.labels import named_classes
 from demur._core.options import OptionError
 from demur._core.repeats import text_marks
-from demur._core.spelling import answer_key, as_text, matched_answers, texts_of
+from demur._core.spelling import answer_key, as_text, is_no_answer, matched_answers, texts_of
 from demur._data.answer_layout import CODE, DOUBT, SCORE, AnswerLayout, AnswerRows
 from demur._data.answers import ANY_SCORE, LOG_PROBABILITY
 from demur._gate.scorer import Decision, Referral
@@ -33,6 +36,7 @@ class AnswerScorer(ReferenceScorer):
     scales: list[str]
     allowed: Labels | None  # the classes, if they were given
     answer_type: str  # NumPy's kind of the main model's answers
+    class_list: ClassList
 
     @cached_property
     def layout(self) -> AnswerLayout:
@@ -45,6 +49,7 @@ class AnswerScorer(ReferenceScorer):
             confidence=self.confidence,
             scales=self.scales,
             allowed=self.allowed,
+            class_list=self.class_list,
         )
 
     @cached_property
@@ -228,6 +233,17 @@ def open_classes(
     }
     in_order = sorted(chosen, key=order.__getitem__)
     return np.array([*in_order, *[None] * (n_models + 1)], dtype=object)
+
+
+def class_list_of(
+    said: Labels, truth: Labels | None, allowed: Labels | None, classes: Labels
+) -> ClassList:
+    """Return the classes that were given, or else those that the answers and the labels show."""
+    if allowed is not None:
+        return ClassList.of_classes(allowed.tolist(), is_closed=True)
+    answers = filterfalse(is_no_answer, texts_of(said).tolist())
+    labels = [] if truth is None else texts_of(truth).tolist()
+    return ClassList.of_log(answers, labels, map(as_text, named_classes(classes)))
 
 
 def _sorted(labels: Iterable[Any]) -> list[Any]:

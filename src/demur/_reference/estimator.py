@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from demur._core.arrays import Labels, Mask
 from demur._core.checks import as_array, as_labels, listed
 from demur._core.fitted_rows import FittedRows
-from demur._core.frames import is_frame
+from demur._core.frames import column_names, is_frame
 from demur._core.labels import known_labels, named_classes
 from demur._core.options import check_choice, check_fraction
 from demur._core.repeats import Repeats
@@ -19,12 +19,18 @@ from demur._core.spelling import texts_of
 from demur._data.answers import Answers, models_in_table
 from demur._data.outputs import classes_of, named_outputs, read_outputs
 from demur._data.rows import Rows, rows_to_keep
+from demur._data.source import check_fair_sample
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.certifying import certified
 from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
-from demur._reference.answer_scorer import AnswerScorer, check_listed_by_rows, open_classes
+from demur._reference.answer_scorer import (
+    AnswerScorer,
+    check_listed_by_rows,
+    class_list_of,
+    open_classes,
+)
 from demur._reference.contributions import with_contributions_noted
 from demur._reference.methods import ESCALATE, METHOD_NAMES, method_named
 from demur._reference.output_scorer import OutputScorer
@@ -194,6 +200,7 @@ class ModelReference(GatedEstimator):
             coverage=coverage,
             max_referred=max_referred,
         )
+        check_fair_sample(column_names(outputs) or [], "This table")
         predictor, rows = self._read_to_certify(outputs, y, spec)
         if isinstance(predictor.scorer, AnswerScorer):
             check_listed_by_rows(predictor.scorer, spec, groups is not None)
@@ -396,8 +403,10 @@ class ModelReference(GatedEstimator):
                     answers.check_some_class(name, allowed)
             models.append(answers)
         said = models[shared["main"]].cells
+        classes = open_classes(said, labels, allowed, spec, len(models))
         return AnswerScorer(
-            classes=open_classes(said, labels, allowed, spec, len(models)),
+            classes=classes,
+            class_list=class_list_of(said, labels, allowed, classes),
             scales=[answers.shown_scale for answers in models],
             allowed=allowed,
             answer_type=said.dtype.kind,

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Ints, Labels, Mask
+from demur._core.class_list import ClassList
 from demur._core.labels import (
     UNLABELLED,
-    class_codes,
     has_label,
+    labels_as_classes,
+    listed_codes,
     named_classes,
-    note_strange_labels,
     outcome_codes,
 )
 from demur._core.spelling import texts_of
@@ -35,16 +36,20 @@ class Truth:
     rows: Ints  # that have a label
     labels: Labels  # as the model has them, where it does
     classes: Labels
+    class_list: ClassList
     groups: Labels | None = None  # of all rows
 
     @classmethod
-    def of(cls, texts: Labels, classes: Labels, groups: Labels | None) -> "Truth":
-        note_strange_labels(texts, classes)
+    def of(cls, texts: Labels, predictor: Predictor, groups: Labels | None) -> "Truth":
+        classes = predictor.scorer.classes
+        class_list = predictor.class_list
+        texts = labels_as_classes(texts, class_list, classes)
         named = named_classes(classes)
-        codes = np.minimum(class_codes(texts, classes), len(named))
+        codes = listed_codes(texts, named, class_list)
         known = np.array([*named, ""], dtype=object)
-        rows = np.flatnonzero(codes != UNLABELLED)
-        return cls(rows, np.where(codes == len(named), texts, known[codes])[rows], classes, groups)
+        rows = np.flatnonzero(texts != "")
+        labels = np.where(codes == len(named), texts, known[codes])
+        return cls(rows, labels[rows], classes, class_list, groups)
 
     def texts(self, n_rows: int) -> Labels:
         texts = np.full(n_rows, "", dtype=object)
@@ -53,7 +58,9 @@ class Truth:
 
     def codes(self, result: Assessment) -> tuple[Ints, Ints]:
         """Return those of what the model said, and of the true labels."""
-        return outcome_codes(texts_of(result.label), self.texts(len(result)), self.classes)
+        return outcome_codes(
+            texts_of(result.label), self.texts(len(result)), self.classes, self.class_list
+        )
 
     def spelt_as_in(self, result: Assessment) -> "Truth":
         """Return it with each right row's label as the model gave it, so that the two are equal."""
@@ -118,18 +125,19 @@ def errors_by_subgroup(
 
 
 def truth_of_file(predictor: Predictor, rows: Rows, labels: Labels | None) -> Truth | None:
-    classes = predictor.scorer.classes
-    if labels is None or not (known := has_label(labels, classes.tolist())).any():
+    if labels is None or not (known := has_label(labels, predictor.class_list.names)).any():
         return None
     groups = rows.group
     if rows.time is not None and groups is None:
         groups = _stretch_of_each(predictor, rows, labels, known)
-    return Truth.of(np.where(known, labels, ""), classes, groups)
+    return Truth.of(labels, predictor, groups)
 
 
 def _stretch_of_each(predictor: Predictor, rows: Rows, labels: Labels, known: Mask) -> Labels:
     """A burst of errors is one piece of evidence, so each stretch of a log counts as a group."""
     result = replace(predictor, gate=None).assess(rows.take(np.flatnonzero(known)))
-    said, truth = outcome_codes(texts_of(result.label), labels[known], predictor.scorer.classes)
+    said, truth = outcome_codes(
+        texts_of(result.label), labels[known], predictor.scorer.classes, predictor.class_list
+    )
     edges = stretches(result.score, said != truth)
     return np.where(known, texts_of(np.searchsorted(edges, np.cumsum(known))), "")

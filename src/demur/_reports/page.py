@@ -91,7 +91,7 @@ def report(
         labels = check_column("y", paired(y, rows.index, "y"), len(rows))
         truth = Truth.of(
             texts_of(labels),
-            predictor.scorer.classes,
+            predictor,
             None if rows.group is None else texts_of(rows.group),
         )
     trial = monitor.trial(X) if monitor else None

@@ -33,7 +33,9 @@ class Evidence:
         drawn = np.nan_to_num(charge(stakes[rounds], chance), posinf=np.inf)
         # Each round up to its own has counted it among the unseen rows, which it no longer is.
         charges = drawn - np.cumsum(stakes)[rounds]
-        charges = np.where(is_known, charges, np.maximum(charges, 0))
+        # A label that nobody asked for may come from anywhere, so it earns no credit.
+        is_trusted = is_known & ~np.isnan(chance)
+        charges = np.where(is_trusted, charges, np.maximum(charges, 0))
         return cls(float(stakes.sum()), math.fsum(charges.tolist()) - math.log1p(-level))
 
     def most_wrong(self, n_unseen: int) -> int:

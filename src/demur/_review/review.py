@@ -1,6 +1,7 @@
 """A review of any model's labels and scores, in memory."""
 
 import warnings
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.checks import as_labels, check_scores
+from demur._core.class_list import ClassList
 from demur._core.frames import index_of, paired
-from demur._core.labels import same_answers
-from demur._core.spelling import texts_of
+from demur._core.spelling import as_text, distinct, is_no_answer, texts_of
 from demur._gate.risk import Cues
 from demur._review.rounds import Outcome, Rounds
 from demur._review.standing import Standing, Terms
@@ -38,6 +39,9 @@ class Review:
     confidence_level : float
     random_state : int or RandomState, optional
         Decides the draws. By default a secret.
+    classes : sequence, optional
+        All classes, each as it should be spelt. By default, the answers that recur. A row whose
+        answer is none of them is always asked for.
 
     Attributes
     ----------
@@ -72,6 +76,7 @@ class Review:
         random_state: Any = None,
         *,
         min_accuracy: float | None = None,
+        classes: ArrayLike | None = None,
     ) -> None:
         terms = Terms.of(max_error, min_accuracy, confidence_level, random_state)
         said = np.array(as_labels(label))
@@ -82,11 +87,28 @@ class Review:
                 f"{said.shape} and {values.shape}."
             )
         self._said = said
+        self._classes = None if classes is None else np.array(as_labels(classes)).ravel()
         self._given: dict[int, Any] = {}  # the labels of people, by row
+        self._class_list.check_no_twins()
         strata = Strata.of(Cues.of(values, said))
         self._rounds = Rounds.unseen(Standing(terms, len(said)), strata)
-        self._rounds.refer(texts_of(said) == "")
+        self._rounds.refer(self._lacks_an_answer())
         self._rounds.advance()
+
+    @cached_property
+    def _class_list(self) -> ClassList:
+        if self._classes is not None:
+            return ClassList.of_classes(texts_of(self._classes), is_closed=True)
+        answers = texts_of(self._said).tolist()
+        return ClassList.of_log(text for text in answers if not is_no_answer(text))
+
+    def _lacks_an_answer(self) -> Mask:
+        values, places = distinct(self._said)
+        texts = list(map(as_text, values))
+        if self._class_list.is_closed:
+            classes = self._class_list.classes_of(texts)
+            return np.array([text not in classes for text in texts])[places]
+        return np.array(list(map(is_no_answer, texts)))[places]
 
     def ask(self) -> Ints:
         """Return the positions of the rows that wait for a label. There are none once it is done.
@@ -103,22 +125,23 @@ class Review:
         rows : array of positions
             They need not have been asked for.
         y : array
-            A label replaces an earlier one, which may open the review again. None gives a row up.
+            A label replaces an earlier one, which may open the review again. None gives a row up,
+            and so does a word for a gap, such as N/A, that is no class.
         """
         positions, labels = self._checked(rows, y)
-        texts = texts_of(labels)
-        is_right = same_answers(texts_of(self._said[positions]), texts)
+        texts = self._class_list.without_gaps(texts_of(labels))
+        is_right = self._class_list.same(texts_of(self._said[positions]), texts)
         outcomes = np.select(
             [texts == "", is_right], [Outcome.GIVEN_UP, Outcome.RIGHT], Outcome.WRONG
         )
-        was_futile = self._rounds.standing.is_futile
+        had_obstacle = bool(self._rounds.standing.obstacle)
         self._rounds.record(positions, outcomes)
         given = labels.astype(object)
         given[texts == ""] = None
         self._given.update(zip(positions.tolist(), given.tolist(), strict=True))
         self._rounds.advance()
-        if self._rounds.standing.is_futile and not was_futile:
-            warnings.warn(self._rounds.standing.futility, stacklevel=2)
+        if (obstacle := self._rounds.standing.obstacle) and not had_obstacle:
+            warnings.warn(obstacle, stacklevel=2)
         return self
 
     def _checked(self, rows: ArrayLike, y: ArrayLike) -> tuple[Ints, Labels]:
@@ -135,7 +158,7 @@ class Review:
             raise ValueError(f"The row {unknown[0]} is unknown: there are {len(self._said):,}.")
         _, first, places = np.unique(positions, return_index=True, return_inverse=True)
         texts = texts_of(labels)
-        if not (agree := same_answers(texts[first[places]], texts)).all():
+        if not (agree := self._class_list.same(texts[first[places]], texts)).all():
             raise ValueError(f"The row {positions[agree.argmin()]} comes with two labels.")
         return positions, labels
 
@@ -145,7 +168,7 @@ class Review:
 
     @property
     def accepted_(self) -> Mask:
-        return np.asarray((self._rounds.outcome == Outcome.UNSEEN) & self.done_)
+        return np.asarray((self._rounds.outcome == Outcome.UNSEEN) & self._rounds.standing.is_met)
 
     @property
     def label_(self) -> Labels:

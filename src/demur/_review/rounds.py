@@ -51,16 +51,26 @@ class Rounds:
         self._count()
         while not (self.standing.waiting and len(self.standing.stakes)):
             standing = self.standing
+            if standing.is_out_of_reach and not standing.asked_again:
+                self._ask_again()
+                return
             evidence = self.evidence()
             budget = standing.terms.budget(standing.rows, standing.given_up)
             most_wrong = evidence.most_wrong(standing.unseen)
             is_enough = not standing.unseen or most_wrong <= budget.of(standing.unseen) + 1e-9
-            if is_enough and not standing.waiting:
-                self.standing = replace(standing, most_wrong=most_wrong)
-            if is_enough:
+            if is_enough or standing.is_out_of_reach:
+                if not standing.waiting:
+                    self.standing = replace(standing, most_wrong=most_wrong)
                 return
             self._draw(evidence, budget)
             self._count()
+
+    def _ask_again(self) -> None:
+        """Have the given-up rows wait once more, since no other label can save the promise."""
+        rows = self.rows_with(Outcome.GIVEN_UP)
+        self.outcome[rows] = Outcome.WAITING
+        self.standing = replace(self.standing, asked_again=len(rows))
+        self._count()
 
     def _count(self) -> None:
         counts = np.bincount(self.outcome, minlength=len(Outcome)).tolist()
@@ -97,6 +107,7 @@ class Rounds:
             self.standing,
             stakes=np.r_[stakes, plan.stake],
             later_labels=max(plan.labels - len(drawn), 0),
+            asked_again=0,
         )
 
     def coins(self) -> Floats:

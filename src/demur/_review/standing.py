@@ -16,6 +16,7 @@ from demur._review.plan import Budget
 
 MAX_ERROR = 0.02
 _FUTILE = 0.95  # of the rows
+_ASSUMPTION = 'Here "right" means what the reviewers would say.'
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Standing:
     labelled: int = 0
     given_up: int = 0
     most_wrong: int | None = None  # among the unseen rows, once it is done
+    asked_again: int = 0  # given-up rows that were asked for once more, since the last draw
 
     @property
     def is_done(self) -> bool:
@@ -81,6 +83,21 @@ class Standing:
     def is_met(self) -> bool:
         allowed = self.terms.budget(self.rows, self.given_up).of(self.unseen)
         return self.most_wrong is not None and self.most_wrong <= allowed + 1e-9
+
+    @property
+    def accepted(self) -> int:
+        """The rows that keep the model's label. There are none unless the promise is met."""
+        return self.unseen if self.is_met else 0
+
+    @property
+    def _most_imperfect(self) -> int:
+        """How many rows of the finished file `min_accuracy` lets be wrong or lack a label."""
+        return int(self.terms.budget(self.rows, 0).rows)
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether the given-up rows alone break the promise."""
+        return self.terms.budget(self.rows, self.given_up).rows < 0
 
     @property
     def labels_left(self) -> int:
@@ -106,7 +123,7 @@ class Standing:
             "round": len(self.stakes),
             "done": self.is_done,
             "met": self.is_met,
-            "accepted": self.unseen if self.is_done else 0,
+            "accepted": self.accepted,
             "most_wrong": self.most_wrong,
             "statement": str(self),
         }
@@ -115,35 +132,76 @@ class Standing:
         return self._certificate() if self.is_done else self._progress()
 
     def _progress(self) -> str:
-        guess = ", by a first guess" if len(self.stakes) == 1 else ""
         words = (
             f"The review of {self.rows:,} rows is not done, and certifies nothing yet. "
-            f"{self.labelled:,} are labelled and {self.waiting:,} wait. It expects to need about "
-            f"{self.labels_left:,} more labels{guess}."
+            f"{self.labelled:,} are labelled and {self.waiting:,} wait."
         )
-        return f"{words} {self.futility}" if self.is_futile else words
+        if self.is_out_of_reach or self.asked_again:
+            return f"{words} {self.obstacle}"
+        guess = ", by a first guess" if len(self.stakes) == 1 else ""
+        expected = f"It expects to need about {self.labels_left:,} more labels{guess}."
+        return " ".join(filter(None, [words, expected, self.obstacle]))
 
     @property
-    def futility(self) -> str:
+    def obstacle(self) -> str:
+        """Say what keeps an unfinished review from its promise, or from saving labels, if any."""
+        target = self.terms.target
+        room = f"For {target}, at most {self._most_imperfect:,} rows may be wrong or lack a label."
+        if self.is_done:
+            return ""
+        if self.asked_again:
+            return (
+                f"{room} {self.asked_again:,} were given up, so those are asked for once more. "
+                "The more of them get a label, the fewer other rows need one."
+            )
+        if self.is_out_of_reach:
+            return (
+                f"{room} {self.given_up:,} were given up, so the promise cannot be met as it "
+                "stands. They will be asked for once more when no other row waits."
+            )
+        if not self.is_futile:
+            return ""
+        if self.terms.min_accuracy and self.given_up > self._most_imperfect / 2:
+            return (
+                f"{room} {self.given_up:,} were given up, so few labels will be saved unless some "
+                "of those get one."
+            )
         return (
-            f"For {self.terms.target}, this model will save few labels or none. That would take a "
-            "better model, a looser promise or a larger file."
+            f"For {target}, this model will save few labels or none. That would take a better "
+            "model, a looser promise or a larger file."
         )
 
     def _certificate(self) -> str:
-        most = self.most_wrong or 0
         words = f"Of {self.rows:,} rows, {self.labelled:,} were labelled"
+        if not self.is_met:
+            return (
+                f"{words} and {self.given_up:,} were given up, so it cannot have "
+                f"{self.terms.target}, and no row keeps the model's label unseen. To go on, label "
+                f"at least {self.given_up - self._most_imperfect:,} of the given-up rows."
+            )
         if self.given_up:
             words += f", {self.given_up:,} were given up and have no label,"
         if not self.unseen:
-            words += " and none keeps the model's label unseen"
-            return (
-                f"{words}." if self.is_met else f"{words}, so it cannot have {self.terms.target}."
-            )
+            return f"{words} and none keeps the model's label unseen."
         words += (
             f" and {self.unseen:,} keep the model's label; with {percent(self.terms.level)} "
-            f"confidence at most {most:,} of those are wrong"
+            f"confidence at most {self.most_wrong:,} of those are wrong"
         )
         if self.terms.min_accuracy is None:
-            return f"{words}, which is within {percent(self.terms.max_error or 0)}."
-        return f"{words}, so at least {percent(self.terms.min_accuracy)} of the file is right."
+            return f"{words}, which is within {percent(self.terms.max_error or 0)}. {_ASSUMPTION}"
+        promise = f"at least {percent(self.terms.min_accuracy)} of the file is right"
+        return f"{words}, so {promise}. {_ASSUMPTION}"
+
+    def statement_without(self, n_erased: int) -> str:
+        """Say what holds of the finished file once some of its rows are erased."""
+        if not (n_erased and self.is_met):
+            return str(self)
+        n_left = self.rows - n_erased
+        n_imperfect = min((self.most_wrong or 0) + self.given_up, n_left)
+        least = math.floor(1000 * (1 - n_imperfect / n_left)) / 1000
+        return (
+            f"{n_erased:,} of the review's {self.rows:,} rows were erased, so its certificate is "
+            f"not of this file. With {percent(self.terms.level)} confidence at most "
+            f"{n_imperfect:,} of the {n_left:,} rows that are left are wrong or lack a label, so "
+            f"at least {percent(least)} are right. {_ASSUMPTION}"
+        )

@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 from demur._core.arrays import Floats
 from demur._core.paths import replacing
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _KEY = "demur"
 _CONTENT = "content"
 _LONGEST_HEADER = 1_000_000  # past which the content is an array, since safetensors limits headers

@@ -69,12 +69,12 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Lately": ("_stream.deployment.RecentWindow", "quarantine watched predicted"),
     "Decider": (
         "_stream.entries.ModelVersion",
-        "name first classes columns certificate adaptive texts",
+        "name first classes columns certificate adaptive texts class_list",
     ),
     "Options": (
         "_stream.options.StreamOptions",
         "audit adapt max_error refit_every refer_if_refuted keep_readings max_waiting seed device "
-        "show",
+        "show default_audit",
     ),
     "Memory": (
         "_stream.state.Progress",
@@ -112,11 +112,11 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "labels errors log_wealth excess excess_since alarm",
     ),
     # Reviews
-    "Review": ("_review.review.Review", "said=_said given=_given rounds=_rounds"),
+    "Review": ("_review.review.Review", "said=_said given=_given rounds=_rounds classes=_classes"),
     "Rounds": ("_review.rounds.Rounds", "standing strata outcome round chance"),
     "Standing": (
         "_review.standing.Standing",
-        "terms rows stakes later_labels waiting labelled given_up most_wrong",
+        "terms rows stakes later_labels waiting labelled given_up most_wrong asked_again",
     ),
     "Terms": ("_review.standing.Terms", "max_error min_accuracy level secret"),
     "Strata": ("_review.strata.Strata", "of_rows position rank places n_keys"),
@@ -209,8 +209,9 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "AnswerScorer": (
         "_reference.answer_scorer.AnswerScorer",
         "settings classes method main n_models keys consult cut consulted "
-        "scales allowed answer_type",
+        "scales allowed answer_type class_list",
     ),
+    "ClassList": ("_core.class_list.ClassList", "names is_free is_closed"),
     "AnswerRows": ("_data.answer_layout.AnswerRows", "matrices"),
     # Files
     "Recording": ("_data.recording.Recording", "channels steps in_seconds"),

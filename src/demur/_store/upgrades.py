@@ -289,4 +289,28 @@ def _digests(rows: list[list[str]]) -> Any:
     return np.frombuffer(b"".join(hashlib.blake2b(t, digest_size=8).digest() for t in texts), "<i8")
 
 
-UPGRADES: dict[int, Callable[[Part], Part]] = {1: from_1, 2: from_2, 3: from_3}
+_ADDED_IN_5: dict[str, dict[str, Any]] = {
+    "Options": {"default_audit": 0.0},
+    "Review": {"classes": None},
+    "Standing": {"asked_again": 0},
+}
+
+
+def from_4(part: Part) -> Part:
+    new = part.fields | _ADDED_IN_5.get(part.kind, {})
+    if part.kind == "AnswerScorer":
+        new["class_list"] = _class_list(
+            new["classes"] if new["allowed"] is None else new["allowed"]
+        )
+    if part.kind == "Decider":
+        new["class_list"] = _class_list(new["classes"])
+    return Part(part.kind, new)
+
+
+def _class_list(classes: Any) -> Part:
+    """A model of answers named only the common ones. If none was common, they are free."""
+    names = [str(name) for name in classes.tolist() if name is not None]
+    return Part("ClassList", {"names": names, "is_free": not names, "is_closed": False})
+
+
+UPGRADES: dict[int, Callable[[Part], Part]] = {1: from_1, 2: from_2, 3: from_3, 4: from_4}

@@ -227,6 +227,10 @@ class AdaptivePolicy:
         has_referred_enough = self.unheard * balance.audit >= balance.max_waiting
         return balance.waiting >= balance.max_waiting or has_referred_enough
 
+    def await_at_most(self, n_referrals: int) -> None:
+        """Stop waiting for the labels of referred rows that were pruned. So many are left."""
+        self.unheard = min(self.unheard, n_referrals)
+
     def decide(self, cues: Cues) -> Admitted:
         """Once labels are overdue, all later rows are held, so that those labels can steer them."""
         n_rows = len(cues.score)

@@ -126,10 +126,7 @@ class Database:
         """Take all that was deleted off the disk. It cannot be part of a transaction."""
         self.run("VACUUM")
         if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-            raise StateError(
-                f"Another run is reading the state {self.path}, so what was pruned is still in its "
-                "-wal file. Prune again when that run has ended."
-            )
+            raise StateError("another run is reading its -wal file")
 
     def discard_if_empty(self) -> None:
         """Under the lock, so that a run which waits for this file is refused."""

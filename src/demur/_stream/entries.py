@@ -13,6 +13,7 @@ from scipy import sparse
 
 from demur._core.arrays import Labels, Mask, Matrix
 from demur._core.checks import RowError
+from demur._core.class_list import ClassList
 from demur._core.spelling import is_whole_text, texts_of
 from demur._data.images.cells import names_an_image
 from demur._data.layout import Layout
@@ -67,6 +68,7 @@ class ModelVersion:
     columns: list[tuple[str, list[str]]]
     certificate: Certificate | None
     adaptive: bool
+    class_list: ClassList
     texts: list[str] = field(default_factory=list)  # the columns that are kept as written
 
 

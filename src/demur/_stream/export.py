@@ -13,7 +13,7 @@ from demur._core.arrays import Floats, dense
 from demur._core.labels import is_open, named_classes
 from demur._core.spelling import as_text, folded
 from demur._data.output_layout import ModelLayout
-from demur._data.source import FROM_A_REVIEW, Source
+from demur._data.source import FROM_A_REVIEW, FROM_A_STREAM, Source
 from demur._gate.segments import STRAY_SEGMENT
 from demur._stream.entries import ModelVersion, StoredReading, table_of, texts_in
 from demur._stream.ledger import ExportedRow, Ledger, Selection
@@ -74,6 +74,8 @@ def decisions(
         for name, cells_read in () if hides_readings else readings.items():
             if name not in shown:
                 columns[f"reading_{name}" if name in columns else name] = cells_read
+        if not (review or is_all):
+            columns[FROM_A_STREAM] = [True] * len(rows)
         yield columns
 
 
@@ -132,7 +134,8 @@ def labelled_rows(ledger: Ledger, source: Source, is_review: bool) -> Iterator[C
         columns |= {source.label or "label": truths} | readings
         if is_review:
             columns[FROM_A_REVIEW] = [True] * len(rows)
-        yield columns | _context(rows, shown, columns)
+        columns |= _context(rows, shown, columns)
+        yield columns if is_review else columns | {FROM_A_STREAM: [True] * len(rows)}
 
 
 def _segment_of(row: ExportedRow) -> str:

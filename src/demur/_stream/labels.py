@@ -8,12 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from demur._core.arrays import Labels
-from demur._core.labels import UNLABELLED, class_codes, is_open, note_strange_labels, outcome_codes
-from demur._core.spelling import MAX_ID, as_text, is_text, loosely, matched, meaning, other_spelling
+from demur._core.labels import UNLABELLED, labels_as_classes, outcome_codes
+from demur._core.spelling import MAX_ID, as_text, is_text, loosely, meaning, other_spelling
 from demur._stream import holding, reviewing
 from demur._stream.adaptive import Answer
 from demur._stream.auditor import Auditor
-from demur._stream.entries import GIVEN_UP, Entry, answer_from_json, cues_of
+from demur._stream.entries import Entry, ModelVersion, answer_from_json, cues_of
 from demur._stream.ledger import Ledger
 from demur._stream.recall import ConflictError
 from demur._stream.state import StreamState
@@ -79,11 +79,11 @@ def changed_labels(
     entries = _entries(ledger, ids, numbers or [""] * len(ids))
     changed: dict[Entry, str] = {}
     for version, given in _by_version(_one_each(entries, labels)).items():
-        classes = ledger.version(version).classes
-        texts = [text for text in given.values() if text != GIVEN_UP]
-        note_strange_labels(texts, classes)
-        spelt = {text: str(classes[code]) for text, code in matched(texts, classes).items()}
-        truths = {entry: spelt.get(text, text) for entry, text in given.items()}
+        model = ledger.version(version)
+        texts = np.array(list(given.values()), dtype=object)
+        truths = dict(
+            zip(given, labels_as_classes(texts, model.class_list, model.classes), strict=True)
+        )
         changed |= {entry: truth for entry, truth in truths.items() if truth != entry.truth}
     return changed
 
@@ -103,7 +103,7 @@ def relabelled(
     for version, given in _by_version(truths).items():
         model = ledger.version(version)
         told = {entry: truth for entry, truth in given.items() if truth is not None}
-        codes = dict.fromkeys(given) | _truth_classes(told, model.classes)
+        codes = dict.fromkeys(given) | _truth_classes(told, model)
         ledger.set_truths((given[entry], code, entry.number) for entry, code in codes.items())
         Auditor(ledger, version).after_changes([entry.number for entry in given])
         if model.adaptive:
@@ -127,12 +127,11 @@ def relabelled(
     )
 
 
-def _truth_classes(truths: dict[Entry, str], classes: Labels) -> dict[Entry, int]:
+def _truth_classes(truths: dict[Entry, str], model: ModelVersion) -> dict[Entry, int]:
     """Return the code of each label. That of a right row is the code of its answer."""
     texts = np.array(list(truths.values()), dtype=object)
-    if not is_open(classes):
-        return dict(zip(truths, class_codes(texts, classes).tolist(), strict=True))
-    said, codes = outcome_codes(np.array(list(map(_said, truths)), dtype=object), texts, classes)
+    answers = np.array(list(map(_said, truths)), dtype=object)
+    said, codes = outcome_codes(answers, texts, model.classes, model.class_list)
     codes = np.where(said == codes, [entry.label for entry in truths], codes)
     return dict(zip(truths, codes.tolist(), strict=True))
 

@@ -13,6 +13,7 @@ from demur._core.arrays import Floats, Matrix
 from demur._store.model_file import from_bytes, to_bytes
 from demur._stream.database import Database
 from demur._stream.entries import Entry, ModelVersion, StoredReading, answer_from_json
+from demur._stream.estimate import ErrorEstimate
 
 _TABLES = (
     "TABLE IF NOT EXISTS kept (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
@@ -249,6 +250,13 @@ class Ledger:
         )
         return [number for (number,) in self._run(sql, up_to, json.dumps(spared))]
 
+    def drop_old_readings(self, up_to: int) -> int:
+        """Forget the readings and context of the rows up to this one, and return how many."""
+        return len(self._run("DELETE FROM readings WHERE number <= ? RETURNING 1", up_to))
+
+    def count_waiting_referrals(self) -> int:
+        return self._number(f"SELECT count(*) {_WAITING} AND accepted = 0")
+
     def forget(self, numbers: list[int]) -> None:
         """Forget who the rows were, and all that was written of them. Their codes stay."""
         self.drop_readings(numbers)
@@ -303,15 +311,22 @@ class Ledger:
             most,
         )
 
-    def audit_sums(self, versions: list[int]) -> tuple[int, float, float, float]:
-        """Return the answered audits, and the sums of their weights, squares and wrong ones'."""
-        ((n_audits, weights, squares, wrong),) = self._run(
-            "SELECT count(*), total(weight), total(weight * weight), total(weight * wrong) FROM "
-            "(SELECT 1 / ifnull(chance, 1.0) AS weight, truth_class != label AS wrong FROM rows "
-            f"WHERE accepted AND (asked OR mark) AND truth != '' AND decider {_AMONG})",
-            json.dumps(versions),
+    def audit_sums(self, versions: list[int]) -> ErrorEstimate | None:
+        """Sum up the audits as far as the last one that was answered or given up, if any was."""
+        audits = f"FROM rows WHERE accepted AND (asked OR mark) AND decider {_AMONG}"
+        listed = json.dumps(versions)
+        ((last,),) = self._run(f"SELECT max(number) {audits} AND truth IS NOT NULL", listed)
+        if last is None:
+            return None
+        (sums,) = self._run(
+            "SELECT sum(NOT unknown), sum(unknown), total(weight), total(weight * weight), "
+            "total(weight * (NOT unknown AND wrong)), total(weight * unknown) FROM "
+            "(SELECT 1 / ifnull(chance, 1.0) AS weight, truth_class != label AS wrong, "
+            f"ifnull(truth, '') = '' AS unknown {audits} AND number <= ?)",
+            listed,
+            last,
         )
-        return n_audits, weights, squares, wrong
+        return ErrorEstimate(*sums)
 
     def count_by_day(self) -> tuple[list[Any], list[Any]]:
         """Return each day's rows and accepted rows, and its labels and reviewers."""

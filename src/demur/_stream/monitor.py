@@ -37,7 +37,7 @@ from demur._stream.keeper import Keeper
 from demur._stream.labels import changed_labels, relabelled
 from demur._stream.ledger import Ledger, Selection
 from demur._stream.migrations import convert_if_saved_monitor, from_saved_monitor
-from demur._stream.options import StreamOptions
+from demur._stream.options import NEW_STATES_AUDIT, StreamOptions
 from demur._stream.policies import ruled
 from demur._stream.quarantine import Event
 from demur._stream.recall import Recalled, as_first_answered, digests_of, names_of, recalled
@@ -79,8 +79,8 @@ class Monitor:
     model : MultiViewClassifier or ModelReference
         Fitted, and usually certified. It is not changed.
     audit : float, optional
-        Mark this share of accepted rows for a person to label. With `adapt`, it is the least
-        share, and 0.1 by default.
+        Mark this share of accepted rows for a person to label. A new `state` marks 0.05 by
+        default. With `adapt`, it is the least share, and 0.1 by default.
     adapt : bool
         Keep the bound on any stream, as `AdaptiveGate` does. People must label the audited rows.
     max_error : float, optional
@@ -277,35 +277,30 @@ class Monitor:
         Parameters
         ----------
         keep : int, optional
-            Forget all but this many of the newest rows. Audits that wait for a label stay.
+            Forget all but this many of the newest rows. Audits that wait for a label stay. A
+            review keeps every row with its label, and forgets only readings and context.
         ids : array, optional
             Erase these rows. An audit among them is given up, and a refit that may have learnt
             from them is dropped.
         """
+        return self.prune_rows(keep, ids).rows
+
+    def prune_rows(self, keep: int | None, ids: ArrayLike | None) -> pruning.Pruned:
         if (keep is None) == (ids is None):
             raise ValueError("Give either keep= (--keep) or ids= (--ids).")
         with self.transaction():
             ledger = self.ledger
             self._choose_rows_of_groups()  # while their groups are known
-            review = self.state.progress.review
-            if ids is None and review and not review.is_done:
-                raise ValueError(
-                    "A review may ask for any of its rows until it is done. Prune it then."
-                )
             if ids is None:
-                up_to = self.state.last_row - check_count("keep", keep, 0)
-                numbers = pruning.old_rows(ledger, up_to)
-                ledger.forget_runs(up_to)
+                self.state, pruned = pruning.prune_old_rows(
+                    self.state, ledger, check_count("keep", keep, 0)
+                )
             else:
-                entries = pruning.entries_with(ledger, names_of(np.atleast_1d(as_labels(ids))))
-                numbers = [entry.number for entry in entries]
-                self.state = pruning.letting_go(self.state, ledger, entries)
-            self.state = pruning.forgetting(self.state, ledger, numbers)
-            if review:
-                self.state = reviewing.resumed(self.state, ledger)
+                names = names_of(np.atleast_1d(as_labels(ids)))
+                self.state, pruned = pruning.erase_rows(self.state, ledger, names)
         with self.lock:
-            ledger.database.scrub()
-        return len(numbers)
+            pruning.scrub(ledger, pruned)
+        return pruned
 
     def close(self) -> None:
         """Let go of the state file. All is stored already."""
@@ -447,6 +442,8 @@ class Monitor:
         self._attach(options, None, Ledger(Database(path)))
         with self._keeper.first_transaction(write=True):
             cause = self._start_under(deployment, may_swap)
+            if path and cause == START:
+                options = replace(options, default_audit=NEW_STATES_AUDIT)
             options = options.over(self.ledger.kept("options"))
             was_adaptive = bool(self.state.progress.policy)
             progress = self.state.progress.with_options(options, deployment.certificate)
@@ -593,7 +590,7 @@ class Monitor:
         progress = self.state.progress
         columns: dict[str, Any] = {"id": ids, "stream_row": numbers, "device": rows.device}
         if self.state.is_gated:
-            columns["shows_audits"] = bool(progress.policy or self.options.audit)
+            columns["shows_audits"] = bool(progress.policy or self.options.marked_share)
             columns["warning"] = _REFUTED if progress.refuted else ""
         if progress.policy:
             columns["certificate"] = self._keeper.auditor.version.name

@@ -16,6 +16,7 @@ from demur._core.options import (
     option,
 )
 
+NEW_STATES_AUDIT = 0.05  # with no marks, nothing could refute a certificate that has gone stale
 _KEPT = ("audit", "max_error", "refit_every", "max_waiting", "show", "device")
 
 
@@ -30,7 +31,7 @@ def _check_names(name: str, value: object) -> list[str]:
 class StreamOptions:
     audit: float | None = option(
         None,
-        "Mark this share of accepted rows for a person to label. 0 marks none.",
+        "Mark this share of accepted rows for a person to label. A new state marks 0.05.",
         check_share_or_zero,
         metavar="SHARE",
     )
@@ -74,6 +75,7 @@ class StreamOptions:
     random_state: Any = None  # of the adaptive gate's coins. None makes them a secret
     seed: int = 0  # of the marks that go by id
     device: str | None = None  # the field of a request that names it
+    default_audit: float = 0.0  # the share that is marked until `audit` is given
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -83,7 +85,14 @@ class StreamOptions:
         if stored is None:
             return self
         kept = {name: getattr(stored, name) for name in _KEPT if getattr(self, name) is None}
-        return replace(self, **kept, seed=self.seed or stored.seed)
+        return replace(
+            self, **kept, seed=self.seed or stored.seed, default_audit=stored.default_audit
+        )
+
+    @property
+    def marked_share(self) -> float:
+        """The share of accepted rows that a fixed gate marks for audit."""
+        return self.default_audit if self.audit is None else self.audit
 
     def refuse_unless_adaptive(self) -> None:
         for name in ("max_error", "refit_every", "max_waiting"):

@@ -3,22 +3,20 @@
 from datetime import date, timedelta
 from typing import Any
 
-from scipy.stats import beta
-
 from demur._core.checks import listed
-from demur._gate.guarantees.base import percent
+from demur._stream.estimate import ErrorEstimate
 from demur._stream.ledger import Ledger
 from demur._stream.state import StreamState
 from demur._stream.status import refutation
 from demur._stream.vocabulary import Vocabulary
 
-_LEVEL = 0.95
 _DAYS = 14
 _CONFUSIONS = 10
 _TELLING = 0.1  # of the corrections
 _HEADLINES = {
     "met": "The target is met.",
-    "likely": "The target is met so far, within the noise of the audits.",
+    "too early": "It is too early to tell whether the target is met.",
+    "unrefuted": "No promise is refuted so far.",
     "at risk": "The target is at risk.",
     "missed": "The target is not met.",
     "unmeasured": "Nobody has measured the error yet.",
@@ -58,50 +56,46 @@ def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> di
     else:
         bound = status["certificate"] and status["certificate"]["bound"]
         versions = [state.progress.version]
-    error = _error(*ledger.audit_sums(versions))
-    verdict = _verdict(error, bound, status["audit"])
-    estimate = ""
-    if error:
-        target = f", against a target of {percent(bound)}" if bound else ""
-        estimate = (
-            f"About {error['estimate']:.1%} of accepted rows are wrong ({error['low']:.1%} to "
-            f"{error['high']:.1%}, by {error['audits']:,} audits){target}."
-        )
+    error = ledger.audit_sums(versions)
+    verdict = _verdict(error, bound, status)
+    estimate = error.in_words(bound) if error else ""
+    audits_needed = None
+    if error and verdict == "too early":
+        audits_needed = error.audits_to_show(bound)
+        estimate += f" {_what_it_takes(error, audits_needed)}"
     return {
         "verdict": verdict,
         "headline": _HEADLINES[verdict],
         "estimate": estimate,
-        "error": error,
+        "error": error and error.facts | {"audits_needed": audits_needed},
     }
 
 
-def _error(n_audits: int, weights: float, squares: float, wrong: float) -> dict[str, Any] | None:
-    """Each audit counts for the rows that it stands for, and so they are worth fewer."""
-    if not n_audits:
-        return None
-    worth = weights**2 / squares
-    errors = worth * wrong / weights
-    tail = (1 - _LEVEL) / 2
-    return {
-        "estimate": wrong / weights,
-        "low": float(beta.ppf(tail, errors, worth - errors + 1)) if wrong else 0.0,
-        "high": float(beta.ppf(1 - tail, errors + 1, worth - errors)) if wrong < weights else 1.0,
-        "audits": n_audits,
-    }
-
-
-def _verdict(
-    error: dict[str, Any] | None, bound: float | None, audit: dict[str, Any] | None
-) -> str:
-    if audit and audit["broken"]:
+def _verdict(error: ErrorEstimate | None, bound: float | None, status: dict[str, Any]) -> str:
+    if status["audit"] and status["audit"]["broken"]:
         return "missed"
     if not error:
         return "unmeasured"
-    if not bound:  # its promises are of other kinds, and stand so far
-        return "likely"
-    if error["estimate"] <= bound:
-        return "met" if error["high"] <= bound else "likely"
-    return "missed" if error["low"] > bound else "at risk"
+    if not bound:
+        return "unrefuted"
+    if error.low > bound:
+        return "missed"
+    if error.share_wrong > bound:
+        return "at risk"
+    if error.high > bound:
+        return "too early"
+    # The error over all rows does not show a promise for a class, a segment or a view.
+    certificate = status["certificate"] or {}
+    has_others = any(map(certificate.get, ("by_class", "segments", "max_miss", "tolerate")))
+    return "unrefuted" if has_others else "met"
+
+
+def _what_it_takes(error: ErrorEstimate, audits_needed: int | None) -> str:
+    if audits_needed is not None:
+        return f"To tell takes about {audits_needed:,} more audits, if they go like these."
+    if error.n_unknown:
+        return "More audits cannot tell while so many lack a label: label those."
+    return "The error is so near the target that more audits will hardly tell."
 
 
 def _days(ledger: Ledger) -> list[dict[str, Any]]:
@@ -117,7 +111,9 @@ def _days(ledger: Ledger) -> list[dict[str, Any]]:
 def _next_steps(status: dict[str, Any], overview: dict[str, Any]) -> list[str]:
     review = status["review"]
     steps = [refutation(status)]
-    if review and review["done"]:
+    if review and review["done"] and not review["met"]:
+        steps.append("Label some of the rows that were given up.")
+    elif review and review["done"]:
         steps.append("Take the finished file: `demur export` writes it, with `final_label`.")
     elif status["waiting"]:
         steps.append(

@@ -49,8 +49,8 @@ def ruled(
             draws = public_draws(names, options.seed)
             draws[rows[admitted.accepted]] = admitted.coin[admitted.accepted]
             drawn = draws <= policy.balance.audit
-    elif options.audit:
-        drawn = public_draws(names, options.seed) <= options.audit
+    elif options.marked_share and state.is_gated:
+        drawn = public_draws(names, options.seed) <= options.marked_share
         audited = drawn & (referral == Referral.NONE)
     decided = replace(
         result,

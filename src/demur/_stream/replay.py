@@ -131,11 +131,16 @@ def _played(
     def decide(batch: Ints) -> Ints:
         """Return the rows that are held."""
         result = monitor.decide(monitor.read(rows.take(batch)))
-        classes = monitor.state.deployment.predictor.scorer.classes
+        predictor = monitor.state.deployment.predictor
         is_held = np.asarray(result.why_referred) == REASONS[HELD]
         accepted[batch] = result.accepted
         wrong[batch] = np.not_equal(
-            *outcome_codes(texts_of(result.label), history.labels[batch], classes)
+            *outcome_codes(
+                texts_of(result.label),
+                history.labels[batch],
+                predictor.scorer.classes,
+                predictor.class_list,
+            )
         )
         asked[batch] = (~accepted[batch] | result.audited) & ~is_held
         pending.extend(batch[asked[batch]].tolist())

@@ -128,8 +128,13 @@ def resumed(state: StreamState, ledger: Ledger) -> StreamState:
 
 
 def _advanced(state: StreamState, ledger: Ledger, rounds: Rounds, was_asked: Mask) -> StreamState:
+    given_up = rounds.rows_with(Outcome.GIVEN_UP)
     rounds.advance()
-    rows = np.flatnonzero((rounds.outcome == Outcome.WAITING) & ~was_asked)
+    is_waiting = rounds.outcome == Outcome.WAITING
+    asked_again = (given_up[is_waiting[given_up]] + 1).tolist()
+    ledger.set_truths((None, None, number) for number in asked_again)
+    ledger.sign_labels(asked_again, None, None)
+    rows = np.flatnonzero(is_waiting & ~was_asked)
     columns = rounds.round[rows], rounds.chance[rows], rows + 1
     ledger.ask(zip(*(column.tolist() for column in columns), strict=True))
     state = _having(state, rounds.standing)
@@ -138,7 +143,7 @@ def _advanced(state: StreamState, ledger: Ledger, rounds: Rounds, was_asked: Mas
 
 def _having(state: StreamState, standing: Standing) -> StreamState:
     n_seen = standing.labelled + standing.given_up
-    rest = "accepted" if standing.is_done else REASONS[Referral.IN_REVIEW]
+    rest = "accepted" if standing.is_met else REASONS[Referral.IN_REVIEW]
     outcomes = {REASONS[Referral.LABELLED]: n_seen, rest: standing.rows - n_seen}
     return state.having(review=standing, outcomes=outcomes, waiting=standing.waiting, labels=n_seen)
 
@@ -147,5 +152,5 @@ def decision_of(standing: Standing, truth: str | None) -> dict[str, object]:
     """Return the columns of a row's decision that the review settles."""
     if truth is not None:
         return {"accepted": False, "why_referred": REASONS[Referral.LABELLED]}
-    why = Referral.NONE if standing.is_done else Referral.IN_REVIEW
-    return {"accepted": standing.is_done, "why_referred": REASONS[why]}
+    why = Referral.NONE if standing.is_met else Referral.IN_REVIEW
+    return {"accepted": standing.is_met, "why_referred": REASONS[why]}

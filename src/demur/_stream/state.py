@@ -198,6 +198,7 @@ class StreamState:
             columns=predictor.scorer.layout.table_columns,
             certificate=None if is_review else predictor.certificate,
             adaptive=bool(self.progress.policy),
+            class_list=predictor.class_list,
             texts=predictor.scorer.layout.text_columns,
         )
         auditor = Auditor(ledger, ledger.add_version(version, cause))

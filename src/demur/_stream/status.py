@@ -7,6 +7,7 @@ import numpy as np
 
 from demur._core.checks import listed
 from demur._core.strict_json import strict_json
+from demur._gate.assessment import drift_message
 from demur._gate.certificate import Certificate, promise
 from demur._gate.guarantees.base import percent
 from demur._stream.adaptive import AdaptivePolicy, adaptive_promise
@@ -195,6 +196,8 @@ def _summary(status: dict[str, Any]) -> list[str]:
         lines += adaptive_lines(adaptive)
     elif not status["certificate"]:
         lines.append("The model is not certified, so no row is accepted.")
+    elif status["drift"] and not refuted:
+        lines.append(drift_message(status["drift"], "The latest rows"))
     elif not refuted:
         lines.append(f"{status['certificate']['promise']} That holds only until the data drifts.")
     if status["devices"]:

@@ -13,13 +13,14 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import as_labels, check_column, encode_groups
-from demur._core.frames import header_of, paired
+from demur._core.frames import column_names, header_of, paired
 from demur._core.options import check_choice, check_fraction
 from demur._core.repeats import Repeats, row_marks
 from demur._core.threads import single_threaded_blas
 from demur._data.encoders.written import IMAGES
 from demur._data.identifiers import without_identifiers
 from demur._data.rows import rows_to_keep
+from demur._data.source import check_fair_sample
 from demur._data.view_layout import ViewLayout, ViewRows
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.certifying import certified
@@ -295,6 +296,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             max_referred=max_referred,
         )
         predictor, rows = self._read(X)
+        check_fair_sample(column_names(X) or [], "X")
         rows = rows.with_roles(X, groups=groups, segment=segment, time=time)
         self._predictor = certified(predictor, rows, y, spec, random_state)
         return self

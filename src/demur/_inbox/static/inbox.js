@@ -261,7 +261,7 @@ function draw() {
 function drawProgress() {
   const { review, waiting, labels } = progress;
   $("progress").hidden = !review;
-  $("futility").hidden = !review?.futility;
+  $("obstacle").hidden = !review?.obstacle;
   if (!review) {
     $("progress-words").textContent = `${counted(waiting, "row")} ${waiting === 1 ? "waits" : "wait"}`;
     return;
@@ -272,7 +272,7 @@ function drawProgress() {
   const toGo = review.done ? "Done" : `About ${counted(Math.round(left / step) * step, "label")} to go${guess}`;
   $("progress-words").textContent = `${toGo} · ${thousands(labels)} given`;
   $("progress").value = labels / (labels + left || 1);
-  $("futility").textContent = review.futility;
+  $("obstacle").textContent = review.obstacle;
 }
 
 function drawRest() {

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from demur._core.arrays import Floats, Labels, Mask
+from demur._core.class_list import ClassList
 from demur._data.images.pixels import thumbnail
 from demur._files.results import Columns
 from demur._gate.assessment import Assessment, DriftWarning
@@ -108,7 +109,13 @@ class Triage:
             has_groups = counts_groups or len(np.unique(groups)) < len(groups)
             classes = np.asarray(self.result.classes)
             rows = np.arange(len(self.result))
-            truth = Truth(rows, labels[self.readable], classes, groups if has_groups else None)
+            truth = Truth(
+                rows,
+                labels[self.readable],
+                classes,
+                ClassList.of_classes(classes),
+                groups if has_groups else None,
+            )
         positions = np.flatnonzero(self.readable)
         return image_report(
             page,

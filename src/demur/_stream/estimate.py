@@ -1,0 +1,91 @@
+"""The error among a stream's accepted rows, as its audits measure it. It guarantees nothing."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from demur._gate.guarantees.base import percent
+
+_TAIL = 0.025  # on each side of the interval
+_MORE_AUDITS = np.geomspace(1, 1e6, 600)  # the multiples of today's audits that are tried
+
+
+@dataclass(frozen=True)
+class ErrorEstimate:
+    """Sums over audits. Each has the weight 1 / its chance, for the rows that it stands for.
+
+    An audit is *unknown* if it was given up, or passed over while later ones were answered.
+    People give up on hard rows, which are often the wrong ones. So the interval's upper end counts
+    unknown audits as wrong, and its lower end counts them as right.
+    """
+
+    n_answered: int
+    n_unknown: int
+    weight: float  # of both kinds
+    squared_weight: float
+    wrong_weight: float
+    unknown_weight: float
+
+    @property
+    def _worth(self) -> float:
+        """The effective sample size: how many audits of equal weight would tell as much."""
+        return self.weight**2 / self.squared_weight
+
+    @property
+    def share_wrong(self) -> float:
+        """The weighted share of wrong rows among the answered audits."""
+        return self.wrong_weight / (self.weight - self.unknown_weight) if self.n_answered else 0.0
+
+    @property
+    def worst_share(self) -> float:
+        return min((self.wrong_weight + self.unknown_weight) / self.weight, 1)
+
+    @property
+    def low(self) -> float:
+        return 1 - float(_upper_end(1 - self.wrong_weight / self.weight, self._worth))
+
+    @property
+    def high(self) -> float:
+        return float(_upper_end(self.worst_share, self._worth))
+
+    def audits_to_show(self, bound: float) -> int | None:
+        """Return how many more audits like these would bring `high` under the bound, if any."""
+        is_enough = _upper_end(self.worst_share, self._worth * _MORE_AUDITS) <= bound
+        if not is_enough.any():
+            return None
+        n_audits = self.n_answered + self.n_unknown
+        return math.ceil(n_audits * (float(_MORE_AUDITS[is_enough.argmax()]) - 1))
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {
+            "estimate": self.share_wrong,
+            "low": self.low,
+            "high": self.high,
+            "audits": self.n_answered,
+            "unknown": self.n_unknown,
+        }
+
+    def in_words(self, bound: float | None) -> str:
+        interval = f"{self.low:.1%} to {self.high:.1%}"
+        target = f", against a target of {percent(bound)}" if bound else ""
+        if not self.n_unknown:
+            return (
+                f"About {self.share_wrong:.1%} of accepted rows are wrong ({interval}, by "
+                f"{self.n_answered:,} audits){target}."
+            )
+        return (
+            f"Of accepted rows, {interval} are wrong{target}. That is by {self.n_answered:,} "
+            f"answered audits, and {self.n_unknown:,} that were given up or passed over and may "
+            "be wrong."
+        )
+
+
+def _upper_end(share: float, n_rows: Any) -> Any:
+    """Return Clopper and Pearson's upper end, for this share of errors among so many rows."""
+    if share >= 1:
+        return np.ones_like(n_rows)
+    return betaincinv(share * n_rows + 1, (1 - share) * n_rows, 1 - _TAIL)
