@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from demur import ModelReference, MultiViewClassifier
+from demur import Gate, ModelReference, MultiViewClassifier
 from tests.samples import model_probabilities, take
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cannot certify", "ignore::demur.DriftWarning")
@@ -45,6 +45,25 @@ def test_copies_count_once_and_give_the_certificate_of_the_records(rng):
     )
     assert (often.rows, often.threshold) == (400, once.threshold)
     assert f"{len(copies) - 400} of {len(copies):,} rows are copies" in str(often)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_gate_counts_copies_once(rng, shuffled):
+    score, correct = rng.random(200), rng.random(200) > 0.04
+    copies = np.repeat(np.arange(200), 10)
+    copies = rng.permutation(copies) if shuffled else copies
+    gate = Gate(max_error=0.1).fit(score[copies], correct[copies])
+    assert gate.certificate_.rows == 200
+    assert gate.threshold_ == Gate(max_error=0.1).fit(score, correct).threshold_
+    assert "1,800 of 2,000 rows are copies" in str(gate.certificate_)
+
+
+@pytest.mark.parametrize(
+    "coarse", [lambda p: p.round(1), lambda p: p.round(3), lambda p: np.log(p.round(2)), np.float16]
+)
+def test_a_gate_counts_every_row_of_a_coarse_score(rng, coarse):
+    chance = 1 - 0.5 * rng.random(2000) ** 3
+    assert Gate().fit(coarse(chance), rng.random(2000) < chance).certificate_.rows == 2000
 
 
 def test_counting_once_is_refused_where_it_would_hide_errors(rng):

@@ -255,4 +255,5 @@ def test_a_gate_thins_bursts_and_takes_a_sorted_table_whole(rng):
         np.argsort(score + rng.normal(size=3000)),
     ):
         assert Gate().fit(score[order], correct[order]).certificate_.rows == 3000
-    assert Gate().fit(score[:100].repeat(30), correct[:100].repeat(30)).certificate_.rows < 100
+    spells = score[:100].repeat(30) + 1e-3 * rng.normal(size=3000)
+    assert Gate().fit(spells, correct[:100].repeat(30)).certificate_.rows < 100

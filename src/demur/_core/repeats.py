@@ -21,6 +21,7 @@ _TELLING_RATIO = 1.2
 _SAMPLED_ROWS = 300
 _SAMPLED_COLUMNS = 200
 _CROWDED_SHARE = 0.3
+_COPIES_WORTH_A_NOTE = 0.01  # of the rows
 
 
 def row_marks(views: Sequence[Matrix]) -> Ints:
@@ -99,6 +100,14 @@ class Repeats:
         others = others[shuffled_by_content(self.marks[others], wrong[others])]
         kept = others[: round(len(others) * records.sum() / plain.sum())]
         return np.union1d(np.flatnonzero(records), kept)
+
+
+def note_on_copies(n_rows: int, n_counted: int) -> str:
+    """Return what a certificate says of the rows that `counted_once` left out, if anything."""
+    n_copies = n_rows - n_counted
+    if n_copies <= _COPIES_WORTH_A_NOTE * n_rows:
+        return ""
+    return f"{n_copies:,} of {n_rows:,} rows are copies of others. Each record counts once."
 
 
 def _refuse_if_errors_recur(times: Ints, wrong: Mask) -> None:

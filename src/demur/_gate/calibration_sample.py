@@ -11,7 +11,7 @@ from demur._core.arrays import Floats, Ints, Labels, Mask, members
 from demur._core.checks import encode_groups, listed
 from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
 from demur._core.labels import UNLABELLED, named_classes
-from demur._core.repeats import Repeats
+from demur._core.repeats import Repeats, note_on_copies
 from demur._core.spelling import distinct
 from demur._core.splits import independent_rows, shuffled_by_content
 from demur._core.time_series import FEWEST_LOG_ROWS, likeness_of_columns
@@ -33,7 +33,6 @@ from demur._gate.spec import GateSpec
 _STRAY_SHARE = 0.02  # of the rows, that may lie amid the training rows of a rare class
 _LARGER_GROUPS = 1.2
 _MOST_SORTED_PARTS = 4  # such as a training and a test set, one after the other
-_COPIES_WORTH_A_NOTE = 0.01
 _LEAST_GAIN = 10  # in log likelihood, for a cut in the rate of labels to be beyond chance
 # of a stratum
 _SMALLEST_SHARE = 0.01
@@ -207,15 +206,10 @@ def _one_per_group(sample: CalibrationSample, seed: int) -> CalibrationSample:
 
 
 def _without_copies(sample: CalibrationSample) -> CalibrationSample:
-    n_rows = len(sample.truth)
     repeats = Repeats.among(sample.marks, sample.rows.matrices, sample.truth)
     rows = repeats.counted_once(sample.wrong)
-    sample = sample.take(rows)
-    if n_rows - len(rows) <= _COPIES_WORTH_A_NOTE * n_rows:
-        return sample
-    return sample.noting(
-        f"{n_rows - len(rows):,} of {n_rows:,} rows are copies of others. Each record counts once."
-    )
+    note = note_on_copies(len(sample.truth), len(rows))
+    return sample.take(rows).noting(note) if note else sample.take(rows)
 
 
 def _order_is_time(sample: CalibrationSample, fitted: FittedRows | None) -> bool:

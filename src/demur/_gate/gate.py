@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from demur._core.arrays import Mask
+from demur._core.arrays import Floats, Ints, Mask
 from demur._core.checks import as_array, check_outcomes, check_scores, encode_groups
 from demur._core.frames import common_index, paired
 from demur._core.options import check_fraction
+from demur._core.repeats import Repeats, note_on_copies, row_marks
 from demur._core.splits import independent_rows
 from demur._gate.certificate import Certificate, identified
 from demur._gate.guarantees.base import Conditions
@@ -54,7 +55,8 @@ class Gate(BaseEstimator):  # type: ignore[misc]
     def fit(self, score: ArrayLike, correct: ArrayLike, *, groups: ArrayLike | None = None) -> Self:
         """Choose the threshold. It is never below the lowest score given here.
 
-        Rows whose errors or scores come in bursts are taken as a log, and thinned.
+        Copies of a record count once, while coarse scores that tie keep their weight. Rows whose
+        errors or scores come in bursts are taken as a log, and thinned.
 
         Parameters
         ----------
@@ -70,11 +72,15 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         groups = paired(groups, common_index([score, correct]), "groups")
         log_rows = 0
         codes = encode_groups(groups, len(values))
-        if codes is not None:
+        if codes is None:
+            rows = _each_record_once(values, hits)
+            note = note_on_copies(len(values), len(rows))
+        else:
             rows = independent_rows(codes, values, hits)
-            values = values[rows]
-            hits = hits[rows]
-        elif come_in_bursts(values, ~hits):
+            note = ""
+        values = values[rows]
+        hits = hits[rows]
+        if codes is None and come_in_bursts(values, ~hits):
             warnings.warn(_ORDER_AS_TIME, stacklevel=2)
             log_rows = len(values)
             rows = one_per_stretch(stretches(values, ~hits), seed=0)
@@ -101,6 +107,7 @@ class Gate(BaseEstimator):  # type: ignore[misc]
             advice=advice,
             unit=conditions.unit,
             log_rows=log_rows,
+            note=note,
         )
         self.certificate_ = identified(certificate, thresholds)
         return self
@@ -112,6 +119,12 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         if dtype.kind == "f" and abs(threshold) <= np.finfo(dtype).max:
             threshold = float(dtype.type(threshold))  # rounded as the scores that tie with it were
         return passes(check_scores(score), threshold)
+
+
+def _each_record_once(score: Floats, correct: Mask) -> Ints:
+    readings = [score[:, None]]
+    repeats = Repeats.among(row_marks(readings), readings, correct.astype(int))
+    return repeats.counted_once(~correct)
 
 
 def _rounded_down(threshold: float, dtype: np.dtype[Any]) -> float:
