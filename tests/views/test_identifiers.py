@@ -52,6 +52,20 @@ def test_whole_numbers_that_are_measurements_stay(rng):
     assert believed.score(table(rng, n=AT), Y) > 0.9
 
 
+@pytest.mark.parametrize("scale", [1e9, 1e10, 1e12])
+def test_a_large_sorted_measurement_stays(rng, scale):
+    revenue = np.sort(scale * (1 + rng.lognormal(size=400))).round()
+    model = MultiViewClassifier(head="kernel").fit(table(rng, revenue=revenue), Y)
+    assert model.score(table(rng, revenue=revenue), Y) > 0.8
+
+
+@pytest.mark.parametrize("start", [1.7e9, 1.7e12, 1.7e18, 4e11])
+def test_a_clock_or_a_counter_is_left_out_with_the_way_to_keep_it(rng, start):
+    at = start + np.cumsum(rng.integers(1, start / 1e5, size=400))
+    with pytest.warns(UserWarning, match="column 'at'.*left out.*believe"):
+        MultiViewClassifier(head="kernel").fit(table(rng, at=at), Y)
+
+
 def test_a_study_does_not_learn_it_and_a_lone_one_is_refused(rng):
     model = MultiViewClassifier(head="kernel", random_state=0)
     assert evaluate(model, table(rng, n=AT), Y, folds=2).measures.accuracy < 0.6

@@ -143,7 +143,7 @@ Believe = Annotated[
     list[str] | None,
     Option(
         metavar="COLUMN",
-        help="A column or view that is never repaired or quarantined. Repeatable.",
+        help="A column or view that is never repaired, quarantined or taken as ids. Repeatable.",
         rich_help_panel=COLUMNS,
     ),
 ]

@@ -120,8 +120,9 @@ def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | 
     return Categories.of(counts, counts)
 
 
-def note_left_out(column: str, why: str) -> None:
-    warnings.warn(f"The column {column} holds {why}, and is left out.", stacklevel=2)
+def note_left_out(column: str, why: str, way_out: str = "") -> None:
+    note = f"The column {column} holds {why}, and is left out. {way_out}"
+    warnings.warn(note.rstrip(), stacklevel=2)
 
 
 def note_none_as_gap(counts: Counter[str], column: object) -> None:

@@ -18,11 +18,14 @@ from demur._data.view_layout import ViewLayout, ViewRows
 
 _NUMBERS = "row numbers or ids"
 _PATHS = "paths that name the class"
+_TO_KEEP = "If it is a measurement, name it in believe= (--believe)."
 _NAMED_AS_ID = re.compile(r"(.*[_. ])?id|index")
 _FEWEST_ROWS = 20
 _JUDGED_ROWS = 2000
 _EXPECTED_TIES = 15  # among whole numbers that are drawn at random, yet have none
-_EPOCH_SECONDS = 1e9  # since 2001
+_EPOCH_SECONDS = 1e9, 2.2e9  # the years 2001 to 2039
+_TICKS_PER_SECOND = 1, 1e3, 1e6, 1e9
+_COUNTER_SPAN = 0.01  # of its first value, by which a counter that starts high has risen at most
 
 
 def identifiers_in(
@@ -69,11 +72,10 @@ def without_identifiers(
     if not written and all(map(is_constant, matrices)):
         name, holds = next(iter(left_out.items()))
         raise ValueError(
-            f"The column {name!r} holds {holds}, and there is no other to learn from. If it is a "
-            "measurement, name it in believe= (--believe)."
+            f"The column {name!r} holds {holds}, and there is no other to learn from. {_TO_KEEP}"
         )
     for name, holds in left_out.items():
-        note_left_out(repr(name), holds)
+        note_left_out(repr(name), holds, _TO_KEEP if holds == _NUMBERS else "")
     layout = replace(
         layout, categories=categories, written=written, left_out=layout.left_out | left_out
     )
@@ -94,9 +96,16 @@ def _numbers_rows(name: str, column: Floats) -> bool:
     usual_step = np.median(steps) / np.gcd.reduce(steps)
     is_in_order = (column == values).all() or (column == values[::-1]).all()
     # Steps may be wider than 1, since some rows may have been kept back.
-    if is_in_order and (usual_step <= 2 or values[0] > _EPOCH_SECONDS):
+    if is_in_order and (usual_step <= 2 or _is_clock_or_counter(values[0], values[-1])):
         return True
     return bool(len(values) / (3 * usual_step) > _EXPECTED_TIES)
+
+
+def _is_clock_or_counter(lowest: float, highest: float) -> bool:
+    """Whether large numbers span what Unix times or serial numbers do, and few measurements."""
+    first, last = _EPOCH_SECONDS
+    is_clock = any(first * ticks < lowest and highest < last * ticks for ticks in _TICKS_PER_SECOND)
+    return is_clock or bool(lowest > first and highest - lowest < _COUNTER_SPAN * lowest)
 
 
 def _are_paths_to_class(cells: Labels, y: Labels) -> bool:

@@ -68,6 +68,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
     believe : list, optional
         Columns or views that are never repaired or quarantined, such as a flow that a real fault
         can take to zero. A reading past the training range counts as the end of that range.
+        A column of numbers or categories that is named here is never taken as ids.
     encoder : dict, optional
         For a column of free text or of image files, a pretrained model's hub name or folder.
 
