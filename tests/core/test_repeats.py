@@ -3,12 +3,14 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from demur import Gate, ModelReference, MultiViewClassifier
 from tests.samples import model_probabilities, take
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cannot certify", "ignore::demur.DriftWarning")
+ENDINGS = ["and", "ell", "ing", "ock", "ump", "ast", "ode"]
 
 
 def idle_machine(n_rows, rng):
@@ -108,3 +110,37 @@ def test_fitted_rows_earn_no_certificate(sensors, repeats):
         with pytest.raises(ValueError, match="were given to fit"):
             pool.certify(outputs[:, offered], labels[offered])
     assert views.certify(take(X, slice(300, None)), y[300:]).certificate_.rows == 300
+
+
+def messages(n_rows, rng):
+    words = np.array([first + second for first in "bcdfghklmnprst" for second in ENDINGS])
+    y = rng.integers(2, size=n_rows)
+    picks = np.c_[rng.integers(2, len(words), (n_rows, 6)), y]
+    return pd.DataFrame({"message": [" ".join(row) for row in words[picks]]}), y
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        str.upper,
+        lambda text: text.replace(" ", " ,  ") + ".",
+        lambda text: " ".join(text.split()[::-1]),
+        lambda text: f"Fwd: {text}",
+    ],
+    ids=["case", "punctuation", "order", "an unknown word"],
+)
+def test_fitted_texts_are_known_however_they_are_spelt(rng, changed):
+    X, y = messages(400, rng)
+    model = MultiViewClassifier(head="kernel", random_state=0).fit(X[:200], y[:200])
+    X["message"] = X["message"].map(changed)
+    with pytest.raises(ValueError, match="were given to fit"):
+        model.certify(X[:200], y[:200])
+    assert model.certify(X[200:], y[200:]).certificate_.rows == 200
+
+
+def test_copies_of_a_text_count_once_and_stay_on_one_side(demur, rng):
+    X, y = messages(300, rng)
+    twice = pd.concat([X, X.map(str.title)]).assign(label=np.tile(y, 2))
+    twice.sample(frac=1, random_state=0).to_csv(demur.folder / "twice.csv", index=False)
+    fitted = demur.ok("fit twice.csv --head kernel --max-error 0.1 -o m")
+    assert (fitted["rows"], fitted["certificate"]["rows"]) == (420, 90)

@@ -35,6 +35,11 @@ class Layout(ABC):
         """Those that are kept as written, beside the table."""
         return []
 
+    @property
+    def free_texts(self) -> list[int]:
+        """The positions among `text_columns` of those that are read word by word."""
+        return []
+
     def redacted(self, texts: Labels) -> Labels:
         """Return what a model file may hold of those columns."""
         return np.full(texts.shape, "", dtype=object)

@@ -33,6 +33,22 @@ def common_words(texts: Labels) -> Labels:
     return np.array(bags, dtype=object)
 
 
+def plain_spelling(text: str) -> str:
+    """Return a text without its letter case, spacing and punctuation, which hardly change it."""
+    return " ".join(re.findall(word_pattern(), folded(text))) or folded(text)
+
+
+def sorted_known_words(texts: Labels, bags: Labels) -> tuple[list[str], list[str]]:
+    """Return the `bags` that `common_words` made, and these texts, in one form to compare.
+
+    Each is its words in sorted order, less those that no bag has.
+    """
+    kept = [bag.split("\n") for bag in bags]
+    known = {word for words in kept for word in words}
+    asked = [[word for word in _words(text) if word in known] for text in texts]
+    return [" ".join(sorted(row)) for row in kept], [" ".join(sorted(row)) for row in asked]
+
+
 def _words(text: str) -> list[str]:
     words = []
     for word in re.findall(word_pattern(), folded(text)):

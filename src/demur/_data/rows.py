@@ -57,6 +57,14 @@ class Rows:
         }
         return replace(self, matrices=matrices, index=None, context={}, strays={}, **columns)
 
+    def plainly_spelt(self) -> Self:
+        """Return the rows with one spelling for texts that a model reads as the same."""
+        return self
+
+    def to_compare(self) -> list[Matrix]:
+        """Return matrices whose rows are equal where these rows are."""
+        return self.matrices
+
     def readings_alone(self) -> Self:
         """Return them without ids, groups and the like, as a model keeps them."""
         no_roles: dict[str, Any] = dict.fromkeys(ROLE_NAMES)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -26,7 +26,7 @@ from demur._core.frames import (
 from demur._core.repeats import text_marks
 from demur._core.spelling import as_text, matched, texts_of
 from demur._data.categories import Categories, EmptyColumn, note_left_out
-from demur._data.encoders.written import TextColumn, kind_of_written, redacted, written_cells
+from demur._data.encoders.written import TEXT, TextColumn, kind_of_written, redacted, written_cells
 from demur._data.layout import JSON_NUMBER, Layout, json_number
 from demur._data.matrices import (
     as_matrix,
@@ -38,6 +38,7 @@ from demur._data.matrices import (
     separate_views,
     view_names,
 )
+from demur._data.redaction import plain_spelling
 from demur._data.rows import Hidden, Rows
 from demur._data.signal_shapes import check_shape, flat_signal, sample_names, signal_shape
 
@@ -48,11 +49,16 @@ class ViewRows(Rows):
     quarantined: Hidden | None = None  # channels that were emptied, to be filled in from the others
     is_encoded: bool = False  # its matrices are the views that the heads read
 
-    def to_compare(self, views: Sequence[int]) -> list[Matrix]:
-        """Return numbers that are equal for equal rows."""
+    def plainly_spelt(self) -> Self:
+        if self.texts is None:
+            return self
+        return replace(self, texts=np.vectorize(plain_spelling, [object])(self.texts))
+
+    def to_compare(self, views: Sequence[int] | None = None) -> list[Matrix]:
+        """Return these views, or all, and a column with the digest of each row's texts."""
         if self.is_encoded:
             return list(self.matrices)
-        matrices = [self.matrices[view] for view in views]
+        matrices = self.matrices if views is None else [self.matrices[view] for view in views]
         if self.texts is None:
             return matrices
         marks = text_marks(map("\0".join, self.texts.tolist())).astype(float)
@@ -348,6 +354,10 @@ class ViewLayout(Layout, WithoutCaches):
 
     def redacted(self, texts: Labels) -> Labels:
         return redacted(self.written, texts)
+
+    @property
+    def free_texts(self) -> list[int]:
+        return [at for at, column in enumerate(self.written) if column.kind == TEXT]
 
     @cached_property
     def required(self) -> list[str]:

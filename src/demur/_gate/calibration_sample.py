@@ -82,9 +82,8 @@ def calibration_sample(
     scorer = predictor.scorer
     fitted = predictor.fitted_rows
     decision = scorer.decide(scorer.read(rows))
-    sample = CalibrationSample(
-        rows, truth, scorer.marks(rows), decision, len(named_classes(scorer.classes))
-    )
+    marks = scorer.marks(rows.plainly_spelt())
+    sample = CalibrationSample(rows, truth, marks, decision, len(named_classes(scorer.classes)))
     sample = _fairly_labelled(sample, seed)
     if fitted:
         sample = _new_to_fit(sample, predictor, fitted)
@@ -206,7 +205,7 @@ def _one_per_group(sample: CalibrationSample, seed: int) -> CalibrationSample:
 
 
 def _without_copies(sample: CalibrationSample) -> CalibrationSample:
-    repeats = Repeats.among(sample.marks, sample.rows.matrices, sample.truth)
+    repeats = Repeats.among(sample.marks, sample.rows.plainly_spelt().to_compare(), sample.truth)
     rows = repeats.counted_once(sample.wrong)
     note = note_on_copies(len(sample.truth), len(rows))
     return sample.take(rows).noting(note) if note else sample.take(rows)

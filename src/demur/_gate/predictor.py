@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Ints, Labels, Matrix, compact
+from demur._core.arrays import Ints, Labels, Mask, Matrix, compact
 from demur._core.caches import WithoutCaches
 from demur._core.checks import listed
 from demur._core.class_list import ClassList
@@ -19,6 +19,7 @@ from demur._core.repeats import text_marks
 from demur._core.spelling import texts_of
 from demur._data.answer_layout import AnswerLayout, AnswerRows
 from demur._data.layout import Layout
+from demur._data.redaction import sorted_known_words
 from demur._data.rows import Rows
 from demur._data.source import Source
 from demur._gate.assessment import Assessment
@@ -94,17 +95,41 @@ class Predictor(WithoutCaches):
         return encode(paired(y, rows.index, "y"), self.scorer.classes, len(rows))
 
     def fitted_among(self, rows: Rows) -> int:
-        """Return about how many of these rows it was fitted on, also after a cast or a rounding."""
+        """Return about how many of these rows it was fitted on.
+
+        They are known also after a cast or a rounding, and where a text has another spelling,
+        another order of words, or other words that the model does not know.
+        """
         fitted = self.fitted_rows
         training = self.training
         if not fitted:
             return 0
-        if (n_equal := fitted.found_among(self.scorer.marks(rows))) or not training:
+        n_equal = max(map(fitted.found_among, self._marks_in_each_spelling(rows)))
+        if n_equal or not training:
             return n_equal
         sample = rows.take(slice(None, None, 1 + len(rows) // _COMPARED_ROWS))
-        kept = _with_marks(training.table, training.text_marks)
-        asked = _with_marks(self.scorer.layout.table(sample), _marks_of(sample.texts))
-        return fitted.nearly_found_among(kept, asked) * len(rows) // len(sample)
+        layout = self.scorer.layout
+        table = layout.table(sample)
+        pairs = [(training.text_marks, _marks_of(sample.texts))]
+        if layout.free_texts and training.texts is not None and sample.texts is not None:
+            columns = layout.free_texts
+            pairs.append(_marks_of_words(training.texts[:, columns], sample.texts[:, columns]))
+        n_near = max(
+            fitted.nearly_found_among(_with_marks(training.table, kept), _with_marks(table, asked))
+            for kept, asked in pairs
+        )
+        return n_near * len(rows) // len(sample)
+
+    def equal_to_fitted(self, rows: Rows) -> Mask:
+        """Return the rows that equal one that it was fitted on."""
+        assert self.fitted_rows is not None
+        held = [self.fitted_rows.holds(marks) for marks in self._marks_in_each_spelling(rows)]
+        return np.asarray(np.any(held, axis=0))
+
+    def _marks_in_each_spelling(self, rows: Rows) -> list[Ints]:
+        """Models up to version 0.4 know their training texts as written, and later ones plainly."""
+        plain = rows.plainly_spelt()
+        return [self.scorer.marks(form) for form in ([rows] if plain is rows else [rows, plain])]
 
     def decide(self, rows: Rows) -> Decision:
         """Return the labels and probabilities of `assess`, without the work of the gate."""
@@ -200,6 +225,13 @@ class Predictor(WithoutCaches):
 
 def _marks_of(texts: Labels | None) -> Ints | None:
     return None if texts is None else text_marks(map("\0".join, texts.tolist()))
+
+
+def _marks_of_words(redacted: Labels, texts: Labels) -> tuple[Ints | None, Ints | None]:
+    """Return digests of the training rows' common words, and of the same words in other rows."""
+    columns = map(sorted_known_words, texts.T, redacted.T)
+    kept, asked = (np.array(words, dtype=object).T for words in zip(*columns, strict=True))
+    return _marks_of(kept), _marks_of(asked)
 
 
 def _with_marks(table: Matrix, marks: Ints | None) -> Matrix:

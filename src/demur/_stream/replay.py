@@ -48,7 +48,7 @@ class History:
     def without_training_rows(self, predictor: Predictor) -> "History":
         if not (predictor.fitted_rows and predictor.fitted_among(self.rows)):
             return self
-        new = np.flatnonzero(~predictor.fitted_rows.holds(predictor.scorer.marks(self.rows)))
+        new = np.flatnonzero(~predictor.equal_to_fitted(self.rows))
         cause = (
             f"{len(self.rows) - len(new):,} of these rows are training rows, which flatter "
             "the model"

@@ -325,7 +325,7 @@ def view_scorer(model: GatedEstimator) -> ViewScorer:
 
 def split_units(rows: ViewRows, y: Ints) -> Ints:
     """Return numbers that join the rows which no split may part."""
-    views = rows.to_compare(range(len(rows.matrices)))
+    views = rows.plainly_spelt().to_compare()
     return Repeats.among(row_marks(views), views, y).units(encode_groups(rows.group, len(y)))
 
 

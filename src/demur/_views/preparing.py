@@ -45,7 +45,7 @@ def prepared(
     groups = rows.group
     views = without_gross_cells(rows.matrices, layout, y, layout.named_cells(believe, strict=False))
     varied = [view for view, x in enumerate(views) if not is_constant(x)] or [0]
-    compared = rows.to_compare(views_to_compare(layout, varied))
+    compared = rows.plainly_spelt().to_compare(views_to_compare(layout, varied))
     repeats = Repeats.among(row_marks(compared), compared, y)
     units = repeats.units(encode_groups(groups, len(y)))
     if len(np.unique(units)) < 2:
