@@ -257,3 +257,38 @@ def test_a_gate_thins_bursts_and_takes_a_sorted_table_whole(rng):
         assert Gate().fit(score[order], correct[order]).certificate_.rows == 3000
     spells = score[:100].repeat(30) + 1e-3 * rng.normal(size=3000)
     assert Gate().fit(spells, correct[:100].repeat(30)).certificate_.rows < 100
+
+
+def answers_in_runs(rng, names, spells=0):
+    """Forty rows of each class. Classes differ in difficulty, and `spells` adds a memory."""
+    truth = np.repeat(names, 40)
+    ease = rng.normal(size=len(names))[
+        np.unique(truth, return_inverse=True)[1]
+    ] + spells * rng.normal(size=len(names) * 4).repeat(10)
+    score = expit(2 + 1.3 * ease + rng.normal(size=len(truth)))
+    said = np.where(rng.random(len(truth)) < score, truth, rng.permutation(truth))
+    return {"m": (said.tolist(), score)}, truth
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "names",
+    [
+        np.arange(150),
+        np.arange(150)[::-1],
+        np.tile(np.arange(150), 2),
+        [f"class {number}" for number in range(150)],
+        sorted(f"class {number}" for number in range(150)),
+    ],
+    ids=["rising", "falling", "two parts", "numbered", "alphabetical"],
+)
+def test_answers_of_many_classes_may_be_sorted_by_class(rng, names):
+    certificate = ModelReference().certify(*answers_in_runs(rng, names)).certificate_
+    assert (certificate.rows, certificate.log_rows) == (40 * len(names), 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_episodes_of_many_classes_and_spells_within_them_are_still_a_log(rng):
+    episodes = answers_in_runs(rng, rng.permutation(1000)[:150])
+    for outputs, truth in (episodes, answers_in_runs(rng, np.arange(150), spells=2)):
+        assert ModelReference().certify(outputs, truth).certificate_.rows < 1000

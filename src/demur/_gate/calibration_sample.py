@@ -1,20 +1,26 @@
 """Of the rows that `certify` is given, those that are a fair and independent sample."""
 
+import re
 import warnings
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.tree import DecisionTreeClassifier
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, members
-from demur._core.checks import encode_groups, listed
+from demur._core.checks import as_labels, encode_groups, listed
 from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
+from demur._core.frames import paired
 from demur._core.labels import UNLABELLED, named_classes
 from demur._core.repeats import Repeats, note_on_copies
-from demur._core.spelling import distinct
+from demur._core.spelling import distinct, folded, texts_of
 from demur._core.splits import independent_rows, shuffled_by_content
 from demur._core.time_series import FEWEST_LOG_ROWS, likeness_of_columns
+from demur._data.answer_layout import AnswerLayout
+from demur._data.layout import Layout
 from demur._data.rows import Rows
 from demur._data.times import as_times
 from demur._gate.guarantees.base import classes_in
@@ -33,6 +39,8 @@ from demur._gate.spec import GateSpec
 _STRAY_SHARE = 0.02  # of the rows, that may lie amid the training rows of a rare class
 _LARGER_GROUPS = 1.2
 _MOST_SORTED_PARTS = 4  # such as a training and a test set, one after the other
+_FEWEST_RUNS = 8  # for each part, so that they are not in order by chance
+_SHORTEST_MEAN_RUN = 5  # rows. Within shorter runs, a log's memory could not show
 _LEAST_GAIN = 10  # in log likelihood, for a cut in the rate of labels to be beyond chance
 # of a stratum
 _SMALLEST_SHARE = 0.01
@@ -46,9 +54,8 @@ class CalibrationSample:
     truth: Ints
     marks: Ints
     decision: Decision
-    n_named: (
-        int  # classes. The codes of other answers say whether they are right, and are no classes
-    )
+    n_named: int  # classes. The codes of other answers only say whether they are right
+    answers: Labels | None  # (rows, 2): the true and the main model's, as text, if it gives answers
     dependent: Rows | None = None  # a log's or the groups' rows, before they were thinned
     log_rows: int = 0
     notes: list[str] = field(default_factory=list)  # for the certificate
@@ -62,6 +69,7 @@ class CalibrationSample:
             truth=self.truth[rows],
             marks=self.marks[rows],
             decision=self.decision.take(rows),
+            answers=None if self.answers is None else self.answers[rows],
         )
 
     def without(self, rows: Mask) -> "CalibrationSample":
@@ -76,14 +84,19 @@ class CalibrationSample:
 
 
 def calibration_sample(
-    predictor: Predictor, rows: Rows, truth: Ints, spec: GateSpec, seed: int
+    predictor: Predictor, rows: Rows, y: Any, truth: Ints, spec: GateSpec, seed: int
 ) -> CalibrationSample:
     """Thin the rows where that is enough to keep the proofs' assumptions, and else refuse them."""
     scorer = predictor.scorer
     fitted = predictor.fitted_rows
-    decision = scorer.decide(scorer.read(rows))
-    marks = scorer.marks(rows.plainly_spelt())
-    sample = CalibrationSample(rows, truth, marks, decision, len(named_classes(scorer.classes)))
+    sample = CalibrationSample(
+        rows=rows,
+        truth=truth,
+        marks=scorer.marks(rows.plainly_spelt()),
+        decision=scorer.decide(scorer.read(rows)),
+        n_named=len(named_classes(scorer.classes)),
+        answers=_true_and_given_answers(scorer.layout, rows, y),
+    )
     sample = _fairly_labelled(sample, seed)
     if fitted:
         sample = _new_to_fit(sample, predictor, fitted)
@@ -105,6 +118,13 @@ def calibration_sample(
     edges = stretches(sample.decision.score, sample.wrong, [] if sorted_by else classes, sorted_by)
     sample = sample.take(one_per_stretch(edges, seed))
     return replace(sample, dependent=whole, log_rows=len(whole))
+
+
+def _true_and_given_answers(layout: Layout, rows: Rows, y: Any) -> Labels | None:
+    if not isinstance(layout, AnswerLayout) or rows.texts is None:
+        return None
+    labels = as_labels(paired(y, rows.index, "y")).ravel()
+    return np.c_[texts_of(labels), rows.texts[:, layout.main]]
 
 
 def _fairly_labelled(sample: CalibrationSample, seed: int) -> CalibrationSample:
@@ -231,12 +251,37 @@ def _order_is_time(sample: CalibrationSample, fitted: FittedRows | None) -> bool
 
 def _sorted_by(sample: CalibrationSample) -> list[Ints]:
     """Return the true or the predicted classes, if the rows are sorted by them."""
-    return [
-        y
-        for y in (sample.truth, sample.decision.predicted)
-        if y.max(initial=0) < sample.n_named
-        if 0 < np.count_nonzero(np.diff(y)) < _MOST_SORTED_PARTS * len(np.unique(y))
-    ]
+    sorted_by = []
+    for at, codes in enumerate((sample.truth, sample.decision.predicted)):
+        if codes.max(initial=0) < sample.n_named:
+            if 0 < np.count_nonzero(np.diff(codes)) < _MOST_SORTED_PARTS * len(np.unique(codes)):
+                sorted_by.append(codes)
+        elif sample.answers is not None and _are_in_order(sample.answers[:, at]):
+            sorted_by.append(distinct(sample.answers[:, at])[1])
+    return sorted_by
+
+
+def _are_in_order(answers: Labels) -> bool:
+    """Whether answers come in runs that rise or fall, as numbers or by the alphabet.
+
+    Runs alone are not enough: in a log of episodes, each of many classes may come in one run too.
+    """
+    runs = answers[np.r_[True, answers[1:] != answers[:-1]]].tolist()
+    if not _FEWEST_RUNS <= len(runs) <= len(answers) / _SHORTEST_MEAN_RUN:
+        return False
+    for key in (str, folded, _natural_key):
+        n_falls = sum(key(later) < key(earlier) for earlier, later in pairwise(runs))
+        if min(n_falls, len(runs) - 1 - n_falls) < min(
+            _MOST_SORTED_PARTS, len(runs) / _FEWEST_RUNS
+        ):
+            return True
+    return False
+
+
+def _natural_key(text: str) -> list[Any]:
+    """Return a key by which "class 2" comes before "class 10"."""
+    pieces = re.split(r"(\d{1,30})", text)
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
 
 
 def chances_to_keep(decision: Decision, labelled: Mask, segments: Ints) -> Floats:

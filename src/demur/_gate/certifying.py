@@ -39,7 +39,9 @@ def certified(predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: in
         raise ValueError(refusal)
     if rows.segment is not None:
         check_segments(rows.segment, spec)
-    sample = calibration_sample(predictor, rows, truth, spec, check_count("random_state", seed, 0))
+    sample = calibration_sample(
+        predictor, rows, y, truth, spec, check_count("random_state", seed, 0)
+    )
     judge, ruling = _best_candidate(predictor.scorer, sample.rows, sample.truth, spec)
     gate = _to_store(judge)
     if sample.dependent is not None:
