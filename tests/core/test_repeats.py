@@ -49,15 +49,15 @@ def test_copies_count_once_and_give_the_certificate_of_the_records(rng):
     assert f"{len(copies) - 400} of {len(copies):,} rows are copies" in str(often)
 
 
-@pytest.mark.parametrize("shuffled", [False, True])
-def test_a_gate_counts_copies_once(rng, shuffled):
-    score, correct = rng.random(200), rng.random(200) > 0.04
-    copies = np.repeat(np.arange(200), 10)
+@pytest.mark.parametrize(("n_records", "shuffled"), [(200, False), (200, True), (3000, True)])
+def test_a_gate_counts_copies_once(rng, n_records, shuffled):
+    score, correct = rng.random(n_records), rng.random(n_records) > 0.04
+    copies = np.repeat(np.arange(n_records), 10)
     copies = rng.permutation(copies) if shuffled else copies
     gate = Gate(max_error=0.1).fit(score[copies], correct[copies])
-    assert gate.certificate_.rows == 200
+    assert gate.certificate_.rows == n_records
     assert gate.threshold_ == Gate(max_error=0.1).fit(score, correct).threshold_
-    assert "1,800 of 2,000 rows are copies" in str(gate.certificate_)
+    assert f"{9 * n_records:,} of {10 * n_records:,} rows are copies" in str(gate.certificate_)
 
 
 @pytest.mark.parametrize(

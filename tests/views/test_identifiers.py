@@ -39,7 +39,7 @@ def test_it_is_left_out(rng, column, shuffled):
     rows = rng.permutation(400) if shuffled and "at" not in column else AT
     X, model = table(rng, **column).iloc[rows], MultiViewClassifier(head="kernel", random_state=0)
     with pytest.warns(UserWarning, match=f"column '{next(iter(column))}'.*left out"):
-        model.fit(X, Y[rows])
+        model.fit(X, Y[rows], groups=X.get("patient_id"))
     assert model.score(table(rng, **column), Y) < 0.6
 
 

@@ -13,9 +13,11 @@ from demur._core.options import check_choice
 from demur._core.spelling import matched
 from demur._data.source import Source
 from demur._files.dataset import Batch
+from demur._files.id_columns import id_columns_in
 from demur._files.inputs import Inputs
 from demur._files.model_files import ModelFiles, open_for
-from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of
+from demur._gate.certifying import check_ungrouped
+from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of, read_for
 from demur._gate.guarantees import spec_for_classes
 from demur._gate.spec import EVERY_CLASS, GateSpec
 from demur._store.model_file import load
@@ -68,6 +70,12 @@ def roles_to_certify(batch: Batch, source: Source) -> dict[str, Any]:
         else pandas.Series(segment, name=source.segment, dtype=object),
         "time": batch.times(source),
     }
+
+
+def check_id_columns(model: GatedEstimator, X: Any, y: Labels, batch: Batch) -> None:
+    """Refuse rows that a column of ids in their files shows to come in groups."""
+    if id_columns := id_columns_in(batch):
+        check_ungrouped(*read_for(model, X), y, id_columns)
 
 
 def gate_arguments(spec: GateSpec, classes: Labels) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The commands that make a model: fit, reference and certify."""
 
+import glob
 from pathlib import Path
 from typing import Annotated
 
@@ -143,7 +144,7 @@ def reference(
     import numpy as np
 
     from demur import ModelReference, save
-    from demur._cli.models import gate_arguments, roles_to_certify
+    from demur._cli.models import check_id_columns, gate_arguments, roles_to_certify
     from demur._cli.summaries import say_certificate, say_columns
     from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
@@ -187,6 +188,7 @@ def reference(
             y = y[~fitting]
         roles = roles_to_certify(study.batch, study.source)
         model.certify(study.outputs(), y, **roles, **arguments, random_state=seed)
+        check_id_columns(model, study.outputs(), y, study.batch)
         remember_source(model, study.source)
         save(model, output)
 
@@ -217,11 +219,18 @@ def certify(
     import numpy as np
 
     from demur import save
-    from demur._cli.models import files_for, gate_arguments, load_fitted, roles_to_certify
+    from demur._cli.models import (
+        check_id_columns,
+        files_for,
+        gate_arguments,
+        load_fitted,
+        roles_to_certify,
+    )
     from demur._cli.summaries import say_certificate
     from demur._core.labels import is_open
     from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
+    from demur._files.id_columns import reading_id_columns
     from demur._files.inputs import Inputs
     from demur._files.labels import as_classes_or_none, labelled_mask
     from demur._files.roles import check_roles_found
@@ -245,13 +254,15 @@ def certify(
         check_roles_found(
             files.dataset.sheets, label=source.label, group=source.group, time=source.time
         )
-        batch = files.dataset.whole()
+        believed = getattr(model, "believe", None) or ()
+        settled = [*columns.ignore, *(glob.escape(str(name)) for name in believed)]
+        batch = reading_id_columns(files.dataset, settled).whole()
         is_labelled = labelled_mask(batch, model.classes_.tolist())
         y = as_classes_or_none(batch.texts["label"], is_labelled, classes)
         arguments = gate_arguments(gate, np.unique(y[is_labelled]) if classes is None else classes)
-        model.certify(
-            files.given(batch), y, **roles_to_certify(batch, source), **arguments, random_state=seed
-        )
+        X = files.given(batch)
+        model.certify(X, y, **roles_to_certify(batch, source), **arguments, random_state=seed)
+        check_id_columns(model, X, y, batch)
         remember_source(model, source)
         save(model, output)
     say_certificate(summary, model, output)

@@ -130,6 +130,8 @@ def _coincide_by_chance(views: Sequence[Matrix], distinct: Ints) -> bool:
     """Whether the columns take so few values that independent rows would often be equal."""
     if len(distinct) < FEW_READINGS:
         return True
+    if _vary_in_one_column(views):
+        return False  # distinct rows never tie in it, so only their spacing can tell
     rows = distinct[:: 1 + len(distinct) // _SAMPLED_ROWS]
     log_chance = 0.0
     for view in views:
@@ -140,6 +142,14 @@ def _coincide_by_chance(views: Sequence[Matrix], distinct: Ints) -> bool:
             log_chance += math.log((counts @ (counts - 1) + 1e-3) / (len(rows) * (len(rows) - 1)))
     # Halved, since columns depend on each other and so coincide together.
     return bool(log_chance / 2 + 2 * np.log(len(distinct)) > np.log(len(distinct)) / 2)
+
+
+def _vary_in_one_column(views: Sequence[Matrix]) -> bool:
+    """Whether the rows differ in one column alone, such as a lone score or a text's digest."""
+    if any(map(sparse.issparse, views)):
+        return False
+    varies = [np.fmax.reduce(x) > np.fmin.reduce(x) for x in views]
+    return int(np.concatenate(varies).sum()) == 1
 
 
 def _crowded(views: Sequence[Matrix], distinct: Ints, repeated: Mask) -> bool:

@@ -20,6 +20,7 @@ from demur._files.answer_logs import (
     is_taken_as_truth,
 )
 from demur._files.dataset import Batch, Dataset, Pick
+from demur._files.id_columns import reading_id_columns
 from demur._files.inputs import Inputs
 from demur._files.labels import as_classes_or_none, labelled_mask
 from demur._files.outputs import ABSENT_MODEL, choose_classes, choose_outputs, find_outputs
@@ -104,6 +105,8 @@ def read_output_study(
     else:
         picks, columns = choose_outputs(sheets)
         dataset = Dataset(sheets, dict(picks), ROLES, ABSENT_MODEL)
+    if inputs.is_sample:
+        dataset = reading_id_columns(dataset, inputs.asked_to_ignore)
     batch = dataset.whole()
     is_labelled = np.zeros(0, dtype=bool)
     labels = np.empty(0, dtype=object)

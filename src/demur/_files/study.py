@@ -1,5 +1,6 @@
 """Read the labelled views that `demur fit` and `demur evaluate` start from."""
 
+import glob
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,11 +10,13 @@ import numpy as np
 from demur._core.arrays import Ints, Labels
 from demur._data.categories import Categories, note_left_out
 from demur._data.encoders.written import TextColumn, kind_of_written
+from demur._data.hidden_groups import refuse_hidden_groups
 from demur._data.identifiers import without_identifiers
 from demur._data.signal_shapes import check_shape
 from demur._data.source import ROLES, Source
 from demur._data.view_layout import ViewLayout, ViewRows
 from demur._files.dataset import Batch, Dataset, Pick, column_names
+from demur._files.id_columns import id_columns_in, reading_id_columns
 from demur._files.inputs import Inputs
 from demur._files.labels import check_training_labels, classes_named_like_gaps, labelled_mask
 from demur._files.model_files import view_rows, with_roles_of
@@ -30,6 +33,7 @@ class Study:
     dataset: Dataset
     grouping: str  # how the views were chosen
     unlabelled: Batch
+    id_columns: dict[str, Labels]  # that have no role, and so may name groups
 
     def to_certify_on(
         self, held_out: Ints, layout: ViewLayout, seed: int
@@ -62,17 +66,20 @@ def read_study(
     believe: Any,
     encoded: Collection[str],
 ) -> Study:
-    study = _read(inputs, patterns, na_is_class, encoded)
+    settled = [*inputs.source.ignore, *map(glob.escape, believe or ())]
+    study = _read(inputs, patterns, na_is_class, encoded, settled)
     before = study.rows.layout
     assert before is not None
     layout, rows = without_identifiers(before, study.rows, study.y, believe)
+    codes = np.unique(study.y, return_inverse=True)[1]
+    refuse_hidden_groups(study.id_columns, codes, rows.matrices, may_be_features=True)
     names = [name for name in layout.left_out if name not in before.left_out]
     if not names or patterns or not all(before.columns):
         return replace(study, rows=rows)
     # They are passed over from the start, so that later files need not have them.
     source = replace(inputs.source, ignore=[*inputs.source.ignore, *names])
     study = _read(
-        replace(inputs, source=source, given=inputs.source), patterns, na_is_class, encoded
+        replace(inputs, source=source, given=inputs.source), patterns, na_is_class, encoded, settled
     )
     assert study.rows.layout is not None
     layout = replace(study.rows.layout, left_out=layout.left_out)
@@ -80,7 +87,11 @@ def read_study(
 
 
 def _read(
-    inputs: Inputs, patterns: Sequence[str], na_is_class: bool | None, encoded: Collection[str]
+    inputs: Inputs,
+    patterns: Sequence[str],
+    na_is_class: bool | None,
+    encoded: Collection[str],
+    settled: Collection[str],
 ) -> Study:
     sheets, source = replace(inputs, splits=("train", "val", "test")).sheets(["label"])
     check_roles_found(sheets, **source.by_role)
@@ -98,6 +109,7 @@ def _read(
     sheets, roles = reading_written(sheets, written)
     picks = choose_views(sheets, patterns)
     dataset = Dataset(sheets, dict(picks), [*ROLES, *roles])
+    dataset = reading_id_columns(dataset, settled)
     rows = dataset.whole()
     known = labelled_mask(rows, classes_named_like_gaps(rows, na_is_class))
     unlabelled = rows.take(np.flatnonzero(~known))
@@ -121,6 +133,7 @@ def _read(
         dataset=dataset,
         grouping=grouping_in_words(sheets, picks, bool(patterns)),
         unlabelled=unlabelled,
+        id_columns=id_columns_in(rows),
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -124,7 +125,7 @@ def _true_and_given_answers(layout: Layout, rows: Rows, y: Any) -> Labels | None
     if not isinstance(layout, AnswerLayout) or rows.texts is None:
         return None
     labels = as_labels(paired(y, rows.index, "y")).ravel()
-    return np.c_[texts_of(labels), rows.texts[:, layout.main]]
+    return np.column_stack([texts_of(labels), rows.texts[:, layout.main]])
 
 
 def _fairly_labelled(sample: CalibrationSample, seed: int) -> CalibrationSample:
@@ -269,7 +270,8 @@ def _are_in_order(answers: Labels) -> bool:
     runs = answers[np.r_[True, answers[1:] != answers[:-1]]].tolist()
     if not _FEWEST_RUNS <= len(runs) <= len(answers) / _SHORTEST_MEAN_RUN:
         return False
-    for key in (str, folded, _natural_key):
+    keys: list[Callable[[str], Any]] = [str, folded, _natural_key]
+    for key in keys:
         n_falls = sum(key(later) < key(earlier) for earlier, later in pairwise(runs))
         if min(n_falls, len(runs) - 1 - n_falls) < min(
             _MOST_SORTED_PARTS, len(runs) / _FEWEST_RUNS

@@ -2,15 +2,18 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
-from demur._core.arrays import Ints, Mask, alike_rows
+from demur._core.arrays import Ints, Labels, Mask, alike_rows
 from demur._core.checks import encode_groups, listed
-from demur._core.labels import ANY_OTHER, is_open, named_classes
+from demur._core.labels import ANY_OTHER, UNLABELLED, is_open, named_classes
 from demur._core.options import check_count
+from demur._data.hidden_groups import refuse_hidden_groups
 from demur._data.rows import Rows, rows_to_keep
 from demur._gate.calibration_sample import calibration_sample
 from demur._gate.certificate import OR_REVIEW, Certificate, identified
@@ -66,6 +69,25 @@ def certified(predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: in
         gate=gate,
         certificate=certificate,
         held_out=_for_refits(judge),
+    )
+
+
+def check_ungrouped(
+    predictor: Predictor, rows: Rows, y: Any, id_columns: Mapping[str, Labels]
+) -> None:
+    """Refuse if the labelled rows of one id are alike in readings, labels or errors."""
+    if not id_columns:
+        return
+    truth = predictor.truth(rows, y, may_be_missing=True)
+    labelled = np.flatnonzero(truth != UNLABELLED)
+    rows = rows.take(labelled)
+    truth = truth[labelled]
+    decision = predictor.scorer.decide(predictor.scorer.read(rows))
+    refuse_hidden_groups(
+        {name: cells[labelled] for name, cells in id_columns.items()},
+        truth,
+        rows.matrices,
+        outcomes=[1.0 * (decision.predicted != truth), rankdata(decision.score)],
     )
 
 

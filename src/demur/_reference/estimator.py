@@ -17,11 +17,12 @@ from demur._core.options import check_choice, check_fraction
 from demur._core.repeats import Repeats
 from demur._core.spelling import texts_of
 from demur._data.answers import Answers, models_in_table
+from demur._data.hidden_groups import id_columns_of
 from demur._data.outputs import classes_of, named_outputs, read_outputs
 from demur._data.rows import Rows, rows_to_keep
 from demur._data.source import check_fair_sample
 from demur._gate.assessment import Assessment, warn_of_drift
-from demur._gate.certifying import certified
+from demur._gate.certifying import certified, check_ungrouped
 from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
@@ -206,6 +207,7 @@ class ModelReference(GatedEstimator):
             check_listed_by_rows(predictor.scorer, spec, groups is not None)
             spec = predictor.scorer.with_floor(spec)
         rows = rows.with_roles(outputs, groups=groups, segment=segment, time=time)
+        check_ungrouped(predictor, rows, y, id_columns_of(outputs, rows))
         predictor = certified(predictor, rows, y, spec, random_state)
         self._predictor = with_contributions_noted(predictor)
         self.classes_ = _listed_classes(reference_scorer(predictor))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import listed
 from demur._core.frames import paired
+from demur._data.hidden_groups import id_columns_of, refuse_hidden_groups
 from demur._data.identifiers import without_identifiers
 from demur._data.view_layout import ViewLayout, ViewRows
 from demur._gate.assessment import Assessment, Repaired
@@ -92,7 +93,9 @@ def evaluate(
     layout = ViewLayout.infer(X, model.views, skipped, model.encoder or ())
     rows = replace(layout.read(X), layout=layout)
     rows = rows.with_roles(X, groups=groups, time=time)
-    return cross_validate(model, rows, paired(y, rows.index, "y"), folds, lambda *_: None)
+    id_columns = id_columns_of(X, rows, model.believe)
+    y = paired(y, rows.index, "y")
+    return cross_validate(model, rows, y, folds, lambda *_: None, id_columns)
 
 
 def cross_validate(
@@ -101,12 +104,14 @@ def cross_validate(
     y: Any,
     n_folds: int,
     on_fold: Callable[[int, int], None],
+    id_columns: Mapping[str, Labels] | None = None,
 ) -> Evaluation:
     if not isinstance(n_folds, int | np.integer) or n_folds < 2:
         raise ValueError(f"folds must be a whole number from 2 on, not {n_folds!r}.")
     assert rows.layout is not None
     classes, codes = encode_training_labels(y, len(rows))
     rows = without_identifiers(rows.layout, rows, classes[codes], model.believe)[1]
+    refuse_hidden_groups(id_columns or {}, codes, rows.matrices, may_be_features=True)
     check_no_huge_cells(rows, codes)
     groups = rows.group
     units = split_units(rows, codes)

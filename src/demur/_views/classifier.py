@@ -18,12 +18,13 @@ from demur._core.options import check_choice, check_fraction
 from demur._core.repeats import Repeats, row_marks
 from demur._core.threads import single_threaded_blas
 from demur._data.encoders.written import IMAGES
+from demur._data.hidden_groups import id_columns_of, refuse_hidden_groups
 from demur._data.identifiers import without_identifiers
 from demur._data.rows import rows_to_keep
 from demur._data.source import check_fair_sample
 from demur._data.view_layout import ViewLayout, ViewRows
 from demur._gate.assessment import Assessment, warn_of_drift
-from demur._gate.certifying import certified
+from demur._gate.certifying import certified, check_ungrouped
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
@@ -133,7 +134,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         X : table, or list or dict of views
         y : (rows,) labels
         groups : (rows,) array, optional
-            Who each row belongs to. A group's rows stay together in every split.
+            Who each row belongs to. A group's rows stay together in every split. It is needed
+            where a column such as patient_id recurs, and the rows of one id are alike.
         time : (rows,) numbers or dates, or the name of a column, optional
             For a log, in any order. A column that is named is no feature.
             Splits are blocks of time, and heads are judged on the latest. Without it, rows that
@@ -156,6 +158,8 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
         layout, rows = without_identifiers(layout, rows, classes[codes], self.believe)
         rows = rows.with_roles(X, groups=groups, time=time)
+        id_columns = id_columns_of(X, rows, self.believe)
+        refuse_hidden_groups(id_columns, codes, rows.matrices, may_be_features=True)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         ready = prepared(layout, rows, codes, self.believe, self.encoder or {}, rng)
         encoding = ready.encoding
@@ -299,6 +303,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         predictor, rows = self._read(X)
         check_fair_sample(column_names(X) or [], "X")
         rows = rows.with_roles(X, groups=groups, segment=segment, time=time)
+        check_ungrouped(predictor, rows, y, id_columns_of(X, rows, self.believe))
         self._predictor = certified(predictor, rows, y, spec, random_state)
         return self
 

@@ -139,7 +139,7 @@ def kind_of_written(
         except AmbiguousDateError as error:
             return None, f"ambiguous dates ({str(error).removesuffix('.')})"
         return DATES, ""
-    if mostly(_is_machine_made):
+    if mostly(is_machine_made):
         return None, "addresses or hashes"
     if mostly(is_file):
         return None, "the names of files"
@@ -155,7 +155,8 @@ def kind_of_written(
     return None, "ids"
 
 
-def _is_machine_made(cell: str) -> bool:
-    """Of a long cell, only the ends are looked at, since the pattern backtracks."""
+def is_machine_made(cell: str) -> bool:
+    """Whether a cell is an address, a hash or a path."""
+    # Of a long cell, only the ends are looked at, since the pattern backtracks.
     ends = cell if len(cell) <= 2 * _END else cell[:_END] + cell[-_END:]
     return len(cell.split()) == 1 and bool(_MACHINE_MADE.fullmatch(ends.strip()))
