@@ -292,3 +292,16 @@ def test_episodes_of_many_classes_and_spells_within_them_are_still_a_log(rng):
     episodes = answers_in_runs(rng, rng.permutation(1000)[:150])
     for outputs, truth in (episodes, answers_in_runs(rng, np.arange(150), spells=2)):
         assert ModelReference().certify(outputs, truth).certificate_.rows < 1000
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_table_that_is_sorted_by_a_measurement_is_no_log_but_one_with_an_odometer_is(rng):
+    def draw():
+        size = np.sort(rng.normal(size=400))
+        return np.c_[size, rng.normal(size=(400, 2))], size > 0
+
+    model = MultiViewClassifier(head="kernel", random_state=0).fit(*draw())
+    x, y = draw()
+    assert model.certify(x, y).certificate_.rows == 400
+    x[:, 1:] = rng.normal(size=(40, 2)).repeat(10, axis=0)
+    assert model.certify(x, y).certificate_.rows < 100

@@ -125,6 +125,19 @@ def likeness_of_columns(views: Sequence[Matrix], y: Ints) -> Floats:
     return neighbour_likeness(within_classes(ranks, y[:_MOST_ROWS]))
 
 
+def are_only_sorted(views: Sequence[Matrix], y: Ints) -> bool:
+    """Whether the rows are sorted by a measurement, and no other column follows its neighbours."""
+    if any(map(sparse.issparse, views)):
+        return False
+    heads = (x[:_MOST_ROWS] for x in views)
+    if not any(
+        len(np.unique(column)) > len(x) / 2 for x in heads for column in x[:, is_sorted(x)].T
+    ):
+        return False
+    likeness = likeness_of_columns(views, y)
+    return len(likeness) > 0 and not likeness.any()
+
+
 def follow_their_neighbours(views: Sequence[Matrix], y: Ints) -> bool:
     """Whether many columns are plainly alike from one row to the next."""
     alike = likeness_of_columns(views, y) > _PLAIN_LIKENESS

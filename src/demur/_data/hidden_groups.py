@@ -113,7 +113,7 @@ def refuse_hidden_groups(
 
 
 def _ranks_of_measurements(readings: Sequence[Matrix], n_rows: int) -> Floats:
-    """Return the ranks of some columns. One of few values, such as a category, tells nobody apart."""
+    """Return the ranks of some columns, less those of few values, such as categories."""
     tables = [
         x[:, :: 1 + x.shape[1] // _JUDGED_COLUMNS] for x in readings if not sparse.issparse(x)
     ]

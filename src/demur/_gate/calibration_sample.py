@@ -19,7 +19,7 @@ from demur._core.labels import UNLABELLED, named_classes
 from demur._core.repeats import Repeats, note_on_copies
 from demur._core.spelling import distinct, folded, texts_of
 from demur._core.splits import independent_rows, shuffled_by_content
-from demur._core.time_series import FEWEST_LOG_ROWS, likeness_of_columns
+from demur._core.time_series import FEWEST_LOG_ROWS, are_only_sorted, likeness_of_columns
 from demur._data.answer_layout import AnswerLayout
 from demur._data.layout import Layout
 from demur._data.rows import Rows
@@ -234,7 +234,11 @@ def _without_copies(sample: CalibrationSample) -> CalibrationSample:
 
 def _order_is_time(sample: CalibrationSample, fitted: FittedRows | None) -> bool:
     """Whether rows that came without times are a log."""
-    if come_in_bursts(sample.decision.score, sample.wrong, _sorted_by(sample)):
+    rows = sample.rows
+    is_sorted_table = rows.texts is None and are_only_sorted(rows.matrices, sample.truth)
+    if come_in_bursts(
+        sample.decision.score, sample.wrong, _sorted_by(sample), scores_count=not is_sorted_table
+    ):
         warnings.warn(ORDER_AS_TIME, stacklevel=5)
         return True
     if not (fitted and fitted.order_is_time):

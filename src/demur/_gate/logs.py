@@ -39,8 +39,13 @@ def in_time_order(times: Floats, marks: Ints, truth: Ints) -> Ints:
     return np.asarray(shuffled[np.argsort(times[shuffled], kind="stable")])
 
 
-def come_in_bursts(score: Floats, wrong: Mask, sorted_by: Sequence[Ints] = ()) -> bool:
-    """Whether the errors or the scores of neighbouring rows are alike, within these classes."""
+def come_in_bursts(
+    score: Floats, wrong: Mask, sorted_by: Sequence[Ints] = (), scores_count: bool = True
+) -> bool:
+    """Whether the errors or the scores of neighbouring rows are alike, within these classes.
+
+    `scores_count` is False where the rows are sorted by something that the scores follow.
+    """
     series = np.column_stack([wrong[:_GLANCED_ROWS], rankdata(score[:_GLANCED_ROWS])])
     is_trend = is_sorted(series)
     if is_trend[1] and np.ptp(series[:, 1]):  # sorted by score, so the order says nothing more
@@ -49,7 +54,7 @@ def come_in_bursts(score: Floats, wrong: Mask, sorted_by: Sequence[Ints] = ()) -
         series = within_classes(series, y[:_GLANCED_ROWS])
     of_errors, of_scores = neighbour_likeness(series) * ~is_trend
     least = _PLAIN_LIKENESS if wrong.sum() >= _ENOUGH_ERRORS else _LEAST_LIKENESS
-    return bool(of_errors > _LEAST_LIKENESS or of_scores > least)
+    return bool(of_errors > _LEAST_LIKENESS or (scores_count and of_scores > least))
 
 
 def stretches(
