@@ -133,12 +133,13 @@ from demur._files.formats.parquet_table import ParquetTable
 path, first = pathlib.Path(sys.argv[1]), int(sys.argv[2])
 content = path.read_bytes()
 for at in range(first, len(content)):
-    path.write_bytes(content[:at] + bytes([content[at] ^ 2]) + content[at + 1 :])
-    try:
-        table = ParquetTable(path)
-        assert sum(map(len, table.read([2], [0, 1, 3]))) == 60, at
-    except ValueError as error:
-        assert str(path) in str(error), (at, error)
+    for bit in (2, 16, 128):
+        path.write_bytes(content[:at] + bytes([content[at] ^ bit]) + content[at + 1 :])
+        try:
+            table = ParquetTable(path)
+            assert sum(map(len, table.read([2], [0, 1, 3]))) == 60, at
+        except ValueError as error:
+            assert str(path) in str(error), (at, error)
 """
 
 

@@ -47,7 +47,7 @@ def _opened(path: Path, texts: Sequence[str] = ()) -> Iterator[Any]:
             path, buffer_size=1 << 14, pre_buffer=False, read_dictionary=texts
         ) as file:
             yield file
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from error
 
 
@@ -81,6 +81,8 @@ class ParquetTable(Table):
                 )
                 row_groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
                 sizes = [group.num_rows for group in row_groups]
+                if sum(sizes) != file.metadata.num_rows:
+                    raise ValueError(f"{part} is damaged: its footer gives two counts of its rows.")
                 weights = [max(group.total_byte_size, 0) for group in row_groups]
                 not_integers.update(
                     keys, (f.name for f in file.schema_arrow if not has_integers(f.type))
@@ -156,10 +158,21 @@ def _blocks(
             values[slot] = column_numbers(arrays[name], str(piece.path), name, rows)
         words = np.empty((len(batch), len(texts)), dtype=object)
         for slot, name in enumerate(texts):
-            words[:, slot] = cells = column_texts(arrays[name])
-            check_cell_length(f"{piece.path}, column {name},", max(map(len, cells), default=0))
+            words[:, slot] = _texts(arrays[name], f"{piece.path}, column {name},")
         yield Block(values.T.copy(), words, rows)
         done += len(batch)
+    stated = sum(file.metadata.row_group(i).num_rows for i in piece.row_groups)
+    if done - piece.rows_before != stated:
+        raise ValueError(f"{piece.path} is damaged: it lacks some rows that its footer counts.")
+
+
+def _texts(column: Any, place: str) -> list[str]:
+    try:
+        cells = column_texts(column)
+    except (KeyError, OverflowError, ValueError) as error:  # such as an unknown zone, or year 0
+        raise ValueError(f"{place} has a cell that cannot be read: {error}") from error
+    check_cell_length(place, max(map(len, cells), default=0))
+    return cells
 
 
 def _through_disk(
