@@ -88,13 +88,17 @@ def test_a_label_beside_a_score_could_be_the_truth_or_the_models(demur, rng):
         ('{"id": "x", "label": a}', "line 1203: Invalid"),
         (
             '{"id": "x", "label": "a", "confidence": "high"}',
-            "line 1203: Column(/confidence) changed",
+            'row 1203, column confidence: "high" is not a number',
+        ),
+        (
+            '{"id": "x", "label": "a", "label": "b"}',
+            "line 1203: an object has the key 'label' twice",
         ),
         ('{"id": "x"}{"id": "y"}', "line 1203: it does not hold one object"),
         ('{"id": ' + "[" * 10**5 + "]" * 10**5 + "}", "line 1203: it is nested past the limit"),
         ('{"id": "x", "label": "a", "confidence": 87}', "row 1201: the confidence 87"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_line_is_named_and_nothing_is_written(demur, gate, line, cause):
     lines = LOG.to_json(orient="records", lines=True)

@@ -1,50 +1,57 @@
 """JSON Lines, plain or compressed: an object on each line, whose keys are the columns."""
 
 import io
+import json
 import re
-from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import json as arrow_json
 
-from demur._core.arrays import Ints
-from demur._files.formats.cells import column_numbers, column_texts, has_integers, has_numbers
+from demur._core.arrays import Floats, Ints
+from demur._core.spelling import as_text, is_whole_text
+from demur._files.formats.cells import numbers_in
 from demur._files.formats.delimited import COMPRESSIONS, unpacked
 from demur._files.limits import MAX_COLUMNS, MAX_LINE, MAX_NESTING
-from demur._files.table import Block, Table, batch_rows
+from demur._files.table import Block, Table, batch_rows, in_batches
 
-# Arrow makes a column of every key that some line has, so few lines are parsed at a time.
+# Parsed objects take many times the memory of their text, so few are held at a time.
 _PARSED_LINES = 1000
 _PARSED_CHARACTERS = 1_000_000
 _ALL_BUT_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*+"?|[^][{}"]+')
+_INT64 = range(-(2**63), 2**63)
+_NULL = type(None)
+
+_Line = tuple[int, str]  # its number in the file, and its text
 
 
 class JsonLinesTable(Table):
+    """Opening checks every line and notes each key's types. Reading parses the lines again."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._n_rows = 0
-        types: dict[str, set[Any]] = {}
-        for table, lines in _tables(path):
-            self._n_rows += len(lines)
-            for column in table.schema:
-                kind = pa.string() if pa.types.is_nested(column.type) else column.type
-                types.setdefault(column.name, set()).add(kind)
+        types = defaultdict[str, set[type]](set)
+        decoder = json.JSONDecoder(object_pairs_hook=_without_repeated_keys)
+        for line in _lines(path):
+            self._n_rows += 1
+            for key, value in _parse(line, path, decoder).items():
+                is_huge = type(value) is int and value not in _INT64  # so it stays text as an id
+                types[key].add(float if is_huge else type(value))
             if len(types) > MAX_COLUMNS:
                 break
         if not types:
             raise ValueError(f"{path} is empty.")
         plain = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
-        super().__init__(str(path), plain.stem, list(types))
+        super().__init__(str(path), plain.stem, list(map(_whole, types)))
         self._keys = list(types)
-        kinds = [kinds - {pa.null()} for kinds in types.values()]
-        self.integers = {
-            at for at, seen in enumerate(kinds) if seen and all(map(has_integers, seen))
-        }
-        self._wordy = {at for at, seen in enumerate(kinds) if not all(map(has_numbers, seen))}
+        kinds = [seen - {_NULL} for seen in types.values()]
+        self.integers = {at for at, seen in enumerate(kinds) if seen == {int}}
+        self._wordy = {at for at, seen in enumerate(kinds) if seen - {bool, int, float}}
 
     def count_rows(self, most: int) -> int:
         return self._n_rows
@@ -53,46 +60,36 @@ class JsonLinesTable(Table):
         return [column for column in columns if column in self._wordy]
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
-        blocks = []
-        for table, lines in _tables(self._path):
-            blocks.append(self._block(table, lines, numbers, texts))
-            if sum(map(len, blocks)) >= batch_rows(len(numbers)):
-                yield Block.joined(blocks)
-                blocks = []
-        if blocks:
-            yield Block.joined(blocks)
+        size = batch_rows(len(numbers))
+        step = min(size, _PARSED_LINES)
+        batches = in_batches(_lines(self._path), lambda x: len(x[1]), step, _PARSED_CHARACTERS)
+        blocks = (self._block(lines, numbers, texts) for lines in batches)
+        while some := list(islice(blocks, size // step)):
+            yield Block.joined(some)
 
-    def _block(
-        self, table: Any, lines: Ints, numbers: Sequence[int], texts: Sequence[int]
-    ) -> Block:
-        given = dict(zip(table.column_names, table.columns, strict=True))
-        values = np.full((len(lines), len(numbers)), np.nan)
-        for slot, key in enumerate(self._keys[at] for at in numbers):
-            if key in given:
-                values[:, slot] = column_numbers(given[key], self.place, key, lines)
-        words = np.full((len(lines), len(texts)), "", dtype=object)
-        for slot, key in enumerate(self._keys[at] for at in texts):
-            if key in given:
-                words[:, slot] = column_texts(given[key])
-        return Block(values, words, lines)
+    def _block(self, lines: list[_Line], numbers: Sequence[int], texts: Sequence[int]) -> Block:
+        decoder = json.JSONDecoder()
+        objects = [_parse(line, self._path, decoder) for line in lines]
+        rows = np.array([number for number, _ in lines])
+        given = set[str]().union(*objects)
+        values = np.full((len(rows), len(numbers)), np.nan)
+        for slot, column in enumerate(numbers):
+            if (key := self._keys[column]) in given:
+                values[:, slot] = self._numbers([row.get(key) for row in objects], column, rows)
+        words = np.full((len(rows), len(texts)), "", dtype=object)
+        for slot, column in enumerate(texts):
+            if (key := self._keys[column]) in given:
+                words[:, slot] = _texts([row.get(key) for row in objects])
+        return Block(values, words, rows)
 
-
-def _tables(path: Path) -> Iterator[tuple[Any, Ints]]:
-    """Yield the rows a few at a time, with the number of each one's line."""
-    lines: dict[int, str] = {}
-    size = 0
-    for number, line in _lines(path):
-        lines[number] = line
-        size += len(line)
-        if len(lines) == _PARSED_LINES or size > _PARSED_CHARACTERS:
-            yield _checked(path, lines), np.array(list(lines))
-            lines = {}
-            size = 0
-    if lines:
-        yield _checked(path, lines), np.array(list(lines))
+    def _numbers(self, cells: list[Any], column: int, rows: Ints) -> Floats:
+        if column not in self._wordy:
+            with suppress(OverflowError):  # of a whole number with over 308 digits
+                return np.array(cells, dtype=float)
+        return numbers_in(_texts(cells), self.place, self.columns[column], rows)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
+def _lines(path: Path) -> Iterator[_Line]:
     with unpacked(path) as stream, io.TextIOWrapper(stream, "utf-8-sig") as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
@@ -100,50 +97,56 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
                     raise ValueError(
                         f"{path}, line {number}: it is past the limit, {MAX_LINE:,} characters."
                     )
-                if not line.isspace():
-                    _check_shape(line.strip(), f"{path}, line {number}")
-                    yield number, line
+                if text := line.strip():
+                    yield number, text
         except UnicodeDecodeError as error:
             raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def _check_shape(line: str, place: str) -> None:
-    if line[0] != "{" or line[-1] != "}":
-        raise ValueError(f"{place}: it is no whole JSON object. Write one object on each line.")
-    if line.count("[") + line.count("{") > MAX_NESTING:  # Arrow's stack would overflow
-        brackets = np.frombuffer(_ALL_BUT_BRACKETS.sub("", line).encode(), "S1")
-        if np.cumsum(np.where(np.isin(brackets, (b"[", b"{")), 1, -1)).max() > MAX_NESTING:
-            raise ValueError(f"{place}: it is nested past the limit of {MAX_NESTING} levels.")
-
-
-def _checked(path: Path, lines: dict[int, str]) -> Any:
-    texts = list(lines.values())
-    table = _parsed(texts)
-    if not isinstance(table, str):
-        return table
-    at = bisect_left(
-        range(len(texts)), True, key=lambda n: isinstance(_parsed(texts[: n + 1]), str)
-    )
-    cause = re.sub(r"^JSON parse error: | in row \d+", "", _parsed(texts[: at + 1])).rstrip(".")
-    raise ValueError(
-        f"{path}, line {list(lines)[at]}: {cause[:200]}. Each line must be one JSON object, and a "
-        "key must keep its type."
-    )
-
-
-def _parsed(lines: list[str]) -> Any:
-    """Return a table, or else what is wrong."""
-    content = "".join(lines).encode()
-    options = arrow_json.ReadOptions(use_threads=False, block_size=len(content) + 1)
+def _parse(line: _Line, path: Path, decoder: json.JSONDecoder) -> dict[str, Any]:
+    number, text = line
     try:
-        table = arrow_json.read_json(pa.BufferReader(content), options)
-        # Arrow takes text such as 2024-01-01 for a time, which would respell a label or an id.
-        times = [column.name for column in table.schema if pa.types.is_timestamp(column.type)]
-        if times:
-            as_texts = arrow_json.ParseOptions(pa.schema(dict.fromkeys(times, pa.string())))
-            retyped = arrow_json.read_json(pa.BufferReader(content), options, as_texts)
-            table = retyped.select(table.column_names)
-        table.validate(full=True)
-    except pa.ArrowException as error:
-        return str(error)
-    return table if len(table) == len(lines) else "it does not hold one object"
+        _check_shape(text)
+        row, end = decoder.raw_decode(text)
+        if end < len(text):
+            raise ValueError("it does not hold one object. Write one object on each line")
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{path}, line {number}: Invalid JSON at character {error.pos + 1}. "
+            f"{error.msg.removesuffix(' at')}."
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"{path}, line {number}: {error}.") from None
+    return cast("dict[str, Any]", row)
+
+
+def _check_shape(text: str) -> None:
+    if text[0] != "{" or text[-1] != "}":
+        raise ValueError("it is no whole JSON object. Write one object on each line")
+    if text.count("[") + text.count("{") > MAX_NESTING:  # the parser recurses
+        brackets = np.frombuffer(_ALL_BUT_BRACKETS.sub("", text).encode(), "S1")
+        if np.cumsum(np.where(np.isin(brackets, (b"[", b"{")), 1, -1)).max() > MAX_NESTING:
+            raise ValueError(f"it is nested past the limit of {MAX_NESTING} levels")
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the object. The parser alone would silently keep a repeated key's last value."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key[:40]!r} twice. Remove one")
+    return fields
+
+
+def _texts(cells: list[Any]) -> list[str]:
+    texts = [cell.strip() if type(cell) is str else _spelt(cell) for cell in cells]
+    return texts if is_whole_text("".join(texts)) else list(map(_whole, texts))
+
+
+def _spelt(cell: Any) -> str:
+    return json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else as_text(cell)
+
+
+def _whole(text: str) -> str:
+    """Return it with U+FFFD for each half of a character, which no output file could hold."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
