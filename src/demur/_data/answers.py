@@ -23,6 +23,14 @@ from demur._core.spelling import (
     texts_of,
 )
 from demur._data.answer_columns import LONE_MODEL, TOP_TOKENS, answer_columns, is_plain_score
+from demur._data.tokens import (
+    are_positions,
+    begun_by,
+    has_alternatives,
+    is_token,
+    joined_text,
+    refuse_impossible_alternatives,
+)
 
 # The scales of a model's scores. A model remembers them, and an exported column is named so.
 LOG_PROBABILITY = "logprob"
@@ -286,6 +294,8 @@ def _answer_in(entry: Any, classes: Labels | None, said: Any) -> tuple[Any, floa
             raise ValueError(f"{entry[:40]!r} is no list or mapping in JSON.") from None
     if not _is_nested(entry) and (is_missing(entry) or entry == ""):
         return said, math.nan, False
+    if is_token(entry) and not has_alternatives(entry):
+        return _likeliest([_token_in(entry)], classes, said)
     entry = getattr(entry, TOP_TOKENS, entry)
     if isinstance(entry, Mapping):
         if TOP_TOKENS in entry:
@@ -297,7 +307,14 @@ def _answer_in(entry: Any, classes: Labels | None, said: Any) -> tuple[Any, floa
         entry = [pair for pair in entry.items() if pair[1] is not None]
     if not isinstance(entry, list | tuple | np.ndarray):
         raise ValueError(f"{str(entry)[:40]!r} is no list or mapping of tokens.")
-    return _likeliest(list(map(_token_in, entry)), classes, said)
+    items = list(entry)
+    tokens = list(map(_token_in, items))
+    logs = [score for _, score, _ in tokens]
+    if are_positions(items, said):
+        return said if as_text(said) else joined_text(items), sum(logs), True
+    if all(map(is_token, items)):
+        refuse_impossible_alternatives(logs)
+    return _likeliest(tokens, classes, said)
 
 
 def _is_an_answer(entry: Mapping[Any, Any]) -> bool:
@@ -350,11 +367,39 @@ def _likeliest(
     for key, (token, score, _) in zip(keys, tokens, strict=True):
         spellings.setdefault(key, token)
         masses[key] = masses.get(key, 0) + (math.exp(score) if is_log else score)
+    ranked = {key: spellings[key] for key in sorted(masses, key=lambda key: -masses[key])}
     if not texts[0]:
-        candidates: list[int | str] = [key for key in masses if isinstance(key, int)] or [
-            k for k in masses if k != ""
-        ]
-        wanted = max(candidates or masses, key=masses.__getitem__)
-        said = spellings[wanted]
+        wanted, said = _likeliest_answer(ranked, classes if is_log else None)
+    elif is_log:
+        wanted = _first_token_of(said, wanted, ranked)
     mass = min(masses.get(wanted, 0), 1)
     return said, float(safe_log(np.array(mass))) if is_log else mass, is_log
+
+
+def _likeliest_answer(
+    ranked: dict[int | str, Any], classes: Labels | None
+) -> tuple[int | str, Any]:
+    """Return the key and answer of the likeliest token that is a class or begins one of `classes`.
+
+    `ranked` has each token, likeliest first, under its class's place or else under its text. A
+    token that begins several classes stays as it is: it is no class, so its row is referred.
+    """
+    for key, token in ranked.items():
+        if isinstance(key, int):
+            return key, token
+        if classes is not None and (begun := begun_by(token, classes.tolist())):
+            return key, begun[0] if len(begun) == 1 else token
+    key = next((key for key in ranked if key != ""), "")
+    return key, ranked[key]
+
+
+def _first_token_of(said: Any, whole: int | str, ranked: dict[int | str, Any]) -> int | str:
+    """Return the key of the likeliest token that is the answer, whose key is `whole`, or begins it.
+
+    Beside the whole answer, a token that is a class of its own stands for that class.
+    """
+    for key, token in ranked.items():
+        is_rival = isinstance(key, int) and whole in ranked
+        if key == whole or (begun_by(token, [said]) and not is_rival):
+            return key
+    return whole

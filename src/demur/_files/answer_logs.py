@@ -127,6 +127,7 @@ def answer_dataset(
     sheets = [replace(sheet, roles=dict(sheet.roles)) for sheet in sheets]
     scores: dict[str, Pick | None] = dict.fromkeys(picks)
     text_roles = []
+    answer_roles = []
     for name, pick in picks.items():
         if pick is None:
             continue
@@ -135,13 +136,15 @@ def answer_dataset(
             del sheet.roles["label"]
         numbers = []
         for place, column in enumerate(pick.columns):
-            if place and not folded(sheet.table.columns[column]).endswith(TOP_TOKENS):
+            has_tokens = folded(sheet.table.columns[column]).endswith(TOP_TOKENS)
+            if place and not has_tokens:
                 numbers.append(column)
             else:
                 sheet.roles[_role(name, place)] = column
                 text_roles.append(_role(name, place))
+                answer_roles += [] if has_tokens else [_role(name, place)]
         scores[name] = Pick(pick.sheet, numbers)
-    return Dataset(sheets, scores, [*roles, *text_roles], ABSENT_MODEL, whole_texts=text_roles)
+    return Dataset(sheets, scores, [*roles, *text_roles], ABSENT_MODEL, short_texts=answer_roles)
 
 
 def _role(model: str, place: int) -> str:

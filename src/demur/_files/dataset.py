@@ -59,7 +59,7 @@ class Dataset:
     absent: str = "the view is missing there"  # what it means that a file lacks an id
     never_empty: Sequence[str] = ("id", "group", "time")  # of the roles
     has_unique_ids: bool = True
-    whole_texts: Sequence[str] = ()  # roles beside the usual ones, whose cells may not be cut short
+    short_texts: Sequence[str] = ()  # roles beside the usual ones, whose cells are held to MAX_CELL
     id_hashes: list[Ints] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -143,7 +143,7 @@ class Dataset:
         texts = self._texts(number)
         for block in _coded(self.sheets[number], self._numbers[number], list(texts.values())):
             for (role, column), words in zip(texts.items(), block.texts.T, strict=True):
-                if role in (*ROLES, *self.whole_texts) and len(max(words, key=len)) > MAX_CELL:
+                if role in (*ROLES, *self.short_texts) and len(max(words, key=len)) > MAX_CELL:
                     raise ValueError(
                         f"{table.place}, column {table.columns[column]}: the {role} is longer than "
                         f"the limit, which is {MAX_CELL:,} characters."
