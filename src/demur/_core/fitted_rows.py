@@ -8,7 +8,7 @@ from scipy.stats import binom
 from sklearn.metrics import euclidean_distances
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense, members
-from demur._core.repeats import FEW_READINGS, Repeats, text_marks
+from demur._core.repeats import FEW_READINGS, Repeats, text_digests
 from demur._core.spelling import as_text
 
 _FALSE_REFUSAL_RATE = 1e-6
@@ -24,14 +24,14 @@ _LOG_BLOCKS = 10
 class FittedGroups:
     """It does not hold their names."""
 
-    marks: Ints
+    digests: Ints
 
     @classmethod
     def of(cls, groups: Labels) -> "FittedGroups":
-        return cls(np.unique(text_marks(map(as_text, set(groups.tolist())))))
+        return cls(np.unique(text_digests(map(as_text, set(groups.tolist())))))
 
     def among(self, groups: Labels) -> Mask:
-        return np.isin(text_marks(map(as_text, groups.tolist())), self.marks)
+        return np.isin(text_digests(map(as_text, groups.tolist())), self.digests)
 
 
 @dataclass(frozen=True)
@@ -74,31 +74,31 @@ class FittedTimes:
 
 @dataclass(frozen=True)
 class FittedRows:
-    marks: Ints | Floats
+    digests: Ints | Floats
     twin_rate: float  # the chance that a new row equals one of them
-    total: int | None = None  # of all marks, which knows the very same table however coarse
+    total: int | None = None  # of all digests, which knows the very same table however coarse
     groups: FittedGroups | None = None
     times: FittedTimes | None = None
     order_is_time: bool = False  # they came without times, and were taken as a log
 
     @classmethod
     def of(cls, repeats: Repeats) -> "FittedRows":
-        distinct, counts = np.unique(repeats.marks[~repeats.common], return_counts=True)
+        distinct, counts = np.unique(repeats.digests[~repeats.common], return_counts=True)
         # Good and Turing's estimate, with room for its error.
-        rate = 1.5 * (counts[counts > 1].sum() + 1) / len(repeats.marks)
+        rate = 1.5 * (counts[counts > 1].sum() + 1) / len(repeats.digests)
         rate = min(rate, 1 if repeats.coarse else _MOST_CHANCE_TWINS)
-        total = int(repeats.marks.sum()) if len(distinct) >= FEW_READINGS else None
+        total = int(repeats.digests.sum()) if len(distinct) >= FEW_READINGS else None
         return cls(distinct, float(rate), total)
 
-    def holds(self, marks: Ints) -> Mask:
-        return np.isin(marks.view(self.marks.dtype), self.marks)
+    def holds(self, digests: Ints) -> Mask:
+        return np.isin(digests.view(self.digests.dtype), self.digests)
 
-    def found_among(self, marks: Ints) -> int:
+    def found_among(self, digests: Ints) -> int:
         """Return how many of these rows were fitted on; 0 if chance explains the equal ones."""
-        if self.total == int(marks.sum()):
-            return len(marks)
-        shared = int(self.holds(marks).sum())
-        return shared if _is_beyond_chance(shared, len(marks), self.twin_rate) else 0
+        if self.total == int(digests.sum()):
+            return len(digests)
+        shared = int(self.holds(digests).sum())
+        return shared if _is_beyond_chance(shared, len(digests), self.twin_rate) else 0
 
     def nearly_found_among(self, kept: Matrix, table: Matrix) -> int:
         """Like `found_among`, for rows that were cast or rounded, or that lie between a log's.

@@ -24,7 +24,7 @@ _CROWDED_SHARE = 0.3
 _COPIES_WORTH_A_NOTE = 0.01  # of the rows
 
 
-def row_marks(views: Sequence[Matrix]) -> Ints:
+def row_digests(views: Sequence[Matrix]) -> Ints:
     """Return a 64-bit digest of each row."""
     rows = range(views[0].shape[0])
     return np.frombuffer(b"".join(_digest(views, row) for row in rows), dtype="<i8")
@@ -47,18 +47,18 @@ def _digest(views: Sequence[Matrix], row: int) -> bytes:
 class Repeats:
     """Which rows equal which, and why."""
 
-    marks: Ints
+    digests: Ints
     first: Ints  # each row's first equal
     common: Mask  # one of a few readings that stand out by their number, as an idle machine's
     copied: Mask
     coarse: bool  # rows often coincide by chance
 
     @classmethod
-    def among(cls, marks: Ints, views: Sequence[Matrix], y: Ints | None = None) -> "Repeats":
+    def among(cls, digests: Ints, views: Sequence[Matrix], y: Ints | None = None) -> "Repeats":
         _, first, kinds, counts = np.unique(
-            marks, return_index=True, return_inverse=True, return_counts=True
+            digests, return_index=True, return_inverse=True, return_counts=True
         )
-        least = max(_COMMON_COUNT * float(np.median(counts)), _COMMON_SHARE * len(marks))
+        least = max(_COMMON_COUNT * float(np.median(counts)), _COMMON_SHARE * len(digests))
         common = counts >= least
         coarse = bool((counts > 1).any()) and (
             _coincide_by_chance(views, np.sort(first)) or _crowded(views, first, counts > 1)
@@ -66,7 +66,7 @@ class Repeats:
         copied = (counts > 1) & ~common & (not coarse)
         if y is not None:  # copies of a record have its label too
             copied &= np.bincount(kinds, y != y[first][kinds]) == 0
-        return cls(marks, first[kinds], common[kinds], copied[kinds], coarse)
+        return cls(digests, first[kinds], common[kinds], copied[kinds], coarse)
 
     def units(self, groups: Ints | None) -> Ints:
         """Return numbers that join each group and each record's copies, to be split together."""
@@ -97,7 +97,7 @@ class Repeats:
         _refuse_if_errors_recur(times[records], wrong[records])
         # Readings that recur were copied too, so they are thinned at the same rate.
         others = np.flatnonzero(~plain)
-        others = others[shuffled_by_content(self.marks[others], wrong[others])]
+        others = others[shuffled_by_content(self.digests[others], wrong[others])]
         kept = others[: round(len(others) * records.sum() / plain.sum())]
         return np.union1d(np.flatnonzero(records), kept)
 
@@ -168,7 +168,7 @@ def _crowded(views: Sequence[Matrix], distinct: Ints, repeated: Mask) -> bool:
     return bool(np.isfinite(nearest).mean() > _CROWDED_SHARE)
 
 
-def text_marks(texts: Iterable[str]) -> Ints:
+def text_digests(texts: Iterable[str]) -> Ints:
     """Return a 64-bit digest of each text."""
     digests = (blake2b(text.encode(errors="replace"), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), dtype="<i8")

@@ -36,15 +36,15 @@ def group_folds(groups: Ints, y: Ints, n_folds: int, rng: np.random.Generator) -
     return np.asarray(np.argsort(order)[inverse] % n_folds)
 
 
-def shuffled_by_content(marks: Labels, *others: Labels, seed: int = 0) -> Ints:
+def shuffled_by_content(digests: Labels, *others: Labels, seed: int = 0) -> Ints:
     """Return the rows in a random order that does not depend on the order they came in."""
-    ordered = np.lexsort((*others, marks))
+    ordered = np.lexsort((*others, digests))
     # Seeded by the rows too, or the same ranks would be drawn from every set of one size.
-    rng = np.random.default_rng([seed, zlib.crc32(marks[ordered].tobytes())])
+    rng = np.random.default_rng([seed, zlib.crc32(digests[ordered].tobytes())])
     return np.asarray(rng.permutation(ordered))
 
 
-def independent_rows(groups: Ints, marks: Labels, y: Labels, seed: int = 0) -> Ints:
+def independent_rows(groups: Ints, digests: Labels, y: Labels, seed: int = 0) -> Ints:
     """Return one random row of each group, whatever the order of rows."""
-    order = shuffled_by_content(marks, y, groups, seed=seed)
+    order = shuffled_by_content(digests, y, groups, seed=seed)
     return np.sort(order[np.unique(groups[order], return_index=True)[1]])

@@ -66,7 +66,7 @@ class Layout(ABC):
     def from_json(self, row: Mapping[str, Any]) -> Floats:
         """Return one row of a table."""
 
-    def strays_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
+    def unknown_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
         """Return the cells that are no known category or class, and so are read as empty."""
         return {}
 

@@ -15,7 +15,7 @@ from demur._core.spelling import as_text, matched, matched_answers
 from demur._data.answer_columns import answer_columns
 from demur._data.answers import PAST_RANGE, Answers
 from demur._data.layout import JSON_NUMBER, Layout, json_number
-from demur._data.outputs import STRAY_ANSWER, ModelOutput, OutputRows, named_outputs, read_outputs
+from demur._data.outputs import UNKNOWN_ANSWER, ModelOutput, OutputRows, named_outputs, read_outputs
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,10 @@ class OutputLayout(ModelLayout):
         outputs = [self._output(row.get(name), model) for model, name in enumerate(self.names)]
         return np.concatenate(outputs)
 
-    def strays_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
+    def unknown_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
         answers = self._answers_in(row.get(self.names[self.main]), self.main)
         if answers and answers.strays(self.classes)[0]:
-            return {STRAY_ANSWER: as_text(answers.cells[0])}
+            return {UNKNOWN_ANSWER: as_text(answers.cells[0])}
         return {}
 
     def _answers_in(self, given: Any, model: int) -> Answers | None:
@@ -162,8 +162,8 @@ class OutputLayout(ModelLayout):
                 if len(set((known := matched(given, classes)).values())) == len(given)
                 else given
             )
-            if strays := set(given) - set(classes):
-                raise ValueError(f"{place}: the class {min(strays)!r} is unknown.")
+            if unknown := set(given) - set(classes):
+                raise ValueError(f"{place}: the class {min(unknown)!r} is unknown.")
             rest = self._left_for_each_other_class(given, model) if len(given) < len(classes) else 0
             given = [given.get(label, rest) for label in classes]
         elif given is None:

@@ -22,7 +22,7 @@ _LOWEST_LOGIT = -1e30
 _ROUNDING = 1e-6
 _PARTLY_NAN = "the output is NaN in some classes only. An absent output is NaN in all."
 
-STRAY_ANSWER = "answer"  # among the strays of rows: the main model's, where it is no class
+UNKNOWN_ANSWER = "answer"  # a key of `Rows.as_sent`: the main model's, where it is no class
 Block = slice | Ints
 
 
@@ -248,7 +248,7 @@ def read_outputs(
     parts, index = aligned(parts, main)
     models = {}
     flat = []
-    strays = {}
+    as_sent = {}
     for at, (name, part) in enumerate(parts.items()):
         if part is None:
             continue
@@ -261,7 +261,7 @@ def read_outputs(
             )
             models[name] = ModelOutput(name, values, None, False)
             if at == main:
-                strays[STRAY_ANSWER] = np.where(
+                as_sent[UNKNOWN_ANSWER] = np.where(
                     answers.strays(classes), texts_of(answers.cells), ""
                 )
             continue
@@ -279,7 +279,7 @@ def read_outputs(
             )
     nothing = np.broadcast_to(np.nan, (n_rows, 1))
     absent = {name: ModelOutput(name, nothing, None, logits) for name in parts}
-    return replace(OutputRows.of(list((absent | models).values()), index), strays=strays)
+    return replace(OutputRows.of(list((absent | models).values()), index), as_sent=as_sent)
 
 
 def _refuse_two_readings(flat: list[Floats | None], logits: bool) -> None:

@@ -32,9 +32,10 @@ class Rows:
     segment_number: Ints | None = None  # among a certificate's segments
     device: Labels | None = None
     time: Labels | None = None
-    # By column, as text: what a reviewer must see, and cells that were no known category or class.
-    context: dict[str, Labels] = field(default_factory=dict)
-    strays: dict[str, Labels] = field(default_factory=dict)
+    context: dict[str, Labels] = field(default_factory=dict)  # by column: what a reviewer must see
+    # By column, the cells that the model's reading does not spell: an unknown category or class,
+    # an image's path, a text that was cut short. Other cells are "".
+    as_sent: dict[str, Labels] = field(default_factory=dict)
     folder: str | None = None  # where the paths in them start. Rows from the network have none
 
     def __len__(self) -> int:
@@ -43,7 +44,7 @@ class Rows:
     def take(self, rows: Ints | slice) -> Self:
         columns = {name: getattr(self, name) for name in ("texts", *ROLE_NAMES)}
         taken = {name: column[rows] for name, column in columns.items() if column is not None}
-        for name in ("context", "strays"):
+        for name in ("context", "as_sent"):
             taken[name] = {column: cells[rows] for column, cells in getattr(self, name).items()}
         return replace(self, matrices=[x[rows] for x in self.matrices], index=None, **taken)
 
@@ -55,7 +56,7 @@ class Rows:
             for name in ("texts", *ROLE_NAMES)
             if getattr(self, name) is not None
         }
-        return replace(self, matrices=matrices, index=None, context={}, strays={}, **columns)
+        return replace(self, matrices=matrices, index=None, context={}, as_sent={}, **columns)
 
     def plainly_spelt(self) -> Self:
         """Return the rows with one spelling for texts that a model reads as the same."""
@@ -68,7 +69,7 @@ class Rows:
     def readings_alone(self) -> Self:
         """Return them without ids, groups and the like, as a model keeps them."""
         no_roles: dict[str, Any] = dict.fromkeys(ROLE_NAMES)
-        return replace(self, context={}, strays={}, folder=None, **no_roles)
+        return replace(self, context={}, as_sent={}, folder=None, **no_roles)
 
     def with_roles(
         self,

@@ -23,7 +23,7 @@ from demur._core.frames import (
     paired_parts,
     take_columns,
 )
-from demur._core.repeats import text_marks
+from demur._core.repeats import text_digests
 from demur._core.spelling import as_text, matched, texts_of
 from demur._data.categories import Categories, EmptyColumn, note_left_out
 from demur._data.encoders.written import TEXT, TextColumn, kind_of_written, redacted, written_cells
@@ -61,8 +61,8 @@ class ViewRows(Rows):
         matrices = self.matrices if views is None else [self.matrices[view] for view in views]
         if self.texts is None:
             return matrices
-        marks = text_marks(map("\0".join, self.texts.tolist())).astype(float)
-        return [*matrices, marks[:, None]]
+        digests = text_digests(map("\0".join, self.texts.tolist())).astype(float)
+        return [*matrices, digests[:, None]]
 
 
 @dataclass(frozen=True)
@@ -264,10 +264,13 @@ class ViewLayout(Layout, WithoutCaches):
             for view, at in self.category_names
             if view in views
         }
-        strays = self.strays(views, sent) | as_sent
         folder = os.getcwd() if as_sent else None
         return ViewRows(
-            self.completed(views, n_rows), index, texts=texts, strays=strays, folder=folder
+            self.completed(views, n_rows),
+            index,
+            texts=texts,
+            as_sent=self.unknown_categories(views, sent) | as_sent,
+            folder=folder,
         )
 
     def _texts(self, holders: Mapping[str, Any], n_rows: int) -> tuple[Labels, dict[str, Labels]]:
@@ -301,9 +304,9 @@ class ViewLayout(Layout, WithoutCaches):
             if len(parts) != len(self.names):
                 raise ValueError(f"X has {len(parts)} views, but the model has {self._expected}.")
             return dict(zip(self.names, parts.values(), strict=True))
-        if strays := set(parts) ^ set(self.names):
+        if unknown := set(parts) ^ set(self.names):
             raise ValueError(
-                f"View {min(strays)!r} is in only one of X and the model, which has "
+                f"View {min(unknown)!r} is in only one of X and the model, which has "
                 f"{self._expected}. Pass None for a view that is missing."
             )
         return parts
@@ -384,27 +387,27 @@ class ViewLayout(Layout, WithoutCaches):
             if categories.levels
         }
 
-    def strays(
+    def unknown_categories(
         self, views: Mapping[str, Matrix], sent: Mapping[tuple[str, int], Labels]
     ) -> dict[str, Labels]:
         """Return the cells that were sent as a category, and that their codes do not spell."""
-        strays = {}
+        unknown = {}
         for (view, at), cells in sent.items():
             codes = views[view][:, at]
             rows = np.flatnonzero(np.isnan(codes) | np.isin(codes, self.categories[view][at].rare))
             if len(rows):
                 column = np.full(len(cells), "", dtype=object)
                 column[rows] = texts_of(cells[rows])
-                strays[self.category_names[view, at]] = column
-        return strays
+                unknown[self.category_names[view, at]] = column
+        return unknown
 
-    def strays_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
-        strays = {}
+    def unknown_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
+        unknown = {}
         for (view, at), name in self.category_names.items():
             text = as_text(row[self.cell_names[view][at]])
             if text and not matched([text], self.categories[view][at].levels):
-                strays[name] = text
-        return strays
+                unknown[name] = text
+        return unknown
 
     @cached_property
     def properties(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense, stacked_rows
 from demur._core.checks import RowError
-from demur._core.repeats import text_marks
+from demur._core.repeats import text_digests
 from demur._core.spelling import ids_as_in, loosely
 from demur._data.source import ROLES, Source
 from demur._data.times import times_of
@@ -92,7 +92,7 @@ class Dataset:
         for blocks in self._joined() if self._needs_join() else self._side_by_side():
             rows = self._rows(blocks)
             if "id" in rows.texts and self.has_unique_ids and not self._ids_are_indexes:
-                self.id_hashes.append(text_marks(rows.texts["id"]))
+                self.id_hashes.append(text_digests(rows.texts["id"]))
             yield rows
 
     @property
@@ -129,7 +129,7 @@ class Dataset:
             sheet = next(sheet for sheet in self.sheets if "id" in sheet.roles)
             blocks = sheet.table.read([], [sheet.roles["id"]])
             candidates = [
-                (b.texts[:, 0], b.rows, np.isin(text_marks(b.texts[:, 0]), suspects))
+                (b.texts[:, 0], b.rows, np.isin(text_digests(b.texts[:, 0]), suspects))
                 for b in blocks
             ]
             ids = np.concatenate([names[keep] for names, _, keep in candidates])
@@ -315,7 +315,7 @@ def _placed(block: Block, rows: Ints) -> Block:
 def _id_digest(sheet: Sheet) -> bytes:
     digest = hashlib.blake2b()
     for block in sheet.table.read([], [sheet.roles["id"]]):
-        digest.update(text_marks(block.texts[:, 0]).data)
+        digest.update(text_digests(block.texts[:, 0]).data)
     return digest.digest()
 
 

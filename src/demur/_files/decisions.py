@@ -115,12 +115,12 @@ def labels_for(
         refuse_echoed_labels(place, texts, decisions.label, classes)
         return labels, groups
     row_of = {name: row for row, name in enumerate(ids_as_in(texts["id"], set(decisions.names)))}
-    strays = row_of.keys() - set(decisions.names)
-    if len(strays) == len(row_of):
+    unknown = row_of.keys() - set(decisions.names)
+    if len(unknown) == len(row_of):
         raise ValueError(f"{place} has none of the decisions' ids, such as {decisions.names[0]!r}.")
-    if strays:
+    if unknown:
         warnings.warn(
-            f"{place} has {len(strays):,} ids that were not decided, such as {min(strays)!r}: "
+            f"{place} has {len(unknown):,} ids that were not decided, such as {min(unknown)!r}: "
             "passed over.",
             stacklevel=1,
         )

@@ -88,9 +88,9 @@ def view_rows(layout: ViewLayout, batch: Batch, dataset: Dataset) -> ViewRows:
         for view, at in layout.category_names
         if f"{_AS_SENT}{at} of {view}" in batch.texts
     }
-    strays = layout.strays(views, sent) | as_sent
     folder = next((folders[name] for name in as_sent), None)
-    return ViewRows(layout.completed(views, n_rows), texts=texts, strays=strays, folder=folder)
+    as_sent = layout.unknown_categories(views, sent) | as_sent
+    return ViewRows(layout.completed(views, n_rows), texts=texts, as_sent=as_sent, folder=folder)
 
 
 def _folder_of(role: str, dataset: Dataset) -> str:

@@ -49,22 +49,22 @@ def grouping_in_words(sheets: Sequence[Sheet], picks: Mapping[str, Pick], by_pat
         return "The views are as --view names them."
     data = with_data(sheets)
     if len(data) > 1:
-        rule = "Each file is a view."
+        words = "Each file is a view."
     elif any(sheet.table.signal for sheet in data.values()):
         return ""
     elif list(picks) != ["all"]:
-        rule = (
+        words = (
             "Columns are grouped into views by what comes before the first _ or . in their names."
         )
     elif (sheet := next(iter(data.values()))).table.is_one_view or _prefixes(sheet) == _names(
         sheet
     ):
-        rule = "All columns are one view, since their names have no prefix before a _ or a dot."
+        words = "All columns are one view, since their names have no prefix before a _ or a dot."
     else:
-        rule = (
+        words = (
             "All columns are one view, since some are text and most prefixes name only one column."
         )
-    return f"{rule} To group them otherwise, give --view NAME=GLOB for each view."
+    return f"{words} To group them otherwise, give --view NAME=GLOB for each view."
 
 
 def _names(sheet: Sheet) -> dict[int, str]:

@@ -37,7 +37,7 @@ from demur._gate.predictor import Predictor
 from demur._gate.scorer import Decision, Referral
 from demur._gate.spec import GateSpec
 
-_STRAY_SHARE = 0.02  # of the rows, that may lie amid the training rows of a rare class
+_AMID_BY_CHANCE = 0.02  # of the rows, that may lie amid the training rows of a rare class
 _LARGER_GROUPS = 1.2
 _MOST_SORTED_PARTS = 4  # such as a training and a test set, one after the other
 _FEWEST_RUNS = 8  # for each part, so that they are not in order by chance
@@ -53,7 +53,7 @@ _NAMED_CLASSES = 10
 class CalibrationSample:
     rows: Rows
     truth: Ints
-    marks: Ints
+    digests: Ints
     decision: Decision
     n_named: int  # classes. The codes of other answers only say whether they are right
     answers: Labels | None  # (rows, 2): the true and the main model's, as text, if it gives answers
@@ -68,7 +68,7 @@ class CalibrationSample:
             self,
             rows=self.rows.take(rows),
             truth=self.truth[rows],
-            marks=self.marks[rows],
+            digests=self.digests[rows],
             decision=self.decision.take(rows),
             answers=None if self.answers is None else self.answers[rows],
         )
@@ -93,7 +93,7 @@ def calibration_sample(
     sample = CalibrationSample(
         rows=rows,
         truth=truth,
-        marks=scorer.marks(rows.plainly_spelt()),
+        digests=scorer.digests(rows.plainly_spelt()),
         decision=scorer.decide(scorer.read(rows)),
         n_named=len(named_classes(scorer.classes)),
         answers=_true_and_given_answers(scorer.layout, rows, y),
@@ -104,7 +104,7 @@ def calibration_sample(
     is_log = rows.time is not None
     if sample.rows.time is not None:
         times = as_times(sample.rows.time)
-        sample = sample.take(in_time_order(times, sample.marks, sample.truth))
+        sample = sample.take(in_time_order(times, sample.digests, sample.truth))
     whole = sample.rows
     if rows.group is not None:
         sample = _one_per_group(sample, seed)
@@ -139,7 +139,7 @@ def _fairly_labelled(sample: CalibrationSample, seed: int) -> CalibrationSample:
     sample = sample.without(~labelled)
     if (chances == 1).all():
         return sample
-    order = shuffled_by_content(sample.marks, sample.truth, seed=seed)
+    order = shuffled_by_content(sample.digests, sample.truth, seed=seed)
     # Every row whose chance takes the running total past a whole number.
     order = order[np.argsort(chances[order], kind="stable")]
     kept = order[np.diff(np.floor(0.5 + np.cumsum(chances[order])), prepend=0) > 0]
@@ -200,7 +200,7 @@ def _of_other_times(
 ) -> CalibrationSample:
     if (
         fitted.starts_again(times)
-        or fitted.amid_own_class(times, sample.truth).mean() <= _STRAY_SHARE
+        or fitted.amid_own_class(times, sample.truth).mean() <= _AMID_BY_CHANCE
     ):
         return sample
     amid = fitted.spanned(times)
@@ -219,14 +219,14 @@ def _of_other_times(
 
 def _one_per_group(sample: CalibrationSample, seed: int) -> CalibrationSample:
     groups = np.asarray(encode_groups(sample.rows.group, len(sample.truth)))
-    rows = independent_rows(groups, sample.marks, sample.truth, seed)
+    rows = independent_rows(groups, sample.digests, sample.truth, seed)
     if len(rows) == len(groups):
         return sample
     return replace(sample.take(rows), dependent=sample.rows)
 
 
 def _without_copies(sample: CalibrationSample) -> CalibrationSample:
-    repeats = Repeats.among(sample.marks, sample.rows.plainly_spelt().to_compare(), sample.truth)
+    repeats = Repeats.among(sample.digests, sample.rows.plainly_spelt().to_compare(), sample.truth)
     rows = repeats.counted_once(sample.wrong)
     note = note_on_copies(len(sample.truth), len(rows))
     return sample.take(rows).noting(note) if note else sample.take(rows)

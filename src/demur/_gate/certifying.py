@@ -19,7 +19,7 @@ from demur._gate.calibration_sample import calibration_sample
 from demur._gate.certificate import OR_REVIEW, Certificate, identified
 from demur._gate.drift import DriftCheck, dependence_of
 from demur._gate.guarantees import delta_of, refusal_of, spec_for_classes, strictest_rate
-from demur._gate.judge import CertifiedGate, Judge, Ruling, judge_of
+from demur._gate.judge import CertifiedGate, GateResult, Judge, judge_of
 from demur._gate.key_columns import KeyColumns
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.risk_control import flawless_rows
@@ -45,12 +45,12 @@ def certified(predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: in
     sample = calibration_sample(
         predictor, rows, y, truth, spec, check_count("random_state", seed, 0)
     )
-    judge, ruling = _best_candidate(predictor.scorer, sample.rows, sample.truth, spec)
+    judge, gated = _best_candidate(predictor.scorer, sample.rows, sample.truth, spec)
     gate = _to_store(judge)
     if sample.dependent is not None:
         gate = replace(gate, drift=_drift_check(judge, sample.dependent, bool(sample.log_rows)))
 
-    certificate = certificate_of(judge, ruling)
+    certificate = certificate_of(judge, gated)
     advice = certificate.advice
     n_counted = len(judge.gate.truth)
     if advice and n_counted < sample.log_rows:
@@ -93,7 +93,7 @@ def check_ungrouped(
 
 def _best_candidate(
     scorer: Scorer, rows: Rows, truth: Ints, spec: GateSpec
-) -> tuple[Judge, Ruling]:
+) -> tuple[Judge, GateResult]:
     candidates = scorer.candidates(rows, truth)
     if candidates.rows is not None:
         rows = rows.take(candidates.rows)
@@ -103,7 +103,7 @@ def _best_candidate(
     if rows.segment is not None:
         fewest = flawless_rows(strictest_rate(spec), delta_of(spec))
         segments = Segments.among(
-            rows.segment, rows.segment_column, scorer.marks(rows), truth, fewest
+            rows.segment, rows.segment_column, scorer.digests(rows), truth, fewest
         )
     tried = (
         fitted_judge(judge_of(candidate, spec, share, unit, rows.readings_alone(), truth, segments))
@@ -112,7 +112,7 @@ def _best_candidate(
     return max(tried, key=_merit)
 
 
-def fitted_judge(judge: Judge) -> tuple[Judge, Ruling]:
+def fitted_judge(judge: Judge) -> tuple[Judge, GateResult]:
     """Return the judge once its gate is settled, and how it rules on its own calibration rows."""
     spec = judge.gate.spec
     reading, guess = judge.calibration
@@ -121,7 +121,9 @@ def fitted_judge(judge: Judge) -> tuple[Judge, Ruling]:
     if judge.gaps(reading, guess):
         judge = _settled(judge.under(replace(judge.gate, key_columns=judge.key_columns)), spec)
     segments = judge.gate.segments
-    return judge, judge.rule_on(reading, guess, segment=segments.of_rows if segments else None)
+    return judge, judge.accept_or_refer(
+        reading, guess, segment=segments.of_rows if segments else None
+    )
 
 
 def _settled(judge: Judge, spec: GateSpec) -> Judge:
@@ -137,9 +139,9 @@ def _settled(judge: Judge, spec: GateSpec) -> Judge:
     return judge.under(replace(judge.gate, spec=settled, drift=drift))
 
 
-def _merit(tried: tuple[Judge, Ruling]) -> tuple[float, int]:
-    judge, ruling = tried
-    return -strictest_rate(judge.gate.spec), int(ruling.accepted.sum())
+def _merit(tried: tuple[Judge, GateResult]) -> tuple[float, int]:
+    judge, gated = tried
+    return -strictest_rate(judge.gate.spec), int(gated.accepted.sum())
 
 
 def _to_store(judge: Judge) -> CertifiedGate:
@@ -185,9 +187,9 @@ def up_to_date(predictor: Predictor) -> Predictor:
     if not (old and before and old.outdated):
         return predictor
     asked = old.spec, old.level_share, old.unit
-    judge, ruling = fitted_judge(judge_of(scorer, *asked, old.kept_cells(), old.truth, None))
+    judge, gated = fitted_judge(judge_of(scorer, *asked, old.kept_cells(), old.truth, None))
     gate = _to_store(judge)
-    certificate = replace(certificate_of(judge, ruling), id=before.id)
+    certificate = replace(certificate_of(judge, gated), id=before.id)
     if certificate.advice and not before.advice:
         advice = (
             "This model's certificate was of a kind that could be false, and was tested anew on "
@@ -200,10 +202,10 @@ def up_to_date(predictor: Predictor) -> Predictor:
     return replace(predictor, gate=gate, certificate=certificate)
 
 
-def certificate_of(judge: Judge, ruling: Ruling) -> Certificate:
+def certificate_of(judge: Judge, gated: GateResult) -> Certificate:
     scorer = judge.scorer
     gate = judge.gate
-    scored = ruling.scored
+    scored = gated.scored
     spec = gate.spec
     truth = gate.truth
     segments = gate.segments
@@ -211,11 +213,11 @@ def certificate_of(judge: Judge, ruling: Ruling) -> Certificate:
     if is_open(scorer.classes):
         labels.append(ANY_OTHER)
     rule = judge.complete_rule.for_stage(is_spared=True)
-    accepted = ruling.accepted
-    wrong = accepted & (ruling.decision.predicted != truth)
-    missing = np.c_[~scored.patterns, ruling.lacked]
+    accepted = gated.accepted
+    wrong = accepted & (gated.decision.predicted != truth)
+    missing = np.c_[~scored.patterns, gated.lacked]
     names = list(scorer.parts)
-    if ruling.lacked.size and scorer.columns:
+    if gated.lacked.size and scorer.columns:
         names += [scorer.columns.names[column] for column in judge.key_columns.positions]
     complete = ~missing.any(axis=1)
     described = complete if complete.any() else ~complete

@@ -12,7 +12,7 @@ from demur._core.arrays import Floats, Ints, Mask
 from demur._core.checks import as_array, check_outcomes, check_scores, encode_groups
 from demur._core.frames import common_index, paired
 from demur._core.options import check_fraction
-from demur._core.repeats import Repeats, note_on_copies, row_marks
+from demur._core.repeats import Repeats, note_on_copies, row_digests
 from demur._core.splits import independent_rows
 from demur._gate.certificate import Certificate, identified
 from demur._gate.guarantees.base import Conditions
@@ -123,7 +123,7 @@ class Gate(BaseEstimator):  # type: ignore[misc]
 
 def _each_record_once(score: Floats, correct: Mask) -> Ints:
     readings = [score[:, None]]
-    repeats = Repeats.among(row_marks(readings), readings, correct.astype(int))
+    repeats = Repeats.among(row_digests(readings), readings, correct.astype(int))
     return repeats.counted_once(~correct)
 
 

@@ -53,7 +53,7 @@ class CertifiedGate:
 
 
 @dataclass(frozen=True)
-class Ruling:
+class GateResult:
     scored: Scored
     referral: Ints
     shortlist: Callable[[], Mask]
@@ -97,13 +97,13 @@ class Judge:
         """Return the judge of another gate on the same calibration rows."""
         return Judge(self.scorer, gate, self._calibration, self._hide)
 
-    def rule_on(
+    def accept_or_refer(
         self,
         reading: Reading,
         guess: Decision,
         limits_only: bool = False,
         segment: Ints | None = None,
-    ) -> Ruling:
+    ) -> GateResult:
         """Accept or refer each row. With `limits_only`, the caller bounds the error itself."""
         gate = self.gate
         scored = score_rows(self.scorer, gate.spec, gate.gap_limits, reading, guess)
@@ -140,7 +140,7 @@ class Judge:
             cuts[rows] = rule.shortlist_cut
         labels = np.where(referral == Referral.NONE, predicted, guess.predicted)
         shortlist = partial(_shortlist, scored.certified.log_probabilities, cuts, labels)
-        return Ruling(scored, referral, shortlist, lacked)
+        return GateResult(scored, referral, shortlist, lacked)
 
     def _rules_of(
         self,
@@ -312,17 +312,19 @@ class Judge:
         columns = self.scorer.columns
         if gate.key_columns is not None or columns is None:
             return gate.key_columns or KeyColumns.none()
-        heedless = self.under(replace(gate, key_columns=KeyColumns.none()))
-        rows = shuffled_by_content(scorer.marks(gate.kept_cells()), gate.truth)[:_TRIED_ROWS]
+        without_key_columns = self.under(replace(gate, key_columns=KeyColumns.none()))
+        rows = shuffled_by_content(scorer.digests(gate.kept_cells()), gate.truth)[:_TRIED_ROWS]
         cells = self.encoded_cells.take(rows)
         truth = gate.truth[rows]
         segment = gate.segments.of_rows[rows] if gate.segments else None
 
         def outcome_without(emptied: Ints) -> Floats:
             reading = scorer.read(columns.emptied(cells, emptied))
-            ruling = heedless.rule_on(reading, scorer.decide(reading), segment=segment)
-            label = ruling.decision.predicted
-            return failures_and_allowances(gate.spec, label, truth, ruling.accepted, scorer.classes)
+            gated = without_key_columns.accept_or_refer(
+                reading, scorer.decide(reading), segment=segment
+            )
+            label = gated.decision.predicted
+            return failures_and_allowances(gate.spec, label, truth, gated.accepted, scorer.classes)
 
         before = outcome_without(np.arange(0))
 

@@ -32,10 +32,10 @@ _FOLLOWED_CLASSES = 20
 _FALSE_MEMORY = 0.002  # for each length of stretch, shared by all that is followed
 
 
-def in_time_order(times: Floats, marks: Ints, truth: Ints) -> Ints:
+def in_time_order(times: Floats, digests: Ints, truth: Ints) -> Ints:
     if not np.ptp(times):
         raise ValueError("All rows have the same time, so it orders nothing.")
-    shuffled = shuffled_by_content(marks, truth)
+    shuffled = shuffled_by_content(digests, truth)
     return np.asarray(shuffled[np.argsort(times[shuffled], kind="stable")])
 
 

@@ -15,7 +15,7 @@ from demur._core.class_list import ClassList
 from demur._core.fitted_rows import FittedRows
 from demur._core.frames import paired
 from demur._core.labels import encode_labels, encode_some_labels
-from demur._core.repeats import text_marks
+from demur._core.repeats import text_digests
 from demur._core.spelling import texts_of
 from demur._data.answer_layout import AnswerLayout, AnswerRows
 from demur._data.layout import Layout
@@ -27,7 +27,7 @@ from demur._gate.certificate import Certificate
 from demur._gate.drift import FEWEST_ROWS, watched_values
 from demur._gate.judge import CertifiedGate, Judge, judge_of
 from demur._gate.scorer import REASONS, Decision, Reading, Referral, Scorer
-from demur._gate.segments import STRAY_SEGMENT, UNSEEN, Segments
+from demur._gate.segments import UNKNOWN_SEGMENT, UNSEEN, Segments
 
 _COMPARED_ROWS = 500
 
@@ -39,14 +39,14 @@ class TrainingRows:
     table: Matrix
     truth: Ints
     texts: Labels | None = None  # redacted
-    text_marks: Ints | None = None  # of the texts as they were
+    text_digests: Ints | None = None  # of the texts as they were
 
     @classmethod
     def of(cls, layout: Layout, rows: Rows, truth: Ints) -> "TrainingRows":
         table = compact(layout.table(rows))
         if rows.texts is None:
             return cls(table, truth)
-        return cls(table, truth, layout.redacted(rows.texts), _marks_of(rows.texts))
+        return cls(table, truth, layout.redacted(rows.texts), _digests_of(rows.texts))
 
 
 @dataclass(frozen=True)
@@ -104,18 +104,20 @@ class Predictor(WithoutCaches):
         training = self.training
         if not fitted:
             return 0
-        n_equal = max(map(fitted.found_among, self._marks_in_each_spelling(rows)))
+        n_equal = max(map(fitted.found_among, self._digests_in_each_spelling(rows)))
         if n_equal or not training:
             return n_equal
         sample = rows.take(slice(None, None, 1 + len(rows) // _COMPARED_ROWS))
         layout = self.scorer.layout
         table = layout.table(sample)
-        pairs = [(training.text_marks, _marks_of(sample.texts))]
+        pairs = [(training.text_digests, _digests_of(sample.texts))]
         if layout.free_texts and training.texts is not None and sample.texts is not None:
             columns = layout.free_texts
-            pairs.append(_marks_of_words(training.texts[:, columns], sample.texts[:, columns]))
+            pairs.append(_digests_of_words(training.texts[:, columns], sample.texts[:, columns]))
         n_near = max(
-            fitted.nearly_found_among(_with_marks(training.table, kept), _with_marks(table, asked))
+            fitted.nearly_found_among(
+                _with_digests(training.table, kept), _with_digests(table, asked)
+            )
             for kept, asked in pairs
         )
         return n_near * len(rows) // len(sample)
@@ -123,13 +125,13 @@ class Predictor(WithoutCaches):
     def equal_to_fitted(self, rows: Rows) -> Mask:
         """Return the rows that equal one that it was fitted on."""
         assert self.fitted_rows is not None
-        held = [self.fitted_rows.holds(marks) for marks in self._marks_in_each_spelling(rows)]
+        held = [self.fitted_rows.holds(digests) for digests in self._digests_in_each_spelling(rows)]
         return np.asarray(np.any(held, axis=0))
 
-    def _marks_in_each_spelling(self, rows: Rows) -> list[Ints]:
+    def _digests_in_each_spelling(self, rows: Rows) -> list[Ints]:
         """Models up to version 0.4 know their training texts as written, and later ones plainly."""
         plain = rows.plainly_spelt()
-        return [self.scorer.marks(form) for form in ([rows] if plain is rows else [rows, plain])]
+        return [self.scorer.digests(form) for form in ([rows] if plain is rows else [rows, plain])]
 
     def decide(self, rows: Rows) -> Decision:
         """Return the labels and probabilities of `assess`, without the work of the gate."""
@@ -140,7 +142,7 @@ class Predictor(WithoutCaches):
             and not self.segments
             and (guess.present & (guess.lost > self.gate.gap_limits)).any()
         ):
-            return self.judge.rule_on(reading, guess).decision
+            return self.judge.accept_or_refer(reading, guess).decision
         return guess
 
     @property
@@ -165,10 +167,10 @@ class Predictor(WithoutCaches):
                 f"segment= (--segment). They are {listed(self.segments.names)}."
             )
         numbers = self.segments.numbers(rows.segment)
-        strays = dict(rows.strays)
+        as_sent = dict(rows.as_sent)
         if (numbers == UNSEEN).any():
-            strays[STRAY_SEGMENT] = np.where(numbers == UNSEEN, texts_of(rows.segment), "")
-        return replace(rows, segment_number=numbers, strays=strays)
+            as_sent[UNKNOWN_SEGMENT] = np.where(numbers == UNSEEN, texts_of(rows.segment), "")
+        return replace(rows, segment_number=numbers, as_sent=as_sent)
 
     def calibration_rows(self) -> Rows:
         assert self.gate is not None
@@ -192,9 +194,9 @@ class Predictor(WithoutCaches):
         scorer = self.scorer
         gate = self.gate
         guess = scorer.decide(reading)
-        ruling = self.judge.rule_on(reading, guess, limits_only, segment) if gate else None
-        decision = ruling.decision if ruling else guess
-        referral = ruling.referral if ruling else decision.referral
+        gated = self.judge.accept_or_refer(reading, guess, limits_only, segment) if gate else None
+        decision = gated.decision if gated else guess
+        referral = gated.referral if gated else decision.referral
         watched = watched_values(reading, guess) if watch else np.empty((len(referral), 0))
         drift = []
         if gate and watch and len(watched) >= FEWEST_ROWS:
@@ -205,7 +207,7 @@ class Predictor(WithoutCaches):
             confidence=decision.confidence,
             uncertainty=decision.uncertainty,
             score=decision.score,
-            accepted=ruling.accepted if ruling else None,
+            accepted=gated.accepted if gated else None,
             drift=drift,
             classes=scorer.classes,
             why_referred=REASONS[why],
@@ -215,7 +217,7 @@ class Predictor(WithoutCaches):
             if self.segments and segment is not None
             else None,
             log_probabilities=decision.log_probabilities,
-            shortlisted=ruling.shortlist if ruling and gate and gate.has_shortlist else None,
+            shortlisted=gated.shortlist if gated and gate and gate.has_shortlist else None,
             predicted=decision.predicted,
             referral=referral,
             watched=watched,
@@ -223,22 +225,22 @@ class Predictor(WithoutCaches):
         return replace(result, **scorer.details(reading, decision))
 
 
-def _marks_of(texts: Labels | None) -> Ints | None:
-    return None if texts is None else text_marks(map("\0".join, texts.tolist()))
+def _digests_of(texts: Labels | None) -> Ints | None:
+    return None if texts is None else text_digests(map("\0".join, texts.tolist()))
 
 
-def _marks_of_words(redacted: Labels, texts: Labels) -> tuple[Ints | None, Ints | None]:
+def _digests_of_words(redacted: Labels, texts: Labels) -> tuple[Ints | None, Ints | None]:
     """Return digests of the training rows' common words, and of the same words in other rows."""
     columns = map(sorted_known_words, texts.T, redacted.T)
     kept, asked = (np.array(words, dtype=object).T for words in zip(*columns, strict=True))
-    return _marks_of(kept), _marks_of(asked)
+    return _digests_of(kept), _digests_of(asked)
 
 
-def _with_marks(table: Matrix, marks: Ints | None) -> Matrix:
+def _with_digests(table: Matrix, digests: Ints | None) -> Matrix:
     """Put the digest of each row's texts first, so that rows whose texts differ lie apart."""
-    if marks is None:
+    if digests is None:
         return table
-    digests = np.ascontiguousarray(marks).view(np.uint8).reshape(-1, 8)
+    digests = np.ascontiguousarray(digests).view(np.uint8).reshape(-1, 8)
     if sparse.issparse(table):
         return sparse.hstack([sparse.csr_array(digests), table], "csr")
     return np.hstack([digests, table])

@@ -149,7 +149,7 @@ class Scorer(Protocol):
     @property
     def watched_names(self) -> list[str]: ...
 
-    def marks(self, cells: Any) -> Ints:
+    def digests(self, cells: Any) -> Ints:
         """Return a number for each row, the same for equal rows."""
 
     def candidates(self, cells: Any, truth: Ints) -> Candidates: ...

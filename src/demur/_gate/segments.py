@@ -17,7 +17,7 @@ from demur._gate.spec import GateSpec
 # in place of a segment's number
 UNSEEN = -1
 EMPTY = -2
-STRAY_SEGMENT = ""  # among the strays of rows: a segment that the certificate does not know
+UNKNOWN_SEGMENT = ""  # a key of `Rows.as_sent`: a segment that the certificate does not know
 NO_RULE = -1
 _NAMING_SHARE = 1 / 3
 _ALWAYS_FEW = 20  # segments
@@ -35,14 +35,14 @@ class Segments(WithoutCaches):
 
     @classmethod
     def among(
-        cls, column: Labels, name: str | None, marks: Ints, truth: Ints, fewest: int
+        cls, column: Labels, name: str | None, digests: Ints, truth: Ints, fewest: int
     ) -> "Segments":
         """A segment is pooled if it seems to have under `fewest` rows, whatever their errors."""
         names, of_rows = _named(column)
         # The pool is picked on some rows and tested on the others. Picked on all of them, it
         # would be full of rare segments that are seen once and will hardly come again.
         naming = np.zeros(len(of_rows), dtype=bool)
-        naming[shuffled_by_content(marks, of_rows, truth)[: int(_NAMING_SHARE * len(naming))]] = (
+        naming[shuffled_by_content(digests, of_rows, truth)[: int(_NAMING_SHARE * len(naming))]] = (
             True
         )
         counts = np.bincount(of_rows[naming & (of_rows >= 0)], minlength=len(names))

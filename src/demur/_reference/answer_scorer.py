@@ -14,7 +14,7 @@ from demur._core.arrays import Floats, Ints, Labels, Mask, safe_log
 from demur._core.class_list import ClassList
 from demur._core.labels import named_classes
 from demur._core.options import OptionError
-from demur._core.repeats import text_marks
+from demur._core.repeats import text_digests
 from demur._core.spelling import answer_key, as_text, is_no_answer, matched_answers, texts_of
 from demur._data.answer_layout import CODE, DOUBT, SCORE, AnswerLayout, AnswerRows
 from demur._data.answers import ANY_SCORE, LOG_PROBABILITY
@@ -70,9 +70,9 @@ class AnswerScorer(ReferenceScorer):
     def score_at(self, confidence: float) -> float:
         return float(logit(confidence))
 
-    def marks(self, rows: AnswerRows) -> Ints:
+    def digests(self, rows: AnswerRows) -> Ints:
         answers = rows.column(CODE) if rows.texts is None else rows.texts
-        return text_marks(
+        return text_digests(
             map(repr, zip(answers.tolist(), rows.column(SCORE).tolist(), strict=True))
         )
 
@@ -95,7 +95,7 @@ class AnswerScorer(ReferenceScorer):
     def scores(self, method_name: str, outputs: AnswerRows, reads: Mask) -> list[Any]:
         codes = outputs.column(CODE)
         belief, doubt = self._beliefs(outputs)
-        leader, heard = self._panel(method_name, codes, belief, reads)
+        leader, heard = self._leader_and_heard(method_name, codes, belief, reads)
         rows = np.arange(len(outputs))
         agrees = heard & (codes == codes[rows, leader, None])
         n_heard = np.maximum(heard.sum(axis=1), 1)
@@ -118,7 +118,7 @@ class AnswerScorer(ReferenceScorer):
         predicted = np.nan_to_num(codes[rows, leader], nan=len(self.classes) - 2).astype(int)
         return [predicted, np.where(is_scored, confidence, 0), np.where(is_scored, score, -np.inf)]
 
-    def _panel(
+    def _leader_and_heard(
         self, method_name: str, codes: Floats, belief: Floats, reads: Mask
     ) -> tuple[Ints, Mask]:
         """Return the model whose answer stands in each row, and the models that score it."""
@@ -157,8 +157,10 @@ class AnswerScorer(ReferenceScorer):
             sureness = self._beliefs(rows)[0][counted, model]
             code, score, _ = rows.matrices[model][counted].T
             # A few bits tell one answer from the next, and do not give it away.
-            marks = text_marks(rows.texts[counted, model]) % 251 + np.nan_to_num(np.arctan(score))
-            summaries[counted] = np.c_[marks, code, sureness]
+            digests = text_digests(rows.texts[counted, model]) % 251 + np.nan_to_num(
+                np.arctan(score)
+            )
+            summaries[counted] = np.c_[digests, code, sureness]
         return summaries
 
     def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]:

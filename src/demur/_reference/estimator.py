@@ -150,9 +150,9 @@ class ModelReference(GatedEstimator):
         method = method_named(self.method)
         truth = predictor.truth(rows, y)
         if method.needs_fit and isinstance(scorer, OutputScorer):
-            panel, complete = scorer.complete_panel(rows)
-            repeats = Repeats.among(scorer.marks(rows), rows.matrices, truth)
-            fitted = method.fit(panel, truth[complete])
+            block, complete = scorer.complete_block(rows)
+            repeats = Repeats.among(scorer.digests(rows), rows.matrices, truth)
+            fitted = method.fit(block, truth[complete])
             kept = rows_to_keep(rows, *_KEPT_TO_RECOGNISE)
             training = TrainingRows(scorer.layout.table(rows.take(kept)), truth[kept])
             scorer = replace(scorer, fitted=fitted)

@@ -17,7 +17,7 @@ _DISAGREEING = 0.25  # of the rows, in which a saturated reference must differ f
 
 @dataclass(frozen=True)
 class ReferenceInspector:
-    """Its values are, for each model: a mark of its output, its top class, and how sure it is."""
+    """Finds stuck or absent references, by each output's digest, top class and confidence."""
 
     names: list[str]
     columns: list[Any]  # of one model
@@ -54,17 +54,17 @@ class ReferenceInspector:
 
     def faulty(self, recent: Recent) -> Hidden:
         run = recent.run[: len(self.names)]
-        mark, label, sureness = np.split(recent.values[-WINDOW:], 3, axis=1)
+        digest, label, sureness = np.split(recent.values[-WINDOW:], 3, axis=1)
         # A sure model gives one output for as long as one class lasts. That is no fault.
         disagrees = (label != label[:, [self.main]])[-_STUCK_ROWS:].mean(axis=0) > _DISAGREEING
-        main_varies = len(np.unique(mark[:, self.main])) > len(mark) / 2
+        main_varies = len(np.unique(digest[:, self.main])) > len(digest) / 2
         odd = disagrees | recent.quarantined | ((sureness[-1] < _SATURATED) & main_varies)
-        absent = np.isnan(mark[-1])
+        absent = np.isnan(digest[-1])
         faulty = self.watched & np.where(absent, run >= STRIDE, odd & (run >= _STUCK_ROWS))
         return Hidden(faulty, np.zeros(len(faulty), dtype=int))
 
     def describe(self, recent: Recent, faulty: Mask) -> tuple[list[str], Mask]:
-        mark = recent.values[:, : len(self.names)][:, faulty]
-        shown = np.isnan(mark)
-        shown[1:] |= mark[1:] == mark[:-1]
-        return ["absent" if np.isnan(last) else "stuck at one output" for last in mark[-1]], shown
+        digest = recent.values[:, : len(self.names)][:, faulty]
+        shown = np.isnan(digest)
+        shown[1:] |= digest[1:] == digest[:-1]
+        return ["absent" if np.isnan(last) else "stuck at one output" for last in digest[-1]], shown

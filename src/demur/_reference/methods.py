@@ -17,7 +17,7 @@ Scores = tuple[Ints, Floats, Floats]  # each row's label, confidence and score
 
 
 @dataclass(frozen=True)
-class Panel:
+class OutputBlock:
     """The models that are read, for a block of rows that has them all."""
 
     outputs: OutputRows
@@ -47,22 +47,22 @@ class Method:
     reads_references = False
     reads_only_the_label = False  # its probability, and not how the rest is spread
 
-    def fit(self, panel: Panel, y: Ints) -> Floats:
+    def fit(self, block: OutputBlock, y: Ints) -> Floats:
         return np.empty(0)
 
-    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
+    def log_weights(self, block: OutputBlock, fitted: Floats) -> Floats:
         """Return the distribution that it scores by, as logarithms up to a constant."""
-        return panel.main_logs
+        return block.main_logs
 
-    def score(self, panel: Panel, fitted: Floats) -> Scores:
-        return panel.label, *confidence.odds_of(self.log_weights(panel, fitted), panel.label)
+    def score(self, block: OutputBlock, fitted: Floats) -> Scores:
+        return block.label, *confidence.odds_of(self.log_weights(block, fitted), block.label)
 
     def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
         """Return the score of a row with that confidence."""
         return float(logit(sureness))
 
-    def log_probabilities(self, panel: Panel, fitted: Floats) -> Floats:
-        return log_normalised(self.log_weights(panel, fitted))
+    def log_probabilities(self, block: OutputBlock, fitted: Floats) -> Floats:
+        return log_normalised(self.log_weights(block, fitted))
 
 
 class Main(Method):
@@ -73,27 +73,27 @@ class Dmr(Main):
     meaning = "All models' mean belief in the main model's label"
     reads_references = True
 
-    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
-        return confidence.mean_of(panel.logs)
+    def log_weights(self, block: OutputBlock, fitted: Floats) -> Floats:
+        return confidence.mean_of(block.logs)
 
-    def score(self, panel: Panel, fitted: Floats) -> Scores:
-        models = [panel.outputs.models[model] for model in panel.models]
+    def score(self, block: OutputBlock, fitted: Floats) -> Scores:
+        models = [block.outputs.models[model] for model in block.models]
         if any(model.logits for model in models):
-            return super().score(panel, fitted)
-        masses = [model.split_mass(panel.rows, panel.label) for model in models]
+            return super().score(block, fitted)
+        masses = [model.split_mass(block.rows, block.label) for model in models]
         chosen, rest = np.mean(masses, axis=0).T
-        return panel.label, chosen, safe_log(chosen) - safe_log(rest)
+        return block.label, chosen, safe_log(chosen) - safe_log(rest)
 
 
 class Ensemble(Dmr):
     meaning = "The models' vote, which may change the label"
     reads_only_the_label = False
 
-    def score(self, panel: Panel, fitted: Floats) -> Scores:
-        mean = self.log_weights(panel, fitted)
+    def score(self, block: OutputBlock, fitted: Floats) -> Scores:
+        mean = self.log_weights(block, fitted)
         label = (mean >= mean.max(axis=1, keepdims=True) - ROUNDING).argmax(axis=1)
-        if panel.cutoff is not None:
-            label = (mean[:, 1] >= np.log(panel.cutoff) - ROUNDING).astype(int)
+        if block.cutoff is not None:
+            label = (mean[:, 1] >= np.log(block.cutoff) - ROUNDING).astype(int)
         return label, *confidence.odds_of(mean, label)
 
 
@@ -103,24 +103,24 @@ class Escalate(Dmr):
     meaning = "The costly model's answer, where the main model is unsure"
     reads_only_the_label = False
 
-    def _heard(self, panel: Panel) -> Panel:
-        references = [model for model in panel.models if model != panel.main]
+    def _heard(self, block: OutputBlock) -> OutputBlock:
+        references = [model for model in block.models if model != block.main]
         if not references:
-            return panel
-        return Panel(panel.outputs, panel.rows, references, references[0], None)
+            return block
+        return OutputBlock(block.outputs, block.rows, references, references[0], None)
 
-    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
-        return super().log_weights(self._heard(panel), fitted)
+    def log_weights(self, block: OutputBlock, fitted: Floats) -> Floats:
+        return super().log_weights(self._heard(block), fitted)
 
-    def score(self, panel: Panel, fitted: Floats) -> Scores:
-        return METHODS["dmr"].score(self._heard(panel), fitted)
+    def score(self, block: OutputBlock, fitted: Floats) -> Scores:
+        return METHODS["dmr"].score(self._heard(block), fitted)
 
 
 class Entropy(Method):
     meaning = "How spread out the main model's output is"
 
-    def score(self, panel: Panel, fitted: Floats) -> Scores:
-        return panel.label, *confidence.negative_entropy(panel.main_logs, panel.label)
+    def score(self, block: OutputBlock, fitted: Floats) -> Scores:
+        return block.label, *confidence.negative_entropy(block.main_logs, block.label)
 
     def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
         return float(-np.log((1 - sureness) * np.log(n_classes)))
@@ -129,8 +129,8 @@ class Entropy(Method):
 class Margin(Method):
     meaning = "The main model's lead over its second choice"
 
-    def score(self, panel: Panel, fitted: Floats) -> Scores:
-        return panel.label, *confidence.margin(panel.main_logs, panel.label)
+    def score(self, block: OutputBlock, fitted: Floats) -> Scores:
+        return block.label, *confidence.margin(block.main_logs, block.label)
 
     def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
         return float(-np.log1p(-sureness))
@@ -140,24 +140,24 @@ class Temperature(Method):
     meaning = "The main model's confidence, recalibrated"
     needs_fit = True
 
-    def fit(self, panel: Panel, y: Ints) -> Floats:
-        return confidence.fit_inverse_temperature(panel.main_logs, y)
+    def fit(self, block: OutputBlock, y: Ints) -> Floats:
+        return confidence.fit_inverse_temperature(block.main_logs, y)
 
-    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
-        return np.asarray(fitted[0] * confidence.bounded_logits(panel.main_logs))
+    def log_weights(self, block: OutputBlock, fitted: Floats) -> Floats:
+        return np.asarray(fitted[0] * confidence.bounded_logits(block.main_logs))
 
 
 class PNorm(Method):
     meaning = "The main model's normalised top logit"
     needs_fit = True
 
-    def _score(self, panel: Panel, order: float) -> Floats:
-        logits = confidence.bounded_logits(panel.main_logs)
-        return confidence.normalised_logit(logits, panel.label, order)
+    def _score(self, block: OutputBlock, order: float) -> Floats:
+        logits = confidence.bounded_logits(block.main_logs)
+        return confidence.normalised_logit(logits, block.label, order)
 
-    def fit(self, panel: Panel, y: Ints) -> Floats:
-        correct = panel.label == y
-        scores = {order: self._score(panel, order) for order in confidence.PNORM_ORDERS}
+    def fit(self, block: OutputBlock, y: Ints) -> Floats:
+        correct = block.label == y
+        scores = {order: self._score(block, order) for order in confidence.PNORM_ORDERS}
         order = min(scores, key=lambda order: metrics.aurc(scores[order], correct))
         # The score is no probability, so a logistic curve maps it to one. Two made-up rows keep
         # that finite when every prediction is right.
@@ -170,10 +170,10 @@ class PNorm(Method):
         slope = max(curve.coef_[0, 0], 1e-6) / spread
         return np.array([order, slope, curve.intercept_[0] - slope * centre])
 
-    def score(self, panel: Panel, fitted: Floats) -> Scores:
+    def score(self, block: OutputBlock, fitted: Floats) -> Scores:
         order, slope, intercept = fitted
-        score = self._score(panel, order)
-        return panel.label, expit(slope * score + intercept), score
+        score = self._score(block, order)
+        return block.label, expit(slope * score + intercept), score
 
     def score_at(self, sureness: float, n_classes: int, fitted: Floats) -> float:
         _, slope, intercept = fitted
@@ -184,12 +184,12 @@ class Pool(Method):
     meaning = "A fitted blend of all models"
     needs_fit = reads_references = True
 
-    def fit(self, panel: Panel, y: Ints) -> Floats:
-        return confidence.fit_pool(panel.logs, y)
+    def fit(self, block: OutputBlock, y: Ints) -> Floats:
+        return confidence.fit_pool(block.logs, y)
 
-    def log_weights(self, panel: Panel, fitted: Floats) -> Floats:
-        weights = fitted[[0, *(1 + model for model in panel.models)]]
-        return np.asarray(np.einsum("t,tnk->nk", weights, confidence.pool_terms(panel.logs)))
+    def log_weights(self, block: OutputBlock, fitted: Floats) -> Floats:
+        weights = fitted[[0, *(1 + model for model in block.models)]]
+        return np.asarray(np.einsum("t,tnk->nk", weights, confidence.pool_terms(block.logs)))
 
 
 METHODS: dict[str, Method] = {

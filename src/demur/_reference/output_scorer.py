@@ -10,9 +10,9 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Mask, alike_rows
 from demur._core.threads import threaded_map
 from demur._data.output_layout import OutputLayout
-from demur._data.outputs import STRAY_ANSWER, OutputRows
+from demur._data.outputs import UNKNOWN_ANSWER, OutputRows
 from demur._gate.scorer import NO_LABEL, Candidates, Decision
-from demur._reference.methods import Panel, method_named
+from demur._reference.methods import OutputBlock, method_named
 from demur._reference.scorer import OutputReading, ReferenceScorer
 
 
@@ -42,16 +42,16 @@ class OutputScorer(ReferenceScorer):
             reads_only_the_label=method_named(self.method).reads_only_the_label,
         )
 
-    def marks(self, rows: OutputRows) -> Ints:
+    def digests(self, rows: OutputRows) -> Ints:
         weights = np.sqrt(np.arange(2, 2 + len(self.classes) * self.n_models))
         weights = weights.reshape(self.n_models, -1)
 
-        def mark(panel: Panel) -> tuple[Floats]:
-            return ((np.hstack(panel.logs).clip(-700) * weights[panel.models].ravel()).sum(axis=1),)
+        def digest(block: OutputBlock) -> tuple[Floats]:
+            return ((np.hstack(block.logs).clip(-700) * weights[block.models].ravel()).sum(axis=1),)
 
-        marks = np.zeros(len(rows))
-        self._fill([marks], mark, rows, rows.present())
-        return marks.view(np.int64)
+        digests = np.zeros(len(rows))
+        self._fill([digests], digest, rows, rows.present())
+        return digests.view(np.int64)
 
     def score_at(self, confidence: float) -> float:
         return method_named(self.method).score_at(confidence, len(self.classes), self.fitted)
@@ -62,21 +62,21 @@ class OutputScorer(ReferenceScorer):
     def summaries(self, rows: OutputRows, model: int, among: Mask) -> Floats:
         weights = np.sqrt(np.arange(2, 2 + len(self.classes)))
         summaries = np.full((len(rows), 3), np.nan)
-        for block in rows.blocks(np.flatnonzero(among & rows.has(model))):
-            logs = rows.models[model].log_probabilities(block)
-            marks = (logs * weights).sum(axis=1)
-            summaries[block] = np.c_[marks, logs.argmax(axis=1), np.exp(logs.max(axis=1))]
+        for part in rows.blocks(np.flatnonzero(among & rows.has(model))):
+            logs = rows.models[model].log_probabilities(part)
+            digests = (logs * weights).sum(axis=1)
+            summaries[part] = np.c_[digests, logs.argmax(axis=1), np.exp(logs.max(axis=1))]
         return summaries
 
     def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]:
         rows = reading.outputs
         assert isinstance(rows, OutputRows)
         details = {"voters": self.parts, "votes": partial(self._votes, rows, decision.weights > 0)}
-        strays = rows.strays.get(STRAY_ANSWER)
-        if strays is None or (strays == "").all():
+        as_sent = rows.as_sent.get(UNKNOWN_ANSWER)
+        if as_sent is None or (as_sent == "").all():
             return details
         labels = self.classes.astype(object)[decision.predicted]
-        return details | {"label": np.where(strays == "", labels, strays)}
+        return details | {"label": np.where(as_sent == "", labels, as_sent)}
 
     def _votes(self, outputs: OutputRows, reads: Mask) -> Ints:
         votes = np.full(reads.shape, NO_LABEL)
@@ -92,38 +92,40 @@ class OutputScorer(ReferenceScorer):
         self._fill([logs], lambda p: (method.log_probabilities(p, self.fitted),), outputs, reads)
         return logs
 
-    def complete_panel(self, outputs: OutputRows) -> tuple[Panel, Ints]:
+    def complete_block(self, outputs: OutputRows) -> tuple[OutputBlock, Ints]:
         """Return the rows that have every model, to fit a method on."""
         rows = np.flatnonzero(outputs.present().all(axis=1))
         if not len(rows):
             raise ValueError("No row has the outputs of every model, and this takes some.")
-        return Panel(outputs, rows, list(range(self.n_models)), self.main, self.cutoff), rows
+        return OutputBlock(outputs, rows, list(range(self.n_models)), self.main, self.cutoff), rows
 
     def scores(self, method_name: str, outputs: OutputRows, reads: Mask) -> list[Any]:
         method = method_named(method_name)
         n_rows = len(outputs)
         columns: list[Any] = [np.zeros(n_rows, int), np.zeros(n_rows), np.full(n_rows, -np.inf)]
-        self._fill(columns, lambda panel: method.score(panel, self.fitted), outputs, reads)
+        self._fill(columns, lambda block: method.score(block, self.fitted), outputs, reads)
         return columns
 
     def _fill(
         self,
         columns: list[Floats],
-        work: Callable[[Panel], tuple[Any, ...]],
+        work: Callable[[OutputBlock], tuple[Any, ...]],
         outputs: OutputRows,
         reads: Mask,
     ) -> None:
         """Write the work's results into `columns`, for each block of rows that read alike."""
-        panels = [
-            Panel(outputs, block, np.flatnonzero(reads[rows[0]]).tolist(), self.main, self.cutoff)
+        blocks = [
+            OutputBlock(
+                outputs, part, np.flatnonzero(reads[rows[0]]).tolist(), self.main, self.cutoff
+            )
             for rows in alike_rows(reads)
             if reads[rows[0]].any()
-            for block in outputs.blocks(rows)
+            for part in outputs.blocks(rows)
         ]
 
-        def fill(panel: Panel) -> None:
+        def fill(block: OutputBlock) -> None:
             # A copy, so that what it caches is freed block by block.
-            for column, values in zip(columns, work(replace(panel)), strict=True):
-                column[panel.rows] = values
+            for column, values in zip(columns, work(replace(block)), strict=True):
+                column[block.rows] = values
 
-        threaded_map(fill, panels)
+        threaded_map(fill, blocks)

@@ -69,7 +69,7 @@ class ReferenceScorer(WithoutCaches, ABC):
     def layout(self) -> ModelLayout: ...
 
     @abstractmethod
-    def marks(self, rows: Any) -> Ints: ...
+    def digests(self, rows: Any) -> Ints: ...
 
     @abstractmethod
     def score_at(self, confidence: float) -> float: ...
@@ -83,7 +83,7 @@ class ReferenceScorer(WithoutCaches, ABC):
 
     @abstractmethod
     def summaries(self, rows: Any, model: int, among: Mask) -> Floats:
-        """Return, as three columns, a mark of a model's output, its label and how sure it is."""
+        """Return, as three columns, a digest of a model's output, its label and how sure it is."""
 
     @abstractmethod
     def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]: ...
@@ -135,13 +135,15 @@ class ReferenceScorer(WithoutCaches, ABC):
         references = [model for model in range(self.n_models) if model != self.main]
         if self.method != AUTO or not references:
             return Candidates([scorer], [1.0], kept)
-        panels = [self.with_main(), self.with_main(*references)]
+        model_sets = [self.with_main(), self.with_main(*references)]
         shares = [0.5, 0.5]
         if len(references) > 1:
-            panels += [self.with_main(model) for model in references]
+            model_sets += [self.with_main(model) for model in references]
             rest = (1 - _ALONE_SHARE - _ALL_SHARE) / len(references)
             shares = [_ALONE_SHARE, _ALL_SHARE, *[rest] * len(references)]
-        return Candidates([replace(scorer, consulted=panel) for panel in panels], shares, kept)
+        return Candidates(
+            [replace(scorer, consulted=models) for models in model_sets], shares, kept
+        )
 
     def inspector(self) -> ReferenceInspector:
         watched = self.heeded & ~self.with_main()

@@ -53,7 +53,7 @@ def rival_methods(scorer: OutputScorer, read: OutputRows, truth: Ints) -> dict[s
     fitting, compared = map(np.sort, np.split(order, [int(_FITTING_SHARE * len(order))]))
     if len(fitting) < 5:
         return {}
-    training, testing = (scorer.complete_panel(read.take(rows))[0] for rows in (fitting, compared))
+    training, testing = (scorer.complete_block(read.take(rows))[0] for rows in (fitting, compared))
     methods = []
     for name, method in METHODS.items():
         predicted, _, score = method.score(testing, method.fit(training, truth[fitting]))

@@ -114,7 +114,7 @@ class BodyReader:
                 fields.append(layout.nested(row))
                 self._check_columns(fields[-1])
                 table.append(layout.from_json(fields[-1]))
-                for column, text in layout.strays_in_json(fields[-1]).items():
+                for column, text in layout.unknown_in_json(fields[-1]).items():
                     if column not in strays:
                         strays[column] = np.full(len(rows), "", dtype=object)
                     strays[column][number] = text
@@ -127,7 +127,7 @@ class BodyReader:
             strays |= as_sent
         elif layout.text_columns:
             texts = np.column_stack([self._texts(fields, name) for name in layout.text_columns])
-        return replace(layout.from_table(np.array(table), texts), strays=strays)
+        return replace(layout.from_table(np.array(table), texts), as_sent=strays)
 
     @staticmethod
     def _context(rows: list[Row], name: str) -> Labels:

@@ -72,8 +72,8 @@ def build(part: Part) -> Any:
     declared = fields_of(part.kind)
     cls = _imported(SCHEMA[part.kind][0])
     required = {name for name, field in declared.items() if not field.optional}
-    if strays := (part.fields.keys() - declared.keys()) | (required - part.fields.keys()):
-        raise ValueError(f"its {part.kind} has or lacks the field {min(strays)!r}")
+    if unknown := (part.fields.keys() - declared.keys()) | (required - part.fields.keys()):
+        raise ValueError(f"its {part.kind} has or lacks the field {min(unknown)!r}")
     values = {declared[name].attribute: value for name, value in part.fields.items()}
     for attribute, hint in _hints(cls).items():
         if attribute in values and not _fits(values[attribute], hint):

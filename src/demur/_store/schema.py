@@ -33,12 +33,12 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_gate.predictor.Predictor",
         "scorer fitted_rows gate certificate source training held_out",
     ),
-    "TrainingRows": ("_gate.predictor.TrainingRows", "table truth texts text_marks"),
+    "TrainingRows": ("_gate.predictor.TrainingRows", "table truth texts text_marks=text_digests"),
     "FittedRows": (
         "_core.fitted_rows.FittedRows",
-        "marks twin_rate total groups times order_is_time",
+        "marks=digests twin_rate total groups times order_is_time",
     ),
-    "FittedGroups": ("_core.fitted_rows.FittedGroups", "marks"),
+    "FittedGroups": ("_core.fitted_rows.FittedGroups", "marks=digests"),
     "FittedTimes": ("_core.fitted_rows.FittedTimes", "starts ends classes has_ties"),
     "Certification": (
         "_gate.judge.CertifiedGate",
@@ -180,10 +180,10 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "lowest span weights biases",
     ),
     # Screens
-    "NoScreen": ("_views.screens.kinds.NoScreen", "rule calibration=scaling"),
+    "NoScreen": ("_views.screens.kinds.NoScreen", "rule=fusion calibration=scaling"),
     "UncertaintyScreen": (
         "_views.screens.kinds.UncertaintyScreen",
-        "rule calibration=scaling alpha clean",
+        "rule=fusion calibration=scaling alpha clean",
     ),
     "AutoScreen": ("_views.screens.kinds.AutoScreen", "features discount clean"),
     "ViewCalibration": ("_views.screens.conformal.ViewCalibration", "scores thresholds"),
@@ -198,7 +198,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "UsualDiscord": ("_views.screens.agreement.UsualDiscord", "partners mean covariance"),
     "Discount": (
         "_views.screens.discount.Discount",
-        "rule calibration=scaling partners lone_gains fading coefficients informed",
+        "rule=fusion calibration=scaling partners lone_gains fading coefficients informed",
     ),
     # Model reference
     "ReferenceScorer": (

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask
-from demur._core.repeats import text_marks
+from demur._core.repeats import text_digests
 from demur._gate.guarantees.base import Guarantee
 from demur._stream.entries import ModelVersion
 from demur._stream.evidence import SUMMARY, Stretch, stretches, summaries
@@ -120,7 +120,7 @@ class Auditor:
             return
         numbers, groups = map(np.array, zip(*rows, strict=True))
         chosen = one_of_each_group(groups, choice_draws(numbers.tolist()))
-        marks = text_marks(groups[chosen].tolist()).tolist()
+        marks = text_digests(groups[chosen].tolist()).tolist()
         is_new = [self.ledger.is_first_of_group(self.number, mark) for mark in marks]
         numbers = numbers[chosen][is_new]
         spacing = self.version.certificate.log_spacing

@@ -131,7 +131,7 @@ def readings_of(layout: Layout, rows: Rows) -> list[StoredReading]:
 
 def check_storable(rows: Rows) -> None:
     """Refuse text that could not be exported again."""
-    columns = [*rows.context.values(), *rows.strays.values()]
+    columns = [*rows.context.values(), *rows.as_sent.values()]
     if rows.texts is not None:
         columns += list(rows.texts.T)
     for cells in columns:
@@ -142,10 +142,10 @@ def check_storable(rows: Rows) -> None:
 
 def readings_to_keep(layout: Layout, rows: Rows, result: Assessment) -> list[StoredReading]:
     """Return all that was sent of these rows, and not only what the model read."""
-    strays = _objects_of(rows.strays, len(rows))
+    strays = _objects_of(rows.as_sent, len(rows))
     context = _objects_of(rows.context, len(rows))
     names_images = np.zeros(len(rows), dtype=bool)
-    for cells in (*rows.context.values(), *rows.strays.values()):
+    for cells in (*rows.context.values(), *rows.as_sent.values()):
         names_images |= np.array(list(map(names_an_image, cells)), dtype=bool)
     folders = [rows.folder if is_named else None for is_named in names_images.tolist()]
     columns = zip(

@@ -14,7 +14,7 @@ from demur._core.labels import is_open, named_classes
 from demur._core.spelling import as_text, folded
 from demur._data.output_layout import ModelLayout
 from demur._data.source import FROM_A_REVIEW, FROM_A_STREAM, Source
-from demur._gate.segments import STRAY_SEGMENT
+from demur._gate.segments import UNKNOWN_SEGMENT
 from demur._stream.entries import ModelVersion, StoredReading, table_of, texts_in
 from demur._stream.ledger import ExportedRow, Ledger, Selection
 from demur._stream.reviewing import decision_of
@@ -140,7 +140,7 @@ def labelled_rows(ledger: Ledger, source: Source, is_review: bool) -> Iterator[C
 
 def _segment_of(row: ExportedRow) -> str:
     strays = json.loads((row.reading and row.reading.strays) or "{}")
-    return str(row.answer.get("segment") or strays.get(STRAY_SEGMENT, ""))
+    return str(row.answer.get("segment") or strays.get(UNKNOWN_SEGMENT, ""))
 
 
 def _batches(

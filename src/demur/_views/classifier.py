@@ -15,7 +15,7 @@ from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import as_labels, check_column, encode_groups
 from demur._core.frames import column_names, header_of, paired
 from demur._core.options import check_choice, check_fraction
-from demur._core.repeats import Repeats, row_marks
+from demur._core.repeats import Repeats, row_digests
 from demur._core.threads import single_threaded_blas
 from demur._data.encoders.written import IMAGES
 from demur._data.hidden_groups import id_columns_of, refuse_hidden_groups
@@ -32,7 +32,7 @@ from demur._views.evidence_filter import warn_if_too_few
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
 from demur._views.heads.kinds import HEADS, head_of_each_view
 from demur._views.heads.trees import load_lightgbm
-from demur._views.opinions import RULES
+from demur._views.opinions import FUSIONS
 from demur._views.preparing import prepared
 from demur._views.scorer import ViewScorer
 from demur._views.screens.conformal import rows_to_flag
@@ -141,7 +141,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             Splits are blocks of time, and heads are judged on the latest. Without it, rows that
             are much like their neighbours are taken as a log, in the order given.
         """
-        check_choice("fusion", self.fusion, RULES)
+        check_choice("fusion", self.fusion, FUSIONS)
         check_choice("screen", self.screen, SCREENS)
         alpha = check_fraction("alpha", self.alpha)
         level = self.screen_confidence_level
@@ -331,7 +331,7 @@ def view_scorer(model: GatedEstimator) -> ViewScorer:
 def split_units(rows: ViewRows, y: Ints) -> Ints:
     """Return numbers that join the rows which no split may part."""
     views = rows.plainly_spelt().to_compare()
-    return Repeats.among(row_marks(views), views, y).units(encode_groups(rows.group, len(y)))
+    return Repeats.among(row_digests(views), views, y).units(encode_groups(rows.group, len(y)))
 
 
 def _levels(layout: ViewLayout, view: int) -> Ints:

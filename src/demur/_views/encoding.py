@@ -148,9 +148,9 @@ def fit_encoding(
     names = [column.name for column in given.written]
     texts = rows.texts
     readable = [names[at] for at in columns[TEXT] + columns[IMAGES]]
-    if strays := set(pretrained) - set(readable):
+    if unknown := set(pretrained) - set(readable):
         raise ValueError(
-            f"encoder (--encoder) names {min(strays)!r}, which is no column of free text or "
+            f"encoder (--encoder) names {min(unknown)!r}, which is no column of free text or "
             f"of images. Those are: {listed(readable) or 'none'}."
         )
     n_channels = sum(channels for channels, _ in given.signals.values())

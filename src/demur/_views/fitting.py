@@ -18,7 +18,7 @@ from demur._views.model import ViewModel, clean_views
 from demur._views.opinions import fuse_support
 from demur._views.probability_scaling import fit_probability_scaling
 from demur._views.screens.conformal import rows_to_flag
-from demur._views.screens.kinds import Groundwork, Screen
+from demur._views.screens.kinds import Screen, ScreenInputs
 
 LARGEST_CALIBRATION_SHARE = 0.4
 _CALIBRATION_SHARE = 0.25
@@ -34,7 +34,7 @@ _GAPPY_TRAINING_ROWS = 0.1  # a row is charged for gaps beyond those of this sha
 @dataclass(frozen=True)
 class Settings:
     heads: list[HeadKind]
-    rule: str
+    fusion: str
     screen: type[Screen]
     alpha: float
     confidence_level: float | None
@@ -51,7 +51,7 @@ def fit_view_model(
     settings: Settings,
     rng: np.random.Generator,
 ) -> ViewModel:
-    rule = settings.rule
+    fusion = settings.fusion
     alpha = settings.alpha
     level = settings.confidence_level
     if timeline:
@@ -75,26 +75,26 @@ def fit_view_model(
         scored = balanced_sample(y[fitting], n_scored, rng)
         shown = [x[fitting] for x in views]
         training = Training(
-            shown, present[fitting], y[fitting], prior, groups[fitting], scored, rule
+            shown, present[fitting], y[fitting], prior, groups[fitting], scored, fusion
         )
     else:
         scored = np.union1d(inner[balanced_sample(y[inner], n_scored, rng)], held)
-        training = Training(views, present, y, prior, groups, scored, rule)
+        training = Training(views, present, y, prior, groups, scored, fusion)
     heads, support = fit_heads(settings.heads, training, rng)
     had = training.present[scored]
     scaling = fit_probability_scaling(
-        support, had, training.y[scored], prior, training.scored_weights, rule, rng
+        support, had, training.y[scored], prior, training.scored_weights, fusion, rng
     )
     fading = np.array([head.fades for head in settings.heads])
     rows = (views, seen, y, groups, sample, held)
-    ground = Groundwork(*rows, training, support, heads.support, scaling, fading, alpha, level)
-    screen = settings.screen.fit(ground, rng)
+    inputs = ScreenInputs(*rows, training, support, heads.support, scaling, fading, alpha, level)
+    screen = settings.screen.fit(inputs, rng)
     joint: JointTrees | JointKernel | None = None
     linear = None
     if all(head.allows_trees for head in settings.heads):
 
         def others(kept: Floats) -> Floats:
-            return scaling.log_probabilities(fuse_support(support, kept, rule), kept.sum(axis=1))
+            return scaling.log_probabilities(fuse_support(support, kept, fusion), kept.sum(axis=1))
 
         # With a timeline, heads that read across views must earn their place on the latest rows.
         judged = training.groups == training.groups.max()

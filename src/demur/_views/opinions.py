@@ -1,6 +1,6 @@
-"""Opinions, and the three rules that fuse evidence of shape (rows, views, classes).
+"""Opinions, and the three ways to fuse evidence of shape (rows, views, classes).
 
-Rules work on *support*, log(1 + e/K): in that form BCF is a sum and nothing overflows.
+Fusion works on *support*, log(1 + e/K): in that form BCF is a sum and nothing overflows.
 """
 
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ from demur._core.arrays import Floats, Mask, log_sum_exp
 from demur._core.checks import as_array
 from demur._core.options import check_choice
 
-RULES = ("bcf", "acbf", "abf")
+FUSIONS = ("bcf", "acbf", "abf")
 EVIDENCE_CAP = 1e300
 Evidence: TypeAlias = Iterable[ArrayLike] | Mapping[Any, ArrayLike]
 
@@ -34,35 +34,35 @@ def uncertainty_of(evidence: Floats) -> Floats:
     return np.asarray(1 / (1 + (evidence / evidence.shape[-1]).sum(axis=-1)))
 
 
-def fuse_evidence(evidence: Floats, present: Floats | Mask, rule: str) -> Floats:
+def fuse_evidence(evidence: Floats, present: Floats | Mask, fusion: str) -> Floats:
     """Fuse evidence that is zero wherever a view is not present."""
-    if rule == "bcf":
+    if fusion == "bcf":
         return to_evidence(to_support(evidence).sum(axis=1))
-    return _averaged(evidence.sum(axis=1), present.sum(axis=1), rule)
+    return _averaged(evidence.sum(axis=1), present.sum(axis=1), fusion)
 
 
-def _averaged(total: Floats, n_views: Floats, rule: str) -> Floats:
-    return np.asarray(total / np.maximum(n_views, 1)[..., None]) if rule == "abf" else total
+def _averaged(total: Floats, n_views: Floats, fusion: str) -> Floats:
+    return np.asarray(total / np.maximum(n_views, 1)[..., None]) if fusion == "abf" else total
 
 
-def fuse_support(support: Floats, weights: Floats, rule: str) -> Floats:
+def fuse_support(support: Floats, weights: Floats, fusion: str) -> Floats:
     """Temper each view's support by its weight, then fuse. A weight of 0 is a missing view."""
-    if rule == "bcf":
+    if fusion == "bcf":
         return np.asarray(np.einsum("nv,nvk->nk", weights, support))
-    return to_support(fuse_evidence(to_evidence(support * weights[..., None]), weights, rule))
+    return to_support(fuse_evidence(to_evidence(support * weights[..., None]), weights, fusion))
 
 
-def fuse_without_each(support: Floats, weights: Floats, rule: str) -> Floats:
+def fuse_without_each(support: Floats, weights: Floats, fusion: str) -> Floats:
     """Return (rows, views, classes): the fused support with each view left out in turn."""
     tempered = support * weights[..., None]
-    if rule == "bcf":
+    if fusion == "bcf":
         return np.asarray(np.subtract(tempered.sum(axis=1, keepdims=True), tempered, out=tempered))
     # Sums from both ends, since subtracting one huge evidence would lose the others.
     evidence = to_evidence(tempered)
     others = np.zeros_like(evidence)
     others[:, 1:] += np.cumsum(evidence, axis=1)[:, :-1]
     others[:, :-1] += np.cumsum(evidence[:, ::-1], axis=1)[:, -2::-1]
-    return to_support(_averaged(others, weights.sum(axis=1, keepdims=True) - weights, rule))
+    return to_support(_averaged(others, weights.sum(axis=1, keepdims=True) - weights, fusion))
 
 
 def uncertainty_of_support(support: Floats) -> Floats:
@@ -128,7 +128,7 @@ def fuse(evidence: Evidence, rule: str = "bcf") -> Floats:
     >>> fuse([[[2, 0]], [[4, 2]]]).round(6)
     array([[10.,  2.]])
     """
-    check_choice("rule", rule, RULES)
+    check_choice("rule", rule, FUSIONS)
     return fuse_evidence(*check_evidence(evidence), rule)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Matrix, is_constant
 from demur._core.checks import encode_groups
 from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
-from demur._core.repeats import Repeats, row_marks
+from demur._core.repeats import Repeats, row_digests
 from demur._core.time_series import Timeline, follow_their_neighbours
 from demur._data.times import as_times
 from demur._data.view_layout import ViewLayout, ViewRows
@@ -18,7 +18,7 @@ from demur._gate.logs import ORDER_AS_TIME
 from demur._views.encoding import Encoding, fit_encoding
 from demur._views.training_rows import (
     name_unused_views,
-    with_empty_columns_marked,
+    with_empty_columns_left_out,
     without_gross_cells,
 )
 
@@ -41,12 +41,12 @@ def prepared(
     pretrained: Mapping[str, Any],
     rng: np.random.Generator,
 ) -> Prepared:
-    layout = with_empty_columns_marked(layout, rows.matrices)
+    layout = with_empty_columns_left_out(layout, rows.matrices)
     groups = rows.group
     views = without_gross_cells(rows.matrices, layout, y, layout.named_cells(believe, strict=False))
     varied = [view for view, x in enumerate(views) if not is_constant(x)] or [0]
     compared = rows.plainly_spelt().to_compare(views_to_compare(layout, varied))
-    repeats = Repeats.among(row_marks(compared), compared, y)
+    repeats = Repeats.among(row_digests(compared), compared, y)
     units = repeats.units(encode_groups(groups, len(y)))
     if len(np.unique(units)) < 2:
         raise ValueError("All rows are in one group, which leaves none to hold out.")

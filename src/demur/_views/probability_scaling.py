@@ -45,13 +45,13 @@ def fit_probability_scaling(
     y: Ints,
     prior: Floats,
     row_weights: Floats,
-    rule: str,
+    fusion: str,
     rng: np.random.Generator,
 ) -> ProbabilityScaling:
     """Fit on held-out support, as it is and with views dropped at random."""
     thinned = present & (rng.random(present.shape) < rng.random((len(y), 1)))
     masks = [present.astype(float), thinned.astype(float)]
-    fused = np.concatenate([fuse_support(support, mask, rule) for mask in masks])
+    fused = np.concatenate([fuse_support(support, mask, fusion) for mask in masks])
     share, log_share = _shares(np.concatenate(masks).sum(axis=1), present.shape[1])
     y = np.tile(y, 2)
     row_weights = np.tile(row_weights, 2) / 2

@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, log_odds
 from demur._core.caches import WithoutCaches
-from demur._core.repeats import row_marks
+from demur._core.repeats import row_digests
 from demur._data.encoders.dates import DateEncoder
 from demur._data.encoders.text import TextEncoder
 from demur._data.rows import Hidden
@@ -107,8 +107,8 @@ class ViewScorer(WithoutCaches):
     def watched_names(self) -> list[str]:
         return [f"view {name}" for name in self.parts for _ in range(MONITORED)]
 
-    def marks(self, rows: ViewRows) -> Ints:
-        return row_marks(rows.to_compare(views_to_compare(self.layout, self.used)))
+    def digests(self, rows: ViewRows) -> Ints:
+        return row_digests(rows.to_compare(views_to_compare(self.layout, self.used)))
 
     def candidates(self, rows: ViewRows, truth: Ints) -> Candidates:
         return Candidates([self], [1.0])

@@ -105,7 +105,7 @@ def _gross(column: Floats, y: Ints) -> Mask:
     return np.asarray(huge | (far & ~(marks_a_class | (counts > sizes / 2))[y]))
 
 
-def with_empty_columns_marked(layout: ViewLayout, views: Sequence[Matrix]) -> ViewLayout:
+def with_empty_columns_left_out(layout: ViewLayout, views: Sequence[Matrix]) -> ViewLayout:
     """Where rows come with names, such a column may hold anything later."""
     categories = dict(layout.categories)
     names = []

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from demur._core.options import check_choice
-from demur._views.opinions import EVIDENCE_CAP, RULES
+from demur._views.opinions import EVIDENCE_CAP, FUSIONS
 
 Evidence: TypeAlias = Tensor | Sequence[Tensor]
 
@@ -36,7 +36,7 @@ def fuse(evidence: Evidence, rule: str = "bcf") -> Tensor:
     >>> fuse(torch.tensor([[[2.0, 0.0]], [[4.0, 2.0]]])).round()
     tensor([[10.,  2.]], dtype=torch.float64)
     """
-    check_choice("rule", rule, RULES)
+    check_choice("rule", rule, FUSIONS)
     views, present = in_float64(stacked(evidence))
     if rule == "acbf":
         return views.sum(dim=0)

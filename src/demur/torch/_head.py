@@ -103,7 +103,7 @@ class EvidentialHead(BaseEstimator):  # type: ignore[misc]
                     loss = multi_view_loss(
                         network([view[batch] for view in views]),
                         y[batch],
-                        rule=training.rule,
+                        rule=training.fusion,
                         kind=self.loss,
                         epoch=epoch,
                         annealing_epochs=self.annealing_epochs,

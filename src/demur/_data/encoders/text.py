@@ -98,7 +98,7 @@ class TextEncoder(WithoutCaches):
         # One cell marks a row that has nothing to read.
         blank = np.flatnonzero(sizes == 0)
         at = counts.indptr[blank]
-        marks = np.where(empty[blank], np.nan, np.inf)
+        fillers = np.where(empty[blank], np.nan, np.inf)
         starts = np.r_[0, np.cumsum(np.maximum(sizes, 1))].astype(counts.indices.dtype)
-        parts = np.insert(weights, at, marks), np.insert(counts.indices, at, 0), starts
+        parts = np.insert(weights, at, fillers), np.insert(counts.indices, at, 0), starts
         return sparse.csr_array(parts, counts.shape)

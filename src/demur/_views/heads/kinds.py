@@ -30,7 +30,7 @@ class Training:
     prior: Floats
     groups: Ints
     scored: Ints
-    rule: str
+    fusion: str
 
     @property
     def scored_weights(self) -> Floats:

@@ -50,7 +50,7 @@ class Discounted:
 
 @dataclass(frozen=True)
 class Discount(WithoutCaches):
-    rule: str
+    fusion: str
     scaling: ProbabilityScaling
     partners: Ints
     lone_gains: Floats  # calibrate each view's support when it stands alone
@@ -61,7 +61,7 @@ class Discount(WithoutCaches):
     @classmethod
     def fit(
         cls,
-        rule: str,
+        fusion: str,
         scaling: ProbabilityScaling,
         lone_gains: Floats,
         fading: Mask,
@@ -73,7 +73,7 @@ class Discount(WithoutCaches):
     ) -> "Discount":
         """Learn the two kinds of discord's weights, by swapping views among held-out rows."""
         start = np.array([1, 0.3, 0])
-        untrained = cls(rule, scaling, partners.views, lone_gains, fading, start)
+        untrained = cls(fusion, scaling, partners.views, lone_gains, fading, start)
         n_rows, n_views = present.shape
         if n_views < 2 or n_rows < 2:
             return untrained
@@ -125,7 +125,7 @@ class Discount(WithoutCaches):
             )
             odds = _log_odds(ratios[rows] + suspicion[rows], weights[rows], _SWAP_ODDS)
             posterior[rows] = _softmax(odds)
-        fused = fuse_support(support, weights, self.rule)
+        fused = fuse_support(support, weights, self.fusion)
         together = _softmax(self.scaling.logits(fused, weights.sum(axis=1)))
         mixed = posterior[:, :1] * together + np.einsum("nv,nvk->nk", posterior[:, 1:], without)
         standing = weights >= SURVIVING_WEIGHT
@@ -139,7 +139,7 @@ class Discount(WithoutCaches):
                 contradicted &= ~(standing & ~self.informed).any(axis=1)
         kept = weights * (1 - posterior[:, 1:])
         logs = np.log(mixed + _TINY)
-        return Discounted(logs, fuse_support(support, kept, self.rule), kept, contradicted)
+        return Discounted(logs, fuse_support(support, kept, self.fusion), kept, contradicted)
 
     def swap_odds(self, support: Floats, discord: Floats, weights: Floats) -> Floats:
         """Return the log odds of each view being swapped, against none being so."""
@@ -157,7 +157,7 @@ class Discount(WithoutCaches):
         log_prior = self.scaling.log_prior
         others = weights.sum(axis=1, keepdims=True) - weights
         without = _softmax(
-            self.scaling.logits(fuse_without_each(support, weights, self.rule), others)
+            self.scaling.logits(fuse_without_each(support, weights, self.fusion), others)
         )
         alone: Floats = support * self.lone_gains[:, None]
         alone = _softmax(np.add(alone, log_prior, out=alone))

@@ -37,7 +37,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Groundwork:
+class ScreenInputs:
     """What a screen is fitted from. Row numbers refer to all training rows."""
 
     views: Sequence[Matrix]
@@ -66,7 +66,7 @@ class Screen(Protocol):
     judges_heads: ClassVar[bool]  # its score is the heads' output, so they may not see `held`
 
     @classmethod
-    def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "Screen": ...
+    def fit(cls, inputs: ScreenInputs, rng: np.random.Generator) -> "Screen": ...
 
     @property
     def scaling(self) -> ProbabilityScaling: ...
@@ -92,22 +92,22 @@ class Screen(Protocol):
         """Return the log odds that each view is another row's reading."""
 
 
-def _fused(rule: str, scaling: ProbabilityScaling, support: Floats, usable: Mask) -> Discounted:
+def _fused(fusion: str, scaling: ProbabilityScaling, support: Floats, usable: Mask) -> Discounted:
     weights = usable.astype(float)
-    fused = fuse_support(support, weights, rule)
+    fused = fuse_support(support, weights, fusion)
     log_probabilities = scaling.log_probabilities(fused, weights.sum(axis=1))
     return Discounted(log_probabilities, fused, weights, np.zeros(len(fused), dtype=bool))
 
 
 @dataclass(frozen=True)
 class NoScreen:
-    rule: str
+    fusion: str
     scaling: ProbabilityScaling
     judges_heads: ClassVar[bool] = False
 
     @classmethod
-    def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "NoScreen":
-        return cls(ground.training.rule, ground.scaling)
+    def fit(cls, inputs: ScreenInputs, rng: np.random.Generator) -> "NoScreen":
+        return cls(inputs.training.fusion, inputs.scaling)
 
     @property
     def clean(self) -> None:
@@ -121,7 +121,9 @@ class NoScreen:
         return Findings(np.full(nothing.shape, np.nan), nothing, nothing)
 
     def decide(self, reading: Evidence, credit: Floats) -> Discounted:
-        return _fused(self.rule, self.scaling, reading.support * credit[..., None], reading.usable)
+        return _fused(
+            self.fusion, self.scaling, reading.support * credit[..., None], reading.usable
+        )
 
     def implausible(self, reading: Evidence) -> Mask:
         return reading.absurd
@@ -143,17 +145,17 @@ def _uncertainty(reading: Evidence) -> Floats:
 class UncertaintyScreen:
     """The paper's filter: evidence of unusually uncertain views is multiplied by alpha."""
 
-    rule: str
+    fusion: str
     scaling: ProbabilityScaling
     alpha: float
     clean: ViewCalibration
     judges_heads: ClassVar[bool] = True
 
     @classmethod
-    def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "UncertaintyScreen":
-        scores = _uncertainty(ground.held_reading(ground.support(ground.take(ground.held))))
-        clean = ViewCalibration.fit(scores, ground.alpha, ground.confidence_level)
-        return cls(ground.training.rule, ground.scaling, ground.alpha, clean)
+    def fit(cls, inputs: ScreenInputs, rng: np.random.Generator) -> "UncertaintyScreen":
+        scores = _uncertainty(inputs.held_reading(inputs.support(inputs.take(inputs.held))))
+        clean = ViewCalibration.fit(scores, inputs.alpha, inputs.confidence_level)
+        return cls(inputs.training.fusion, inputs.scaling, inputs.alpha, clean)
 
     def read(self, reading: Evidence, views: Sequence[Matrix], seen: Floats) -> Evidence:
         return reading
@@ -166,7 +168,7 @@ class UncertaintyScreen:
     def decide(self, reading: Evidence, credit: Floats) -> Discounted:
         factors = np.where(self.implausible(reading), self.alpha, 1)
         support = to_support(to_evidence(reading.support * credit[..., None]) * factors[..., None])
-        decided = _fused(self.rule, self.scaling, support, reading.usable)
+        decided = _fused(self.fusion, self.scaling, support, reading.usable)
         return replace(decided, weights=decided.weights * factors)
 
     def implausible(self, reading: Evidence) -> Mask:
@@ -209,27 +211,27 @@ class AutoScreen(WithoutCaches):
         return self.discount.scaling
 
     @classmethod
-    def fit(cls, ground: Groundwork, rng: np.random.Generator) -> "AutoScreen":
-        sample = ground.sample
-        held = ground.held
-        training = ground.training
+    def fit(cls, inputs: ScreenInputs, rng: np.random.Generator) -> "AutoScreen":
+        sample = inputs.sample
+        held = inputs.held
+        training = inputs.training
         features = FeatureScreen.fit(
-            ground.take(sample), ground.seen[sample], ground.y[sample], ground.groups[sample], rng
+            inputs.take(sample), inputs.seen[sample], inputs.y[sample], inputs.groups[sample], rng
         )
         scored = training.scored
-        support = ground.held_out_support
-        bare = ground.held_reading(support[np.searchsorted(scored, held)])
-        read, coordinates = _with_features(bare, features, ground.take(held), ground.seen[held])
+        support = inputs.held_out_support
+        bare = inputs.held_reading(support[np.searchsorted(scored, held)])
+        read, coordinates = _with_features(bare, features, inputs.take(held), inputs.seen[held])
         scores = _oddness(read, features)[0]
-        clean = ViewCalibration.fit(scores, ground.alpha, ground.confidence_level)
+        clean = ViewCalibration.fit(scores, inputs.alpha, inputs.confidence_level)
         present = training.present[scored]
         y = training.y[scored]
         gains = fit_lone_gains(support, present, y, training.prior, training.scored_weights)
         discount = Discount.fit(
-            training.rule,
-            ground.scaling,
+            training.fusion,
+            inputs.scaling,
             gains,
-            ground.fading,
+            inputs.fading,
             features.partners,
             read.support,
             coordinates,

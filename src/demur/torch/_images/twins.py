@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from demur._core.arrays import Floats, Ints
-from demur._core.repeats import row_marks
+from demur._core.repeats import row_digests
 from demur._data.images.pixels import WHITE
 
 _SIDE = 32
@@ -46,7 +46,7 @@ def twin_groups(pixels: Ints, patients: Ints | None = None) -> Ints:
         (alike > _SAME) & (usual[:, None] < 1 - _SAME) | (alike > _ALIKE) & stands_out
     )
     links = [(rows, nearest[rows, ranks])]
-    for keys in (row_marks([pixels.reshape(n_images, -1)]), patients):
+    for keys in (row_digests([pixels.reshape(n_images, -1)]), patients):
         if keys is not None:
             _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
             links.append((np.arange(n_images), first[kinds]))
