@@ -151,6 +151,11 @@ def test_other_sites_can_neither_read_nor_post(stream):
             {"Origin": "null"},
             {"Host": "example.org"},
             {"Sec-Fetch-Site": "cross-site"},
+            {"Forwarded": "for=192.0.2.1"},
+            {"X-Forwarded-For": "127.0.0.1"},
+            {"X-Forwarded-Proto": "https"},
+            {"X-Real-IP": "192.0.2.1"},
+            {"Via": "1.1 proxy"},
         ):
             assert server.call("/inbox/next", body, **headers)[0] == 403
             assert server.call("/waiting", **headers)[0] == 403
@@ -164,6 +169,16 @@ def test_other_sites_can_neither_read_nor_post(stream):
             policy = connection.getresponse().getheader("Content-Security-Policy")
         assert "default-src 'none'" in policy
         assert "unsafe" not in policy
+    finally:
+        server.kill()
+
+
+def test_a_proxy_gets_through_with_the_token(stream):
+    server = Server(None, stream[0], token="secret")
+    proxied = {"X-Forwarded-For": "192.0.2.1"}
+    try:
+        assert server.call("/waiting", **proxied)[0] == 401
+        assert server.call("/waiting", **proxied, Authorization="Bearer secret")[0] == 200
     finally:
         server.kill()
 

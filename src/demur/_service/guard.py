@@ -14,6 +14,8 @@ TOKEN_VARIABLE = "DEMUR_TOKEN"
 INBOX = "/inbox"
 # They tell nothing of the rows. The page must load before a token can be typed into it.
 _OPEN = ("/", INBOX, f"{INBOX}/", f"{INBOX}/inbox.js", f"{INBOX}/inbox.css")
+# What proxies and tunnels add to a request, beside the headers that begin with X-Forwarded-.
+_PROXY_HEADERS = ("forwarded", "via", "x-real-ip", "true-client-ip", "cf-connecting-ip")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -51,6 +53,10 @@ def _names_this_machine(header: str) -> bool:
         return False
 
 
+def _came_through_a_proxy(headers: Headers) -> bool:
+    return any(name in _PROXY_HEADERS or name.startswith("x-forwarded-") for name in headers)
+
+
 def _is_from_another_site(path: str, headers: Headers) -> bool:
     """Only the inbox's own page may call, and only the inbox's routes."""
     if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
@@ -61,7 +67,7 @@ def _is_from_another_site(path: str, headers: Headers) -> bool:
 
 
 class Guard:
-    """Without a token, it still keeps a web page in a local browser from sending requests."""
+    """Checks the token. Without one, keeps out proxies and the web pages in a local browser."""
 
     def __init__(self, app: Any, token: str | None) -> None:
         self._app = app
@@ -78,6 +84,8 @@ class Guard:
 
     def _refusal(self, path: str, headers: Headers) -> Response | None:
         is_local = _names_this_machine(headers.get("host", "localhost"))
+        if path != "/health" and not self._expected and _came_through_a_proxy(headers):
+            return _refused(403, f"A request through a proxy needs a token: set {TOKEN_VARIABLE}.")
         if path == "/health" or (path in _OPEN and (self._expected or is_local)):
             return None
         if self._expected:
