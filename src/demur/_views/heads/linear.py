@@ -113,7 +113,9 @@ def _fitted(training: Training, rows: Ints, rng: np.random.Generator) -> JointLi
     table = (
         sparse.hstack(list(map(sparse.csr_matrix, parts)), "csr") if is_sparse else np.hstack(parts)
     )
-    model = LogisticRegression(C=_LENIENCY, max_iter=_MOST_STEPS, tol=_TOLERANCE)
+    model = LogisticRegression(max_iter=_MOST_STEPS, tol=_TOLERANCE)
+    # scikit-learn 1.10 deprecates C for its inverse, alpha.
+    model.set_params(**{"alpha": 1 / _LENIENCY} if hasattr(model, "alpha") else {"C": _LENIENCY})
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(table, training.y[rows])
     slopes = np.zeros((table.shape[1], n_classes))
