@@ -19,6 +19,7 @@ from demur._stream.ledger import Ledger
 _MOST_READINGS = 200
 _MOST_POINTS = 600  # of a signal's channel
 _MOST_CHANNELS = 12
+_LONGEST_TEXT = 100_000  # characters; a browser stalls on many more
 
 Card = dict[str, Any]
 
@@ -46,12 +47,20 @@ def card_of(entry: Entry, ledger: Ledger, layout: Layout, with_images: bool = Tr
 
 def _shown(name: str, cell: str, folder: str | None) -> dict[str, str]:
     if not (is_data_url(cell) or (folder and names_an_image(cell))):
-        return {"name": name, "text": cell}
-    text = "" if is_data_url(cell) else cell
+        return {"name": name, **_shortened(cell)}
+    text = "" if is_data_url(cell) else cell[:_LONGEST_TEXT]
     try:
         return {"name": name, "text": text, "image": preview(source_of(cell, folder))}
-    except ValueError:
-        return {"name": name, "text": text, "problem": "This image cannot be read."}
+    except ValueError as error:
+        cause = str(error)[:200].rstrip(".")
+        return {"name": name, "text": text, "problem": f"This image cannot be shown: {cause}."}
+
+
+def _shortened(cell: str) -> dict[str, str]:
+    if len(cell) <= _LONGEST_TEXT:
+        return {"text": cell}
+    note = f"These are the first {_LONGEST_TEXT:,} of {len(cell):,} characters. An export has all."
+    return {"text": cell[:_LONGEST_TEXT], "problem": note}
 
 
 def _readings(cells: dict[str, Any], answer: dict[str, Any], layout: ViewLayout) -> Card:
@@ -90,7 +99,7 @@ def _outline(samples: Floats) -> list[float]:
 
 def _as_written(cell: str | float) -> str:
     if isinstance(cell, str):
-        return cell
+        return cell if len(cell) <= _LONGEST_TEXT else f"{cell[:_LONGEST_TEXT]}..."
     return "" if math.isnan(cell) else f"{cell:.10g}"
 
 

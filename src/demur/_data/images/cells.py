@@ -26,6 +26,7 @@ SUFFIXES = (
     ".pgm",
     ".ppm",
 )
+_LONGEST_FILE_NAME = 255  # characters; anything longer is text that happens to end in .png
 _DATA_URL = re.compile(r"data:image/[\w.+-]+;base64,")
 
 
@@ -37,7 +38,9 @@ class ImageCell(str):
 
 
 def names_an_image(cell: str) -> bool:
-    return cell[-5:].lower().endswith(SUFFIXES) and "://" not in cell
+    if not cell[-5:].lower().endswith(SUFFIXES) or "://" in cell:
+        return False
+    return max(map(len, re.split(r"[/\\]", cell))) <= _LONGEST_FILE_NAME
 
 
 def is_data_url(cell: str) -> bool:

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import math
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -18,6 +20,10 @@ WHITE = 65535
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
 _THUMBNAIL = 96
 _PREVIEW = 1600
+# Of an image that is shown, or that a cell holds. A few kilobytes can unpack to any size.
+MAX_PIXELS = 64_000_000
+MAX_SIDE = 65_535
+_TOO_LARGE = f"it is past the limit of {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side"
 # TIFF tags
 _BITS = 258
 _PHOTOMETRIC = 262
@@ -45,10 +51,19 @@ def _opened(path: Path | bytes) -> Iterator[Any]:
         raise ValueError(str(error) or type(error).__name__) from error
 
 
-def _upright(image: Any) -> Image.Image:
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
+        raise ValueError(_TOO_LARGE)
+
+
+def _upright(image: Any, longest: int | None = None) -> Image.Image:
+    """Return a copy that is turned upright, and thinned out to `longest` pixels a side."""
     image.load()  # a TIFF turns itself as it loads
     # Not ImageOps.exif_transpose, which writes the tags back and fails on a mistyped one.
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    if longest and (scale := longest / max(image.size)) < 1:
+        size = tuple(math.ceil(scale * side) for side in image.size)
+        image = image.resize(size, Image.Resampling.NEAREST)  # the others convert it first
     upright: Image.Image = image.copy() if turn is None else image.transpose(turn)
     return upright
 
@@ -59,19 +74,26 @@ def shorter_side(path: Path) -> int:
 
 
 def _raw_mode(tile: Any) -> str:
-    return str(tile.args if isinstance(tile.args, str) else (tile.args or [""])[0])
+    *_, args = tile  # before Pillow 11, a tile is a plain tuple: codec, box, offset and arguments
+    return str(args if isinstance(args, str) else (args or [""])[0])
+
+
+def _with_raw_mode(tile: Any, mode: str) -> Any:
+    *start, args = tile
+    parts = (*start, mode if isinstance(args, str) else (mode, *args[1:]))
+    return getattr(tile, "_make", tuple)(parts)
 
 
 def _planes_of_file(path: Path | bytes) -> list[Floats]:
     with _opened(path) as image:
+        if isinstance(path, bytes):
+            _check_size(image)
         raw = _raw_mode(image.tile[0]) if image.tile else ""
         tags = getattr(image, "tag_v2", {})
         deep = (";16" in raw and image.format != "BMP") or max(tags.get(_BITS, [8])) > 8
-        deep |= (
-            image.format == "PPM"
-            and image.tile[0].codec_name != "raw"
-            and image.tile[0].args[-1] > 255
-        )
+        if image.format == "PPM" and image.mode != "1":
+            codec, *_, args = image.tile[0]
+            deep |= codec != "raw" and args[-1] > 255
         white_is_zero = tags.get(_PHOTOMETRIC) == 0
         upright = _upright(image)
     if upright.mode.startswith(("I", "F")) or not deep:
@@ -85,10 +107,7 @@ def _planes_of_file(path: Path | bytes) -> list[Floats]:
         "L" if raw[-1] == "B" or (raw[-1] == "N" and sys.byteorder == "big") else "B"
     )
     with _opened(path) as image:
-        image.tile = [
-            type(t)(*t[:3], other if isinstance(t.args, str) else (other, *t.args[1:]))
-            for t in image.tile
-        ]
+        image.tile = [_with_raw_mode(tile, other) for tile in image.tile]
         values = 256 * np.asarray(upright, np.float32) + np.asarray(_upright(image))
     opacity = values[..., 3:] / WHITE if upright.mode == "RGBA" else 1
     return list((values[..., :3] * opacity + WHITE * (1 - opacity)).transpose(2, 0, 1).copy())
@@ -130,20 +149,31 @@ def thumbnail(source: Path | Ints) -> bytes:
 
 
 def preview(source: Path | bytes) -> str:
-    """Return it as a data URL. It is encoded anew, so that nothing but its pixels gets out."""
-    if isinstance(source, Path) and not source.is_file():
+    """Return an image as a data URL, encoded anew so that nothing but its pixels gets out.
+
+    Whatever is wrong with the image, the error is a ValueError that gives the cause.
+    """
+    # Path.is_file would raise on a name that is too long, or a folder that is closed.
+    if isinstance(source, Path) and not os.path.isfile(source):
         raise ValueError("there is no such file")
     with _opened(source) as stored:
+        _check_size(stored)
         stored.draft(None, (_PREVIEW, _PREVIEW))
         kind = "jpeg" if stored.format == "JPEG" else "png"
-        image = _upright(stored)
-    if image.mode.startswith(("I", "F")):  # more than 8 bits, which would be clipped
-        values = np.asarray(image, dtype=float)
-        shades = 255 * (values - values.min()) / (np.ptp(values) or 1)
-        image = Image.fromarray(shades.astype(np.uint8))
-    image = image.convert("RGB" if kind == "jpeg" else "RGBA")
-    image.thumbnail((_PREVIEW, _PREVIEW))
-    image.info.clear()
-    buffer = io.BytesIO()
-    image.save(buffer, kind, quality=92, compress_level=1)
+        image = _in_eight_bits(_upright(stored, 2 * _PREVIEW))
+        image = image.convert("RGB" if kind == "jpeg" else "RGBA")
+        image.thumbnail((_PREVIEW, _PREVIEW))
+        image.info.clear()
+        buffer = io.BytesIO()
+        image.save(buffer, kind, quality=92, compress_level=1)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """Return an image of more bits stretched to 8, where Pillow would clip it."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.array(image, dtype=float), copy=False, posinf=0, neginf=0)
+    values -= values.min()
+    values *= 255 / (values.max() or 1)
+    return Image.fromarray(values.round(out=values).astype(np.uint8))
