@@ -12,6 +12,7 @@ from benchmarks.speed import TEST, TRAIN, VIEWS, as_frame, digits_like, real, se
 from benchmarks.tables import show
 from demur import Monitor, MultiViewClassifier, save
 from demur._stream.entries import Entry
+from demur._stream.monitor import stream_of
 from tests.command import Command, Server
 
 REQUESTS, REAL_ROWS = 200, 10_000
@@ -23,16 +24,17 @@ def filled_state(path: Path, model: MultiViewClassifier, n_decisions: int) -> li
         result = monitor.assess(
             digits_like(TEST, REAL_ROWS)[0], [f"0-{i}" for i in range(REAL_ROWS)]
         )
-        with monitor.transaction():
-            ledger, state = monitor.ledger, monitor.state
+        stream = stream_of(monitor)
+        with stream.transaction():
+            ledger, state = stream.ledger, stream.state
             entries = list(map(Entry._make, ledger.database.run("SELECT * FROM rows")))
             for start in range(REAL_ROWS, n_decisions, REAL_ROWS):
                 ledger.add(
                     e._replace(number=start + e.number, id=f"{start}-{e.number}") for e in entries
                 )
             state.window.quarantine.rows_seen = n_decisions
-            monitor.state = replace(state, traced=n_decisions)
-            monitor._keeper.auditor.after_decisions(n_decisions)
+            stream.state = replace(state, traced=n_decisions)
+            stream._transactions.auditor.seal_full_blocks(n_decisions)
     return result.id[result.audited].tolist()
 
 

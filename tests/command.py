@@ -13,8 +13,9 @@ import numpy as np
 from typer.testing import CliRunner
 
 from demur._cli.app import app
-from demur._service.handling import Handler
-from demur._stream.monitor import Monitor
+from demur._service.bodies import items_of
+from demur._service.handling import Handler, Request
+from demur._stream.opening import open_stream
 from demur._stream.options import StreamOptions
 
 NAMES = np.array(["NA", "10", "=worn"])
@@ -85,13 +86,28 @@ class Server:
             self.process.communicate()
 
 
+class Service(Handler):
+    """The service, less its socket."""
+
+    def assess(self, body):
+        return self._reply("rows", body)
+
+    def record(self, body):
+        return self._reply("labels", body)
+
+    def _reply(self, kind, body):
+        (reply,) = self.replies([Request(kind, items_of(body, kind))])
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+
 @contextmanager
 def served(model, state, swap=False, **options):
-    """The service, less its socket."""
-    with Monitor.opened(state, model, StreamOptions(**options), swap) as monitor:
-        handler = Handler(monitor, print)
-    with closing(monitor):
-        yield handler
+    with open_stream(state, model, StreamOptions(**options), swap) as stream:
+        service = Service(stream)
+    with closing(stream):
+        yield service
 
 
 def readings(views, y):

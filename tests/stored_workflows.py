@@ -8,7 +8,7 @@ import pandas as pd
 from demur import load, save
 from demur._views.classifier import view_scorer
 from tests.command import Command
-from tests.inbox.test_desk import desk_of
+from tests.inbox.test_inbox import desk_of
 from tests.samples import tickets, vibrations, write_cases
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -106,3 +106,30 @@ def test_only_the_ledger_holds_sql():
     beside_the_state = {"demur._inbox.leases"}
     assert with_sql - beside_the_state <= {"demur._stream.ledger", "demur._stream.database"}
     assert "demur._stream.ledger" in with_sql
+
+
+def reaching_in(code):
+    """Return the uses of what a stream holds inside, which only `_stream` may touch."""
+    inside = {"state", "ledger", "_ledger", "_fleet", "_transactions", "_held"}
+    return [
+        ast.unparse(node)
+        for node in ast.walk(ast.parse(code))
+        if isinstance(node, ast.Attribute)
+        and node.attr in inside
+        and ast.unparse(node.value).lower().endswith(("stream", "monitor"))
+    ]
+
+
+@pytest.mark.parametrize("part", ["_cli", "_service", "_inbox", "_reports"])
+def test_doors_use_what_a_stream_offers_and_do_not_reach_into_it(part):
+    assert reaching_in("self.stream.state.deployment.predictor") == ["self.stream.state"]
+    for module, code in source_of(part).items():
+        assert not reaching_in(code), module
+        if part in ("_service", "_inbox"):
+            assert "demur._stream.monitor.Monitor" not in imports_in(code), module
+
+
+def test_a_monitor_has_only_the_members_that_the_manual_shows():
+    methods = {"assess", "update", "swap", "status", "decisions", "waiting", "prune", "close"}
+    public = {name for name in vars(demur.Monitor) if not name.startswith("_")}
+    assert public == methods | {"model", "quarantined_", "events_"}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from demur import faults, metrics
+    from demur._core.notes import DemurWarning
     from demur._gate.assessment import Assessment, DriftWarning
     from demur._gate.certificate import Certificate, rows_needed
     from demur._gate.gate import Gate
@@ -26,6 +27,7 @@ __all__ = [
     "Assessment",
     "Audit",
     "Certificate",
+    "DemurWarning",
     "DriftWarning",
     "EvidenceFilter",
     "Gate",
@@ -52,6 +54,7 @@ _HOMES = {
     "evaluate": "_reports.evaluation",
     "Assessment": "_gate.assessment",
     "Certificate": "_gate.certificate",
+    "DemurWarning": "_core.notes",
     "DriftWarning": "_gate.assessment",
     "EvidenceFilter": "_views.evidence_filter",
     "Gate": "_gate.gate",

@@ -10,7 +10,7 @@ from PIL import Image
 
 from demur import Monitor
 from demur._data.images import pixels
-from tests.inbox.test_desk import desk_of
+from tests.inbox.test_inbox import desk_of
 from tests.stream.test_holding import certified, log
 
 

@@ -177,8 +177,8 @@ def drawn_anew(monkeypatch):
 def one_secret_for_all(monkeypatch):
     start = Rounds.unseen
 
-    def public(standing, strata):
-        return start(replace(standing, terms=replace(standing.terms, secret="0")), strata)
+    def public(progress, strata):
+        return start(replace(progress, terms=replace(progress.terms, secret="0")), strata)
 
     monkeypatch.setattr(Rounds, "unseen", public)
 

@@ -17,6 +17,7 @@ from demur._service import intake
 from demur._service.bodies import RefusalError
 from demur._service.handling import Request
 from demur._service.metrics import Metrics
+from demur._stream.monitor import stream_of
 from tests.command import Server, served
 from tests.samples import answer_log
 from tests.service.test_serve import ROWS
@@ -42,13 +43,13 @@ def test_requests_that_wait_are_answered_as_one_by_one_and_a_bad_one_fails_alone
         served(model, tmp_path / "a", **options) as a,
         served(model, tmp_path / "b", **options) as b,
     ):
-        together = a.answers(requests)
-        alone = [b.answers([request])[0] for request in requests]
+        together = a.replies(requests)
+        alone = [b.replies([request])[0] for request in requests]
         assert list(map(repr, together)) == list(map(repr, alone))
         assert a.status() == b.status()
         statements = []
-        a.monitor.ledger.database._db.set_trace_callback(statements.append)
-        a.answers([Request("rows", [row]) for row in rows[300:332]])
+        a.stream.ledger.database._db.set_trace_callback(statements.append)
+        a.replies([Request("rows", [row]) for row in rows[300:332]])
         assert statements.count("BEGIN IMMEDIATE") == 1
     assert [at for at, answer in enumerate(alone) if isinstance(answer, Exception)] == [4, 9, 13]
     assert [at for at, answer in enumerate(alone) if "notes" in repr(answer)][-1] == 17
@@ -57,7 +58,7 @@ def test_requests_that_wait_are_answered_as_one_by_one_and_a_bad_one_fails_alone
 def test_stalled_uploads_are_capped_and_timed_out(monkeypatch):
     monkeypatch.setattr(intake, "UPLOAD_SECONDS", 0.05)
     monkeypatch.setattr(intake, "MAX_HELD", 250_000)
-    door = intake.Intake(SimpleNamespace(answers=lambda requests: [{}] * len(requests)))
+    door = intake.Intake(SimpleNamespace(replies=lambda requests: [{}] * len(requests)))
 
     def upload(content, stalls):
         async def stream():
@@ -141,7 +142,7 @@ def test_a_fleet_keeps_the_rules_of_more_quarantines_than_it_keeps_rows_for(plan
         monitor.assess(rows, device=[name] * 200)
     monkeypatch.setattr(Predictor, "hiding", None)
     for name, rows in faulty.items():
-        known = monitor.state.deployment._by_quarantine.values()
+        known = stream_of(monitor).state.deployment._by_quarantine.values()
         assert sum(predictor.judge._calibration is not None for predictor in known) == 1
         lacking = rows[:30].assign(heat_0=np.nan, heat_1=np.nan)
         assert monitor.assess(lacking, device=[name] * 30).accepted.any()

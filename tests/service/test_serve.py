@@ -185,11 +185,11 @@ def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkey
 def test_a_full_disk_loses_nothing(tmp_path, plant):
     with served(model := load(plant[0]), tmp_path / "s") as service:
         first = service.assess({"rows": ROWS[:30]})["decisions"]
-        service.monitor.ledger.database.run("PRAGMA max_page_count = 1")  # no more than it has
+        service.stream.ledger.database.run("PRAGMA max_page_count = 1")  # no more than it has
         with pytest.raises(OSError, match="disk is full"):
             service.assess({"rows": ROWS[30:]})
         assert service.status()["rows"] == 30
-        service.monitor.ledger.database.run("PRAGMA max_page_count = 1000000")
+        service.stream.ledger.database.run("PRAGMA max_page_count = 1000000")
         answers = first + service.assess({"rows": ROWS[30:]})["decisions"]
     expected = Monitor(model).assess(pd.DataFrame(ROWS)).to_frame()
     assert_same_decisions(pd.DataFrame(answers).drop(columns="id"), expected)

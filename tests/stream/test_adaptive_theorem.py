@@ -11,7 +11,7 @@ from scipy.stats import binom
 from demur import AdaptiveGate, ModelReference, Monitor
 from demur._stream import adaptive, holding
 from demur._stream.adaptive import AdaptivePolicy, Balance
-from demur._stream.recall import recalled
+from demur._stream.repeated_ids import arrivals_of
 from demur._stream.state import StreamState
 from tests.samples import model_probabilities
 
@@ -136,12 +136,12 @@ def known_coin(monkeypatch):
 
 
 def chance_after_the_outcome(monkeypatch):
-    settle = Balance.settle
+    settle = Balance.charge_audit
 
     def at_todays_chance(self, chance, *outcomes):
         settle(self, self.chance, *outcomes)
 
-    monkeypatch.setattr(Balance, "settle", at_todays_chance)
+    monkeypatch.setattr(Balance, "charge_audit", at_todays_chance)
 
 
 def waiting_audits_ignored(monkeypatch):
@@ -170,21 +170,21 @@ def reset_by_a_swap(monkeypatch):
 
 
 def reset_by_a_restart(monkeypatch):
-    loaded = StreamState.loaded
+    loaded = StreamState.load
 
     def forgetful(*arguments):
         state = loaded(*arguments)
         state.progress.policy.balance.charges = 0.0
         return state
 
-    monkeypatch.setattr(StreamState, "loaded", forgetful)
+    monkeypatch.setattr(StreamState, "load", forgetful)
 
 
 def ids_forgotten(monkeypatch):
     def forgetful(ledger, names, *more):
-        return recalled(ledger, [f"{name}?" for name in names], *more)
+        return arrivals_of(ledger, [f"{name}?" for name in names], *more)
 
-    monkeypatch.setattr("demur._stream.monitor.recalled", forgetful)
+    monkeypatch.setattr("demur._stream.deciding.arrivals_of", forgetful)
 
 
 CAUGHT = {

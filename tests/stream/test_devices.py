@@ -11,6 +11,7 @@ from prometheus_client import generate_latest
 from demur import Monitor, MultiViewClassifier, load, save
 from demur._service.metrics import Metrics
 from demur._stream import fleet
+from demur._stream.monitor import stream_of
 from tests.command import readings, served
 from tests.samples import Sensors, assert_same_decisions
 
@@ -40,7 +41,7 @@ def test_a_device_is_decided_as_by_a_monitor_of_its_own(plant, whole):
     assert (set(events), events["=c"].last_row) == ({"a", "=c"}, None)
     assert abs(events["a"].last_row - 650) < 15
     assert str(events["a"]).startswith("Device a: audio_1 (view audio): dead, at 0")
-    assert len(monitor.state.deployment._by_quarantine) == 1
+    assert len(stream_of(monitor).state.deployment._by_quarantine) == 1
     mixed = Monitor(monitor.model)
     mixed.assess(TABLE[:600])
     assert not mixed.quarantined_
@@ -88,7 +89,9 @@ def test_the_devices_that_were_idle_longest_are_forgotten(plant, monkeypatch):
     monkeypatch.setattr(fleet, "MOST_DEVICES", 5)
     monitor = Monitor(load(plant[0]))
     monitor.assess(TABLE[:30], device=np.arange(30) / 1)
-    kept = monitor._fleet.ledger.database.run("SELECT DISTINCT name FROM device_rows ORDER BY name")
+    kept = stream_of(monitor)._fleet.ledger.database.run(
+        "SELECT DISTINCT name FROM device_rows ORDER BY name"
+    )
     assert (monitor.status()["devices"], kept) == (5, [(str(n),) for n in range(25, 30)])
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from demur import Monitor, MultiViewClassifier, load, save
 from demur._stream.database import StateError
+from demur._stream.monitor import stream_of
 from tests.command import served
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -166,12 +167,15 @@ def test_two_people_may_give_a_row_one_label(model, demur):
 def test_a_state_is_its_owners_alone_and_keeps_its_options(model, tmp_path):
     Monitor(model, adapt=True, refit_every=100, show="note", state=tmp_path / "s").close()
     with closing(Monitor(model, state=tmp_path / "s")) as monitor:
-        assert (monitor.options.refit_every, monitor.options.show) == (100, ["note"])
+        assert (stream_of(monitor).options.refit_every, stream_of(monitor).options.show) == (
+            100,
+            ["note"],
+        )
         save(monitor, tmp_path / "copy")
     assert {(tmp_path / name).stat().st_mode & 0o777 for name in ("s", "copy")} == {0o600}
     with closing(Monitor(model, refit_every=0, show=[], state=tmp_path / "s")) as monitor:
-        assert not monitor.options.refit_every
-        assert not monitor.options.show
+        assert not stream_of(monitor).options.refit_every
+        assert not stream_of(monitor).options.show
 
 
 def test_what_killed_runs_leave_behind_does_no_harm(model, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 from demur import ModelReference, Monitor
 from demur._service.metrics import Metrics
+from demur._stream.monitor import stream_of
 
 HELD = "labels overdue"
 
@@ -65,7 +66,7 @@ def test_held_rows_are_decided_when_they_come_again_and_count_once(swapped, tmp_
     )
     assert decisions.accepted.sum() == result.accepted.sum() > 1700
     assert result.accepted[first.accepted].all()
-    assert len(monitor.ledger.learnable(5000)) == status["labels"]
+    assert len(stream_of(monitor).ledger.learnable(5000)) == status["labels"]
 
 
 def test_a_person_may_label_held_rows_instead():

@@ -15,7 +15,7 @@ from demur import Monitor, MultiViewClassifier, evaluate, load
 from demur._data.encoders import images
 from demur._data.encoders.sentences import SentenceEncoder
 from tests.command import served
-from tests.inbox.test_desk import desk_of
+from tests.inbox.test_inbox import desk_of
 from tests.samples import write_cases
 from tests.torch.test_real_images import VISION
 

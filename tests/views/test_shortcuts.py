@@ -5,6 +5,7 @@ import pytest
 
 from demur import Monitor, MultiViewClassifier
 from demur._gate.estimator import predictor_of
+from demur._stream.monitor import stream_of
 from demur._views.heads.kernel import fit_kernel_head
 from demur._views.inspector import ViewInspector
 
@@ -54,7 +55,7 @@ def test_passing_over_calm_strides_changes_no_event(certified, monkeypatch, faul
     slow = Monitor(model)
     slow.assess(X)
     assert quick.events_ == slow.events_
-    ours, theirs = (monitor.state.window.quarantine for monitor in (quick, slow))
+    ours, theirs = (stream_of(monitor).state.window.quarantine for monitor in (quick, slow))
     for name in ("recent", "numbers", "run", "run_start", "rows_counted"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
     assert [event.last_row is None for event in slow.events_] == [False]

@@ -19,9 +19,9 @@ from demur._gate.drift import DriftCounts
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._reports.tally import Tally
 from demur._stream.export import context_name
-from demur._stream.monitor import Monitor
 from demur._stream.quarantine import Event
 from demur._stream.sampling import public_draws
+from demur._stream.stream import Stream
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def marked_for_audit(batches: Batches, share: float, seed: int) -> Batches:
 class StreamRun:
     """The rows of some files as the next of a stream. Its findings are there once they end."""
 
-    opening: AbstractContextManager[Monitor]
+    opening: AbstractContextManager[Stream]
     files: ModelFiles
     inputs: Inputs
     probabilities: bool
@@ -105,28 +105,26 @@ class StreamRun:
     can_quarantine: bool = field(init=False)
 
     def batches(self) -> Batches:
-        with self.opening as monitor:
-            self.rows_before = monitor.state.last_row
-            yield from self._decided(monitor)
-            self.model = monitor.model
-            self.status = monitor.status()
-            self.events = monitor.events_
-            self.can_quarantine = monitor.state.deployment.can_quarantine
-        monitor.close()
+        with self.opening as stream:
+            self.rows_before = stream.last_row
+            yield from self._decided(stream)
+            self.model = stream.model
+            self.status = stream.status()
+            self.events = stream.events()
+            self.can_quarantine = stream.can_quarantine
+        stream.close()
 
-    def _decided(self, monitor: Monitor) -> Batches:
+    def _decided(self, stream: Stream) -> Batches:
         n_rows = 0
         first_number = None
-        files = self.files.showing(monitor.options.show or [])
+        files = self.files.showing(stream.options.show or [])
         for batch in files.dataset.batches():
             with rows_counted_from(n_rows + 1):
-                rows = monitor.read(files.rows(batch))
-                if rows.id is None and monitor.has_ledger:  # they are known again by their files
-                    first_number = first_number or monitor.ledger.first_row_of_run(
-                        self.inputs.digest(), self.rows_before + 1
-                    )
+                rows = stream.read(files.rows(batch))
+                if rows.id is None and stream.has_ledger:  # they are known again by their files
+                    first_number = first_number or stream.begin_run(self.inputs.digest())
                     rows = replace(rows, id=first_number + n_rows + np.arange(len(rows)))
-                result = monitor.decide(rows, may_reuse_ids=True)
+                result = stream.decide(rows, may_reuse_ids=True)
             n_rows += len(rows)
             yield DecidedBatch(
                 batch.texts.get("id"),
@@ -135,7 +133,7 @@ class StreamRun:
                 Tally.of(result),
                 rows.context,
             )
-        if n_repeated := n_rows - (monitor.state.last_row - self.rows_before):
+        if n_repeated := n_rows - (stream.last_row - self.rows_before):
             warnings.warn(
                 f"{n_repeated:,} of these rows came before, and count once. Those that were "
                 "decided then keep their answers.",

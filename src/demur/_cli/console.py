@@ -1,6 +1,7 @@
 """Summaries go to stdout; progress, notes and errors go to stderr."""
 
 import json
+import logging
 import re
 import sys
 import warnings
@@ -39,6 +40,19 @@ def _printable(text: object) -> str:
 
 def tell(message: object) -> None:
     _console(stderr=True).print(_printable(message))
+
+
+class _ToConsole(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Error: " if record.levelno >= logging.ERROR else ""
+        tell(prefix + self.format(record))
+
+
+def show_log() -> None:
+    """Print what the service logs, as plain lines."""
+    log = logging.getLogger("demur")
+    log.setLevel(logging.INFO)
+    log.handlers = [_ToConsole()]
 
 
 @dataclass

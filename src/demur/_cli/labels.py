@@ -119,23 +119,20 @@ def label(
     """Record true labels in a stream's state. A second label replaces the first."""
     import numpy as np
 
-    from demur import Monitor
     from demur._cli.summaries import say_audit
     from demur._core.labels import has_label
     from demur._files.inputs import Inputs
     from demur._files.later_labels import has_rival_columns, read_labels, refuse_echoed_labels
-    from demur._stream.labels import labels_said
+    from demur._stream.opening import reopen_stream
     from demur._stream.refit import contest
 
-    with progress() as stage, Monitor.reopened(state, write=True) as monitor:
-        predictor = monitor.state.deployment.predictor
+    with progress() as stage, reopen_stream(state, write=True) as stream:
+        predictor = stream.predictor
         classes = predictor.scorer.classes
         inputs = Inputs([], labels, columns, header).for_model(predictor.source)
         place, texts = read_labels(inputs, columns.label, ["id", "stream_row"], needs_ids=True)
         if has_rival_columns(texts):
-            refuse_echoed_labels(
-                place, texts, labels_said(monitor.ledger, texts["id"].tolist()), classes
-            )
+            refuse_echoed_labels(place, texts, stream.answers_for(texts["id"].tolist()), classes)
         is_labelled = has_label(texts["label"], predictor.class_list.names)
         rows = is_labelled | give_up
         if not rows.any():
@@ -143,11 +140,11 @@ def label(
 
         truth = np.where(is_labelled, texts["label"], "")[rows].tolist()
         numbers = texts["stream_row"][rows].tolist() if "stream_row" in texts else None
-        counts = monitor.record(texts["id"][rows].tolist(), truth, numbers)
-        if job := monitor.due_refit():
+        counts = stream.record_labels(texts["id"][rows].tolist(), truth, numbers)
+        if job := stream.begin_refit():
             stage("The labels are stored. Refitting")
-            monitor.conclude_refit(job, contest(job))
-        facts = monitor.status()
+            stream.conclude_refit(job, contest(job))
+        facts = stream.status()
 
     n_empty = int((~rows).sum())
     recorded = (
@@ -174,22 +171,21 @@ def status(
     ] = None,
 ) -> None:
     """Say how a stream stands: rows accepted, labels, the audit, quarantines and swaps."""
-    from demur import Monitor
     from demur._cli.summaries import say_audit, say_drift
     from demur._core.paths import check_outputs
     from demur._reports.stream_pages import write_status
-    from demur._stream.overview import overview_of
+    from demur._stream.opening import reopen_stream
     from demur._stream.quarantine import told_events
 
     check_outputs([output], [state])
-    with Monitor.reopened(state, write=False) as monitor:
-        with monitor.transaction(write=False):
-            facts = monitor.status()
-            overview = overview_of(monitor.state, monitor.ledger, facts)
+    with reopen_stream(state, write=False) as stream:
+        with stream.transaction(write=False):
+            facts = stream.status()
+            overview = stream.overview(facts)
             if output:
-                write_status(output, monitor)
-        events = monitor.events_
-        can_quarantine = monitor.state.deployment.can_quarantine
+                write_status(output, stream)
+        events = stream.events()
+        can_quarantine = stream.can_quarantine
 
     if not (facts["review"] or facts["stopped"]):
         summary.say(f"{overview['headline']} {overview['estimate']}".strip())
@@ -229,41 +225,30 @@ def export(
     ] = False,
 ) -> None:
     """Write a stream's decisions with their labels, as CSV, TSV, JSON Lines or Parquet."""
-    from demur import Monitor
     from demur._core.paths import check_output
     from demur._files.results import check_results_path, write_results
-    from demur._stream.export import decisions, labelled_rows, with_plain_types
     from demur._stream.ledger import Selection
+    from demur._stream.opening import reopen_stream
 
     if labelled + waiting + held > 1:
         raise ValueError("Give only one of --labelled, --waiting and --held.")
     check_results_path(output)
     check_output(output, [state])
+    selection: Selection = (
+        "labelled" if labelled else "waiting" if waiting else "held" if held else "all"
+    )
     n_rows = 0
 
-    def results(batches: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    def counted(batches: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         nonlocal n_rows
-        for batch in with_plain_types(batches, source):
+        for batch in batches:
             n_rows += len(next(iter(batch.values())))
             yield batch
 
-    with Monitor.reopened(state, write=False) as monitor, monitor.transaction(write=False):
-        source = monitor.state.deployment.given_predictor.source or Source()
-        review = monitor.state.progress.review
-        if review and held:
-            raise ValueError("A review holds no rows. Those that need a label are --waiting.")
-        n_erased = review.rows - monitor.ledger.count_rows("all") if review else 0
-        if review and n_erased == review.rows:
-            raise ValueError(f"Every row of {state} was erased, so there is nothing to write.")
-        if not labelled:
-            selection: Selection = "waiting" if waiting else "held" if held else "all"
-            write_results(
-                output, results(decisions(monitor.state, monitor.ledger, source, selection))
-            )
-        elif monitor.ledger.has_readings():
-            write_results(output, results(labelled_rows(monitor.ledger, source, bool(review))))
-        else:
-            raise ValueError(f"{state} holds no readings, so it has nothing to learn from.")
+    with reopen_stream(state, write=False) as stream, stream.transaction(write=False):
+        write_results(output, counted(stream.export(selection)))
+        review = stream.review
+        n_erased = stream.count_erased() if review else 0
 
     summary.say(f"Wrote {n_rows:,} rows to {output}.", rows=n_rows, output=str(output))
     if review and not waiting:
@@ -291,16 +276,18 @@ def prune(
     ] = None,
 ) -> None:
     """Forget a stream's old rows, or erase someone's. No verdict changes."""
-    from demur import Monitor
     from demur._files.inputs import Inputs
     from demur._files.later_labels import read_ids
+    from demur._stream.opening import reopen_stream
+    from demur._stream.repeated_ids import ids_as_text
 
-    with Monitor.reopened(state, write=True) as monitor:
-        source = monitor.state.deployment.given_predictor.source
-        names = read_ids(Inputs([ids], None, columns, None).for_model(source)) if ids else None
-        pruned = monitor.prune_rows(keep, names)
-        has_refit = bool(monitor.state.deployment.refitted)
-        is_review = bool(monitor.state.progress.review)
+    with reopen_stream(state, write=True) as stream:
+        names = (
+            read_ids(Inputs([ids], None, columns, None).for_model(stream.source)) if ids else None
+        )
+        pruned = stream.prune(keep, None if names is None else ids_as_text(names))
+        has_refit = stream.is_refitted
+        is_review = bool(stream.review)
     summary.facts |= {"pruned": pruned.rows, "waiting": pruned.waiting, "held": pruned.held}
     if ids:
         summary.say(f"Erased {pruned.rows:,} rows.")

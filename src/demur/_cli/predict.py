@@ -148,19 +148,19 @@ def _predict_in_order(
     swap: bool,
     probabilities: bool,
 ) -> None:
-    from demur import Monitor
     from demur._cli.batches import StreamRun, write_decisions
     from demur._cli.models import files_for
     from demur._cli.summaries import say_audit, say_events, say_tally
     from demur._gate.scorer import REASONS, Referral
+    from demur._stream.opening import open_stream, resume_stream
     from demur._stream.state import SavedMonitor
     from demur._stream.status import refutation
 
     files = files_for(model, inputs, _ROLES, show=options.show)
     opening = (
-        Monitor.opened(state, model, options, swap)
+        open_stream(state, model, options, swap)
         if state
-        else nullcontext(Monitor.resumed(SavedMonitor(model), options))
+        else nullcontext(resume_stream(SavedMonitor(model), options))
     )
     # The state is stored as the batches end, before the output takes its place. So no decision is
     # seen that the ledger lacks, and a run that dies in between gives the same answers again.

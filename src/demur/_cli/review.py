@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from demur._files.inputs import Inputs
     from demur._files.model_files import ModelFiles
     from demur._gate.estimator import GatedEstimator
-    from demur._review.standing import Terms
+    from demur._review.progress import Terms
 
 commands = Typer()
 _ROLES = ("id", "group", "segment", "device")
@@ -64,7 +64,7 @@ def review(
     from demur._cli.models import load_fitted
     from demur._core.paths import check_output
     from demur._files.inputs import Inputs
-    from demur._review.standing import Terms
+    from demur._review.progress import Terms
     from demur._store.container import is_container
 
     if max_error is None and min_accuracy is None:
@@ -104,15 +104,15 @@ def review(
 def start_review(
     model: "GatedEstimator", inputs: "Inputs", state: Path, terms: "Terms", options: StreamOptions
 ) -> dict[str, Any]:
-    """Return its status."""
-    from demur import Monitor
+    """Open the review of these files in the state, and return its status."""
     from demur._cli.models import files_for
+    from demur._stream.opening import open_stream
 
     files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
-    with Monitor.opened(state, model, options) as monitor:
-        monitor.review(terms, _batches(files), inputs.digest())
-        status = monitor.status()
-    monitor.close()
+    with open_stream(state, model, options) as stream:
+        stream.start_review(terms, _batches(files), inputs.digest())
+        status = stream.status()
+    stream.close()
     return status
 
 

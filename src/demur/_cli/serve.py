@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from demur._cli import options as o
-from demur._cli.console import command, tell
+from demur._cli.console import command, show_log
 from demur._cli.options import Flags
 from demur._data.source import Source
 from demur._stream.options import StreamOptions
@@ -35,17 +35,16 @@ def serve(
     no_suggestions: _NoSuggestions = False,
 ) -> None:
     """Serve decisions over HTTP, with quarantine and an audit that survive a restart."""
-    from demur import Monitor
     from demur._cli.models import load_fitted
     from demur._core.paths import check_output
     from demur._service import api
+    from demur._stream.opening import open_stream
 
     state = state or path.with_name(f"{path.name}.sqlite")
     check_output(state, [path])
-    opening = Monitor.opened(
-        state, load_fitted(path), replace(options, device=columns.device), swap
-    )
-    api.serve(opening, state, (host, port), tell, decides=True, suggests=not no_suggestions)
+    opening = open_stream(state, load_fitted(path), replace(options, device=columns.device), swap)
+    show_log()
+    api.serve(opening, state, (host, port), decides=True, suggests=not no_suggestions)
 
 
 @commands.command(epilog="Example: demur inbox log.state")
@@ -57,8 +56,9 @@ def inbox(
     no_suggestions: _NoSuggestions = False,
 ) -> None:
     """Serve the page on which people label the rows that wait, in a review or a stream."""
-    from demur import Monitor
     from demur._service import api
+    from demur._stream.opening import reopen_stream
 
-    opening = Monitor.reopened(state, write=True)
-    api.serve(opening, state, (host, port), tell, decides=False, suggests=not no_suggestions)
+    opening = reopen_stream(state, write=True)
+    show_log()
+    api.serve(opening, state, (host, port), decides=False, suggests=not no_suggestions)

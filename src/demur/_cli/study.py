@@ -174,7 +174,6 @@ def report(
     """Write one HTML page about a model's decisions. With labels it audits the bound too."""
     import numpy as np
 
-    from demur import Monitor
     from demur._cli.models import files_for, load_fitted
     from demur._cli.summaries import say_audit, say_events, say_subgroups, say_tally
     from demur._core.paths import check_output
@@ -185,6 +184,8 @@ def report(
     from demur._reports.labelled import truth_of_file
     from demur._reports.page import write_report
     from demur._reports.tally import Tally
+    from demur._stream.opening import resume_stream
+    from demur._stream.state import SavedMonitor
 
     inputs = Inputs(data, labels, columns, header)
     with progress() as stage, rows_counted_from(1):
@@ -201,8 +202,8 @@ def report(
         rows = files.rows(batch)
         truth = truth_of_file(predictor, rows, batch.texts.get("label"))
         spare = {name: batch.texts[role] for name, role in spare_roles.items()}
-        monitor = Monitor(model) if stream or columns.device else None
-        findings = write_report(output, model, predictor, rows, truth, monitor, spare)
+        in_order = resume_stream(SavedMonitor(model)) if stream or columns.device else None
+        findings = write_report(output, model, predictor, rows, truth, in_order, spare)
 
     result = findings.result
     say_audit(summary, findings.verdict.facts if findings.verdict else None)
@@ -213,10 +214,8 @@ def report(
     say_subgroups(summary, findings.search)
     is_refuted = bool(findings.verdict and findings.verdict.broken)
     say_tally(summary, model, Tally.of(result), result.drift, is_refuted=is_refuted)
-    if monitor:
-        say_events(
-            summary, monitor.events_, monitor.status(), monitor.state.deployment.can_quarantine
-        )
+    if in_order:
+        say_events(summary, in_order.events(), in_order.status(), in_order.can_quarantine)
     summary.say(f"Wrote {output}.", output=str(output))
 
 

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats
-from demur._core.spelling import as_text
 from demur._data.images.cells import is_data_url, names_an_image, source_of
 from demur._data.images.pixels import preview
 from demur._data.layout import Layout
 from demur._data.view_layout import ViewLayout
-from demur._stream.entries import Entry, StoredReading, answer_from_json
+from demur._stream.entries import Entry, StoredReading
 from demur._stream.export import reading_columns
 from demur._stream.ledger import Ledger
 
@@ -26,7 +25,7 @@ Card = dict[str, Any]
 
 def card_of(entry: Entry, ledger: Ledger, layout: Layout, with_images: bool = True) -> Card:
     reading = ledger.reading(entry.number)
-    answer = answer_from_json(entry.answer or "", None)
+    answer = entry.columns
     context = json.loads((reading and reading.context) or "{}")
     card: Card = {"id": answer["id"], "stream_row": entry.number, "readings": [], "signals": []}
     version = ledger.version(entry.version)
@@ -90,7 +89,7 @@ def _readings(cells: dict[str, Any], answer: dict[str, Any], layout: ViewLayout)
 
 
 def _outline(samples: Floats) -> list[float]:
-    """A long signal keeps the extremes of each stretch, so that no spike is lost."""
+    """Return a signal's points to draw: of a long one, the extremes of each stretch."""
     if len(samples) <= _MOST_POINTS:
         return list(samples.tolist())
     stretches = np.array_split(samples, _MOST_POINTS // 2)
@@ -104,5 +103,5 @@ def _as_written(cell: str | float) -> str:
 
 
 def likeliest_of(entry: Entry, reading: StoredReading | None) -> list[str]:
-    said = as_text(answer_from_json(entry.answer or "", None)["label"])
+    said = entry.answer
     return [said, *json.loads((reading and reading.likeliest) or "[]")]

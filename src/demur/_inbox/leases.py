@@ -12,7 +12,7 @@ LEASE_SECONDS = 300
 
 
 class Leases:
-    """Of one transaction. A session is one page in one browser."""
+    """The open rows, within one transaction. A session is one page in one browser."""
 
     def __init__(self, database: Database) -> None:
         self._run = database.run

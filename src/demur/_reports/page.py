@@ -32,8 +32,9 @@ from demur._reports.rendering import render
 from demur._reports.stream_pages import write_status
 from demur._reports.subgroup_errors import SubgroupErrors, categorical_columns, text_columns_of
 from demur._reports.tally import Tally, health_strip, view_health
-from demur._stream.monitor import Monitor
+from demur._stream.monitor import Monitor, stream_of
 from demur._stream.quarantine import told_events
+from demur._stream.stream import Stream
 from demur._stream.verdict import Verdict
 from demur._views.scorer import ViewScorer
 
@@ -76,7 +77,7 @@ def report(
     if not isinstance(estimator, GatedEstimator):
         raise TypeError("report takes a MultiViewClassifier, a ModelReference or a Monitor.")
     if monitor and X is None:
-        write_status(Path(path), monitor)
+        write_status(Path(path), stream_of(monitor))
         return
     predictor, rows = read_for(estimator, X)
     rows = rows.with_roles(X, ids=ids, groups=groups, segment=segment)
@@ -94,7 +95,7 @@ def report(
             predictor,
             None if rows.group is None else texts_of(rows.group),
         )
-    trial = monitor.trial(X) if monitor else None
+    trial = stream_of(monitor, X).trial() if monitor else None
     write_report(Path(path), estimator, predictor, rows, truth, trial, text_columns_of(X), title)
 
 
@@ -104,18 +105,18 @@ def write_report(
     predictor: Predictor,
     rows: Rows,
     truth: Truth | None,
-    monitor: Monitor | None,
+    stream: Stream | None,
     other_columns: dict[str, Labels],
     title: str = _TITLE,
 ) -> ReportFacts:
-    """With a monitor, the rows are decided in their order. `other_columns` define subgroups."""
+    """Write the page. A `stream` decides the rows in order. `other_columns` define subgroups."""
     rows = predictor.with_segment_numbers(rows)
     extras: dict[str, Any] = {"alpha": model.get_params().get("alpha")}
-    if monitor:
-        result = monitor.decide(monitor.read(rows))
+    if stream:
+        result = stream.decide(stream.read(rows))
         extras["in_order"] = True
-        if monitor.state.deployment.can_quarantine:
-            extras["events"] = told_events(monitor.events_)
+        if stream.can_quarantine:
+            extras["events"] = told_events(stream.events())
     else:
         result = predictor.assess(rows)
     truth = truth and truth.spelt_as_in(result)

@@ -9,14 +9,10 @@ import numpy as np
 from demur._core.arrays import Floats, Mask
 from demur._reports.charts import timeline
 from demur._reports.rendering import render
-from demur._stream.entries import Entry
-from demur._stream.export import counts_along
-from demur._stream.monitor import Monitor
-from demur._stream.overview import overview_of
 from demur._stream.quarantine import told_events
 from demur._stream.replay import Replayed
-from demur._stream.state import START
 from demur._stream.status import adaptive_lines
+from demur._stream.stream import Stream
 
 # of a step
 _STEPS = 40
@@ -31,47 +27,43 @@ def _share(part: Floats, whole: Floats) -> Floats:
     return np.asarray(part / np.where(whole > 0, whole, np.nan))
 
 
-def _date_of(entry: Entry | None) -> str:
-    if not (entry and entry.decided_at):
-        return ""
-    return f", {datetime.fromtimestamp(entry.decided_at, UTC):%Y-%m-%d}"
+def _date_of(seconds: int | None) -> str:
+    return f", {datetime.fromtimestamp(seconds, UTC):%Y-%m-%d}" if seconds else ""
 
 
-def write_status(path: Path, monitor: Monitor) -> None:
-    render("status_page.html", path, **status_content(monitor))
+def write_status(path: Path, stream: Stream) -> None:
+    render("status_page.html", path, **status_content(stream))
 
 
-def status_content(monitor: Monitor) -> dict[str, Any]:
+def status_content(stream: Stream) -> dict[str, Any]:
     """Return what status.html shows."""
-    with monitor.transaction(write=False):
-        status = monitor.status()
-        overview = overview_of(monitor.state, monitor.ledger, status)
-        events = monitor.events_
-        n_rows = max(monitor.state.last_row, 1)
+    with stream.transaction(write=False):
+        status = stream.status()
+        overview = stream.overview(status)
+        events = stream.events()
+        n_rows = max(stream.last_row, 1)
         step = _step(n_rows)
-        dates = [_date_of(monitor.ledger.entry(number)) for number in (1, n_rows)]
-        changes = [change for change in monitor.ledger.changes() if change.cause != START]
-        rows, accepted, labelled, audited, wrong = counts_along(monitor.ledger, n_rows, step)
+        along = stream.timeline(step)
     bound = (status["adaptive"] or {}).get("max_error") or (status["certificate"] or {}).get(
         "bound"
     )
-    ends = np.minimum(step * np.arange(len(rows) + 1) / n_rows, 1)
+    ends = np.minimum(step * np.arange(len(along.rows) + 1) / n_rows, 1)
     panels = {
-        "Accepted": timeline({"all": _share(accepted, rows)}, ends),
-        "Labelled by people": timeline({"all": _share(labelled, rows)}, ends),
+        "Accepted": timeline({"all": _share(along.accepted, along.rows)}, ends),
+        "Labelled by people": timeline({"all": _share(along.labelled, along.rows)}, ends),
         "Wrong among accepted rows, by their audits": timeline(
-            {"all": _share(wrong, audited)}, ends, bound
+            {"all": _share(along.wrong, along.audited)}, ends, bound
         ),
     }
     return {
         "title": "How the review stands" if status["review"] else "How the stream stands",
         "overview": overview,
-        "dates": dates,
+        "dates": list(map(_date_of, along.times)),
         "status": status,
         "rows": n_rows,
         "step": step,
         "panels": panels,
-        "can_quarantine": monitor.state.deployment.can_quarantine,
+        "can_quarantine": stream.can_quarantine,
         "events": told_events(events),
         "stays": {
             (e.quarantined_from / n_rows, max(e.last_row or n_rows, e.quarantined_from) / n_rows)
@@ -79,7 +71,7 @@ def status_content(monitor: Monitor) -> dict[str, Any]:
         },
         "changes": [
             (min(change.first / n_rows, 1), f"{change.cause} at row {change.first:,}")
-            for change in changes
+            for change in along.changes
         ],
     }
 

@@ -60,7 +60,7 @@ class Plan:
 def next_round(
     risk: Floats, unseen: Floats, evidence: Evidence, budget: Budget, n_rounds: int
 ) -> Plan:
-    """`risk` and `unseen` are by stratum. The first round is a pilot."""
+    """Plan a round from each stratum's `risk` and its `unseen` rows. The first is a pilot."""
     odds = logit(risk.clip(1e-6, 1 - 1e-6))
     levels = ((odds - odds.min()) / max(np.ptp(odds), 1e-9) * (_LEVELS - 1)).astype(int)
     rows = np.bincount(levels, unseen, _LEVELS).astype(float)

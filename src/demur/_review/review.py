@@ -13,8 +13,8 @@ from demur._core.class_list import ClassList
 from demur._core.frames import index_of, paired
 from demur._core.spelling import as_text, distinct, is_no_answer, texts_of
 from demur._gate.risk import Cues
+from demur._review.progress import ReviewProgress, Terms
 from demur._review.rounds import Outcome, Rounds
-from demur._review.standing import Standing, Terms
 from demur._review.strata import Strata
 
 
@@ -91,7 +91,7 @@ class Review:
         self._given: dict[int, Any] = {}  # the labels of people, by row
         self._class_list.check_no_twins()
         strata = Strata.of(Cues.of(values, said))
-        self._rounds = Rounds.unseen(Standing(terms, len(said)), strata)
+        self._rounds = Rounds.unseen(ReviewProgress(terms, len(said)), strata)
         self._rounds.refer(self._lacks_an_answer())
         self._rounds.advance()
 
@@ -134,13 +134,13 @@ class Review:
         outcomes = np.select(
             [texts == "", is_right], [Outcome.GIVEN_UP, Outcome.RIGHT], Outcome.WRONG
         )
-        had_obstacle = bool(self._rounds.standing.obstacle)
+        had_obstacle = bool(self._rounds.progress.obstacle)
         self._rounds.record(positions, outcomes)
         given = labels.astype(object)
         given[texts == ""] = None
         self._given.update(zip(positions.tolist(), given.tolist(), strict=True))
         self._rounds.advance()
-        if (obstacle := self._rounds.standing.obstacle) and not had_obstacle:
+        if (obstacle := self._rounds.progress.obstacle) and not had_obstacle:
             warnings.warn(obstacle, stacklevel=2)
         return self
 
@@ -164,11 +164,11 @@ class Review:
 
     @property
     def done_(self) -> bool:
-        return self._rounds.standing.is_done
+        return self._rounds.progress.is_done
 
     @property
     def accepted_(self) -> Mask:
-        return np.asarray((self._rounds.outcome == Outcome.UNSEEN) & self._rounds.standing.is_met)
+        return np.asarray((self._rounds.outcome == Outcome.UNSEEN) & self._rounds.progress.is_met)
 
     @property
     def label_(self) -> Labels:
@@ -180,16 +180,16 @@ class Review:
 
     @property
     def most_wrong_(self) -> int:
-        standing = self._rounds.standing
+        progress = self._rounds.progress
         return (
-            standing.rows - standing.labelled
-            if standing.most_wrong is None
-            else standing.most_wrong
+            progress.rows - progress.labelled
+            if progress.most_wrong is None
+            else progress.most_wrong
         )
 
     @property
     def labels_left_(self) -> int:
-        return self._rounds.standing.labels_left
+        return self._rounds.progress.labels_left
 
     def __str__(self) -> str:
-        return str(self._rounds.standing)
+        return str(self._rounds.progress)

@@ -8,7 +8,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Mask
 from demur._review.bound import Evidence
 from demur._review.plan import Budget, next_round
-from demur._review.standing import Standing
+from demur._review.progress import ReviewProgress
 from demur._review.strata import Strata
 
 
@@ -22,7 +22,7 @@ class Outcome(IntEnum):
 
 @dataclass
 class Rounds:
-    standing: Standing
+    progress: ReviewProgress
     strata: Strata
     # For each row:
     outcome: Ints
@@ -30,10 +30,10 @@ class Rounds:
     chance: Floats  # with which it was drawn, or NaN
 
     @classmethod
-    def unseen(cls, standing: Standing, strata: Strata) -> "Rounds":
-        n_rows = standing.rows
+    def unseen(cls, progress: ReviewProgress, strata: Strata) -> "Rounds":
+        n_rows = progress.rows
         outcome = np.full(n_rows, Outcome.UNSEEN, np.int8)
-        return cls(standing, strata, outcome, np.zeros(n_rows, np.int32), np.full(n_rows, np.nan))
+        return cls(progress, strata, outcome, np.zeros(n_rows, np.int32), np.full(n_rows, np.nan))
 
     def rows_with(self, outcome: Outcome) -> Ints:
         return np.flatnonzero(self.outcome == outcome.value)
@@ -43,24 +43,24 @@ class Rounds:
         self.outcome[rows] = Outcome.WAITING
 
     def record(self, rows: Ints, outcomes: Ints) -> None:
-        self.round[rows[self.outcome[rows] == Outcome.UNSEEN]] = len(self.standing.stakes)
+        self.round[rows[self.outcome[rows] == Outcome.UNSEEN]] = len(self.progress.stakes)
         self.outcome[rows] = outcomes
 
     def advance(self) -> None:
         """Unless labels are awaited, end the review or draw its next round."""
         self._count()
-        while not (self.standing.waiting and len(self.standing.stakes)):
-            standing = self.standing
-            if standing.is_out_of_reach and not standing.asked_again:
+        while not (self.progress.waiting and len(self.progress.stakes)):
+            progress = self.progress
+            if progress.is_out_of_reach and not progress.asked_again:
                 self._ask_again()
                 return
             evidence = self.evidence()
-            budget = standing.terms.budget(standing.rows, standing.given_up)
-            most_wrong = evidence.most_wrong(standing.unseen)
-            is_enough = not standing.unseen or most_wrong <= budget.of(standing.unseen) + 1e-9
-            if is_enough or standing.is_out_of_reach:
-                if not standing.waiting:
-                    self.standing = replace(standing, most_wrong=most_wrong)
+            budget = progress.terms.budget(progress.rows, progress.given_up)
+            most_wrong = evidence.most_wrong(progress.unseen)
+            is_enough = not progress.unseen or most_wrong <= budget.of(progress.unseen) + 1e-9
+            if is_enough or progress.is_out_of_reach:
+                if not progress.waiting:
+                    self.progress = replace(progress, most_wrong=most_wrong)
                 return
             self._draw(evidence, budget)
             self._count()
@@ -69,13 +69,13 @@ class Rounds:
         """Have the given-up rows wait once more, since no other label can save the promise."""
         rows = self.rows_with(Outcome.GIVEN_UP)
         self.outcome[rows] = Outcome.WAITING
-        self.standing = replace(self.standing, asked_again=len(rows))
+        self.progress = replace(self.progress, asked_again=len(rows))
         self._count()
 
     def _count(self) -> None:
         counts = np.bincount(self.outcome, minlength=len(Outcome)).tolist()
-        self.standing = replace(
-            self.standing,
+        self.progress = replace(
+            self.progress,
             waiting=counts[Outcome.WAITING],
             labelled=counts[Outcome.RIGHT] + counts[Outcome.WRONG],
             given_up=counts[Outcome.GIVEN_UP],
@@ -85,14 +85,14 @@ class Rounds:
     def evidence(self) -> Evidence:
         rows = np.r_[self.rows_with(Outcome.WRONG), self.rows_with(Outcome.GIVEN_UP)]
         is_known = self.outcome[rows] == Outcome.WRONG
-        standing = self.standing
+        progress = self.progress
         return Evidence.of(
-            standing.stakes, standing.terms.level, self.round[rows], self.chance[rows], is_known
+            progress.stakes, progress.terms.level, self.round[rows], self.chance[rows], is_known
         )
 
     def _draw(self, evidence: Evidence, budget: Budget) -> None:
         strata = self.strata
-        stakes = self.standing.stakes
+        stakes = self.progress.stakes
         rows = self.rows_with(Outcome.UNSEEN)
         wrong = strata.count(self.rows_with(Outcome.WRONG))
         risk = strata.risks(wrong + strata.count(self.rows_with(Outcome.RIGHT)), wrong)
@@ -103,8 +103,8 @@ class Rounds:
         self.outcome[drawn] = Outcome.WAITING
         self.round[drawn] = len(stakes) + 1
         self.chance[drawn] = chance[is_drawn]
-        self.standing = replace(
-            self.standing,
+        self.progress = replace(
+            self.progress,
             stakes=np.r_[stakes, plan.stake],
             later_labels=max(plan.labels - len(drawn), 0),
             asked_again=0,
@@ -112,6 +112,6 @@ class Rounds:
 
     def coins(self) -> Floats:
         """Return a uniform number for each row, which is new in each round."""
-        standing = self.standing
-        rng = np.random.default_rng([int(standing.terms.secret, 16), len(standing.stakes)])
-        return rng.random(standing.rows)[self.strata.position]
+        progress = self.progress
+        rng = np.random.default_rng([int(progress.terms.secret, 16), len(progress.stakes)])
+        return rng.random(progress.rows)[self.strata.position]

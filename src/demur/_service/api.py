@@ -1,9 +1,9 @@
 """The routes of the service, and the server that carries them."""
 
 import asyncio
+import logging
 import signal
 import socket
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from demur import __version__
 from demur._core.labels import named_classes
-from demur._inbox.desk import Desk
+from demur._inbox.inbox import Inbox
 from demur._service.bodies import MAX_ROWS, RefusalError
 from demur._service.guard import INBOX, Guard, token_for
 from demur._service.handling import Handler, Kind
@@ -24,9 +24,10 @@ from demur._service.intake import Intake, as_json
 from demur._service.metrics import Metrics
 from demur._stream.database import StateError, alone_with
 from demur._stream.labels import UnknownIdError
-from demur._stream.monitor import Monitor
-from demur._stream.recall import ConflictError
+from demur._stream.repeated_ids import ConflictError
+from demur._stream.stream import Stream
 
+_log = logging.getLogger(__name__)
 _GRACE = 5  # seconds that requests get to finish, once the service is told to stop
 _STATUSES: dict[type, int] = {ConflictError: 409, UnknownIdError: 404}
 
@@ -43,7 +44,7 @@ def _takes(key: str, properties: dict[str, Any], required: list[str]) -> dict[st
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-def _bare_app(token: str | None, tell: Callable[[str], None]) -> FastAPI:
+def _bare_app(token: str | None) -> FastAPI:
     app = FastAPI(title="demur", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token)
 
@@ -52,7 +53,7 @@ def _bare_app(token: str | None, tell: Callable[[str], None]) -> FastAPI:
     @app.exception_handler(ValueError)
     async def refuse(_: Request, error: Exception) -> Response:
         if isinstance(error, StateError):
-            tell(f"Error: {error}")
+            _log.error("%s", error)
             return _json({"detail": f"{error} Send the request again."}, 503)
         status = (
             error.status if isinstance(error, RefusalError) else _STATUSES.get(type(error), 422)
@@ -67,9 +68,7 @@ def _bare_app(token: str | None, tell: Callable[[str], None]) -> FastAPI:
     return app
 
 
-def _add_decisions(
-    app: FastAPI, handler: Handler, intake: Intake, tell: Callable[[str], None]
-) -> None:
+def _add_decisions(app: FastAPI, handler: Handler, intake: Intake) -> None:
     reader = handler.reader
     scorer = reader.predictor.scorer
     ids = {reader.id_name: {"type": ["string", "integer"]}}
@@ -85,7 +84,9 @@ def _add_decisions(
         try:
             return Response(await intake.answer(kind, request), media_type="application/json")
         except ClientDisconnect:
-            tell(f"A client hung up in the middle of {request.url.path}. Nothing of it is stored.")
+            _log.warning(
+                "A client hung up in the middle of %s. Nothing of it is stored.", request.url.path
+            )
             return Response(status_code=400)
         except asyncio.CancelledError:
             return _json({"detail": "The service is stopping. Send the request again."}, 503)
@@ -113,10 +114,9 @@ def _add_decisions(
 
 
 def serve(
-    opening: AbstractContextManager[Monitor],
+    opening: AbstractContextManager[Stream],
     path: Path,
     address: tuple[str, int],
-    tell: Callable[[str], None],
     decides: bool,
     suggests: bool,
 ) -> None:
@@ -129,20 +129,21 @@ def serve(
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if decides:
             stack.enter_context(alone_with(path, "serving", 1))
-            with opening as monitor:  # its first transaction ends here
+            with opening as stream:  # its first transaction ends here
                 pass
         else:
-            monitor = stack.enter_context(opening)
-        stack.callback(_put_away, monitor)
-        monitor.ledger.database.set_write_ahead(True)
-        handler = Handler(monitor, tell)
-        desk = stack.enter_context(closing(Desk(monitor, path, suggests)))
+            stream = stack.enter_context(opening)
+        stack.callback(stream.close)
+        stream.set_write_ahead(True)
+        stack.callback(stream.set_write_ahead, False)
+        handler = Handler(stream)
+        inbox = stack.enter_context(closing(Inbox(stream, path, suggests)))
         intake = stack.enter_context(closing(Intake(handler)))
 
-        app = _bare_app(token, tell)
-        app.include_router(inbox_routes(desk, handler, intake))
+        app = _bare_app(token)
+        app.include_router(inbox_routes(inbox, handler, intake))
         if decides:
-            _add_decisions(app, handler, intake, tell)
+            _add_decisions(app, handler, intake)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)
         server = uvicorn.Server(config)
         # Uvicorn raises the signal again once it has stopped. Being told to stop is no failure.
@@ -150,11 +151,5 @@ def serve(
         name = f"[{host}]" if ":" in host else host
         url = f"http://{name}:{listener.getsockname()[1]}"
         served = f"Serving on {url}, with the state in {path}. " if decides else ""
-        tell(f"{served}The inbox is at {url}{INBOX}")
+        _log.info("%sThe inbox is at %s%s", served, url, INBOX)
         server.run([listener])
-
-
-def _put_away(monitor: Monitor) -> None:
-    with monitor.lock:
-        monitor.ledger.database.set_write_ahead(False)
-        monitor.close()

@@ -1,23 +1,24 @@
 """What the service does with requests, whatever carries them."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple
 
 from demur._core.checks import RowError
+from demur._core.notes import gathered_notes
 from demur._core.spelling import as_text
-from demur._service.bodies import BodyReader, Row, items_of
+from demur._data.rows import Rows
+from demur._service.bodies import BodyReader, Row
 from demur._service.refitting import Refitter
 from demur._stream.database import StateError
 from demur._stream.entries import as_rows
-from demur._stream.monitor import Monitor
+from demur._stream.stream import Stream
 
 _QUICK_ITEMS = 200  # a status may wait for so many
 
 Kind = Literal["rows", "labels"]
-Answer = dict[str, Any]
+Reply = dict[str, Any]
 
 
 class Request(NamedTuple):
@@ -25,105 +26,110 @@ class Request(NamedTuple):
     items: list[Row]
 
 
-class _SharedNoteError(Exception):
-    """A note came of several requests, and would not be true of all."""
-
-
 class Handler:
-    """`answers` is called by one thread at a time, and `status` at any time."""
+    """Replies to requests. One thread at a time calls `replies`, and any thread `status`."""
 
-    def __init__(self, monitor: Monitor, tell: Callable[[str], None]) -> None:
-        self.monitor = monitor
-        self.refitter = Refitter(monitor, tell)
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.refitter = Refitter(stream)
         self._status_meanwhile: dict[str, Any] | None = None
 
     @property
     def reader(self) -> BodyReader:
-        deployment = self.monitor.state.deployment
+        stream = self.stream
+        options = stream.options
         return BodyReader(
-            deployment.predictor,
-            deployment.given_predictor.segment_column,
-            self.monitor.options.device,
-            self.monitor.options.show or (),
+            stream.predictor, stream.segment_column, options.device, options.show or ()
         )
 
-    def assess(self, body: Any) -> Answer:
-        return self._together([Request("rows", items_of(body, "rows"))])[0]
-
-    def record(self, body: Any) -> Answer:
-        return self._together([Request("labels", items_of(body, "labels"))])[0]
-
-    def answers(self, requests: Sequence[Request]) -> list[Answer | Exception]:
-        """Answer them in their order, in one transaction if none fails. A bad one fails alone."""
+    def replies(self, requests: Sequence[Request]) -> list[Reply | Exception]:
+        """Handle requests in order, in one transaction if none fails. A bad one fails alone."""
         try:
-            return list(self._together(requests))
-        except Exception as error:  # whatever it is, it is the answer to one of them
+            return list(self._handle_together(requests))
+        except Exception as error:  # whatever it is, it is the reply to one of them
             if len(requests) == 1 or isinstance(error, StateError):
                 return [error] * len(requests)
-            size = 1 if isinstance(error, _SharedNoteError) else (len(requests) + 1) // 2
-        parts = (requests[start : start + size] for start in range(0, len(requests), size))
-        return [answer for part in parts for answer in self.answers(part)]
+        middle = (len(requests) + 1) // 2
+        return self.replies(requests[:middle]) + self.replies(requests[middle:])
 
-    def _together(self, requests: Sequence[Request]) -> list[Answer]:
+    def _handle_together(self, requests: Sequence[Request]) -> list[Reply]:
         is_long = sum(len(request.items) for request in requests) > _QUICK_ITEMS
-        self._status_meanwhile = self.monitor.status() if is_long else None
+        self._status_meanwhile = self.stream.status() if is_long else None
         try:
-            with (
-                warnings.catch_warnings(record=True, action="always") as notes,
-                self.monitor.transaction(),
-            ):
-                answers = self._in_order(requests)
-                if notes and len(requests) > 1:
-                    raise _SharedNoteError
+            with self.stream.transaction():
+                replies = self._handle_in_order(requests)
         finally:
             self._status_meanwhile = None
-        if notes:
-            answers[0]["notes"] = list(dict.fromkeys(str(note.message) for note in notes))
         if any(request.kind == "labels" for request in requests):
-            self.after_labels()
-        return answers
+            self.start_due_refit()
+        return replies
 
-    def after_labels(self) -> None:
+    def start_due_refit(self) -> None:
         with suppress(StateError, ValueError):  # the labels are stored, and a refit can wait
             self.refitter.start_if_due()
 
-    def _in_order(self, requests: Sequence[Request]) -> list[Answer]:
+    def _handle_in_order(self, requests: Sequence[Request]) -> list[Reply]:
         reader = self.reader
 
         def kind_of(request: Request) -> object:
             return request.kind == "rows" and reader.kind_of(request.items)
 
-        answers = []
+        replies = []
         for are_rows, alike in groupby(requests, kind_of):
             if are_rows:
-                answers += self._decided(reader, [request.items for request in alike])
-                continue
-            for request in alike:
-                ids = list(map(as_text, reader.ids(request.items)))
-                answers.append(self.monitor.record(ids, reader.labels(request.items)))
-        return answers
+                replies += self._decide(reader, [request.items for request in alike])
+            else:
+                replies += [self._record_labels(reader, request.items) for request in alike]
+        return replies
 
-    def _decided(self, reader: BodyReader, batches: list[list[Row]]) -> list[Answer]:
+    def _record_labels(self, reader: BodyReader, items: list[Row]) -> Reply:
+        with gathered_notes() as notes:
+            ids = list(map(as_text, reader.ids(items)))
+            counts = self.stream.record_labels(ids, reader.labels(items))
+        return _with_notes(counts, notes)
+
+    def _decide(self, reader: BodyReader, batches: list[list[Row]]) -> list[Reply]:
+        """Decide the rows of several requests as one batch, and give each request its own notes."""
         items = [item for batch in batches for item in batch]
         if not items:
             return [{"decisions": []} for _ in batches]
         ids = reader.ids(items)
         try:
-            result = self.monitor.decide(self.monitor.read(reader.rows(items, ids)))
+            rows, notes_on_rows = self._read(reader, items)
+            with gathered_notes() as notes:
+                result = self.stream.decide(rows)
         except RowError as error:
             raise ValueError(
                 f"Row {as_text(ids[error.row])!r}, {error.place}: {error.cause}"
             ) from error
+        # A note on some rows is not true of all requests. Reading each again stores nothing.
+        own_notes = [notes_on_rows] * len(batches)
+        if notes_on_rows and len(batches) > 1:
+            own_notes = [self._read(reader, batch)[1] if batch else [] for batch in batches]
+        notes_on_model = [text for text in notes if text not in notes_on_rows]
         columns = result.columns()
         id_name = "id" if reader.id_name in columns else reader.id_name
         decisions = iter(as_rows({id_name: ids} | columns))
-        return [{"decisions": list(islice(decisions, len(batch)))} for batch in batches]
+        return [
+            _with_notes({"decisions": list(islice(decisions, len(batch)))}, own + notes_on_model)
+            for batch, own in zip(batches, own_notes, strict=True)
+        ]
+
+    def _read(self, reader: BodyReader, items: list[Row]) -> tuple[Rows, list[str]]:
+        with gathered_notes() as notes:
+            rows = self.stream.read(reader.rows(items, reader.ids(items)))
+            return self.stream.with_segment_numbers(rows), notes
 
     def status(self) -> dict[str, Any]:
-        while not self.monitor.lock.acquire(timeout=0.01):
+        """Return the stream's status, or that from before a long batch which is being decided."""
+        while not self.stream.lock.acquire(timeout=0.01):
             if meanwhile := self._status_meanwhile:
                 return meanwhile
         try:
-            return self.monitor.status()
+            return self.stream.status()
         finally:
-            self.monitor.lock.release()
+            self.stream.lock.release()
+
+
+def _with_notes(reply: Reply, notes: list[str]) -> Reply:
+    return reply | {"notes": notes} if notes else reply

@@ -1,6 +1,5 @@
 """The routes of the inbox's page, and the list of the rows that wait."""
 
-import warnings
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
@@ -12,17 +11,16 @@ from pydantic import BaseModel, Field, StringConstraints, ValidationError
 from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse
 
-from demur._data.source import Source
+from demur._core.notes import gathered_notes
 from demur._files.results import write_results
-from demur._inbox.desk import Desk
+from demur._inbox.inbox import Inbox
 from demur._reports.rendering import rendered
 from demur._reports.stream_pages import status_content
 from demur._service.bodies import RefusalError
 from demur._service.guard import INBOX
 from demur._service.handling import Handler
 from demur._service.intake import Intake, as_json
-from demur._stream import export
-from demur._stream.monitor import Monitor
+from demur._stream.opening import reopen_stream
 
 _STATIC = files("demur._inbox") / "static"
 _MOST_LISTED = 1000
@@ -49,7 +47,7 @@ def _json(content: Any) -> Response:
     return Response(as_json(content), media_type="application/json")
 
 
-def inbox_routes(desk: Desk, handler: Handler, intake: Intake) -> APIRouter:
+def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
     routes = APIRouter()
     page = APIRouter(prefix=INBOX, include_in_schema=False)
 
@@ -65,9 +63,9 @@ def inbox_routes(desk: Desk, handler: Handler, intake: Intake) -> APIRouter:
 
     async def written(work: Callable[[], dict[str, Any]]) -> Response:
         def in_turn() -> dict[str, Any]:
-            with warnings.catch_warnings(action="ignore"):  # a new class is no slip here
+            with gathered_notes():  # a new class is no slip here
                 answer = work()
-            handler.after_labels()
+            handler.start_due_refit()
             return answer
 
         return _json(await intake.in_turn(in_turn))
@@ -78,7 +76,7 @@ def inbox_routes(desk: Desk, handler: Handler, intake: Intake) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=_MOST_LISTED)] = 100,
     ) -> Response:
         """The rows that wait for a label, past the stream_row `after`, as a reviewer sees them."""
-        return _json(desk.waiting(after, limit))
+        return _json(inbox.waiting(after, limit))
 
     @routes.get("/", include_in_schema=False)
     def root() -> Response:
@@ -103,48 +101,48 @@ def inbox_routes(desk: Desk, handler: Handler, intake: Intake) -> APIRouter:
 
     @page.get("/classes")
     def classes() -> Response:
-        choices = desk.choices(may_be_old=False)
-        return _json({"classes": choices.classes, "free": choices.is_free, "state": desk.name})
+        choices = inbox.choices(may_be_old=False)
+        return _json({"classes": choices.classes, "free": choices.is_free, "state": inbox.name})
 
     @page.post("/next")
     def next_rows(message: _Message = body) -> Response:
-        return _json(desk.next_rows(message.session, message.in_hand, message.skipped))
+        return _json(inbox.next_rows(message.session, message.in_hand, message.skipped))
 
     @page.post("/leave")
     def leave(message: _Message = body) -> Response:
-        desk.leave(message.session)
+        inbox.leave(message.session)
         return _json({})
 
     @page.post("/label")
     async def label(message: _Message = body) -> Response:
         if (text := message.label) is None:
             raise RefusalError(422, 'label is missing. "" gives the row up.')
-        if message.state != desk.name:  # a browser may hold a label from another state's inbox
+        if message.state != inbox.name:  # a browser may hold a label from another state's inbox
             raise RefusalError(409, "It was given for another review or stream. Reload the page.")
-        return await written(lambda: desk.label(message.reviewer, message.row, text))
+        return await written(lambda: inbox.label(message.reviewer, message.row, text))
 
     @page.post("/undo")
     async def undo(message: _Message = body) -> Response:
-        return await written(lambda: desk.undo(message.reviewer, message.row))
+        return await written(lambda: inbox.undo(message.reviewer, message.row))
 
     @page.post("/history")
     def history(message: _Message = body) -> Response:
-        return _json({"rows": desk.history(message.reviewer, message.offset)})
+        return _json({"rows": inbox.history(message.reviewer, message.offset)})
 
     @page.post("/row")
     def own_row(message: _Message = body) -> Response:
-        return _json(desk.own_row(message.reviewer, message.row))
+        return _json(inbox.own_row(message.reviewer, message.row))
 
     @page.get("/status")
     def status() -> Response:
-        with Monitor.reopened(desk.path, write=False) as monitor:
-            return HTMLResponse(rendered("status.html", **status_content(monitor)))
+        with reopen_stream(inbox.path, write=False) as stream:
+            return HTMLResponse(rendered("status.html", **status_content(stream)))
 
     @page.get("/finished.csv")
     def finished() -> Response:
         folder = TemporaryDirectory()
         path = Path(folder.name, "finished.csv")
-        _write_finished(desk.path, path)
+        _write_finished(inbox.path, path)
         return FileResponse(path, filename=path.name, background=BackgroundTask(folder.cleanup))
 
     routes.include_router(page)
@@ -152,10 +150,8 @@ def inbox_routes(desk: Desk, handler: Handler, intake: Intake) -> APIRouter:
 
 
 def _write_finished(state: Path, path: Path) -> None:
-    with Monitor.reopened(state, write=False) as monitor, monitor.transaction(write=False):
-        review = monitor.state.progress.review
+    with reopen_stream(state, write=False) as stream, stream.transaction(write=False):
+        review = stream.review
         if not (review and review.is_done):  # its scores would tell reviewers too much
             raise RefusalError(404, "There is no finished review here.")
-        source = monitor.state.deployment.given_predictor.source or Source()
-        batches = export.decisions(monitor.state, monitor.ledger, source, "all")
-        write_results(path, export.with_plain_types(batches, source))
+        write_results(path, stream.export("all"))

@@ -37,7 +37,7 @@ class _Waiting(NamedTuple):
 
 
 class Intake:
-    """Its one thread gives the stream its order."""
+    """The queue of requests. Its one thread gives the stream its order."""
 
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
@@ -103,7 +103,7 @@ class Intake:
                 replies.append(reply)
             except (MemoryError, RefusalError, ValueError) as error:
                 reply.set_exception(error)
-        answers = self._handler.answers(requests) if requests else []
+        answers = self._handler.replies(requests) if requests else []
         for reply, answer in zip(replies, answers, strict=True):
             if isinstance(answer, Exception):
                 reply.set_exception(answer)

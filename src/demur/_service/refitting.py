@@ -1,23 +1,24 @@
 """Refit in another process, so that the service goes on whatever becomes of it."""
 
+import logging
 import multiprocessing
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from demur._stream.monitor import Monitor
 from demur._stream.refit import RefitJob, RefitOutcome, contest
+from demur._stream.stream import Stream
+
+_log = logging.getLogger(__name__)
 
 
 class Refitter:
-    def __init__(self, monitor: Monitor, tell: Callable[[str], None]) -> None:
-        self._monitor = monitor
-        self._tell = tell
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
         self.thread: threading.Thread | None = None
 
     def start_if_due(self) -> None:
-        if not (self.thread and self.thread.is_alive()) and (job := self._monitor.due_refit()):
+        if not (self.thread and self.thread.is_alive()) and (job := self._stream.begin_refit()):
             self.thread = threading.Thread(target=self._run, args=(job,), daemon=True)
             self.thread.start()
 
@@ -34,10 +35,10 @@ class Refitter:
         except (EOFError, OSError):
             outcome = RefitOutcome(None, "was killed, and the old model stays")
         try:
-            self._monitor.conclude_refit(job, outcome)
-            self._tell(f"A refit {outcome.words}.")
+            self._stream.conclude_refit(job, outcome)
+            _log.info("A refit %s.", outcome.words)
         except (OSError, ValueError) as error:
-            self._tell(f"A refit was not stored, and the old model stays. {error}")
+            _log.warning("A refit was not stored, and the old model stays. %s", error)
 
 
 def _contest(pipe: Any) -> None:

@@ -77,7 +77,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "show default_audit",
     ),
     "Memory": (
-        "_stream.state.Progress",
+        "_stream.progress.Progress",
         "decider=version changes outcomes decided_again labels waiting refuted keeps_readings "
         "policy refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
         "groups_chosen_up_to held held_again review",
@@ -113,12 +113,12 @@ SCHEMA: dict[str, tuple[str, str]] = {
     ),
     # Reviews
     "Review": ("_review.review.Review", "said=_said given=_given rounds=_rounds classes=_classes"),
-    "Rounds": ("_review.rounds.Rounds", "standing strata outcome round chance"),
+    "Rounds": ("_review.rounds.Rounds", "standing=progress strata outcome round chance"),
     "Standing": (
-        "_review.standing.Standing",
+        "_review.progress.ReviewProgress",
         "terms rows stakes later_labels waiting labelled given_up most_wrong asked_again",
     ),
-    "Terms": ("_review.standing.Terms", "max_error min_accuracy level secret"),
+    "Terms": ("_review.progress.Terms", "max_error min_accuracy level secret"),
     "Strata": ("_review.strata.Strata", "of_rows position rank places n_keys"),
     # Views
     "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes derived"),

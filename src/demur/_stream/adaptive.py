@@ -45,6 +45,12 @@ _SOUND = 0.9
 
 @dataclass
 class Balance:
+    """The errors that the gate may still make, which is all that its theorem rests on.
+
+    left = opening + max_error * (accepted + closed_rows) - charges. Each audited error is charged
+    for the unaudited ones that it stands for, and the gate closes when little is left.
+    """
+
     max_error: float
     audit: float
     level: float
@@ -78,7 +84,7 @@ class Balance:
 
     @property
     def chance(self) -> float:
-        """That the next accepted row is audited."""
+        """The probability that the next accepted row is audited."""
         in_debt = min(_AUDITED_ERRORS / max(_AUDIT_CUSHION + self.credit, 1), _MOST_IN_DEBT)
         return max(_RESERVE / max(self.left, _RESERVE), in_debt, self.audit)
 
@@ -100,7 +106,7 @@ class Balance:
 
     @property
     def whole_allowance(self) -> float:
-        """With the unchecked rows: those that the audits which may wait can stand for."""
+        """The allowance, plus the wrong rows that the audits which may wait could stand for."""
         return self.allowance + max(self.max_waiting, self.last_limit) * self.charge(self.audit)
 
     @property
@@ -136,8 +142,8 @@ class Balance:
             self.waiting_charges += self.charge(chance)
         return Referral.NONE, chance, coin
 
-    def settle(self, chance: float, was_wrong: bool | None, is_wrong: bool | None) -> None:
-        """Take in an audit's answer, in place of its earlier one. None is no answer."""
+    def charge_audit(self, chance: float, was_wrong: bool | None, is_wrong: bool | None) -> None:
+        """Take in an audit's label, in place of its earlier one. None is no label."""
         charge = self.charge(chance)
         more_waiting = (is_wrong is None) - (was_wrong is None)
         more_wrong = bool(is_wrong) - bool(was_wrong)
@@ -165,7 +171,7 @@ class Admitted(NamedTuple):
         return np.where(self.accepted & ~self.audited, np.nan, self.chance)
 
 
-class Answer(NamedTuple):
+class Feedback(NamedTuple):
     """A label for a row that the gate has decided or holds."""
 
     number: float  # its place in the stream
@@ -180,6 +186,8 @@ class Answer(NamedTuple):
 
 @dataclass
 class AdaptivePolicy:
+    """A threshold on a learnt risk says which rows are wanted, and the balance admits them."""
+
     balance: Balance
     steering: Steering = field(default_factory=Steering)
     model: RiskModel | None = None  # it is fitted again at the first stride after new labels
@@ -207,6 +215,7 @@ class AdaptivePolicy:
         )
 
     def draft(self) -> "AdaptivePolicy":
+        """Return a copy to change, so that a failed transaction leaves this one as it was."""
         return replace(self, balance=replace(self.balance))
 
     def head_start(self, cues: Cues, wrong: Mask, rows_before: int) -> None:
@@ -222,7 +231,7 @@ class AdaptivePolicy:
 
     @property
     def is_holding(self) -> bool:
-        """Referrals count too, or one bad night would have all of the next one referred."""
+        """Whether labels are overdue. Referrals count too, or one bad night would spoil the next."""
         balance = self.balance
         has_referred_enough = self.unheard * balance.audit >= balance.max_waiting
         return balance.waiting >= balance.max_waiting or has_referred_enough
@@ -232,7 +241,7 @@ class AdaptivePolicy:
         self.unheard = min(self.unheard, n_referrals)
 
     def decide(self, cues: Cues) -> Admitted:
-        """Once labels are overdue, all later rows are held, so that those labels can steer them."""
+        """Decide rows in order. Once labels are overdue, hold the rest for them to steer."""
         n_rows = len(cues.score)
         rows: list[tuple[int, float, float]] = []
         while len(rows) < n_rows and not self.is_holding:
@@ -260,18 +269,18 @@ class AdaptivePolicy:
 
     @property
     def expected_error(self) -> float | None:
-        """Of the latest rows, accepted or not."""
+        """The mean risk of the latest rows, accepted or not."""
         return float(self.recent[-_RECENT_SCORES:].mean()) if len(self.recent) else None
 
     @property
     def share_wanted(self) -> float:
-        """Of the latest rows, by today's threshold."""
+        """The share of the latest rows that today's threshold would accept."""
         latest = self.recent[-_RECENT_SCORES:]
         return float((latest <= self.threshold).mean()) if len(latest) else 0.0
 
     @property
     def aim(self) -> float:
-        """The error among accepted rows that it steers for."""
+        """The error among accepted rows that the gate steers for, as in docs/methods.md."""
         balance = self.balance
         bound = balance.max_error
         variance = max(balance.estimated_errors / balance.audit, _LEAST_STANDARD_ERROR**2)
@@ -280,16 +289,17 @@ class AdaptivePolicy:
         error = self.expected_error
         return max(aim, error) if error is not None and error < _SOUND * bound else aim
 
-    def learn(self, answers: list[Answer]) -> None:
+    def learn(self, feedback: list[Feedback]) -> None:
+        """Charge the balance for the audits among these labels, and steer by them from now on."""
         balance = self.balance
-        if answers:
+        if feedback:
             self.unheard = 0
-        for answer in sorted(answers, key=lambda answer: answer.number):
-            if answer.accepted:
-                balance.known_right += (answer.is_wrong is False) - (answer.was_wrong is False)
-            if answer.accepted and answer.chance:
-                balance.settle(answer.chance, answer.was_wrong, answer.is_wrong)
-        told = [a for a in answers if a.chance and a.is_wrong is not None and not a.given_up]
+        for label in sorted(feedback, key=lambda label: label.number):
+            if label.accepted:
+                balance.known_right += (label.is_wrong is False) - (label.was_wrong is False)
+            if label.accepted and label.chance:
+                balance.charge_audit(label.chance, label.was_wrong, label.is_wrong)
+        told = [a for a in feedback if a.chance and a.is_wrong is not None and not a.given_up]
         if told:
             number, score, keys, chance, _, _, wrong, _ = map(np.array, zip(*told, strict=True))
             self.steering = self.steering.learning(number, Cues(score, keys), chance, wrong)

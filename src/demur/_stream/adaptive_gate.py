@@ -21,7 +21,7 @@ from demur._stream.adaptive import (
     MAX_WAITING,
     AdaptivePolicy,
     Admitted,
-    Answer,
+    Feedback,
     adaptive_promise,
 )
 
@@ -96,7 +96,7 @@ class AdaptiveGate:
         self._policy = AdaptivePolicy.start(*asked, random_state)
         self._rows = 0
         self._held_rows = 0
-        # By kind and then by id: the first six fields of the Answer that a label would make.
+        # By kind and then by id: the first six fields of the Feedback that a label would make.
         self._remembered: dict[str, dict[int, list[Any]]] = {kind: {} for kind in _KINDS}
         self._forgotten_up_to = 0  # the last id of a forgotten row that was labelled and accepted
 
@@ -161,7 +161,9 @@ class AdaptiveGate:
                     "corrects an audit, which the bound must count. No label was recorded. Leave "
                     "it out if it is the row's first. A Monitor keeps every row."
                 )
-        self._policy.learn([self._answer(name, kinds[name], outcomes[name]) for name in kinds])
+        self._policy.learn(
+            [self._take_feedback(name, kinds[name], outcomes[name]) for name in kinds]
+        )
         self._forget()
         if forgotten:
             warnings.warn(
@@ -171,13 +173,13 @@ class AdaptiveGate:
             )
         return self
 
-    def _answer(self, name: int, kind: str, correct: bool | None) -> Answer:
+    def _take_feedback(self, name: int, kind: str, correct: bool | None) -> Feedback:
         row = self._remembered[kind][name]
-        answer = Answer._make([*row, not correct, correct is None])
-        row[-1] = answer.is_wrong
+        label = Feedback._make([*row, not correct, correct is None])
+        row[-1] = label.is_wrong
         if kind in ("waiting", "unmarked"):
             self._remembered["labelled"][name] = self._remembered[kind].pop(name)
-        return answer
+        return label
 
     def _checked(self, ids: ArrayLike, correct: ArrayLike) -> dict[int, bool | None]:
         names, outcomes = (np.atleast_1d(as_labels(given)) for given in (ids, correct))

@@ -13,11 +13,11 @@ from demur._stream.entries import ModelVersion
 from demur._stream.evidence import SUMMARY, Stretch, stretches, summaries
 from demur._stream.ledger import Ledger
 from demur._stream.sampling import (
-    REVIEWED_ROWS,
+    MEASURED_ROWS,
     DecidedRows,
     choice_draws,
-    last_review,
-    next_review,
+    last_measurement,
+    next_measurement,
     one_of_each_group,
     spaced,
     spacing_shown_by,
@@ -39,6 +39,12 @@ _BASES = (MARKED, RANDOM_SAMPLE, BY_GROUP, NO_GROUPS)  # stored as bits, in this
 
 @dataclass(frozen=True)
 class Auditor:
+    """Chooses the rows of one model that count as evidence, and tests its promises on them.
+
+    Rows are read in blocks of BLOCK. A full block is *sealed*: its summary is stored, so a verdict
+    reads only the summaries and the last rows, and a late label costs one block.
+    """
+
     ledger: Ledger
     number: int  # of the model's version
 
@@ -56,7 +62,7 @@ class Auditor:
         assert self.version.certificate
         return scopes_of(self.version.certificate)
 
-    def counted(
+    def choose_counted(
         self, drawn: Mask | None, is_grouped: bool, first_row: int, score: Floats, last_counted: int
     ) -> tuple[Mask, int]:
         """Return which of the next rows count, and the last row that was taken from a log.
@@ -66,16 +72,16 @@ class Auditor:
         counted = np.ones(len(score), dtype=bool)
         if not self.promises:
             return counted, last_counted
-        self.note_basis(drawn is not None, is_grouped)
+        self.store_basis(drawn is not None, is_grouped)
         if is_grouped or self._counts_groups:
             return ~counted, last_counted
         spacing = self._spacing(first_row, score)
         first = int((spacing > 1).argmax())
-        is_early = first_row + first - self.version.first <= REVIEWED_ROWS
+        is_early = first_row + first - self.version.first <= MEASURED_ROWS
         if spacing[first] > 1 and is_early and not last_counted:
             # The stream has just shown that it is a log, so its rows so far were too close.
             counted[:first] = False
-            self.after_changes(self.ledger.count_none(self.version.first))
+            self.reseal_blocks_of(self.ledger.take_out_of_audit(self.version.first))
         # Whether a row is accepted plays no part, or the first rows of each run would count more.
         rows = np.flatnonzero((spacing > 1) & (True if drawn is None else drawn))
         counted[rows] = spaced(first_row + rows, spacing[rows], last_counted)
@@ -86,29 +92,31 @@ class Auditor:
         assert self.version.certificate
         rows_before = first_row - self.version.first
         spacing = np.full(len(score), self.version.certificate.log_spacing, dtype=float)
-        review = last_review(rows_before)
-        while review < rows_before + len(score):
-            following = next_review(review)
-            rows = slice(max(review - rows_before, 0), following - rows_before)
-            np.maximum(spacing[rows], self._spacing_at(review, first_row, score), out=spacing[rows])
-            review = following
+        measured_at = last_measurement(rows_before)
+        while measured_at < rows_before + len(score):
+            following = next_measurement(measured_at)
+            rows = slice(max(measured_at - rows_before, 0), following - rows_before)
+            np.maximum(
+                spacing[rows], self._spacing_at(measured_at, first_row, score), out=spacing[rows]
+            )
+            measured_at = following
         return spacing
 
-    def _spacing_at(self, review: int, first_row: int, score: Floats) -> float:
-        if review in self._reviewed:
-            return self._reviewed[review]
-        end = self.version.first + review
-        start = end - min(review, REVIEWED_ROWS)
+    def _spacing_at(self, measured_at: int, first_row: int, score: Floats) -> float:
+        if measured_at in self._measured_spacings:
+            return self._measured_spacings[measured_at]
+        end = self.version.first + measured_at
+        start = end - min(measured_at, MEASURED_ROWS)
         stored = self.ledger.scores(start, min(end, first_row))
         fresh = score[max(start - first_row, 0) : max(end - first_row, 0)]
         spacing = spacing_shown_by(np.r_[stored, fresh])
         if end <= first_row:  # these rows are stored, so no failure can undo them
-            self._reviewed.clear()
-            self._reviewed[review] = spacing
+            self._measured_spacings.clear()
+            self._measured_spacings[measured_at] = spacing
         return spacing
 
     @cached_property
-    def _reviewed(self) -> dict[int, float]:
+    def _measured_spacings(self) -> dict[int, float]:
         return {}
 
     def count_one_of_each_group(self, rows: list[tuple[int, str]]) -> None:
@@ -121,20 +129,21 @@ class Auditor:
         numbers, groups = map(np.array, zip(*rows, strict=True))
         chosen = one_of_each_group(groups, choice_draws(numbers.tolist()))
         marks = text_digests(groups[chosen].tolist()).tolist()
-        is_new = [self.ledger.is_first_of_group(self.number, mark) for mark in marks]
+        is_new = [self.ledger.add_group(self.number, mark) for mark in marks]
         numbers = numbers[chosen][is_new]
         spacing = self.version.certificate.log_spacing
         if spacing > 1:
             last = self.ledger.last_counted(self.number)
             numbers = numbers[spaced(numbers, np.full(len(numbers), spacing), last)]
-        self.ledger.count(numbers.tolist())
-        self.after_changes(numbers)
+        self.ledger.put_in_audit(numbers.tolist())
+        self.reseal_blocks_of(numbers)
 
     @property
     def _counts_groups(self) -> bool:
         return bool(self.version.certificate and self.version.certificate.unit == "groups")
 
-    def note_basis(self, marked: bool, grouped: bool) -> None:
+    def store_basis(self, marked: bool, grouped: bool) -> None:
+        """Note on what kind of sample the audit rests, for its verdict to say."""
         basis = [MARKED if marked else RANDOM_SAMPLE]
         if grouped:
             basis.append(BY_GROUP)
@@ -162,12 +171,13 @@ class Auditor:
             summary = summaries(self._read(block), (block + 1) * BLOCK)
             self.ledger.keep_summary(self.number, block, summary.tobytes())
 
-    def after_decisions(self, last_row: int) -> None:
+    def seal_full_blocks(self, last_row: int) -> None:
         if self.promises:
             n_full = (last_row + 1 - self.version.first) // BLOCK
             self._seal(range(self.ledger.count_summaries(self.number), n_full))
 
-    def after_changes(self, rows: Ints | list[int]) -> None:
+    def reseal_blocks_of(self, rows: Ints | list[int]) -> None:
+        """Store anew the summaries of the sealed blocks in which these rows have changed."""
         if self.promises:
             blocks = np.unique((np.asarray(rows) - self.version.first) // BLOCK)
             is_sealed = (blocks >= 0) & (blocks < self.ledger.count_summaries(self.number))

@@ -19,7 +19,7 @@ class StateError(OSError):
 
 
 class Database:
-    """Without a path it is a temporary file, which SQLite removes."""
+    """A connection, with demur's own errors. With no path, SQLite keeps a temporary file."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
@@ -91,7 +91,7 @@ class Database:
             yield self.run("PRAGMA data_version")[0][0]
 
     def version(self) -> int:
-        """Return 0 for a file with nothing in it."""
+        """Return the state version, or 0 for an empty file. Refuse a damaged or foreign one."""
         if not self.run("SELECT 1 FROM sqlite_master LIMIT 1"):
             return 0
         if self.run("PRAGMA application_id") != [(_APPLICATION,)]:
@@ -117,7 +117,7 @@ class Database:
         self.run(f"PRAGMA user_version = {STATE_VERSION}")
 
     def set_write_ahead(self, wanted: bool) -> None:
-        """A -wal file makes small commits quick. Without one, the state is always one file."""
+        """Start or end the use of a -wal file, which makes small commits quick."""
         with suppress(StateError):  # another reader keeps it as it is
             self.run("PRAGMA synchronous = FULL")
             self.run(f"PRAGMA journal_mode = {'WAL' if wanted else 'DELETE'}")
@@ -129,7 +129,7 @@ class Database:
             raise StateError("another run is reading its -wal file")
 
     def discard_if_empty(self) -> None:
-        """Under the lock, so that a run which waits for this file is refused."""
+        """Delete a file that holds nothing. The lock is held, so a run that waits is refused."""
         with suppress(OSError, ValueError):
             self.run("PRAGMA busy_timeout = 0")
             with self.transaction(write=True):
@@ -152,7 +152,7 @@ def _check_sqlite() -> None:
 
 
 def _create_private(path: Path) -> None:
-    """SQLite gives its -journal and -wal files the same mode."""
+    """Create a file that only its owner may read. SQLite gives its side files the same mode."""
     with suppress(OSError):  # it is there, or SQLite will say why not
         os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
@@ -161,8 +161,8 @@ def side_file(path: Path, kind: str) -> Path:
     return path.resolve().with_name(f"{path.resolve().name}-{kind}")
 
 
-def settle_before_replacing(path: Path) -> None:
-    """What a killed run left beside a state would be played into the file that takes its place."""
+def undo_killed_run(path: Path) -> None:
+    """Clear what a killed run left beside a state, or it would be played into the next file."""
     if side_file(path, "wal").exists():
         raise ValueError(
             f"{path} is the state of a service that runs or was killed. Name another file. Or, "

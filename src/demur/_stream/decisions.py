@@ -1,28 +1,27 @@
 """Decisions as they enter the ledger, and as they are taken out of it to be made anew."""
 
-from collections import Counter
-
 import numpy as np
 
 from demur._data.rows import Rows
 from demur._gate.assessment import Assessment
-from demur._gate.scorer import REASONS, Referral
+from demur._gate.scorer import Referral
 from demur._stream.adaptive import HELD
 from demur._stream.auditor import Auditor
 from demur._stream.entries import Entry, entries_of, readings_to_keep
 from demur._stream.ledger import Ledger
-from demur._stream.recall import digests_of
+from demur._stream.progress import Progress
+from demur._stream.repeated_ids import digests_of
 from demur._stream.state import StreamState
 
 
-def entered(
+def store_decisions(
     state: StreamState,
     auditor: Auditor,
     rows: Rows,
     result: Assessment,
-    names: list[str],
+    ids: list[str],
     digests: list[bytes] | None,
-) -> StreamState:
+) -> Progress:
     """Store new decisions, with the readings of those that a person may be asked about."""
     ledger = auditor.ledger
     progress = state.progress
@@ -33,7 +32,7 @@ def entered(
     if not progress.is_stopped:
         is_grouped = rows.group is not None
         first_row = int(result.stream_row[0])
-        counted, last_counted = auditor.counted(
+        counted, last_counted = auditor.choose_counted(
             result.drawn, is_grouped, first_row, result.score, last_counted
         )
         counted = np.full(len(rows), None) if is_grouped else counted
@@ -44,34 +43,21 @@ def entered(
         counted = counted if rows.group is not None else counted & ~is_held
     is_kept = (result.referral != Referral.NONE) | result.audited
     asked = is_kept & ~is_held
-    ledger.add(entries_of(auditor.number, rows, result, asked, counted, names, digests))
+    ledger.add(entries_of(auditor.number, rows, result, asked, counted, ids, digests))
     if progress.keeps_readings and is_kept.any():
         kept = np.flatnonzero(is_kept)
         readings = readings_to_keep(layout, rows.take(kept), result.take(kept))
         ledger.add_readings(result.stream_row[is_kept].tolist(), readings)
-    auditor.after_decisions(state.last_row)
-    return state.having(
-        waiting=progress.waiting + int(asked.sum()),
-        held=progress.held + int(is_held.sum()),
-        last_counted=last_counted,
-    )
+    auditor.seal_full_blocks(state.last_row)
+    return progress.after_storing(int(asked.sum()), int(is_held.sum()), last_counted)
 
 
-def withdrawn(state: StreamState, ledger: Ledger, entries: list[Entry]) -> StreamState:
+def withdraw_decisions(progress: Progress, ledger: Ledger, entries: list[Entry]) -> Progress:
     """Take back decisions that are about to be made anew."""
     if not entries:
-        return state
+        return progress
     numbers = [entry.number for entry in entries]
     for version in ledger.withdraw(numbers):
-        Auditor(ledger, version).after_changes(numbers)
-    progress = state.progress
+        Auditor(ledger, version).reseal_blocks_of(numbers)
     n_held = sum(entry.is_held for entry in entries)
-    n_referred = len(entries) - n_held
-    taken_back = Counter({REASONS[Referral.NEEDS_REFERENCES]: n_referred, REASONS[HELD]: n_held})
-    return state.having(
-        outcomes=dict(Counter(progress.outcomes) - taken_back),
-        decided_again=progress.decided_again + n_referred,
-        held_again=progress.held_again + n_held,
-        waiting=progress.waiting - n_referred,
-        held=progress.held - n_held,
-    )
+    return progress.after_withdrawal(n_referred=len(entries) - n_held, n_held=n_held)

@@ -1,6 +1,5 @@
 """A model at work: it decides rows without the columns that have been faulty for a while."""
 
-import warnings
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur._core.arrays import Floats, Ints, Mask, as_slice
+from demur._core.notes import gathered_notes
 from demur._data.output_layout import ModelLayout
 from demur._data.rows import Hidden, Rows
 from demur._gate.assessment import Assessment
@@ -62,10 +62,10 @@ class RecentWindow:
         events = [*self.quarantine.events, *self.quarantine.open_events.values()]
         return sorted(events, key=lambda event: event.quarantined_from)
 
-    def reviewed(
+    def checked(
         self, inspector: Inspector, values: Floats, counts: Mask
     ) -> tuple["RecentWindow", list[tuple[int, Hidden]]]:
-        """Return it after some rows, and the position from which each quarantine applies."""
+        """Return the window after some rows, and the position at which each quarantine starts."""
         quarantine = self.quarantine.draft(int(counts.sum()))
         changes = quarantine.follow(inspector, values, np.flatnonzero(counts))
         if len(changes) > 1:  # rows under another quarantine say nothing of drift under this one
@@ -85,7 +85,7 @@ class RecentWindow:
         )
 
     def retraced(self, inspector: Inspector, trace: Trace) -> "RecentWindow":
-        return self.reviewed(inspector, trace.values, trace.counts)[0].extended(trace)
+        return self.checked(inspector, trace.values, trace.counts)[0].extended(trace)
 
 
 def _shifted(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
@@ -121,7 +121,7 @@ class Deployment:
 
     @property
     def certificate(self) -> Certificate | None:
-        """That of the model that was given. A refit has none."""
+        """The certificate of the model that was given. A refit has none."""
         return self.given_predictor.certificate
 
     @property
@@ -130,7 +130,7 @@ class Deployment:
 
     @property
     def can_quarantine(self) -> bool:
-        """A lone model's outputs are all that there is to read."""
+        """Whether there is anything to do without. A lone model's outputs are all there is."""
         return (
             not isinstance(layout := self.predictor.scorer.layout, ModelLayout)
             or layout.n_models > 1
@@ -164,7 +164,7 @@ class Deployment:
                 self.inspector, values, counts, rows.device, window.quarantine.rows_seen
             )
             unnamed = rows.device == ""
-        window, changes = window.reviewed(self.inspector, values, counts & unnamed)
+        window, changes = window.checked(self.inspector, values, counts & unnamed)
         ends = [start for start, _ in changes[1:]] + [len(rows)]
         for (start, hidden), end in zip(changes, ends, strict=True):
             quarantines.append((hidden, start + np.flatnonzero(unnamed[start:end])))
@@ -213,7 +213,7 @@ class Deployment:
             return result
         given = self.given_predictor
         if self._given_columns is None:
-            with warnings.catch_warnings(action="ignore"):
+            with gathered_notes():  # they are about a model that does not decide
                 first = given.assess(rows.take(slice(1)), watch=False)
             self._given_columns = replace(first, accepted=np.zeros(1, dtype=bool)).blank_columns()
         classes = np.asarray(result.classes)
@@ -274,14 +274,14 @@ class Deployment:
 
 
 def has_floors(certificate: Certificate | None) -> bool:
-    """One balance cannot keep a bound for each class or segment, so their thresholds stay."""
+    """Whether thresholds by class or segment stay under an adaptive gate, which has one bound."""
     return bool(
         certificate and certificate.bound and (certificate.by_class or certificate.segments)
     )
 
 
 def _merged(quarantines: list[tuple[Hidden, Ints]]) -> dict[bytes, tuple[Hidden, Ints]]:
-    """Rows under the same quarantine share its certificate, whatever their device."""
+    """Return the rows under each quarantine, which share its certificate whatever their device."""
     groups: dict[bytes, tuple[Hidden, list[Ints]]] = {}
     for hidden, rows in quarantines:
         if len(rows):

@@ -1,4 +1,4 @@
-"""What a ledger holds of a row and of a model, and how readings and answers are packed for it."""
+"""What a ledger holds of a row and of a model, and how readings and decisions are packed for it."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from scipy import sparse
 from demur._core.arrays import Labels, Mask, Matrix
 from demur._core.checks import RowError
 from demur._core.class_list import ClassList
-from demur._core.spelling import is_whole_text, texts_of
+from demur._core.spelling import as_text, is_whole_text, texts_of
 from demur._data.images.cells import names_an_image
 from demur._data.layout import Layout
 from demur._data.rows import Rows
@@ -38,15 +38,15 @@ class Entry(NamedTuple):
     segment: int  # among its certificate's
     accepted: bool | None  # None once its references have come, and it is decided again
     asked: bool  # a person is to label it
-    mark: int
+    mark: int  # 1 if it was drawn for the audit, 0 if not, or NO_MARKING
     counted: bool | None  # by the audit. None for a group's row, unless it is chosen
     chance: float | None  # that the adaptive gate asked for it, if it did
     score: float | None
     id: str | None
     digest: bytes | None  # of its readings
-    member_of: str | None
-    truth: str | None
-    answer: str | None  # the decision as it was given, in JSON
+    member_of: str | None  # its group
+    truth: str | None  # None until it has a label, or is GIVEN_UP
+    decision: str | None  # its columns as they were sent, in JSON
     truth_class: int | None  # the code of its truth among its model's classes
     round: int | None = None  # of a review, in which it left the unseen rows
     decided_at: int | None = None  # in seconds since 1970
@@ -56,6 +56,23 @@ class Entry(NamedTuple):
     @property
     def is_held(self) -> bool:
         return self.accepted is not None and not (self.accepted or self.asked)
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.asked and self.truth is None)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The decision as it was sent."""
+        return decision_from_json(self.decision or "", None)
+
+    @property
+    def answer(self) -> str:
+        """What the model said."""
+        return as_text(self.columns["label"])
+
+    def with_columns(self, **changes: Any) -> "Entry":
+        return self._replace(decision=decision_as_json(self.columns | changes))
 
 
 @dataclass(frozen=True)
@@ -83,42 +100,36 @@ class StoredReading(NamedTuple):
     folder: str | None = None  # if its context names an image
 
 
-def answer_as_json(answer: dict[str, Any]) -> str:
-    """JSON has no NaN and no infinity, so these become null."""
+def decision_as_json(decision: dict[str, Any]) -> str:
+    """Return a decision in JSON, with null for NaN and infinity."""
     finite = {
         name: None if type(value) is float and not math.isfinite(value) else value
-        for name, value in answer.items()
+        for name, value in decision.items()
     }
     return _ENCODER.encode(finite)
 
 
-def answer_from_json(stored: str, score: float | None) -> dict[str, Any]:
-    """Python reads it, and not SQLite, since state version 2 may hold NaN."""
+def decision_from_json(stored: str, score: float | None) -> dict[str, Any]:
+    """Parse a stored decision. SQLite could not, since state version 2 may hold NaN."""
     try:
-        answer: dict[str, Any] = json.loads(stored)
-        is_whole = {"id", "label"} <= answer.keys()
+        decision: dict[str, Any] = json.loads(stored)
+        is_whole = {"id", "label"} <= decision.keys()
     except (AttributeError, TypeError, ValueError):
         is_whole = False
     if not is_whole:
         raise ValueError(f"The state is damaged: {stored!r:.60} is no decision.")
-    if answer.get("score") is None and score is not None:
-        answer["score"] = score  # which may be infinite
-    return answer
+    if decision.get("score") is None and score is not None:
+        decision["score"] = score  # which may be infinite
+    return decision
 
 
 def cues_of(entries: Sequence[Entry]) -> Cues:
-    answers = [answer_from_json(entry.answer or "", None) for entry in entries]
+    decisions = [entry.columns for entry in entries]
     label, segment, device = (
-        np.array([answer.get(name) for answer in answers], dtype=object)
+        np.array([decision.get(name) for decision in decisions], dtype=object)
         for name in ("label", "segment", "device")
     )
     return Cues.of(np.array([entry.score or 0.0 for entry in entries]), label, segment, device)
-
-
-def answered(entry: Entry, **changes: Any) -> Entry:
-    """Return it with some columns of its decision changed."""
-    answer = answer_from_json(entry.answer or "", None) | changes
-    return entry._replace(answer=answer_as_json(answer))
 
 
 def readings_of(layout: Layout, rows: Rows) -> list[StoredReading]:
@@ -210,7 +221,7 @@ def entries_of(
     result: Assessment,
     asked: Mask,
     counted: Mask,
-    names: list[str],
+    ids: list[str],
     digests: list[bytes] | None,
 ) -> Iterator[tuple[Any, ...]]:
     """Return the entries of newly decided rows, as plain tuples, which are quicker to make."""
@@ -218,7 +229,7 @@ def entries_of(
     marks = (
         np.full(len(rows), NO_MARKING) if result.drawn is None else 1 * (result.drawn & accepted)
     )
-    ids = names if np.asarray(result.id).dtype.kind == "M" else result.id
+    typed_ids = ids if np.asarray(result.id).dtype.kind == "M" else result.id
     columns: dict[str, Iterable[Any]] = {
         "number": np.asarray(result.stream_row).tolist(),
         "version": repeat(version),
@@ -230,10 +241,10 @@ def entries_of(
         "counted": counted.tolist(),
         "chance": result.audit_chance.tolist(),
         "score": result.score.tolist(),
-        "id": names,
+        "id": ids,
         "digest": digests or repeat(None),
         "member_of": repeat(None) if rows.group is None else texts_of(rows.group).tolist(),
         "decided_at": repeat(int(time.time())),
-        "answer": map(answer_as_json, as_rows({"id": ids} | result.columns())),
+        "decision": map(decision_as_json, as_rows({"id": typed_ids} | result.columns())),
     }
     return zip(*(columns.get(name, repeat(None)) for name in Entry._fields), strict=False)

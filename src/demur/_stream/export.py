@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Floats, dense
+from demur._core.arrays import dense
 from demur._core.labels import is_open, named_classes
 from demur._core.spelling import as_text, folded
 from demur._data.output_layout import ModelLayout
@@ -49,12 +49,13 @@ def decisions(
     gives_scores = isinstance(state.deployment.predictor.scorer.layout, ModelLayout)
     hides_readings = _has_answers(ledger, source) or (review and gives_scores)
     for rows, truths, readings in _batches(ledger, selection, len(blanks), bool(shown)):
-        answers = [
-            row.answer | decision_of(review, row.truth) if review else row.answer for row in rows
+        decided = [
+            row.decision | decision_of(review, row.truth) if review else row.decision
+            for row in rows
         ]
         columns = {}
         for name, blank in blanks.items():
-            cells = (answer.get(name) for answer in answers)
+            cells = (decision.get(name) for decision in decided)
             columns[id_name if name == "id" else name] = [
                 blank if cell is None else cell for cell in cells
             ]
@@ -62,7 +63,7 @@ def decisions(
             columns[group_name] = [row.group for row in rows]
         columns["truth"] = truths
         if is_all:
-            columns["final_label"] = list(map(_final_label, rows, answers, truths))
+            columns["final_label"] = list(map(_final_label, rows, decided, truths))
         if is_all and has_labellers:
             columns["labelled_by"] = [row.labelled_by or "" for row in rows]
             columns["labelled_at"] = [_as_time(row.labelled_at) for row in rows]
@@ -80,20 +81,20 @@ def decisions(
 
 
 def with_plain_types(batches: Iterator[Columns], source: Source) -> Iterator[Columns]:
-    """Models may differ in the type of their ids and classes, and a file's column has only one."""
+    """Yield ids and classes as text, since models may differ in their types."""
     mixed = {source.id or "id", source.group or "group", source.label, "label", *_ADDED}
     for batch in batches:
         yield batch | {name: list(map(as_text, batch[name])) for name in batch.keys() & mixed}
 
 
 def _has_answers(ledger: Ledger, source: Source) -> bool:
-    """A model's answer and its score are among the decisions, and are no readings to show."""
+    """Whether the readings are only a model's answer and score, which the decisions have."""
     versions = map(ledger.version, ledger.version_numbers())
     return bool(source.answers) or any(is_open(version.classes) for version in versions)
 
 
-def _final_label(row: ExportedRow, answer: dict[str, Any], truth: Any) -> Any:
-    return answer["label"] if row.truth is None and answer.get("accepted") else truth
+def _final_label(row: ExportedRow, decision: dict[str, Any], truth: Any) -> Any:
+    return decision["label"] if row.truth is None and decision.get("accepted") else truth
 
 
 def _as_time(seconds: float | None) -> str:
@@ -114,9 +115,9 @@ def context_name(name: str, taken: Collection[str]) -> str:
 def _blank_cells(ledger: Ledger) -> dict[str, Any]:
     """Return every column that some decision has, with what stands in it for the others."""
     types: dict[str, type] = {}
-    for answer in ledger.every_answer():
-        if not answer.keys() <= types.keys():
-            types |= {name: type(value) for name, value in answer.items()}
+    for decision in ledger.every_decision():
+        if not decision.keys() <= types.keys():
+            types |= {name: type(value) for name, value in decision.items()}
     blanks = {name: _BLANKS.get(kind, np.nan) for name, kind in types.items()}
     return blanks or {"id": "", "label": ""}
 
@@ -126,7 +127,7 @@ def labelled_rows(ledger: Ledger, source: Source, is_review: bool) -> Iterator[C
     # Beside features, context would be learnt too. Beside answers, it is what to train a model on.
     shown = ledger.shown_columns("labelled") if source.answers else []
     for rows, truths, readings in _batches(ledger, "labelled", 3, bool(shown)):
-        columns = {source.id or "id": [row.answer["id"] for row in rows]}
+        columns = {source.id or "id": [row.decision["id"] for row in rows]}
         if source.group:
             columns[source.group] = [row.group for row in rows]
         if source.segment and source.segment not in readings:
@@ -140,7 +141,7 @@ def labelled_rows(ledger: Ledger, source: Source, is_review: bool) -> Iterator[C
 
 def _segment_of(row: ExportedRow) -> str:
     strays = json.loads((row.reading and row.reading.strays) or "{}")
-    return str(row.answer.get("segment") or strays.get(UNKNOWN_SEGMENT, ""))
+    return str(row.decision.get("segment") or strays.get(UNKNOWN_SEGMENT, ""))
 
 
 def _batches(
@@ -196,13 +197,3 @@ def reading_columns(version: ModelVersion, rows: Sequence[StoredReading | None])
             if cell and name in columns:
                 columns[name][row] = cell
     return columns
-
-
-def counts_along(ledger: Ledger, n_rows: int, step: int) -> Floats:
-    """Count each step's rows, accepted rows, labels, audits and wrong audits, as five arrays."""
-    counts = np.zeros((math.ceil(n_rows / step), 5))
-    for at, is_labelled, is_wrong, rows, accepted, audits in ledger.counts_by_step(step):
-        counts[at, :2] += rows, accepted
-        if is_labelled:
-            counts[at, 2:] += rows, audits, audits * is_wrong
-    return counts.T

@@ -25,7 +25,7 @@ class Fleet:
 
     @classmethod
     def temporary(cls) -> "Fleet":
-        """For a stream that keeps no ledger."""
+        """Return a fleet with a temporary file, for a stream that keeps no ledger."""
         ledger = Ledger(Database(None))
         ledger.create_devices()
         return cls(ledger)
@@ -38,7 +38,7 @@ class Fleet:
         known = self.ledger.devices(names)
         nothing = Quarantine.empty(inspector).hidden
         quarantines = []
-        standing = []
+        devices_now = []
         new_rows = []
         for name, rows in zip(map(str, names), members(places), strict=True):
             if not name:
@@ -53,21 +53,23 @@ class Fleet:
             if is_due:
                 quarantine = self._loaded(name, inspector, n_before, key, rows_before)
                 changes = quarantine.follow(inspector, values, counted)
-                key = self._keep_review(name, quarantine)
+                key = self._store_check(name, quarantine)
             parts = [rows]
             if len(changes) > 1:
                 parts = np.split(rows, np.searchsorted(rows, [start for start, _ in changes[1:]]))
             quarantines += [
                 (hidden, part) for (_, hidden), part in zip(changes, parts, strict=True)
             ]
-            standing.append((name, rows_before + int(rows[-1]) + 1, n_before + len(counted), key))
+            devices_now.append(
+                (name, rows_before + int(rows[-1]) + 1, n_before + len(counted), key)
+            )
             slots = [
                 (name, at % KEPT_ROWS, row) for at, row in enumerate(counted.tolist(), n_before)
             ]
             new_rows += slots[-KEPT_ROWS:]
-        self.ledger.keep_devices(standing)
+        self.ledger.keep_devices(devices_now)
         self.ledger.keep_device_rows(_with_cells(new_rows, values, rows_before))
-        if len(standing) > len(known):
+        if len(devices_now) > len(known):
             self.ledger.forget_idle_devices(MOST_DEVICES)
         return quarantines
 
@@ -78,8 +80,8 @@ class Fleet:
         for slot, number, cells in self.ledger.device_rows(name):
             quarantine.numbers[slot] = number
             quarantine.recent[slot] = np.frombuffer(cells, "<f8")
-        if review := self.ledger.device_review(name):
-            runs, events = review
+        if check := self.ledger.device_check(name):
+            runs, events = check
             quarantine.run[:], quarantine.run_start[:] = np.frombuffer(runs, "<i8").reshape(2, -1)
             quarantine.open_events = {at: Event(*event) for at, event in json.loads(events)}
         if key:
@@ -88,14 +90,14 @@ class Fleet:
             quarantine.sides = hidden.sides
         return quarantine
 
-    def _keep_review(self, name: str, quarantine: Quarantine) -> bytes | None:
+    def _store_check(self, name: str, quarantine: Quarantine) -> bytes | None:
         """Return the key of what is hidden, if anything is."""
         lasting = [
             (at, astuple(replace(event, device=name)))
             for at, event in quarantine.open_events.items()
         ]
         runs = np.array([quarantine.run, quarantine.run_start], "<i8").tobytes()
-        self.ledger.keep_device_review(name, runs, json.dumps(lasting))
+        self.ledger.keep_device_check(name, runs, json.dumps(lasting))
         for event in quarantine.events:
             self.ledger.add_device_event(
                 json.dumps(astuple(replace(event, device=name))), KEPT_EVENTS
@@ -106,7 +108,7 @@ class Fleet:
         """Go on under a model with other columns."""
         for name, (counted, key) in self.ledger.devices().items():
             quarantine = self._loaded(name, old, counted, key, rows_seen).carried(places, new)
-            self.ledger.set_hidden(name, self._keep_review(name, quarantine))
+            self.ledger.set_hidden(name, self._store_check(name, quarantine))
             self.ledger.restart_device(name)
 
     def quarantined(self) -> dict[str, Mask]:

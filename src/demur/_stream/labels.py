@@ -9,14 +9,15 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.labels import UNLABELLED, labels_as_classes, outcome_codes
-from demur._core.spelling import MAX_ID, as_text, is_text, loosely, meaning, other_spelling
-from demur._stream import holding, reviewing
-from demur._stream.adaptive import Answer
+from demur._core.spelling import MAX_ID, is_text, loosely, meaning, other_spelling
+from demur._stream.adaptive import Feedback
 from demur._stream.auditor import Auditor
-from demur._stream.entries import Entry, ModelVersion, answer_from_json, cues_of
+from demur._stream.entries import Entry, ModelVersion, cues_of
+from demur._stream.holding import refer_labelled_rows
 from demur._stream.ledger import Ledger
-from demur._stream.recall import ConflictError
-from demur._stream.state import StreamState
+from demur._stream.progress import Progress
+from demur._stream.repeated_ids import ConflictError
+from demur._stream.reviewing import count_labels_in_review
 
 T = TypeVar("T")
 
@@ -27,10 +28,10 @@ class UnknownIdError(ValueError):
 
 def _entries(ledger: Ledger, names: list[str], numbers: list[str]) -> list[Entry]:
     by_id: dict[str | None, list[Entry]] = {}
-    for entry in ledger.named(names):
+    for entry in ledger.entries_with(names):
         by_id.setdefault(entry.id, []).append(entry)
     if others := {other_spelling(name) for name in names if name not in by_id} - {*names}:
-        for entry in ledger.named(list(others)):
+        for entry in ledger.entries_with(list(others)):
             by_id.setdefault(other_spelling(entry.id or ""), []).append(entry)
     if unknown := list(dict.fromkeys(name for name in names if name not in by_id)):
         more = f", like {len(unknown) - 1:,} more" if unknown[1:] else ""
@@ -95,56 +96,49 @@ def _by_version(truths: Mapping[Entry, T]) -> dict[int, dict[Entry, T]]:
     return by_version
 
 
-def relabelled(
-    state: StreamState, ledger: Ledger, truths: Mapping[Entry, str | None], by: str | None
-) -> StreamState:
+def store_labels(
+    progress: Progress, ledger: Ledger, truths: Mapping[Entry, str | None], by: str | None
+) -> Progress:
     """Store labels, and pass them on to the audit and the policy. None takes a label back."""
-    answers = []
+    feedback = []
     for version, given in _by_version(truths).items():
         model = ledger.version(version)
         told = {entry: truth for entry, truth in given.items() if truth is not None}
         codes = dict.fromkeys(given) | _truth_classes(told, model)
         ledger.set_truths((given[entry], code, entry.number) for entry, code in codes.items())
-        Auditor(ledger, version).after_changes([entry.number for entry in given])
+        Auditor(ledger, version).reseal_blocks_of([entry.number for entry in given])
         if model.adaptive:
-            answers += _answers(codes)
+            feedback += _feedback(codes)
     ledger.sign_labels([e.number for e in truths if truths[e] is not None], by, time.time())
     ledger.sign_labels([e.number for e in truths if truths[e] is None], None, None)
-    if state.progress.review:
-        return reviewing.after_labels(state, ledger, dict(truths))
+    if progress.review:
+        return count_labels_in_review(progress, ledger, dict(truths))
 
-    if answers and state.progress.policy:
-        policy = state.progress.policy.draft()
-        policy.learn(answers)
-        state = state.having(policy=policy)
-    state = holding.labelled_instead(state, ledger, [entry for entry in truths if entry.is_held])
+    if feedback and progress.policy:
+        policy = progress.policy.draft()
+        policy.learn(feedback)
+        progress = progress.with_policy(policy)
+    progress = refer_labelled_rows(progress, ledger, [entry for entry in truths if entry.is_held])
     new = [entry for entry in truths if entry.truth is None]
     n_taken_back = list(truths.values()).count(None)
     n_awaited = sum(entry.asked or entry.is_held for entry in new)
-    return state.having(
-        labels=state.progress.labels + len(new) - n_taken_back,
-        waiting=state.progress.waiting - n_awaited + n_taken_back,
-    )
+    return progress.after_labels(len(new) - n_taken_back, n_awaited - n_taken_back)
 
 
 def _truth_classes(truths: dict[Entry, str], model: ModelVersion) -> dict[Entry, int]:
     """Return the code of each label. That of a right row is the code of its answer."""
     texts = np.array(list(truths.values()), dtype=object)
-    answers = np.array(list(map(_said, truths)), dtype=object)
+    answers = np.array([entry.answer for entry in truths], dtype=object)
     said, codes = outcome_codes(answers, texts, model.classes, model.class_list)
     codes = np.where(said == codes, [entry.label for entry in truths], codes)
     return dict(zip(truths, codes.tolist(), strict=True))
 
 
-def _said(entry: Entry) -> str:
-    return as_text(answer_from_json(entry.answer or "", None)["label"])
-
-
-def _answers(codes: dict[Entry, int | None]) -> list[Answer]:
+def _feedback(codes: dict[Entry, int | None]) -> list[Feedback]:
     """Return the labels that an adaptive gate can use: of rows that it asked for or accepted."""
     entries = [entry for entry in codes if entry.chance or entry.accepted]
     return [
-        Answer(
+        Feedback(
             number=entry.number,
             score=entry.score or 0.0,
             keys=keys,
@@ -160,5 +154,5 @@ def _answers(codes: dict[Entry, int | None]) -> list[Answer]:
 
 def labels_said(ledger: Ledger, ids: list[str]) -> Labels:
     """Return what the model said of the latest row with each id, or "" if there is none."""
-    said = {entry.id: _said(entry) for entry in ledger.named(ids)}
+    said = {entry.id: entry.answer for entry in ledger.entries_with(ids)}
     return np.array([said.get(name, "") for name in ids], dtype=object)

@@ -1,6 +1,7 @@
 """The ledger: every decision and label of a stream, and all else that it stores. All SQL is here.
 
-In the tables, a version of the model is called a decider.
+docs/architecture.md lists the tables. Some stored names are older than the code's: a version of the
+model is a `decider`, a decision an `answer`, and the check of a device a `device_review`.
 """
 
 import json
@@ -12,7 +13,7 @@ import numpy as np
 from demur._core.arrays import Floats, Matrix
 from demur._store.model_file import from_bytes, to_bytes
 from demur._stream.database import Database
-from demur._stream.entries import Entry, ModelVersion, StoredReading, answer_from_json
+from demur._stream.entries import Entry, ModelVersion, StoredReading, decision_from_json
 from demur._stream.estimate import ErrorEstimate
 
 _TABLES = (
@@ -54,6 +55,7 @@ _DEVICE_TABLES = (
     "TABLE device_events (number INTEGER PRIMARY KEY, event TEXT)",
 )
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_IS_AUDIT = "(asked OR (mark AND truth IS NOT NULL))"  # with no marking, any labelled row is one
 _WAITING = "FROM rows INDEXED BY rows_waiting WHERE asked AND truth IS NULL AND id IS NOT NULL"
 # SQLite reads true and false as 1 and 0.
 _SAID = (
@@ -81,7 +83,7 @@ class Change(NamedTuple):
 
 class ExportedRow(NamedTuple):
     version: int
-    answer: dict[str, Any]
+    decision: dict[str, Any]
     group: str | None
     truth: str | None
     labelled_by: str | None
@@ -98,6 +100,8 @@ class LabelledRow(NamedTuple):
 
 
 class Ledger:
+    """Reads and writes a state's tables, within a transaction that its caller holds."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self._run = database.run
@@ -135,8 +139,8 @@ class Ledger:
     def clear_traces(self) -> None:
         self._run("DELETE FROM traces")
 
-    def first_row_of_run(self, digest: bytes, next_row: int) -> int:
-        """Return where files with this digest began, when they first came."""
+    def store_run(self, digest: bytes, next_row: int) -> int:
+        """Note where files with this digest begin, unless they came before. Return that row."""
         self._run("INSERT OR IGNORE INTO runs VALUES (?, ?)", digest, next_row)
         return self._number("SELECT first FROM runs WHERE digest = ?", digest)
 
@@ -157,7 +161,7 @@ class Ledger:
         return [number for (number,) in self._run("SELECT number FROM deciders")]
 
     def add_version(self, version: ModelVersion, cause: str) -> int:
-        """Return its number. A certificate that comes back has the one that it had."""
+        """Store a change of model, and return its version. A certificate that returns keeps its."""
         known = self._run("SELECT number FROM deciders WHERE name = ?", version.name)
         if not (known and version.certificate):
             sql = "INSERT INTO deciders (name, about) VALUES (?, ?) RETURNING number"
@@ -177,7 +181,7 @@ class Ledger:
     # Decisions and labels
 
     def add(self, entries: Iterable[Sequence[Any]]) -> None:
-        """Each has the fields of an Entry, in their order."""
+        """Store new rows, each with the fields of an Entry in their order."""
         sql = f"INSERT INTO rows VALUES ({', '.join('?' * len(Entry._fields))})"
         self.database.run_for(sql, entries)
 
@@ -185,7 +189,7 @@ class Ledger:
         rows = ((number, *reading) for number, reading in zip(numbers, readings, strict=True))
         self.database.run_for("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def named(self, ids: Sequence[str]) -> list[Entry]:
+    def entries_with(self, ids: Sequence[str]) -> list[Entry]:
         """Return all rows with these ids, oldest first."""
         sql = f"SELECT * FROM rows WHERE id {_AMONG} ORDER BY +number"
         return list(map(Entry._make, self._run(sql, json.dumps(ids))))
@@ -194,10 +198,10 @@ class Ledger:
         stored = self._run("SELECT id FROM rows WHERE number = ?", number)
         return stored[0][0] if stored else None
 
-    def answers(self, numbers: list[int]) -> list[dict[str, Any]]:
+    def decisions(self, numbers: list[int]) -> list[dict[str, Any]]:
         sql = f"SELECT number, answer, score FROM rows WHERE number {_AMONG}"
         stored = {
-            number: answer_from_json(answer, score)
+            number: decision_from_json(answer, score)
             for number, answer, score in self._run(sql, json.dumps(numbers))
         }
         return [stored[number] for number in numbers]
@@ -214,14 +218,14 @@ class Ledger:
         self.database.run_for(
             "UPDATE rows SET accepted = ?, asked = ?, mark = ?, chance = ?, answer = ? "
             "WHERE number = ?",
-            ((e.accepted, e.asked, e.mark, e.chance, e.answer, e.number) for e in entries),
+            ((e.accepted, e.asked, e.mark, e.chance, e.decision, e.number) for e in entries),
         )
 
     def drop_readings(self, numbers: list[int]) -> None:
         self._run(f"DELETE FROM readings WHERE number {_AMONG}", json.dumps(numbers))
 
     def set_truths(self, truths: Iterable[tuple[str | None, int | None, int]]) -> None:
-        """Each has the label, its code, and the row's number."""
+        """Store labels, each given with its code and its row's number."""
         self.database.run_for("UPDATE rows SET truth = ?, truth_class = ? WHERE number = ?", truths)
 
     def sign_labels(self, numbers: list[int], by: str | None, at: float | None) -> None:
@@ -243,7 +247,7 @@ class Ledger:
         return int(right), errors
 
     def old_rows(self, up_to: int, spared: list[int]) -> list[int]:
-        """Return those that may be pruned. An audit that waits for its label is not among them."""
+        """Return the rows that may be pruned, which an audit that waits may not."""
         sql = (
             "SELECT number FROM rows WHERE number <= ? AND id IS NOT NULL "
             f"AND NOT (asked AND accepted AND truth IS NULL) AND number NOT {_AMONG}"
@@ -313,7 +317,7 @@ class Ledger:
 
     def audit_sums(self, versions: list[int]) -> ErrorEstimate | None:
         """Sum up the audits as far as the last one that was answered or given up, if any was."""
-        audits = f"FROM rows WHERE accepted AND (asked OR mark) AND decider {_AMONG}"
+        audits = f"FROM rows WHERE accepted AND {_IS_AUDIT} AND decider {_AMONG}"
         listed = json.dumps(versions)
         ((last,),) = self._run(f"SELECT max(number) {audits} AND truth IS NOT NULL", listed)
         if last is None:
@@ -343,20 +347,20 @@ class Ledger:
     # A review
 
     def seen_rows(self) -> list[Any]:
-        """Return each one's number, round and chance, and if it waits, is given up or is right."""
+        """Return each seen row's number, round, chance, and if it waits, is given up, is right."""
         return self._run(
             "SELECT number, round, chance, truth IS NULL, truth = '', truth_class = label "
             "FROM rows WHERE round IS NOT NULL"
         )
 
     def ask(self, rows: Iterable[tuple[int, float, int]]) -> None:
-        """Each has its round, its chance and its number."""
+        """Have rows wait for a label, each given as its round, its chance and its number."""
         self.database.run_for(
             "UPDATE rows SET asked = 1, round = ?, chance = ? WHERE number = ?", rows
         )
 
     def give_up_erased(self, code: int) -> int:
-        """Nobody can label a row that waits and was erased. Return how many there were."""
+        """Give up the erased rows that wait, which nobody can label. Return how many there were."""
         sql = f"UPDATE rows SET truth = '', truth_class = ? WHERE {_EXPORTS['waiting']}"
         return len(self._run(f"{sql} AND id IS NULL RETURNING 1", code))
 
@@ -372,10 +376,10 @@ class Ledger:
             version,
         )
 
-    def count(self, numbers: list[int]) -> None:
+    def put_in_audit(self, numbers: list[int]) -> None:
         self._run(f"UPDATE rows SET counted = 1 WHERE number {_AMONG}", json.dumps(numbers))
 
-    def count_none(self, first: int) -> list[int]:
+    def take_out_of_audit(self, first: int) -> list[int]:
         """Take the rows from this one on out of the audit, and return them."""
         sql = "UPDATE rows SET counted = 0 WHERE number >= ? AND counted RETURNING number"
         return [number for (number,) in self._run(sql, first)]
@@ -385,7 +389,7 @@ class Ledger:
         return next((number for (number,) in self._run(sql, version)), 0)
 
     def scores(self, start: int, end: int) -> Floats:
-        """Return those of the rows from `start` to before `end`. A pruned row has NaN."""
+        """Return the scores of the rows from `start` to before `end`. A pruned row has NaN."""
         sql = "SELECT score FROM rows WHERE number >= ? AND number < ? ORDER BY number"
         return np.array(self._run(sql, start, end), dtype=float).ravel()
 
@@ -397,9 +401,10 @@ class Ledger:
             by_version.setdefault(version, []).append((number, group))
         return by_version
 
-    def is_first_of_group(self, version: int, mark: int) -> bool:
+    def add_group(self, version: int, digest: int) -> bool:
+        """Note that the audit has a row of this group, and return whether it had none before."""
         return bool(
-            self._run("INSERT OR IGNORE INTO groups VALUES (?, ?) RETURNING 1", version, mark)
+            self._run("INSERT OR IGNORE INTO groups VALUES (?, ?) RETURNING 1", version, digest)
         )
 
     def basis(self, version: int) -> int:
@@ -423,9 +428,9 @@ class Ledger:
 
     # Exports, charts and refits
 
-    def every_answer(self) -> Iterator[dict[str, Any]]:
+    def every_decision(self) -> Iterator[dict[str, Any]]:
         for (answer,) in self.database.each("SELECT answer FROM rows WHERE answer IS NOT NULL"):
-            yield answer_from_json(answer, None)
+            yield decision_from_json(answer, None)
 
     def has_groups(self) -> bool:
         return bool(self._run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))
@@ -434,7 +439,7 @@ class Ledger:
         return bool(self._run("SELECT 1 FROM rows WHERE labelled_by IS NOT NULL LIMIT 1"))
 
     def shown_columns(self, selection: Selection) -> list[str]:
-        sql = f"SELECT context {_standing(selection)} AND context IS NOT NULL"
+        sql = f"SELECT context {_live_rows(selection)} AND context IS NOT NULL"
         return list(
             dict.fromkeys(name for (row,) in self.database.each(sql) for name in json.loads(row))
         )
@@ -443,19 +448,19 @@ class Ledger:
         return bool(self._run("SELECT 1 FROM readings LIMIT 1"))
 
     def versions_with_readings(self, selection: Selection) -> list[int]:
-        sql = f"SELECT DISTINCT decider {_standing(selection)} AND cells IS NOT NULL"
+        sql = f"SELECT DISTINCT decider {_live_rows(selection)} AND cells IS NOT NULL"
         return [version for (version,) in self._run(sql)]
 
     def exported(self, selection: Selection, with_readings: bool) -> Iterator[ExportedRow]:
         readings = "cells, columns, texts, strays, context" if with_readings else "NULL"
         sql = (
             f"SELECT decider, answer, score, member_of, truth, labelled_by, labelled_at, "
-            f"{readings} {_standing(selection)} ORDER BY number"
+            f"{readings} {_live_rows(selection)} ORDER BY number"
         )
         for version, answer, score, group, truth, by, at, *reading in self.database.each(sql):
             stored = None if reading[0] is None else StoredReading(*reading)
             yield ExportedRow(
-                version, answer_from_json(answer, score), group, truth, by, at, stored
+                version, decision_from_json(answer, score), group, truth, by, at, stored
             )
 
     def counts_by_step(self, step: int) -> list[Any]:
@@ -517,7 +522,7 @@ class Ledger:
         )
 
     def keep_devices(self, devices: Iterable[tuple[Any, int, int, bytes | None]]) -> None:
-        """Each has its name, its last row, and what `devices` returns."""
+        """Store devices, each given as its name, its last row, and what `devices` returns."""
         self.database.run_for("INSERT OR REPLACE INTO devices VALUES (?, ?, ?, ?)", devices)
 
     def restart_device(self, name: str) -> None:
@@ -532,7 +537,7 @@ class Ledger:
         self._forget_devices(self._run(sql, most))
 
     def forget_rows_of_devices(self, numbers: list[int]) -> None:
-        """A device that has one of these rows starts afresh, and keeps its quarantine."""
+        """Start afresh each device that has one of these rows. It keeps its quarantine."""
         listed = json.dumps(numbers)
         for (name,) in self._run(
             f"SELECT DISTINCT name FROM device_rows WHERE number {_AMONG}", listed
@@ -547,7 +552,7 @@ class Ledger:
             self.database.run_for(f"DELETE FROM {table} WHERE name = ?", names)
 
     def hold_device_rows_in_memory(self) -> None:
-        """A temporary table hides the stored one, for as long as this connection lasts."""
+        """Empty the stored table, and hide it behind a temporary one for this connection."""
         self._run("DELETE FROM main.device_rows")
         self._run(f"CREATE TEMP {_DEVICE_ROWS.replace('TABLE', 'TABLE IF NOT EXISTS')}")
 
@@ -564,11 +569,11 @@ class Ledger:
             rows,
         )
 
-    def device_review(self, name: str) -> tuple[bytes, str] | None:
+    def device_check(self, name: str) -> tuple[bytes, str] | None:
         stored = self._run("SELECT runs, events FROM device_reviews WHERE name = ?", name)
         return stored[0] if stored else None
 
-    def keep_device_review(self, name: str, runs: bytes, events: str) -> None:
+    def keep_device_check(self, name: str, runs: bytes, events: str) -> None:
         self._run("INSERT OR REPLACE INTO device_reviews VALUES (?, ?, ?)", name, runs, events)
 
     def add_device_event(self, event: str, most: int) -> None:
@@ -609,7 +614,7 @@ class Ledger:
         self._run("DELETE FROM kept WHERE name != 'model'")
 
 
-def _standing(selection: Selection) -> str:
+def _live_rows(selection: Selection) -> str:
     """Select among the decisions that were neither pruned nor taken back."""
     rows = "FROM rows LEFT JOIN readings USING (number)"
     return f"{rows} WHERE answer IS NOT NULL AND accepted IS NOT NULL AND {_EXPORTS[selection]}"

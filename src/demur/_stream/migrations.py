@@ -16,14 +16,14 @@ from demur._store.model_file import load
 from demur._stream.auditor import Auditor
 from demur._stream.database import Database, alone_with, is_database
 from demur._stream.deployment import RecentWindow
-from demur._stream.entries import Entry, answer_as_json
+from demur._stream.entries import Entry, decision_as_json
 from demur._stream.ledger import Ledger
 from demur._stream.sampling import NO_MARKING
 from demur._stream.state import START, SavedMonitor, StreamState, is_same_model, refuse_other_model
 
 
 def from_saved_monitor(path: Path, model: GatedEstimator | None) -> tuple[StreamState, Ledger]:
-    """Give it a temporary ledger. If `model` is given, the monitor's must be the same."""
+    """Read a saved monitor into a temporary ledger. It must be of `model`, if that is given."""
     saved = load(path)
     if not isinstance(saved, SavedMonitor):
         raise ValueError(f"{path} is no state file of `demur predict` or `demur serve`.")
@@ -33,7 +33,7 @@ def from_saved_monitor(path: Path, model: GatedEstimator | None) -> tuple[Stream
     ledger.create()
     saved.copy_devices_to(ledger)
     state = saved.resumed()
-    return state.handed_over(state.deployment, START, ledger, None), ledger
+    return state.hand_over(state.deployment, START, ledger, None), ledger
 
 
 def convert_if_saved_monitor(path: Path, model: GatedEstimator | None) -> None:
@@ -46,12 +46,12 @@ def convert_if_saved_monitor(path: Path, model: GatedEstimator | None) -> None:
                 state.write_copy(ledger, scratch)
 
 
-def from_version_1(ledger: Ledger) -> StreamState:
-    """It happens in the caller's transaction, or not at all."""
+def upgrade_from_version_1(ledger: Ledger) -> StreamState:
+    """Move the rows of a version 1 state into today's tables, in the caller's transaction."""
     ledger.create()
     state = SavedMonitor(ledger.kept("model")).resumed()
     deployment = state.deployment
-    state = state.handed_over(deployment, START, ledger, None)
+    state = state.hand_over(deployment, START, ledger, None)
     quarantine = ledger.kept("watch")
     window = RecentWindow(quarantine) if quarantine else state.window
     for table in ledger.journal_of_version_1():
@@ -72,20 +72,21 @@ def from_version_1(ledger: Ledger) -> StreamState:
     ledger.add(entries())
     _code_truths(ledger)
     for marked in markings:
-        auditor.note_basis(marked, grouped=False)
-    auditor.after_decisions(state.last_row)
-    state = state.having(
+        auditor.store_basis(marked, grouped=False)
+    auditor.seal_full_blocks(state.last_row)
+    progress = replace(
+        state.progress,
         outcomes=dict(outcomes),
         labels=ledger.kept("labelled") or 0,
         waiting=ledger.count_rows("waiting"),
         refuted=auditor.is_refuted(),
     )
     ledger.drop_version_1()
-    return state
+    return state.with_progress(progress)
 
 
-def from_version_2(ledger: Ledger) -> None:
-    """It happens in the caller's transaction, or not at all."""
+def upgrade_from_version_2(ledger: Ledger) -> None:
+    """Add what version 3 brought to a state's tables, in the caller's transaction."""
     ledger.add_columns_of_version_3()
     if refitted := ledger.kept("refitted"):  # it held copies of rows, which nothing reads or prunes
         forget_training_rows(refitted)
@@ -142,7 +143,7 @@ def _entry(
         digest=digest,
         member_of=None,
         truth=truth,
-        answer=answer_as_json(answer),
+        decision=decision_as_json(answer),
         truth_class=None,
     )
     return entry, answer.get("why_referred", "no certificate") or "accepted"

@@ -81,7 +81,7 @@ class StreamOptions:
         check_options(self)
 
     def over(self, stored: "StreamOptions | None") -> "StreamOptions":
-        """A stream's options belong to its state, until they are given anew."""
+        """Return these options, with the state's own in place of those that were not given."""
         if stored is None:
             return self
         kept = {name: getattr(stored, name) for name in _KEPT if getattr(self, name) is None}

@@ -1,19 +1,19 @@
 """Forget rows of a stream: the old ones, or those of someone who asks. No verdict changes."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
+from demur._core.notes import note
 from demur._core.spelling import other_spelling
-from demur._stream import reviewing
 from demur._stream.auditor import Auditor
 from demur._stream.database import StateError
 from demur._stream.deployment import Deployment
 from demur._stream.entries import GIVEN_UP, Entry
 from demur._stream.fleet import Fleet
-from demur._stream.labels import relabelled
+from demur._stream.labels import store_labels
 from demur._stream.ledger import Ledger
+from demur._stream.reviewing import resume_review
 from demur._stream.state import ERASE, StreamState
 
 
@@ -42,20 +42,26 @@ def prune_old_rows(state: StreamState, ledger: Ledger, keep: int) -> tuple[Strea
     ledger.forget_runs(up_to)
     state, pruned = _forget(state, ledger, ledger.old_rows(up_to, spared))
     if pruned.waiting or pruned.held:
-        warnings.warn(
+        note(
             f"Of the pruned rows, {pruned.waiting:,} still waited for a label and {pruned.held:,} "
             "were held. They have no final label, and can no longer get one.",
-            stacklevel=1,
         )
     return state, pruned
 
 
 def erase_rows(state: StreamState, ledger: Ledger, ids: list[str]) -> tuple[StreamState, Pruned]:
-    """Forget the rows with these ids, and all that was learnt from them."""
-    entries = entries_with(ledger, ids)
-    state = letting_go(state, ledger, entries)
-    state, pruned = _forget(state, ledger, [entry.number for entry in entries])
-    return reviewing.resumed(state, ledger) if state.progress.review else state, pruned
+    """Forget the rows with these ids, give up the audits among them, and drop what they taught."""
+    entries = _entries_with(ledger, ids)
+    numbers = [entry.number for entry in entries]
+    audits = [entry for entry in entries if entry.accepted and entry.chance and entry.truth is None]
+    progress = store_labels(state.progress, ledger, dict.fromkeys(audits, GIVEN_UP), None)
+    state = state.with_progress(progress)
+    if ledger.has_learnable(numbers):
+        state = _drop_refit(state, ledger)
+    state, pruned = _forget(state, ledger, numbers)
+    if state.progress.review:
+        state = state.with_progress(resume_review(state.progress, ledger))
+    return state, pruned
 
 
 def scrub(ledger: Ledger, pruned: Pruned) -> None:
@@ -70,56 +76,42 @@ def scrub(ledger: Ledger, pruned: Pruned) -> None:
         ) from error
 
 
-def entries_with(ledger: Ledger, ids: list[str]) -> list[Entry]:
+def _entries_with(ledger: Ledger, ids: list[str]) -> list[Entry]:
     """Return all rows that have these ids."""
-    entries = ledger.named(ids)
+    entries = ledger.entries_with(ids)
     known = {entry.id for entry in entries}
     others = {name: other_spelling(name) for name in ids if name not in known}
-    entries += ledger.named(list(set(others.values()) - known))
+    entries += ledger.entries_with(list(set(others.values()) - known))
     known = {entry.id for entry in entries}
     if unknown := [name for name, other in others.items() if other not in known]:
-        warnings.warn(
+        note(
             f"{len(unknown):,} of these ids are unknown, such as {unknown[0]!r}: no such row "
             "was assessed, or it was pruned.",
-            stacklevel=3,
         )
     return entries
 
 
-def letting_go(state: StreamState, ledger: Ledger, entries: list[Entry]) -> StreamState:
-    """Give up the audits among rows that will be erased, and drop a refit that read them."""
-    audits = [entry for entry in entries if entry.accepted and entry.chance and entry.truth is None]
-    state = relabelled(state, ledger, dict.fromkeys(audits, GIVEN_UP), None)
-    return _without_refit_on(state, ledger, [entry.number for entry in entries])
-
-
-def _without_refit_on(state: StreamState, ledger: Ledger, numbers: list[int]) -> StreamState:
-    """A refit holds what it learnt, so the model that was given serves until the next one."""
+def _drop_refit(state: StreamState, ledger: Ledger) -> StreamState:
+    """Go back to the model that was given, since a refit holds what it has learnt."""
     deployment = state.deployment
-    if not ledger.has_learnable(numbers):
-        return state
     if not deployment.refitted:
-        # A change of model voids a refit that is running.
-        return state.having(changes=state.progress.changes + 1, last_refit="")
+        return state.with_progress(state.progress.with_refit_voided())
     given = Deployment(deployment.given, None, deployment.given_predictor)
-    return state.handed_over(given, ERASE, ledger, Fleet(ledger)).having(
-        refit_tried_at=0,
-        learnt_up_to=0,
-        last_refit="The refit was dropped, as it had learnt from rows that were erased.",
-    )
+    state = state.hand_over(given, ERASE, ledger, Fleet(ledger))
+    return state.with_progress(state.progress.with_refit_dropped())
 
 
 def _forget(state: StreamState, ledger: Ledger, numbers: list[int]) -> tuple[StreamState, Pruned]:
     before = state.progress
     ledger.forget(numbers)
     ledger.forget_rows_of_devices(numbers)
-    n_held = ledger.count_rows("held") if state.progress.policy else 0
-    state = state.having(waiting=ledger.count_rows("waiting"), held=n_held)
-    if state.progress.policy:
-        policy = state.progress.policy.draft()
-        policy.await_at_most(ledger.count_waiting_referrals())
-        state = state.having(policy=policy)
-    pruned = Pruned(len(numbers), before.waiting - state.progress.waiting, before.held - n_held)
+    after = before.after_pruning(
+        n_waiting=ledger.count_rows("waiting"),
+        n_waiting_referrals=ledger.count_waiting_referrals(),
+        n_held=ledger.count_rows("held") if before.policy else 0,
+    )
+    pruned = Pruned(len(numbers), before.waiting - after.waiting, before.held - after.held)
+    state = state.with_progress(after)
     if np.isin(state.window.quarantine.numbers, numbers).any():
         return state.without_recent_readings(), pruned
     return state.with_window_unstored(), pruned  # its traces reach further back

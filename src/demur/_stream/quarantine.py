@@ -89,16 +89,28 @@ def told_events(events: Sequence[Event]) -> list[str]:
 
 @dataclass
 class Quarantine:
-    recent: Floats  # the last rows that counted, in a ring
-    numbers: Ints  # their rows in the stream
-    run: Ints  # for how many rows each reading has not changed
-    run_start: Ints
-    quarantined: Mask
-    sides: Ints
+    """The latest readings of one stream or device, and which of its channels are not read.
+
+    A *channel* is what can be quarantined: a column, a sparse view or a reference model. A row has
+    `n_values` readings, one or more for each channel. After every STRIDE (40) rows comes a *check*:
+    the model's inspector looks at the last WINDOW (80) rows, and says which channels are faulty.
+
+    Say that a column sticks from row 101. At the check after row 120 it has not changed for 20
+    rows, which is too few. At that after row 160 its `run` is 60, so it is quarantined from row
+    161, and its `Event` has `first_row` 101, from `run_start`. The first check that finds it sound
+    releases it, and moves the event from `open_events` to `events`.
+    """
+
+    recent: Floats  # (KEPT_ROWS, n_values): the last rows that counted, in a ring
+    numbers: Ints  # (KEPT_ROWS,): their rows in the stream
+    run: Ints  # (n_values,): for how many rows each reading has not changed
+    run_start: Ints  # (n_values,): the row of the stream at which that run began
+    quarantined: Mask  # (channels,)
+    sides: Ints  # (channels,): as in `Hidden`
     rows_seen: int = 0
-    rows_counted: int = 0
+    rows_counted: int = 0  # those of them that had readings to look at
     events: list[Event] = field(default_factory=list)  # that have ended
-    open_events: dict[int, Event] = field(default_factory=dict)
+    open_events: dict[int, Event] = field(default_factory=dict)  # by channel
 
     @classmethod
     def empty(cls, inspector: Inspector) -> "Quarantine":
@@ -117,7 +129,7 @@ class Quarantine:
         )
 
     def carried(self, places: dict[int, int], inspector: Inspector) -> "Quarantine":
-        """Return it for other columns. `places` has the new place of each channel that stays."""
+        """Return a copy for other columns. `places` says where each channel that stays goes."""
         new = self.empty(inspector)
         old_at = list(places)
         new_at = list(places.values())
@@ -133,7 +145,7 @@ class Quarantine:
         )
 
     def without_readings(self) -> "Quarantine":
-        """Return it with its events and with what it hides. The next review waits for new rows."""
+        """Return a copy that hides the same and holds no readings, so its next check waits."""
         return replace(
             self,
             recent=np.full_like(self.recent, np.nan),
@@ -144,7 +156,7 @@ class Quarantine:
     def draft(self, n_rows: int) -> "Quarantine":
         """Return a copy to take in rows, which may yet be refused."""
         if self.rows_counted % STRIDE + n_rows < STRIDE:
-            return replace(self)  # it only writes to slots that are written again before a review
+            return replace(self)  # it only writes to slots that are written again before a check
         return deepcopy(self)
 
     @property
@@ -157,11 +169,14 @@ class Quarantine:
     def follow(
         self, inspector: Inspector, values: Floats, counted: Ints
     ) -> list[tuple[int, Hidden]]:
-        """Take in the rows that count. Return the position from which each quarantine applies."""
+        """Take in a batch, and return each quarantine with the position from which it applies.
+
+        `values` is (rows, n_values), and `counted` has the positions of the rows that count.
+        """
         changes = [(0, self.hidden)]
         done = 0
-        first_review = -self.rows_counted % STRIDE
-        calm = _calm_ends(inspector, values, counted[first_review:]) + first_review
+        first_check = -self.rows_counted % STRIDE
+        calm = _calm_ends(inspector, values, counted[first_check:]) + first_check
         passed_over = set(calm.tolist())
         while done < len(counted):
             if done + STRIDE in passed_over and done not in passed_over:
@@ -175,13 +190,13 @@ class Quarantine:
             if self.rows_counted % STRIDE:
                 break
             self._extend_runs()
-            if (done not in passed_over or self.quarantined.any()) and self._review(inspector):
+            if (done not in passed_over or self.quarantined.any()) and self._check(inspector):
                 changes.append((int(rows[-1]) + 1, self.hidden))
         self.rows_seen += len(values)
         return changes
 
     def _leap(self, values: Floats, counted: Ints, done: int, calm: set[int]) -> int:
-        """Count calm rows without keeping them, if the next review cannot depend on them."""
+        """Count calm rows without keeping them, if the next check cannot depend on them."""
         end = done
         while end + STRIDE in calm:
             end += STRIDE
@@ -193,7 +208,8 @@ class Quarantine:
         self.rows_counted += n_rows
         return n_rows
 
-    def _review(self, inspector: Inspector) -> bool:
+    def _check(self, inspector: Inspector) -> bool:
+        """Quarantine and release channels by the latest rows. Return whether any changed."""
         if self.rows_counted < WINDOW:
             return False
         lasting = {channel: event.looks for channel, event in self.open_events.items()}
@@ -227,6 +243,7 @@ class Quarantine:
         return True
 
     def _extend_runs(self) -> None:
+        """Bring `run` and `run_start` up to the end of the stride that has just come."""
         end = (self.rows_counted - 1) % KEPT_ROWS + 1
         # Most readings differ from the one before, and need no look further back.
         resting = np.flatnonzero(~_differ(self.recent[end - 1], self.recent[end - 2]))
@@ -253,7 +270,7 @@ def _differ(first: Floats, second: Floats) -> Mask:
 
 
 def _calm_ends(inspector: Inspector, values: Floats, rows: Ints) -> Ints:
-    """Return after how many of these rows a review would find nothing. Many are judged at once."""
+    """Return after how many of these rows a check would find nothing. Many are judged at once."""
     strides = rows[: len(rows) // STRIDE * STRIDE].reshape(-1, STRIDE)
     if len(strides) < 3:
         return np.zeros(0, dtype=int)

@@ -1,7 +1,6 @@
 """Run a labelled history as if live, with only the labels that would have been asked for."""
 
 import math
-import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,15 +11,16 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.labels import outcome_codes
+from demur._core.notes import gathered_notes, note
 from demur._core.spelling import texts_of
 from demur._data.rows import Rows
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.predictor import Predictor
 from demur._gate.scorer import REASONS
 from demur._stream.adaptive import AUDIT, HELD
-from demur._stream.monitor import Monitor
+from demur._stream.opening import open_stream
 from demur._stream.options import StreamOptions
-from demur._stream.refit import check_refits, contest
+from demur._stream.refit import check_refits
 from demur._stream.state import REFIT
 
 _SMALLEST_BATCH = 20
@@ -55,7 +55,7 @@ class History:
         )
         if not len(new):
             raise ValueError(f"{cause}. Give rows that fit never saw.")
-        warnings.warn(f"{cause}. They are left out.", stacklevel=1)
+        note(f"{cause}. They are left out.", stacklevel=1)
         return replace(self, rows=self.rows.take(new), labels=self.labels[new])
 
 
@@ -106,9 +106,9 @@ def replayed(
     except ValueError as error:
         if options.refit_every:
             raise
-        warnings.warn(f"No refitted run is shown. {error}", stacklevel=1)
+        note(f"No refitted run is shown. {error}")
 
-    with warnings.catch_warnings(action="ignore"):
+    with gathered_notes():
         return {
             name: _played(model, history, way, partial(on_progress, f"Replaying, {name}"))
             for name, way in ways.items()
@@ -130,8 +130,8 @@ def _played(
 
     def decide(batch: Ints) -> Ints:
         """Return the rows that are held."""
-        result = monitor.decide(monitor.read(rows.take(batch)))
-        predictor = monitor.state.deployment.predictor
+        result = stream.decide(stream.read(rows.take(batch)))
+        predictor = stream.predictor
         is_held = np.asarray(result.why_referred) == REASONS[HELD]
         accepted[batch] = result.accepted
         wrong[batch] = np.not_equal(
@@ -150,10 +150,10 @@ def _played(
         due = []
         while pending and pending[0] + history.lag < before:
             due.append(pending.popleft())
-        monitor.record([str(row + 1) for row in due], history.labels[due].tolist())
+        stream.record_labels([str(row + 1) for row in due], history.labels[due].tolist())
         return bool(due)
 
-    with Monitor.opened(None, model, options) as monitor:
+    with open_stream(None, model, options) as stream:
         for start in range(0, n_rows, size):
             end = min(start + size, n_rows)
             held = np.r_[held, decide(np.arange(start, end))]
@@ -162,8 +162,8 @@ def _played(
             while end == n_rows and len(held):  # the last labels come in the end
                 label(before=math.inf)
                 held = np.r_[decide(held[:_SENT_AGAIN]), held[_SENT_AGAIN:]]
-            if end < n_rows and (job := monitor.due_refit()):
-                monitor.conclude_refit(job, contest(job))
+            if end < n_rows:
+                stream.refit_if_due()
             on_progress(end / n_rows)
-        refits = [change.first for change in monitor.ledger.changes() if change.cause == REFIT]
-        return Replayed(accepted, wrong, asked, monitor.status(), refits, options.refit_every)
+        refits = [change.first for change in stream.ledger.changes() if change.cause == REFIT]
+        return Replayed(accepted, wrong, asked, stream.status(), refits, options.refit_every)

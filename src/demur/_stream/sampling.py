@@ -12,8 +12,8 @@ from demur._core.labels import UNLABELLED
 from demur._core.time_series import memory_of, neighbour_likeness, spacing_for, spell_length
 
 NO_MARKING = -1
-REVIEWED_ROWS = 1024
-_FIRST_REVIEW = 32
+MEASURED_ROWS = 1024
+_FIRST_MEASUREMENT = 32
 _PIECE_ROWS = 256
 
 
@@ -72,15 +72,15 @@ def one_of_each_group(groups: Labels, draws: Floats) -> Ints:
     return np.sort(order[np.unique(groups[order], return_index=True)[1]])
 
 
-def last_review(rows_before: int) -> int:
+def last_measurement(rows_before: int) -> int:
     """Return after how many rows a stream's memory was last measured: 0, 32, 64, 128, ..."""
-    if rows_before < _FIRST_REVIEW:
+    if rows_before < _FIRST_MEASUREMENT:
         return 0
-    return max(1 << (rows_before.bit_length() - 1), rows_before // REVIEWED_ROWS * REVIEWED_ROWS)
+    return max(1 << (rows_before.bit_length() - 1), rows_before // MEASURED_ROWS * MEASURED_ROWS)
 
 
-def next_review(review: int) -> int:
-    return review + min(max(review, _FIRST_REVIEW), REVIEWED_ROWS)
+def next_measurement(measured_at: int) -> int:
+    return measured_at + min(max(measured_at, _FIRST_MEASUREMENT), MEASURED_ROWS)
 
 
 def spacing_shown_by(score: Floats) -> float:

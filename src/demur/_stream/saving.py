@@ -7,9 +7,11 @@ from typing import Any
 
 from demur._core.paths import replacing
 from demur._store import model_file
-from demur._stream.database import is_database, settle_before_replacing
-from demur._stream.monitor import Monitor
+from demur._stream.database import is_database, undo_killed_run
+from demur._stream.monitor import Monitor, contents_of, monitor_of
+from demur._stream.opening import reopen_stream
 from demur._stream.state import SavedMonitor
+from demur._stream.stream import Stream
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -19,14 +21,16 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     you would share them.
     """
     path = Path(path)
-    has_ledger = isinstance(model, Monitor) and model.has_ledger
-    its_file = model.ledger.database.path if has_ledger else None
+    if isinstance(model, Monitor):
+        model = contents_of(model)
+    if not isinstance(model, Stream):
+        undo_killed_run(path)
+        model_file.save(model, path)
+        return
+    its_file = model.ledger.database.path
     if its_file and path.exists() and path.samefile(its_file):
         return
-    settle_before_replacing(path)
-    if not has_ledger:
-        model_file.save(model.saved() if isinstance(model, Monitor) else model, path)
-        return
+    undo_killed_run(path)
     with replacing(path) as scratch, model.transaction(write=False):
         model.state.write_copy(model.ledger, scratch)
 
@@ -38,7 +42,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     path = Path(path)
     if path.is_file() and path.stat().st_size and is_database(path):
-        with Monitor.reopened(path, write=False) as monitor:
-            return copy(monitor)
+        with reopen_stream(path, write=False) as stream:
+            return monitor_of(copy(stream))
     stored = model_file.load(path)
-    return Monitor.resumed(stored) if isinstance(stored, SavedMonitor) else stored
+    return monitor_of(stored) if isinstance(stored, SavedMonitor) else stored

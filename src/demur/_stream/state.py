@@ -1,29 +1,26 @@
 """A stream as it stands. It is replaced and never changed, so a failure leaves no trace."""
 
-import warnings
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur._core.options import both_spellings
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.guarantees.base import percent
 from demur._gate.predictor import Predictor
-from demur._review.standing import Standing
 from demur._store.model_file import are_same
-from demur._stream.adaptive import AUDIT, MAX_WAITING, AdaptivePolicy, Balance
+from demur._stream.adaptive import Balance
 from demur._stream.auditor import Auditor
 from demur._stream.database import Database
 from demur._stream.deployment import Deployment, RecentWindow, Trace
 from demur._stream.entries import ModelVersion
 from demur._stream.fleet import Fleet
 from demur._stream.ledger import Ledger
-from demur._stream.options import StreamOptions
+from demur._stream.progress import Progress
+from demur._stream.quarantine import Event
 
 # why a model took charge
 START = "start"
@@ -35,83 +32,8 @@ REVIEW = "review"
 _TRACED_ROWS = 200  # after which the recent window is stored whole again
 
 
-@dataclass(frozen=True)
-class Progress:
-    """The small part of a stream, which is stored with each transaction."""
-
-    version: int = 0  # of the model, in the ledger
-    changes: int = 0  # of the model
-    outcomes: dict[str, int] = field(default_factory=dict)
-    decided_again: int = 0  # a cascade's rows whose references came
-    held_again: int = 0  # held rows that came again under another model
-    labels: int = 0
-    waiting: int = 0
-    held: int = 0
-    refuted: bool = False
-    refers_if_refuted: bool = True
-    keeps_readings: bool = True
-    policy: AdaptivePolicy | None = None
-    review: Standing | None = None
-    refit_tried_at: int = 0
-    learnt_up_to: int = 0  # the newest row that the model was fitted on
-    last_refit: str = ""
-    last_counted: int = 0  # the newest row of a log that the audit may count
-    groups_chosen_up_to: int = 0  # the groups that came by this row have their row in the audit
-
-    @property
-    def is_stopped(self) -> bool:
-        return self.refuted and self.refers_if_refuted
-
-    def with_options(self, options: StreamOptions, certificate: Certificate | None) -> "Progress":
-        """The adaptive gate and the keeping of no readings last, whatever a later run asks."""
-        policy = self.policy
-        if policy:
-            _check_same_balance(policy.balance, options)
-            if not options.adapt:
-                warnings.warn("This state has an adaptive gate, which goes on.", stacklevel=1)
-            if options.max_waiting:
-                policy = replace(
-                    policy, balance=replace(policy.balance, max_waiting=options.max_waiting)
-                )
-        elif options.adapt:
-            policy = _new_policy(options, certificate)
-        else:
-            options.refuse_unless_adaptive()
-        refers = (
-            self.refers_if_refuted if options.refer_if_refuted is None else options.refer_if_refuted
-        )
-        keeps = self.keeps_readings and options.keep_readings
-        return replace(self, policy=policy, refers_if_refuted=refers, keeps_readings=keeps)
-
-
-def _check_same_balance(balance: Balance, options: StreamOptions) -> None:
-    for name in ("max_error", "audit"):
-        opened_with = getattr(balance, name)
-        if getattr(options, name) not in (None, opened_with):
-            raise ValueError(
-                f"This state's balance was opened with {both_spellings(name)} at {opened_with:g}, "
-                "and its bound holds only while that stays. Name a new state to change it."
-            )
-
-
-def _new_policy(options: StreamOptions, certificate: Certificate | None) -> AdaptivePolicy:
-    bound = options.max_error or (certificate.bound if certificate else None)
-    if not bound:
-        raise ValueError(
-            f"The adaptive gate needs {both_spellings('max_error')}, since the model has no "
-            "certified bound on errors to take over."
-        )
-    return AdaptivePolicy.start(
-        max_error=bound,
-        audit=options.audit or AUDIT,
-        level=certificate.level if certificate else 0.95,
-        max_waiting=options.max_waiting or MAX_WAITING,
-        random_state=options.random_state,
-    )
-
-
 def check_swap(balance: Balance, old: Certificate | None, new: Certificate | None) -> None:
-    """A stream's bound cannot change, so it cannot keep that of a stricter model."""
+    """Refuse a model that promises more than the adaptive gate, whose bound cannot change."""
     if not (new and new.bound):
         return
     is_tighter = new.bound < min(balance.max_error, (old and old.bound) or 1)
@@ -126,6 +48,8 @@ def check_swap(balance: Balance, old: Certificate | None, new: Certificate | Non
 
 @dataclass(frozen=True)
 class StreamState:
+    """The model at work, the latest rows with their quarantine, and the running counts."""
+
     deployment: Deployment
     window: RecentWindow
     progress: Progress = field(default_factory=Progress)
@@ -139,18 +63,19 @@ class StreamState:
     def is_gated(self) -> bool:
         return bool(self.progress.policy or self.deployment.predictor.gate)
 
-    def having(self, **progress: Any) -> "StreamState":
-        return replace(self, progress=replace(self.progress, **progress))
+    def with_progress(self, progress: Progress) -> "StreamState":
+        return replace(self, progress=progress)
 
     def without_recent_readings(self) -> "StreamState":
         window = replace(self.window, quarantine=self.window.quarantine.without_readings())
         return replace(self, window=window).with_window_unstored()
 
     def with_window_unstored(self) -> "StreamState":
-        """Return it so that its window is next stored whole, in place of its traces."""
+        """Return a state whose window is next stored whole, in place of its traces."""
         return replace(self, traced=_TRACED_ROWS)
 
-    def advanced(self, window: RecentWindow, trace: Trace, ledger: Ledger | None) -> "StreamState":
+    def advance(self, window: RecentWindow, trace: Trace, ledger: Ledger | None) -> "StreamState":
+        """Move on to the window after some rows. Their trace is stored, being cheaper than it."""
         traced = min(self.traced + len(trace.counts), _TRACED_ROWS)
         if not self.progress.keeps_readings:
             traced = _TRACED_ROWS  # a trace holds readings
@@ -158,10 +83,10 @@ class StreamState:
             ledger.add_trace(trace.packed())
         return replace(self, window=window, traced=traced)
 
-    def handed_over(
+    def hand_over(
         self, deployment: Deployment, cause: str, ledger: Ledger | None, fleet: Fleet | None
     ) -> "StreamState":
-        """Return it under another model. The ledger, the quarantine and the balance stay."""
+        """Put another model in charge. The ledger, the quarantine and the balance stay."""
         quarantine = self.window.quarantine
         last_row = self.last_row
         places = deployment.places_from(self.deployment)
@@ -169,20 +94,16 @@ class StreamState:
             quarantine = quarantine.carried(places, deployment.inspector)
             if fleet:
                 fleet.carry(places, self.deployment.inspector, deployment.inspector, last_row)
-        progress = replace(self.progress, changes=self.progress.changes + 1)
-        if cause != REFIT:
-            progress = replace(
-                progress, refit_tried_at=last_row, learnt_up_to=last_row, last_refit=""
-            )
+        progress = self.progress.after_new_model(last_row, is_refit=cause == REFIT)
         if cause != REFIT and progress.policy:
             policy = progress.policy.draft()
             policy.head_start(*deployment.calibration_outcomes(), last_row)
-            progress = replace(progress, policy=policy)
+            progress = progress.with_policy(policy)
         state = StreamState(deployment, RecentWindow(quarantine), progress)
-        return state.entered_in(ledger, cause) if ledger else state
+        return state.store_version(ledger, cause) if ledger else state
 
-    def entered_in(self, ledger: Ledger, cause: str) -> "StreamState":
-        """Make its model known to the ledger. A certificate that comes back keeps its audit."""
+    def store_version(self, ledger: Ledger, cause: str) -> "StreamState":
+        """Enter the model in the ledger. A certificate that comes back keeps its audit."""
         predictor = self.deployment.predictor
         certificate = self.deployment.certificate
         name = certificate.id if certificate else "uncertified"
@@ -202,14 +123,13 @@ class StreamState:
             texts=predictor.scorer.layout.text_columns,
         )
         auditor = Auditor(ledger, ledger.add_version(version, cause))
-        auditor.after_decisions(self.last_row)
+        auditor.seal_full_blocks(self.last_row)
         last_counted = ledger.last_counted(auditor.number)
-        return self.having(
-            version=auditor.number, refuted=auditor.is_refuted(), last_counted=last_counted
-        )
+        progress = self.progress.under_version(auditor.number, auditor.is_refuted(), last_counted)
+        return self.with_progress(progress)
 
-    def stored(self, ledger: Ledger, before: "StreamState | None") -> "StreamState":
-        """Write what has changed since `before`, or all of it."""
+    def store(self, ledger: Ledger, before: "StreamState | None") -> "StreamState":
+        """Write what has changed since `before` to the ledger, or else everything."""
         if before is None or before.progress.changes != self.progress.changes:
             ledger.keep("model", self.deployment.given)
             ledger.keep("refitted", self.deployment.refitted)
@@ -222,8 +142,8 @@ class StreamState:
         return replace(self, traced=0) if is_whole else self
 
     @classmethod
-    def loaded(cls, ledger: Ledger, before: "StreamState | None") -> "StreamState":
-        """The models of `before` are kept if they still serve, since they are slow to load."""
+    def load(cls, ledger: Ledger, before: "StreamState | None") -> "StreamState":
+        """Read the stored state. The models of `before`, which are slow to load, may be reused."""
         progress = ledger.required("memory")
         if before and before.progress.changes == progress.changes:
             deployment = before.deployment
@@ -244,10 +164,10 @@ class StreamState:
         return cls(deployment, window, progress, traced)
 
     def write_copy(self, ledger: Ledger, path: Path) -> None:
-        """Make a new state file that holds it, with all that its ledger holds."""
+        """Write a new state file, with this state and a copy of the ledger."""
         with closing(ledger.database.copied(path)) as database:
             with database.transaction(write=True):
-                self.stored(Ledger(database), None)
+                self.store(Ledger(database), None)
             database.set_write_ahead(False)
 
 
@@ -264,6 +184,9 @@ class SavedMonitor:
         deployment = Deployment(self.model, predictor=predictor)
         window = self.window or deployment.empty_window()
         return StreamState(deployment, window, Progress(outcomes=self.outcomes))
+
+    def events(self) -> list[Event]:
+        return self.window.events if self.window else []
 
     def copy_devices_to(self, ledger: Ledger) -> None:
         if self.fleet is not None:

@@ -64,7 +64,7 @@ class Steering:
         return cls(labelled, rows_before)
 
     def learning(self, number: Floats, cues: Cues, chance: Floats, wrong: Mask) -> "Steering":
-        """Return it with more labels. A later one for the same row replaces the earlier."""
+        """Return the steering with more labels. A row's later label replaces its earlier one."""
         new = np.c_[number, cues.score, chance**-_WEIGHT_POWER, wrong, cues.keys][
             number > self.since
         ]

@@ -21,7 +21,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, ledger: Ledger) -> "Vocabulary":
-        """It reads every row."""
+        """Read every row of the ledger, which takes seconds for a million."""
         models = [ledger.version(number).classes for number in ledger.version_numbers()]
         listed = [as_text(label) for classes in models for label in named_classes(classes)]
         closed = [as_text(label) for classes in models if not is_open(classes) for label in classes]

@@ -10,20 +10,21 @@ from PIL import Image
 
 from demur import Monitor, MultiViewClassifier, save
 from demur._inbox import leases
-from demur._inbox.desk import Desk
-from demur._stream.recall import ConflictError
+from demur._inbox.inbox import Inbox
+from demur._stream.opening import reopen_stream
+from demur._stream.repeated_ids import ConflictError
 from tests.command import Server
 from tests.samples import vibrations
 from tests.stream.test_holding import certified, log
 
 
 @contextmanager
-def desk_of(path, suggests=True):
+def inbox_of(path, suggests=True):
     with (
-        Monitor.reopened(path, write=True) as monitor,
-        closing(Desk(monitor, path, suggests)) as desk,
+        reopen_stream(path, write=True) as stream,
+        closing(Inbox(stream, path, suggests)) as inbox,
     ):
-        yield desk
+        yield inbox
 
 
 @pytest.fixture
@@ -38,11 +39,11 @@ def stream(tmp_path):
 def test_audits_come_soon_and_look_like_referrals(stream):
     path, result, y = stream
     cards = []
-    with desk_of(path) as desk:
+    with inbox_of(path) as inbox:
         for _ in range(170):
-            cards.append(card := desk.next_rows("a", [], [])["rows"][0])
-            desk.label("me", card["stream_row"], y[card["stream_row"] - 1])
-        listed = desk.waiting(0, 5)
+            cards.append(card := inbox.next_rows("a", [], [])["rows"][0])
+            inbox.label("me", card["stream_row"], y[card["stream_row"] - 1])
+        listed = inbox.waiting(0, 5)
     is_audit = result.audited[[card["stream_row"] - 1 for card in cards]]
     assert is_audit.sum() == result.audited.sum() == 50
     assert 0 < is_audit[:30].sum() < 30
@@ -60,8 +61,8 @@ def test_audits_come_soon_and_look_like_referrals(stream):
 
 
 def test_suggestions_can_be_hidden(stream):
-    with desk_of(stream[0], suggests=False) as desk:
-        rows = desk.next_rows("a", [], [])["rows"]
+    with inbox_of(stream[0], suggests=False) as inbox:
+        rows = inbox.next_rows("a", [], [])["rows"]
     assert rows[0]["choices"] == rows[1]["choices"]
     assert not any(choice["suggested"] for choice in rows[0]["choices"])
 
@@ -70,37 +71,37 @@ def test_no_two_get_one_row_and_one_left_open_goes_back(stream, monkeypatch):
     def numbers(reply):
         return [card["stream_row"] for card in reply["rows"]]
 
-    with desk_of(stream[0]) as desk, desk_of(stream[0]) as other:
-        waiting = [card["stream_row"] for card in desk.waiting(0, 1000)["rows"]]
-        mine = numbers(desk.next_rows("a", [], waiting[3:]))
+    with inbox_of(stream[0]) as inbox, inbox_of(stream[0]) as other:
+        waiting = [card["stream_row"] for card in inbox.waiting(0, 1000)["rows"]]
+        mine = numbers(inbox.next_rows("a", [], waiting[3:]))
         assert numbers(other.next_rows("b", [], waiting[3:])) == list(set(waiting[:3]) - set(mine))
         monkeypatch.setattr(leases, "LEASE_SECONDS", -1)
-        assert desk.next_rows("a", mine, waiting)["kept"] == mine
+        assert inbox.next_rows("a", mine, waiting)["kept"] == mine
         monkeypatch.undo()
         assert numbers(other.next_rows("c", [], waiting[3:])) == mine
-        assert desk.next_rows("a", mine, waiting)["kept"] == []
+        assert inbox.next_rows("a", mine, waiting)["kept"] == []
         other.label("you", mine[0], "cat")
         with pytest.raises(ConflictError, match="you has labelled"):
-            desk.label("me", mine[0], "dog")
+            inbox.label("me", mine[0], "dog")
         with pytest.raises(ConflictError, match="no longer waits"):
-            desk.own_row("me", 1500)
+            inbox.own_row("me", 1500)
     assert [file.name for file in stream[0].parent.iterdir()] == ["s"]
 
 
 def test_an_undone_audit_leaves_the_balance_as_it_was(stream):
     path, result, _ = stream
-    with desk_of(path) as desk:
-        before = desk.monitor.status()
+    with inbox_of(path) as inbox:
+        before = inbox.monitor.status()
         row = int(result.id[result.audited][0])
         for label in ("owl", ""):
-            desk.label("me", row, label)
-            assert desk.monitor.status()["adaptive"]["balance"] < before["adaptive"]["balance"]
-            desk.undo("me", row)
-            after = desk.monitor.status()
+            inbox.label("me", row, label)
+            assert inbox.monitor.status()["adaptive"]["balance"] < before["adaptive"]["balance"]
+            inbox.undo("me", row)
+            after = inbox.monitor.status()
             for name in ("balance", "waiting_audits", "most_wrong"):
                 assert after["adaptive"][name] == pytest.approx(before["adaptive"][name])
             assert (after["labels"], after["waiting"]) == (0, before["waiting"])
-        assert desk.history("me", 0) == []
+        assert inbox.history("me", 0) == []
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -112,8 +113,8 @@ def test_signals_are_plotted_and_distrusted_readings_marked(tmp_path, rng):
     )
     X["heat"][200] = 500
     Monitor(model, state=tmp_path / "s").assess({k: x[200:202] for k, x in X.items()})
-    with desk_of(tmp_path / "s") as desk:
-        broken = desk.next_rows("a", [], [])["rows"][0]
+    with inbox_of(tmp_path / "s") as inbox:
+        broken = inbox.next_rows("a", [], [])["rows"][0]
     (signal,) = broken["signals"]
     np.testing.assert_allclose(signal["channels"], X["acc"][200])
     assert [(cell["value"], cell["distrusted"]) for cell in broken["readings"]] == [

@@ -1,7 +1,6 @@
 """The inbox's work: which rows come next, for whom, and how far the labelling is."""
 
 import random
-import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from demur._data.images.cells import is_data_url
-from demur._data.layout import Layout
 from demur._inbox import leases
 from demur._inbox.cards import Card, card_of, likeliest_of
 from demur._inbox.choices import Choices
@@ -19,9 +17,9 @@ from demur._inbox.leases import Leases
 from demur._stream.database import Database
 from demur._stream.entries import Entry
 from demur._stream.ledger import Ledger
-from demur._stream.monitor import Monitor
-from demur._stream.recall import ConflictError
-from demur._stream.state import Progress
+from demur._stream.progress import Progress
+from demur._stream.repeated_ids import ConflictError
+from demur._stream.stream import Stream
 from demur._stream.vocabulary import Vocabulary
 
 _IN_HAND = 2  # rows of a session: the one that it shows, and the next
@@ -30,11 +28,11 @@ _PREVIEW = 120  # characters
 _CLASSES_KEPT = 50  # times as long as they took to read
 
 
-class Desk:
-    """It reads by a connection of its own, so it never waits for a decision."""
+class Inbox:
+    """Hands out a state's rows. It reads by its own connection, and so waits for no decision."""
 
-    def __init__(self, monitor: Monitor, path: Path, suggests: bool) -> None:
-        self.monitor = monitor
+    def __init__(self, stream: Stream, path: Path, suggests: bool) -> None:
+        self.stream = stream
         self.path = path
         self._suggests = suggests
         self._ledger = Ledger(Database(path))
@@ -42,9 +40,7 @@ class Desk:
         self._choices: Choices | None = None
         self._choices_due = 0.0
         self._sessions = set[str]()
-        with monitor.transaction():
-            self.name = monitor.ledger.kept("name") or secrets.token_hex(8)
-            monitor.ledger.keep("name", self.name)
+        self.name = stream.name()
 
     def close(self) -> None:
         for session in list(self._sessions):
@@ -56,10 +52,6 @@ class Desk:
     def _reading(self) -> Iterator[Ledger]:
         with self._lock, self._ledger.database.transaction(write=False):
             yield self._ledger
-
-    @property
-    def _layout(self) -> Layout:
-        return self.monitor.state.deployment.predictor.scorer.layout
 
     def choices(self, may_be_old: bool = True) -> Choices:
         start = time.monotonic()
@@ -96,7 +88,7 @@ class Desk:
 
     def _card(self, ledger: Ledger, entry: Entry, choices: Choices) -> Card:
         likeliest = likeliest_of(entry, ledger.reading(entry.number)) if self._suggests else []
-        card = card_of(entry, ledger, self._layout)
+        card = card_of(entry, ledger, self.stream.layout)
         return card | {"choices": choices.on_keys(likeliest), "truth": entry.truth}
 
     def waiting(self, after: int, most: int) -> dict[str, Any]:
@@ -106,14 +98,16 @@ class Desk:
                 ledger.next_waiting(kind, after, [], most) for kind in (True, False)
             )
             entries = filter(None, map(ledger.entry, sorted(audits + referrals)[:most]))
-            rows = [card_of(entry, ledger, self._layout, with_images=False) for entry in entries]
+            rows = [
+                card_of(entry, ledger, self.stream.layout, with_images=False) for entry in entries
+            ]
             return {"rows": rows, "waiting": ledger.required("memory").waiting}
 
     def history(self, reviewer: str, skipped: int) -> list[dict[str, Any]]:
         rows = []
         with self._reading() as ledger:
             for entry in ledger.labelled_by(reviewer, _HISTORY, skipped):
-                card = card_of(entry, ledger, self._layout, with_images=False)
+                card = card_of(entry, ledger, self.stream.layout, with_images=False)
                 texts = (part["text"] for part in card["context"])
                 longest = max(filterfalse(is_data_url, texts), key=len, default="")
                 label = {"truth": entry.truth, "at": entry.labelled_at}
@@ -128,23 +122,23 @@ class Desk:
         with self._reading() as ledger:
             return self._card(ledger, _open_to(reviewer, ledger.entry(row)), choices)
 
-    # These write, through the monitor.
+    # These write, through the stream.
 
     def label(self, reviewer: str, row: int, label: str) -> dict[str, Any]:
-        """An empty label gives the row up. To send one again changes nothing."""
-        with self.monitor.transaction():
-            entry = _open_to(reviewer, self.monitor.ledger.entry(row))
-            self.monitor.record([entry.id or ""], [label], [str(row)], by=reviewer)
-            progress = self.monitor.state.progress
+        """Store a reviewer's label, where "" gives the row up. To send it again changes nothing."""
+        with self.stream.transaction():
+            entry = _open_to(reviewer, self.stream.entry(row))
+            self.stream.record_labels([entry.id or ""], [label], [str(row)], by=reviewer)
+            progress = self.stream.progress
         if self._choices:
             self._choices.learn(likeliest_of(entry, None)[0], label)
         return {"progress": progress_of(progress)}
 
     def undo(self, reviewer: str, row: int) -> dict[str, Any]:
-        with self.monitor.transaction():
-            entry = _open_to(reviewer, self.monitor.ledger.entry(row))
+        with self.stream.transaction():
+            entry = _open_to(reviewer, self.stream.entry(row))
             if entry.truth is not None:
-                self.monitor.take_back(entry)
+                self.stream.take_back_label(entry)
         return {"row": self.own_row(reviewer, row)}
 
 
@@ -153,7 +147,7 @@ def _waits(entry: Entry | None) -> bool:
 
 
 def _open_to(reviewer: str, entry: Entry | None) -> Entry:
-    """A reviewer may see and label a row that waits, and one that they labelled."""
+    """Return the row if it waits or this reviewer labelled it, or else refuse."""
     if entry is None or not entry.asked:
         raise ConflictError("This row no longer waits for a label.")
     if entry.truth is not None and entry.labelled_by != reviewer:
@@ -162,7 +156,7 @@ def _open_to(reviewer: str, entry: Entry | None) -> Entry:
 
 
 def _next_row(ledger: Ledger, progress: Progress, passed: list[int]) -> list[int]:
-    """Return it in a list, which is empty if no row is free."""
+    """Return the next row in a list, which is empty if no row is free."""
     referral = ledger.next_waiting(False, 0, passed, 1)
     if progress.review:  # at random, since a file may be sorted by its score
         start = random.randrange(progress.review.rows)

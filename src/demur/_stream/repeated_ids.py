@@ -1,6 +1,5 @@
 """Tell the rows of a batch that are new from those that have come before."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from hashlib import blake2b
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Ints, Labels, row_blocks
+from demur._core.notes import note
 from demur._core.spelling import MAX_ID, is_text, texts_of
 from demur._data.layout import Layout
 from demur._data.rows import Rows
@@ -29,7 +29,8 @@ class ConflictError(ValueError):
     """An id stands for two things."""
 
 
-def names_of(ids: Labels) -> list[str]:
+def ids_as_text(ids: Labels) -> list[str]:
+    """Return ids as the ledger spells them."""
     names: list[str] = texts_of(ids).tolist()
     for row, name in enumerate(names):
         if not 0 < len(name) <= MAX_ID or not is_text(name):
@@ -54,23 +55,28 @@ def digests_of(layout: Layout, rows: Rows) -> list[bytes]:
 
 
 @dataclass(frozen=True)
-class Recalled:
+class Arrivals:
+    """A batch, sorted into new rows and those that the ledger has."""
+
     numbers: Ints  # of each row in the stream, where it is or will be
-    fresh: Ints  # the rows to decide
-    # Rows that waited for these references, or were held under another model.
-    replaced: list[Entry]
+    fresh: Ints  # the positions of the rows to decide
+    replaced: list[Entry]  # waited for these references, or were held under another model
     held: list[Entry]  # under this model
 
 
-def recalled(
+def arrivals_of(
     ledger: Ledger,
-    names: list[str],
+    ids: list[str],
     digests: list[bytes],
     last_row: int,
     version: int,
-    may_reuse: bool,
-) -> Recalled:
-    stored = ledger.named(names)
+    may_reuse_ids: bool,
+) -> Arrivals:
+    """Look each row up by its id and the digest of its readings.
+
+    An id that comes with other readings is refused, unless `may_reuse_ids` makes it a new row.
+    """
+    stored = ledger.entries_with(ids)
     outdated = {entry.id for entry in stored if entry.is_held and entry.version != version}
     known = {(entry.id, entry.digest): entry.number for entry in stored if entry.id not in outdated}
     latest: dict[str | None, Entry | None] = {entry.id: entry for entry in stored}
@@ -78,50 +84,45 @@ def recalled(
     fresh = list[int]()
     replaced = []
     reused = []
-    for row, (name, digest) in enumerate(zip(names, digests, strict=True)):
+    for row, (name, digest) in enumerate(zip(ids, digests, strict=True)):
         if (name, digest) not in known:
-            if (before := latest.get(name)) and (
-                name in outdated or _needs_references(ledger, before)
-            ):
+            before = latest.get(name)
+            if before and (name in outdated or _needs_references(before)):
                 replaced.append(before)
             elif name in latest:
                 reused.append(name)
             fresh.append(row)
             known[name, digest] = last_row + len(fresh)
-            latest[name] = None
+            latest[name] = None  # it came in this batch, and has no entry yet
         numbers.append(known[name, digest])
-    if reused and not may_reuse:
+    if reused and not may_reuse_ids:
         raise ConflictError(f"The id {reused[0]!r} has come before with other readings.")
     if reused:
-        warnings.warn(
+        note(
             "Some ids have come before with other readings. They are decided as new rows. Keep "
-            "the column stream_row beside their labels, which tells them apart.",
-            stacklevel=1,
+            "the column stream_row beside their labels, which tells them apart."
         )
-    waiting = {entry.number: entry for entry in stored if entry.is_held}
-    held = [waiting[number] for number in dict.fromkeys(numbers) if number in waiting]
-    return Recalled(np.array(numbers), np.array(fresh, dtype=int), replaced, held)
+    held_by_number = {entry.number: entry for entry in stored if entry.is_held}
+    held = [held_by_number[number] for number in dict.fromkeys(numbers) if number in held_by_number]
+    return Arrivals(np.array(numbers), np.array(fresh, dtype=int), replaced, held)
 
 
-def _needs_references(ledger: Ledger, entry: Entry) -> bool:
+def _needs_references(entry: Entry) -> bool:
     if entry.accepted or entry.truth is not None:
         return False
-    why = ledger.answers([entry.number])[0].get("why_referred")
-    return bool(why == REASONS[Referral.NEEDS_REFERENCES])
+    return bool(entry.columns.get("why_referred") == REASONS[Referral.NEEDS_REFERENCES])
 
 
-def as_first_answered(result: Assessment, answers: list[dict[str, Any]]) -> Assessment:
-    """Return a result with the answers that its rows got when they first came.
+def as_first_decided(result: Assessment, decisions: list[dict[str, Any]]) -> Assessment:
+    """Return a result with the decisions that its rows got when they first came.
 
     The columns are those of today's model, so that all batches of a file have the same.
     """
     columns = {}
     for name, cells in result.columns().items():
         today = cells.tolist() if isinstance(cells, np.ndarray) else cells
-        pairs = zip(today, answers, strict=True)
-        columns[name] = [
-            cell if answer.get(name) is None else answer[name] for cell, answer in pairs
-        ]
+        pairs = zip(today, decisions, strict=True)
+        columns[name] = [cell if first.get(name) is None else first[name] for cell, first in pairs]
     changed: dict[str, Any] = {
         _FIELDS[name]: _as_array(columns[name]) for name in _FIELDS.keys() & columns
     }
@@ -129,5 +130,5 @@ def as_first_answered(result: Assessment, answers: list[dict[str, Any]]) -> Asse
 
 
 def _as_array(cells: list[Any]) -> Labels:
-    """Numbers beside text stay numbers."""
+    """Return an array in which numbers beside text stay numbers."""
     return np.array(cells, dtype=object if len({isinstance(c, str) for c in cells}) > 1 else None)

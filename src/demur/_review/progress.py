@@ -47,7 +47,7 @@ class Terms:
         )
 
     def budget(self, n_rows: int, n_given_up: int) -> Budget:
-        """A row that was given up has no label, so the finished file does not have it right."""
+        """Return the wrong rows that may stay unseen. Given-up rows use up `min_accuracy`'s."""
         if self.min_accuracy is None:
             return Budget(0, self.max_error or 0)
         return Budget(math.floor((1 - self.min_accuracy) * n_rows + 1e-9) - n_given_up, 0)
@@ -60,7 +60,9 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Standing:
+class ReviewProgress:
+    """A review's terms, the stake of each round, and its counts of rows."""
+
     terms: Terms
     rows: int
     stakes: Floats = field(default_factory=partial(np.empty, 0))  # of each round
@@ -105,7 +107,7 @@ class Standing:
 
     @property
     def is_futile(self) -> bool:
-        """The pilot's labels tell. Before them, all is guessed."""
+        """Whether nearly all rows will need a label. Only the first round's labels can tell."""
         in_all = self.labelled + self.given_up + self.labels_left
         return len(self.stakes) > 1 and not self.is_done and in_all >= _FUTILE * self.rows
 

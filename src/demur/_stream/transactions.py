@@ -1,4 +1,4 @@
-"""A stream's state in memory, kept in step with its ledger's file."""
+"""Transactions, which keep a stream's state in memory in step with its ledger's file."""
 
 import threading
 from collections.abc import Iterator
@@ -7,12 +7,17 @@ from contextlib import contextmanager
 from demur._stream.auditor import Auditor
 from demur._stream.deployment import Deployment
 from demur._stream.ledger import Ledger
-from demur._stream.migrations import from_version_1, from_version_2
+from demur._stream.migrations import upgrade_from_version_1, upgrade_from_version_2
 from demur._stream.state import StreamState
 
 
-class Keeper:
-    """Whoever holds a transaction may replace `state`. Without a ledger, one is only a lock."""
+class Transactions:
+    """The current state of a stream. Only the holder of a transaction may replace it.
+
+    A transaction first reads the state again if another process has written to the file. At its
+    end it stores the new state, or on a failure goes back to the old one. Without a ledger, it is
+    only a lock.
+    """
 
     def __init__(self, state: StreamState | None, ledger: Ledger | None) -> None:
         self.state = state
@@ -25,7 +30,7 @@ class Keeper:
 
     @property
     def auditor(self) -> Auditor:
-        """That of the model which decides now."""
+        """The auditor of the model that decides now. It is kept, since it remembers its sums."""
         assert self.state is not None
         assert self.ledger is not None
         deployment = self.state.deployment
@@ -37,7 +42,7 @@ class Keeper:
 
     @contextmanager
     def transaction(self, write: bool) -> Iterator[None]:
-        """All that happens in it is stored, or none of it. Threads and processes take turns."""
+        """Store all that happens in the block, or nothing. Threads and processes take turns."""
         with self.lock:
             if self._in_transaction or self.ledger is None:
                 yield
@@ -48,13 +53,13 @@ class Keeper:
             try:
                 with database.transaction(write) as file_version:
                     if database.path and self.state and file_version != self._file_version:
-                        self.state = self._committed = StreamState.loaded(self.ledger, self.state)
+                        self.state = self._committed = StreamState.load(self.ledger, self.state)
                     before = self.state
                     self._file_version = file_version
                     yield
                     if write and database.path and self.state is not self._committed:
                         assert self.state is not None
-                        stored = self.state.stored(self.ledger, self._committed)
+                        stored = self.state.store(self.ledger, self._committed)
                         self.state = self._committed = stored
             except BaseException as error:
                 self.state = self._committed = before
@@ -74,11 +79,11 @@ class Keeper:
             with self.transaction(write):
                 version = database.version()
                 if version == 1:
-                    self.state = from_version_1(self.ledger)
+                    self.state = upgrade_from_version_1(self.ledger)
                 elif version:
                     if version == 2:
-                        from_version_2(self.ledger)
-                    self.state = self._committed = StreamState.loaded(self.ledger, None)
+                        upgrade_from_version_2(self.ledger)
+                    self.state = self._committed = StreamState.load(self.ledger, None)
                 yield
         except BaseException:
             database.discard_if_empty()
