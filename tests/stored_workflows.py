@@ -8,7 +8,7 @@ import pandas as pd
 from demur import load, save
 from demur._views.classifier import view_scorer
 from tests.command import Command
-from tests.inbox.test_inbox import desk_of
+from tests.inbox.test_inbox import inbox_of
 from tests.samples import tickets, vibrations, write_cases
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -99,7 +99,7 @@ def write_desks(folder, scratch):
     line = "predict model.demur log.csv --adapt --show text --state held.state -o"
     command.ok(line, scratch / "out.csv")
     for name in ("review", "held"):
-        with desk_of(folder / f"{name}.state") as desk:
+        with inbox_of(folder / f"{name}.state") as desk:
             for _ in range(10):
                 row = desk.next_rows("tab", [], [])["rows"][0]["stream_row"]
                 desk.label("reviewer", row, str(truth[row - 1]))

@@ -231,7 +231,7 @@ class AdaptivePolicy:
 
     @property
     def is_holding(self) -> bool:
-        """Whether labels are overdue. Referrals count too, or one bad night would spoil the next."""
+        """Whether labels are overdue. Referrals count too, lest one bad night spoil the next."""
         balance = self.balance
         has_referred_enough = self.unheard * balance.audit >= balance.max_waiting
         return balance.waiting >= balance.max_waiting or has_referred_enough
