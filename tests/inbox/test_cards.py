@@ -10,7 +10,7 @@ from PIL import Image
 
 from demur import Monitor
 from demur._data.images import pixels
-from tests.inbox.test_inbox import desk_of
+from tests.inbox.test_inbox import inbox_of
 from tests.stream.test_holding import certified, log
 
 
@@ -41,9 +41,9 @@ def test_each_odd_cell_is_shown_or_has_its_cause(tmp_path):
     }
     with closing(Monitor(certified(), audit=1, state=tmp_path / "s")) as monitor:
         monitor.assess([log(1, 1)[0]], context={name: [cell] for name, cell in cells.items()})
-    with desk_of(tmp_path / "s") as desk:
+    with inbox_of(tmp_path / "s") as inbox:
         shown = {
-            part.pop("name"): part for part in desk.next_rows("a", [], [])["rows"][0]["context"]
+            part.pop("name"): part for part in inbox.next_rows("a", [], [])["rows"][0]["context"]
         }
     assert shown["prose"] == {"text": cells["prose"]}
     assert shown["long"]["text"] == cells["long"][:100_000]

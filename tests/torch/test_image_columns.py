@@ -15,7 +15,7 @@ from demur import Monitor, MultiViewClassifier, evaluate, load
 from demur._data.encoders import images
 from demur._data.encoders.sentences import SentenceEncoder
 from tests.command import served
-from tests.inbox.test_inbox import desk_of
+from tests.inbox.test_inbox import inbox_of
 from tests.samples import write_cases
 from tests.torch.test_real_images import VISION
 
@@ -60,8 +60,8 @@ def test_photos_are_a_view_in_files_in_the_service_and_in_the_inbox(demur, clini
     demur.ok("report m -o r.html", folder / "new.csv")
     demur.ok("export s --waiting -o waiting.csv")
     assert demur.column("waiting.csv", "photo") == new.photo.tolist()
-    with desk_of(demur.folder / "s") as desk:
-        assert desk.own_row("me", 5)["context"][0]["image"].startswith("data:image/png")
+    with inbox_of(demur.folder / "s") as inbox:
+        assert inbox.own_row("me", 5)["context"][0]["image"].startswith("data:image/png")
 
     url = "data:image/png;base64," + base64.b64encode((folder / new.photo[4]).read_bytes()).decode()
     with served(load(demur.folder / "m"), demur.folder / "t", audit=1) as service:
@@ -71,8 +71,8 @@ def test_photos_are_a_view_in_files_in_the_service_and_in_the_inbox(demur, clini
         assert answer["score"] == pytest.approx(decided.score[4], abs=0.01)
         with pytest.raises(ValueError, match="no path"):
             service.assess({"rows": [{"id": 2, "photo": str(folder / new.photo[4]), "age": 1}]})
-    with desk_of(demur.folder / "t") as desk:
-        assert "image" in desk.own_row("me", 1)["context"][0]
+    with inbox_of(demur.folder / "t") as inbox:
+        assert "image" in inbox.own_row("me", 1)["context"][0]
 
 
 def test_each_image_is_encoded_once_and_known_again_by_its_content(clinic, monkeypatch, tmp_path):
