@@ -76,7 +76,7 @@ def auroc(score: ArrayLike, correct: ArrayLike) -> float:
     """Return the chance that a right row outscores a wrong one. Ties count half."""
     values, hits = check_outcomes(score, correct)
     if hits.all() or not hits.any():
-        return _undefined("AUROC", "both right and wrong rows")
+        return _warn_undefined("AUROC", "both right and wrong rows")
     return float(roc_auc_score(hits, _ranks(values)))
 
 
@@ -84,7 +84,7 @@ def aupr_error(score: ArrayLike, correct: ArrayLike) -> float:
     """Return the average precision of finding errors, which are the positive class."""
     values, hits = check_outcomes(score, correct)
     if hits.all():
-        return _undefined("AUPR of errors", "a wrong row")
+        return _warn_undefined("AUPR of errors", "a wrong row")
     return float(average_precision_score(~hits, -_ranks(values)))
 
 
@@ -95,7 +95,7 @@ def fpr_at_95_tpr(score: ArrayLike, correct: ArrayLike) -> float:
     """
     values, hits = check_outcomes(score, correct)
     if hits.all() or not hits.any():
-        return _undefined("FPR at 95% TPR", "both right and wrong rows")
+        return _warn_undefined("FPR at 95% TPR", "both right and wrong rows")
     _, accepted, errors = block_ends(values, hits)
     return float(errors[np.argmax(20 * (accepted - errors) >= 19 * hits.sum())] / errors[-1])
 
@@ -144,13 +144,13 @@ def bootstrap_interval(
     with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
         results = np.array([metric(values[rows], hits[rows]) for rows in samples])
     if np.isnan(results).all():
-        return (_undefined("The interval", "a resample where the metric is defined"),) * 2
+        return (_warn_undefined("The interval", "a resample where the metric is defined"),) * 2
     low, high = np.nanquantile(results, [tail, 1 - tail])
     return float(low), float(high)
 
 
 def _error_blocks(values: Floats, hits: Mask) -> tuple[Ints, Ints, Ints]:
-    """For each distinct score of an error: the rows above it, those not below, and its errors."""
+    """Count, for each distinct score of an error, the rows above, those not below, and errors."""
     ordered = np.sort(values)
     wrong, errors = np.unique(values[~hits], return_counts=True)
     below = np.searchsorted(ordered, wrong)
@@ -178,6 +178,6 @@ def _ranks(values: Floats) -> Ints:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _undefined(name: str, need: str) -> float:
+def _warn_undefined(name: str, need: str) -> float:
     warnings.warn(f"{name} needs {need}; it is NaN.", UndefinedMetricWarning, stacklevel=3)
     return float("nan")

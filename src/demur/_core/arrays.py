@@ -33,7 +33,7 @@ def stored_values(x: Matrix) -> Floats:
 
 
 def compact(x: Matrix) -> Matrix:
-    """Return it in float32, if that loses nothing."""
+    """Return the matrix in float32, if that loses nothing."""
     with np.errstate(over="ignore"):
         short = x.astype(np.float32)
     return short if np.array_equal(stored_values(short), stored_values(x), equal_nan=True) else x
@@ -92,7 +92,7 @@ def row_blocks(n_rows: int, size: int) -> list[slice]:
 
 
 def as_slice(rows: Ints) -> Ints | slice:
-    """Rows that follow each other can be taken without a copy."""
+    """Return consecutive rows as a slice, which takes them without a copy."""
     follow = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all()
     return slice(rows[0], rows[-1] + 1) if follow else rows
 

@@ -22,7 +22,7 @@ _LOG_BLOCKS = 10
 
 @dataclass(frozen=True)
 class FittedGroups:
-    """It does not hold their names."""
+    """Digests of the groups that `fit` saw, which do not give their names away."""
 
     digests: Ints
 
@@ -67,7 +67,10 @@ class FittedTimes:
         return np.asarray((times >= self.starts.min()) & (times <= self.ends.max()))
 
     def starts_again(self, times: Floats) -> bool:
-        """Whether their clock is another: two parts of a log cannot both hold its first row."""
+        """Whether the times come from a clock that was restarted.
+
+        Two parts of one log cannot both hold its first row.
+        """
         has_ties = self.has_ties or len(np.unique(times)) < len(times)
         return bool(times.min() == self.starts.min() and not has_ties)
 

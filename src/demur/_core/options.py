@@ -14,7 +14,7 @@ _SMALLEST_FRACTION = 1e-12
 
 
 class OptionError(ValueError):
-    """It knows which options it is about, so that the command line can name their flags."""
+    """A bad value of some named options, so that the command line can name their flags."""
 
     def __init__(self, message: str, *options: str) -> None:
         super().__init__(message)

@@ -57,7 +57,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _scratch_folder(parent: Path) -> Iterator[Path]:
-    """It is locked while it is in use. So one that a killed process left can be told, and goes."""
+    """Yield a locked temporary folder, and remove those that killed processes left unlocked."""
     for left in parent.glob(f".demur-*.partial/{_BEGUN}"):
         with suppress(OSError), _locked(left.parent) as is_free:
             if is_free:

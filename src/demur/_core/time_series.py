@@ -56,7 +56,10 @@ def spell_length(values: Floats, memory: float) -> float:
 
 
 def spacing_for(memory: float) -> float:
-    """Neighbouring stretches of a log still touch, so they are made longer than its memory."""
+    """Return the length of a stretch that is worth one independent row.
+
+    Neighbouring stretches of a log still touch, so they are made longer than its memory.
+    """
     return 2 * memory - 1
 
 
@@ -69,7 +72,7 @@ def design_effect(series: Floats, groups: Ints) -> Floats:
 
 
 def _centred(series: Floats) -> Floats:
-    """A gap becomes 0."""
+    """Return each column less its mean, with 0 for a gap."""
     seen = ~np.isnan(series)
     mean = np.nansum(series, axis=0) / np.maximum(seen.sum(axis=0), 1)
     return np.where(seen, series - mean, 0)
@@ -152,7 +155,10 @@ class Timeline:
 
     @classmethod
     def of(cls, time: Floats, y: Ints, units: Ints) -> "Timeline":
-        """Where classes were recorded one after another, each class has a timeline of its own."""
+        """Return the rows' positions in time. The rows of one unit share theirs.
+
+        Where classes were recorded one after another, each class has a timeline of its own.
+        """
         _, first, units = np.unique(units, return_index=True, return_inverse=True)
         time = (np.bincount(units, time) / np.bincount(units))[units]
         positions = _positions(time)

@@ -63,14 +63,14 @@ class Categories:
 
 @dataclass(frozen=True)
 class EmptyColumn(Categories):
-    """It held nothing at fit, so nothing is known of what it holds later."""
+    """A column that is always read as empty, since `fit` learnt nothing from it."""
 
     def codes(self, cells: Labels, place: str) -> Floats:
         return np.full(len(cells), np.nan)
 
 
 def are_dates(counts: Counter[str]) -> bool:
-    """A spreadsheet may have turned some of them into its counts of days."""
+    """Whether most cells are dates, also where a spreadsheet turned some into counts of days."""
     n_dates = sum(count for text, count in counts.items() if is_date(text))
     n_serials = sum(count for text, count in counts.items() if is_serial(text))
     return n_dates > n_serials / 20 and n_dates + n_serials > counts.total() / 2

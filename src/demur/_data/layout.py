@@ -32,7 +32,7 @@ class Layout(ABC):
 
     @property
     def text_columns(self) -> list[str]:
-        """Those that are kept as written, beside the table."""
+        """The columns that are kept as written, beside the table."""
         return []
 
     @property
@@ -59,7 +59,7 @@ class Layout(ABC):
 
     @property
     def json_fields(self) -> Set[str]:
-        """Those that a row may have after `nested`."""
+        """The fields that a row may have after `nested`."""
         return self.properties.keys()
 
     @abstractmethod

@@ -114,7 +114,7 @@ def _label(part: Any, column: int) -> str | int:
 
 
 def in_counting_order(table: Any) -> Any:
-    """Columns that had the default numbers at fit are found by them, wherever they are now."""
+    """Return a frame with the default column labels 0, 1, ... with its columns in that order."""
     header = header_of(table)
     if header and set(header) == set(range(len(header))):
         return take_columns(table, np.argsort(header))

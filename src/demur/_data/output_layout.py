@@ -44,7 +44,7 @@ class ModelLayout(Layout):
 
 @dataclass(frozen=True)
 class OutputLayout(ModelLayout):
-    """Of models that give each class's probability."""
+    """The layout of models that give each class's probability."""
 
     logits: bool
     graded: Mask | None  # the models that gave more than bare answers, once certified

@@ -283,7 +283,7 @@ def read_outputs(
 
 
 def _refuse_two_readings(flat: list[Floats | None], logits: bool) -> None:
-    """A flat output is a binary model's second class. It may also be one row of all classes."""
+    """Refuse flat outputs that could be a binary model's rows, or one row of all classes."""
     if not flat or any(values is None or len(values) < 2 for values in flat):
         return
     way_out = "Give the shape (1, classes) for one row, or (rows, 1) for a binary model."

@@ -67,7 +67,7 @@ class Rows:
         return self.matrices
 
     def readings_alone(self) -> Self:
-        """Return them without ids, groups and the like, as a model keeps them."""
+        """Return the rows without ids, groups and the like, as a model keeps them."""
         no_roles: dict[str, Any] = dict.fromkeys(ROLE_NAMES)
         return replace(self, context={}, as_sent={}, folder=None, **no_roles)
 

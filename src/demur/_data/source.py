@@ -55,7 +55,7 @@ class Source:
         return list(self.by_role.values())
 
     def beside_signals(self, names: Collection[str]) -> "Source":
-        """The columns that `demur windows` adds need no flag."""
+        """Return the source with a role for each column that `demur windows` adds."""
         usual: dict[str, Any] = {
             role: role for role in _IN_WINDOWS if role in names and getattr(self, role) not in names
         }

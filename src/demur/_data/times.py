@@ -80,14 +80,14 @@ def is_serial(text: str) -> bool:
 
 
 def is_duration(text: str) -> bool:
-    """A bare clock may be a time of day."""
+    """Whether a text counts days or is an ISO duration. A bare clock may be a time of day."""
     return len(text) < _LONGEST and bool(
         re.match(r"-?\d+ days?\b", text) or _ISO_DURATION.fullmatch(text)
     )
 
 
 def is_long_clock(text: str) -> bool:
-    """Whether it is a duration, such as 36:10:00."""
+    """Whether a clock runs past a day, as 36:10:00 does, and so is a duration."""
     return bool(re.fullmatch(r"(2[5-9]|[3-9]\d|\d{3,6}):\d\d:\d\d([.,]\d+)?", text))
 
 
@@ -114,7 +114,10 @@ def date_order(texts: Iterable[str]) -> str | None:
 
 
 def _lead_with_the_year(dates: set[tuple[str, ...]]) -> bool:
-    """In 24-03-25, either end may be the year. Years change more slowly than days."""
+    """Whether dates of three two-digit numbers begin with the year.
+
+    In 24-03-25, either end may be the year. Years change more slowly than days.
+    """
     if not dates or any(len(first) != 2 or len(last) != 2 for first, _, _, last in dates):
         return False
     firsts, months, lasts = ({int(date[at]) for date in dates} for at in (0, 2, 3))
@@ -124,7 +127,10 @@ def _lead_with_the_year(dates: set[tuple[str, ...]]) -> bool:
 
 
 def moments_of(texts: Labels, order: str | None) -> Moments:
-    """A date that contradicts the order is refused, and so is one that needs an order."""
+    """Return the moments that the texts spell, given the order of day, month and year.
+
+    A date that contradicts the order is refused, and so is one that needs an order.
+    """
     if (plain := _plain_moments(texts.tolist())) is not None:
         return plain
     cells, places = distinct(texts)
@@ -133,7 +139,10 @@ def moments_of(texts: Labels, order: str | None) -> Moments:
 
 
 def _plain_moments(texts: list[str]) -> Moments | None:
-    """Most logs are in ISO 8601 with one offset, which NumPy reads many times faster."""
+    """Return the moments of ISO 8601 texts with one offset, or else None.
+
+    Most logs are like that, and NumPy reads them many times faster.
+    """
     first = _PLAIN_ZONE.fullmatch(texts[0]) if texts else None
     if not first or not re.fullmatch(
         rf"(?:{_PLAIN}{re.escape(first[1])}\n)*+", "\n".join(texts) + "\n"
@@ -258,7 +267,7 @@ def as_times(column: Labels, place: str = "time") -> Floats:
 
 
 def times_of(texts: Labels, place: str, order: str | None = None) -> Floats:
-    """Without an order, it is the one that these dates show."""
+    """Return numbers or dates as times. Without an `order`, the dates must show their own."""
     try:
         if is_number(texts[0]):
             times = _numbers_of(texts)

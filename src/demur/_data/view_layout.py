@@ -87,7 +87,11 @@ class ViewLayout(Layout, WithoutCaches):
         skipped: str | None = None,
         encoded: Collection[str] = (),
     ) -> "ViewLayout":
-        """`skipped` names the column of times, which is no feature. `encoded` have an encoder."""
+        """Return the layout of the X that `fit` is given.
+
+        `skipped` names the column of times, which is no feature. The columns in `encoded` have a
+        pretrained encoder.
+        """
         if isinstance(X, ViewRows) and X.layout is not None:
             return X.layout
         parts = separate_views(X)

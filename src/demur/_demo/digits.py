@@ -19,6 +19,6 @@ def load_digits() -> tuple[dict[str, Floats], Ints]:
 
 
 def write_picture(pixels: Floats, path: Path) -> None:
-    """The view "pixel" is a drawing of 16 by 15 cells."""
+    """Write a row of the view "pixel" as a picture of its 16 by 15 cells."""
     shades = 255 - 255 * np.pad(pixels.reshape(16, 15), 4) / pixels.max()
     Image.fromarray(shades.astype(np.uint8)).resize((138, 144), Image.Resampling.BICUBIC).save(path)

@@ -105,7 +105,7 @@ def find_answers(
 
 
 def _under_other_names(sheets: Sequence[Sheet], needed: Sequence[str]) -> Pick:
-    """A lone model's columns may have other usual names, if these leave no doubt of the scale."""
+    """Return a lone model's columns under other usual names, if those leave the scale clear."""
     for name, pick in (picks := choose_answers(sheets, None, None)).items():
         names = column_names_of(sheets, picks)[name]
         if len(picks) == 1 and len(names) == len(needed) and all(map(is_plain_score, names[1:])):
@@ -123,7 +123,7 @@ def _refuse_answers_without_scores(data: Mapping[int, Sheet], needed: Sequence[s
 def answer_dataset(
     sheets: Sequence[Sheet], picks: Mapping[str, Pick | None], roles: Sequence[str]
 ) -> Dataset:
-    """Scores are read as numbers, and all else as text, under roles of its own."""
+    """Return a dataset that reads scores as numbers, and answers and tokens as text."""
     sheets = [replace(sheet, roles=dict(sheet.roles)) for sheet in sheets]
     scores: dict[str, Pick | None] = dict.fromkeys(picks)
     text_roles = []
@@ -154,7 +154,7 @@ def _role(model: str, place: int) -> str:
 def answers_of(
     batch: Batch, dataset: Dataset, columns: Mapping[str, Sequence[str]]
 ) -> dict[str, Answers | None]:
-    """Return them as ModelReference takes them."""
+    """Return each model's answers as ModelReference takes them."""
     answers: dict[str, Answers | None] = dict.fromkeys(columns)
     for name, names in columns.items():
         if (scores := batch.parts[name]) is None:

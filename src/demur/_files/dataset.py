@@ -97,7 +97,7 @@ class Dataset:
 
     @property
     def _ids_are_indexes(self) -> bool:
-        """An index may repeat, as long as it is the same in every file."""
+        """Whether the ids are the files' own indexes, which may repeat if all files agree."""
         return all(s.roles["id"] == s.table.index for s in self.sheets if "id" in s.roles)
 
     def whole(self) -> Batch:

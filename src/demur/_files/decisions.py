@@ -49,7 +49,7 @@ def _check_certificate(path: Path, names: Labels | None, certificate: str) -> No
 
 
 def read_decisions(path: Path, source: Source, certificate: str) -> Decisions:
-    """`certificate` is the id of the gate that should have made them."""
+    """Read a file of decisions, which the gate with the id `certificate` should have made."""
     (table,) = Inputs([path], None, Source(), None).tables(["label", "accepted", "confidence"])
     columns = {name: table.find(name) for name in _READ}
     columns |= {"id": table.find(source.id or "id"), "group": table.find(source.group)}

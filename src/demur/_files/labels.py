@@ -101,7 +101,7 @@ def check_training_labels(labels: Labels) -> None:
 def as_classes_or_none(
     labels: Labels, known: Mask, classes: Labels | None, hint: str = ""
 ) -> Labels:
-    """Without classes, labels stay the text that they are."""
+    """Return each row's class, or None where it has no label. Without classes, return text."""
     y = labels
     if classes is not None:
         y = as_classes(np.where(known, labels, str(classes[0])), classes, hint)

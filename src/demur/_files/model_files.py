@@ -59,7 +59,7 @@ class ModelFiles:
         return replace(rows, context=context, folder=rows.folder or next(folders, None))
 
     def showing(self, names: Sequence[str]) -> "ModelFiles":
-        """Return them set to read these columns too, as the context of their rows."""
+        """Return the files set to read these columns too, as the context of their rows."""
         sheets = [replace(sheet, roles=dict(sheet.roles)) for sheet in self.dataset.sheets]
         for name in names:
             holder = next((s for s in sheets if s.table.find(name) is not None), sheets[0])
@@ -113,7 +113,11 @@ def with_roles_of(batch: Batch, rows: R, source: Source) -> R:
 def open_for(
     layout: Layout, inputs: Inputs, roles: Sequence[str], main_alone: bool = False
 ) -> ModelFiles:
-    """`inputs` have the model's memory. Only the columns that were named must be there."""
+    """Open files by a model's layout, to read its columns and these roles.
+
+    `inputs` include what the model remembers of its files. Only the columns that the user named
+    must be there.
+    """
     if isinstance(layout, ModelLayout):
         dataset, source = _find_outputs(layout, inputs, main_alone)
     else:

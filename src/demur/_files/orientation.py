@@ -23,7 +23,10 @@ _MOST_ID_COLUMNS = 20
 def oriented(
     tables: Sequence[Table], label_tables: Sequence[Table], source: Source, known: Collection[str]
 ) -> tuple[list[Table], Source]:
-    """`known` are a model's feature names. The source gains the id and annotation columns."""
+    """Return the tables with their samples in rows, and the source that describes them.
+
+    `known` are a model's feature names. The source gains the id and annotation columns.
+    """
     turned = []
     names = {folded(name) for name in known}
     for table in tables:

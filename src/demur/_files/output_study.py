@@ -39,7 +39,7 @@ class OutputStudy:
     other_columns: list[str]  # of a log of answers
 
     def outputs(self) -> Any:
-        """Return them as `ModelReference` takes them."""
+        """Return the outputs as `ModelReference` takes them."""
         if self.source.answers:
             return answers_of(self.batch, self.dataset, self.source.answers)
         return dict(self.batch.parts)
@@ -74,7 +74,7 @@ def read_output_study(
     confidence: str | None,
     has_labels: bool = True,
 ) -> OutputStudy:
-    """`classes` may be empty: then the files name them, or hold answers."""
+    """Read the models' outputs and labels. Without `classes`, the files name them or have none."""
     if not has_labels:  # so a column "label" is the model's
         inputs = inputs.for_model(Source(label="truth"))
     known = ["label", "truth", *classes, *filter(None, (prediction, confidence))]
@@ -124,7 +124,10 @@ def read_output_study(
 
 
 def _refuse_own_labels(sheet: Sheet, pick: Pick, is_told: bool) -> None:
-    """Unless the user says that they are true, and the score beside them may be a class's."""
+    """Refuse a column of labels that may be the model's own.
+
+    It passes only if the user named it as true, and the score beside it may be a class's.
+    """
     label, score = (sheet.table.columns[pick.columns[at]] for at in (0, -1))
     way_out = "Give the true ones with --labels FILE or --label COLUMN, or use `demur review`."
     if is_plain_score(score) or label == score:
@@ -140,7 +143,7 @@ def _refuse_own_labels(sheet: Sheet, pick: Pick, is_told: bool) -> None:
 
 
 def _other_columns(sheets: list[Sheet], picks: dict[str, Pick]) -> list[str]:
-    """A log's other columns may come again, also in a request."""
+    """Return the columns of a log that hold no answer, no score and no role."""
     used = {(pick.sheet, column) for pick in picks.values() for column in pick.columns}
     return [
         sheet.table.columns[column]

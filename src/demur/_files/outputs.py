@@ -64,7 +64,10 @@ def find_outputs(
     classes: Sequence[str],
     main_alone: str | None = None,
 ) -> dict[str, Pick | None]:
-    """`main_alone` names the main model, if the other models' files may be left out."""
+    """Return each model's columns in the order of the classes, or None if it has no file.
+
+    `main_alone` names the main model, if the other models' files may be left out.
+    """
     data = with_data(sheets)
     homes = files_by_name(data, models) if len(data) <= len(models) else {}
     if main_alone is not None and len(data) == 1 and not homes:

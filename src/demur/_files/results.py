@@ -24,7 +24,7 @@ def check_results_path(path: Path) -> None:
 
 
 def refuse_taken_name(role: str, name: str, columns: Iterable[str]) -> None:
-    """Names are compared as they are when the file is read again."""
+    """Refuse a name that would be read back as one of these columns."""
     if folded(name) in map(folded, columns):
         raise ValueError(
             f"The {role} column {name!r} has the name of an output column. Rename it in the file, "
@@ -55,7 +55,7 @@ def _write_parquet(path: Path, batches: Iterable[Columns]) -> None:
 
 
 def _of_one_type(column: Any) -> Any:
-    """An answer that is no class may be text among numbers."""
+    """Return a column as text if it mixes text and numbers, as answers that are no class do."""
     if isinstance(column, np.ndarray) and column.dtype == object:
         return texts_of(column) if {int, str} <= set(map(type, column.tolist())) else column
     return column
@@ -84,7 +84,10 @@ def _plain(column: Any) -> list[Any]:
 
 
 def _cells(column: Any) -> list[Any]:
-    """Most columns have no gap and no formula, which shows without a look at each cell."""
+    """Return a column's cells as they are written to a text file.
+
+    Most columns have no gap and no formula, which shows without a look at each cell.
+    """
     cells = _plain(column)
     if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
         is_plain = (column == column).all()

@@ -79,7 +79,7 @@ def assign_roles(
 
 
 def _with_index_as_id(sheets: list[Sheet], source: Source) -> list[Sheet]:
-    """Where several files must be paired, a nameless index that says who a row is serves as id."""
+    """Return the sheets with a nameless index as their id, where it names the rows to pair."""
     if len(sheets) < 2:
         return sheets
     indexed = [s for s in sheets if "id" not in s.roles and s.table.index is not None]
@@ -103,7 +103,7 @@ def _with_index_as_id(sheets: list[Sheet], source: Source) -> list[Sheet]:
 
 
 def _names_rows(table: Table) -> bool:
-    """Whether its index is anything but 0, 1, 2, ... or, as R counts, 1, 2, 3, ..."""
+    """Whether a table's index is anything but 0, 1, 2, ... or, as R counts, 1, 2, 3, ..."""
     expected = None
     for block in table.read([], [table.index or 0]):
         for name in block.texts[:, 0]:

@@ -27,7 +27,7 @@ _SURVEYED_BLOCKS = 2
 
 @dataclass(frozen=True)
 class Samples:
-    """Of one device, in their order."""
+    """The samples of one device, in their order."""
 
     values: Floats
     times: Floats
@@ -55,7 +55,7 @@ class _Spellings:
         self._chosen: dict[str, str] = {}
         self._merged = set[str]()
 
-    def unified(self, cells: Labels) -> tuple[Labels, Ints]:
+    def unify(self, cells: Labels) -> tuple[Labels, Ints]:
         """Return the values, and each row's place among them."""
         texts, places = distinct(cells)
         names = np.array(texts, dtype=object)
@@ -94,7 +94,7 @@ class Log:
         return chain.from_iterable(block.texts[:, 0] for block in blocks)
 
     def _date_order(self) -> str | None:
-        """Its first days may not show whether the day or the month comes first."""
+        """Return whether the day or the month comes first, which a log's first days may not show."""
         try:
             return date_order({cell[:11] for cell in self._time_cells()})
         except AmbiguousDateError as error:
@@ -110,10 +110,10 @@ class Log:
             spelt = texts["time"] if self.has_times else texts_of(numbers)
             labels = np.full(len(block), "", dtype=object)
             if "label" in texts:
-                values, places = self._labels.unified(texts["label"])
+                values, places = self._labels.unify(texts["label"])
                 labels = values[places]
             sources = texts.get("device", np.full(len(block), sheet.table.stem, dtype=object))
-            devices, places = self._devices.unified(sources)
+            devices, places = self._devices.unify(sources)
             columns: tuple[Any, ...] = dense(block.numbers), times, spelt, labels, block.rows
             for device, rows in zip(device_names(devices), members(places), strict=True):
                 yield device, Samples(*(column[rows] for column in columns))
@@ -137,7 +137,7 @@ def _sheet(inputs: Inputs) -> Sheet:
 
 
 def _channels(sheet: Sheet, patterns: Sequence[str]) -> dict[str, list[str]]:
-    """They go by name, so that the order of a log's columns does not matter."""
+    """Return each signal's columns, sorted by name so that their order in a log is no matter."""
     names = sheet.table.columns
     # A word that comes only later is named as a cell that is no number.
     start = Block.joined(list(islice(sheet.table.read([], sheet.features), _SURVEYED_BLOCKS)))

@@ -38,7 +38,10 @@ class Study:
     def to_certify_on(
         self, held_out: Ints, layout: ViewLayout, seed: int
     ) -> tuple[ViewRows, Labels]:
-        """Unlabelled rows are held out at the same rate, to show whether the labels are fair."""
+        """Return the held-out rows and their labels, with None for unlabelled ones.
+
+        Unlabelled rows are held out at the same rate, to show whether the labels are fair.
+        """
         rows = self.rows.take(held_out)
         y = self.y[held_out]
         n_unlabelled = len(self.unlabelled.texts["label"])

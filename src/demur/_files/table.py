@@ -122,7 +122,7 @@ class Table(ABC):
         return 0
 
     def wordy(self, columns: Sequence[int]) -> list[int]:
-        """Return those of the columns that may hold something other than numbers."""
+        """Return the columns, among these, that may hold something other than numbers."""
         return []
 
     @abstractmethod

@@ -179,7 +179,7 @@ class _Cutter:
 
 
 def _usual_step(moves: Floats, size: int) -> float:
-    """Where samples are stamped as their packet arrives, it is that from packet to packet."""
+    """Return the usual time between samples, or between packets that are stamped on arrival."""
     usual = float(np.median(moves))
     is_long = moves > 4 * usual
     if is_long.sum() < max(_FEWEST_PACKETS, len(moves) / size):

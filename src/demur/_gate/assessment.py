@@ -261,7 +261,7 @@ class Assessment:
 
     @cached_property
     def _reviewer_columns(self) -> dict[str, list[str]]:
-        """Of each referred row: its likeliest classes, and who said what if they disagree."""
+        """Return each referred row's likeliest classes, and who said what if the parts disagree."""
         if self.accepted is None:
             return {}
         rows = np.flatnonzero(~self.accepted)

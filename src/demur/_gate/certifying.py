@@ -35,7 +35,9 @@ _KEPT_CELLS = 8_000_000
 _FEWEST_KEPT_ROWS = 1000
 
 
-def certified(predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: int) -> Predictor:
+def certify_predictor(
+    predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: int
+) -> Predictor:
     spec = spec_for_classes(spec, predictor.scorer.classes)
     truth = predictor.truth(rows, y, may_be_missing=True)
     if refusal := refusal_of(spec, predictor.scorer):

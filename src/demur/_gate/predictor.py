@@ -72,7 +72,10 @@ class Predictor(WithoutCaches):
         return ClassList.of_classes(self.scorer.classes.tolist())
 
     def hiding(self, hide: Callable[[Rows], Rows]) -> "Predictor":
-        """Return it for rows that lack some columns. It certifies their patterns on demand."""
+        """Return a predictor for rows that lack the columns which `hide` takes away.
+
+        It certifies their patterns on demand.
+        """
         gate = self.judge.gate
         cells = self.judge.encoded_cells
         asked = gate.spec, gate.level_share, gate.unit
@@ -129,7 +132,10 @@ class Predictor(WithoutCaches):
         return np.asarray(np.any(held, axis=0))
 
     def _digests_in_each_spelling(self, rows: Rows) -> list[Ints]:
-        """Models up to version 0.4 know their training texts as written, and later ones plainly."""
+        """Return the rows' digests with their texts as written, and plainly spelt.
+
+        Models up to version 0.4 store the former, and later ones the latter.
+        """
         plain = rows.plainly_spelt()
         return [self.scorer.digests(form) for form in ([rows] if plain is rows else [rows, plain])]
 
@@ -178,7 +184,10 @@ class Predictor(WithoutCaches):
         return replace(self.gate.kept_cells(), segment_number=numbers)
 
     def assess(self, rows: Rows, *, watch: bool = True, limits_only: bool = False) -> Assessment:
-        """With `watch`, it measures drift. With `limits_only`, the caller bounds the error."""
+        """Decide the rows, and accept or refer each.
+
+        With `watch`, it measures drift. With `limits_only`, the caller bounds the error.
+        """
         watch = watch and self.gate is not None
         reading = self.scorer.read(rows, watch=watch)
         return self.assess_reading(reading, rows.segment_number, rows.index, watch, limits_only)

@@ -71,7 +71,7 @@ class PatternRows:
 
     @property
     def having(self) -> Mask:
-        """In a cascade, a row that consults no reference lacks none."""
+        """The rows that have just the pattern. In a cascade, one that consults nobody lacks none."""
         return np.asarray((self.scored.patterns == self.pattern).all(axis=1))
 
 

@@ -37,7 +37,10 @@ class Segments(WithoutCaches):
     def among(
         cls, column: Labels, name: str | None, digests: Ints, truth: Ints, fewest: int
     ) -> "Segments":
-        """A segment is pooled if it seems to have under `fewest` rows, whatever their errors."""
+        """Return the segments of calibration rows, pooling those that seem to have under `fewest`.
+
+        Their errors play no part in that.
+        """
         names, of_rows = _named(column)
         # The pool is picked on some rows and tested on the others. Picked on all of them, it
         # would be full of rare segments that are seen once and will hardly come again.

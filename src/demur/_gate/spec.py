@@ -93,7 +93,7 @@ class GateSpec:
 
     @property
     def asks_for_a_gate(self) -> bool:
-        """Levels alone ask for none."""
+        """Whether any bound or budget is set. A confidence level alone is none."""
         return (
             replace(self, confidence_level=GateSpec.confidence_level, coverage=GateSpec.coverage)
             != GateSpec()

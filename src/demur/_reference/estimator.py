@@ -22,7 +22,7 @@ from demur._data.outputs import classes_of, named_outputs, read_outputs
 from demur._data.rows import Rows, rows_to_keep
 from demur._data.source import check_fair_sample
 from demur._gate.assessment import Assessment, warn_of_drift
-from demur._gate.certifying import certified, check_ungrouped
+from demur._gate.certifying import certify_predictor, check_ungrouped
 from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
@@ -208,7 +208,7 @@ class ModelReference(GatedEstimator):
             spec = predictor.scorer.with_floor(spec)
         rows = rows.with_roles(outputs, groups=groups, segment=segment, time=time)
         check_ungrouped(predictor, rows, y, id_columns_of(outputs, rows))
-        predictor = certified(predictor, rows, y, spec, random_state)
+        predictor = certify_predictor(predictor, rows, y, spec, random_state)
         self._predictor = with_contributions_noted(predictor)
         self.classes_ = _listed_classes(reference_scorer(predictor))
         return self

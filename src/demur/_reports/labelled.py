@@ -57,13 +57,13 @@ class Truth:
         return texts
 
     def codes(self, result: Assessment) -> tuple[Ints, Ints]:
-        """Return those of what the model said, and of the true labels."""
+        """Return the codes of what the model said, and of the true labels."""
         return outcome_codes(
             texts_of(result.label), self.texts(len(result)), self.classes, self.class_list
         )
 
     def spelt_as_in(self, result: Assessment) -> "Truth":
-        """Return it with each right row's label as the model gave it, so that the two are equal."""
+        """Return the truth with each right row's label spelt as the model gave it."""
         is_right = np.equal(*self.codes(result))[self.rows]
         return replace(
             self, labels=np.where(is_right, result.label[self.rows].astype(object), self.labels)
@@ -134,7 +134,7 @@ def truth_of_file(predictor: Predictor, rows: Rows, labels: Labels | None) -> Tr
 
 
 def _stretch_of_each(predictor: Predictor, rows: Rows, labels: Labels, known: Mask) -> Labels:
-    """A burst of errors is one piece of evidence, so each stretch of a log counts as a group."""
+    """Return each row's stretch of a log, as a group: a burst of errors is one piece of evidence."""
     result = replace(predictor, gate=None).assess(rows.take(np.flatnonzero(known)))
     said, truth = outcome_codes(
         texts_of(result.label), labels[known], predictor.scorer.classes, predictor.class_list

@@ -42,7 +42,10 @@ def measure(
     without: Ints,
     of_columns: dict[str, Any],
 ) -> Measures:
-    """Labels are codes here. `alone` and `without` hold them for each view."""
+    """Return the measures of out-of-fold results, whose labels are codes.
+
+    `alone` and `without` are (rows, views): the labels from each view alone, and without it.
+    """
     correct = result.label == truth
     units = np.unique(units, return_inverse=True)[1]
     ranks = [np.unique(column, return_inverse=True)[1] for column in probabilities.T]
@@ -107,7 +110,10 @@ def _by_group(groups: Labels, correct: Mask) -> list[dict[str, Any]]:
 
 
 def _at_bound(score: Floats, correct: Floats, bound: float) -> dict[str, Any]:
-    """A certificate needs room below its bound, so labels are counted for half the error."""
+    """Return the share that could be accepted at a bound, and the labels to certify it.
+
+    A certificate needs room below its bound, so labels are counted for half the error.
+    """
     share, with_room = (
         metrics.coverage_at_risk(score, correct, risk=r) for r in (bound, bound / 2)
     )

@@ -109,7 +109,10 @@ def write_report(
     other_columns: dict[str, Labels],
     title: str = _TITLE,
 ) -> ReportFacts:
-    """Write the page. A `stream` decides the rows in order. `other_columns` define subgroups."""
+    """Decide the rows, write the page, and return what was found.
+
+    A `stream` decides them in order. `other_columns` define subgroups.
+    """
     rows = predictor.with_segment_numbers(rows)
     extras: dict[str, Any] = {"alpha": model.get_params().get("alpha")}
     if stream:
@@ -169,7 +172,10 @@ def image_report(
     thumbnail: Callable[[int], bytes],
     problems: dict[str, str],
 ) -> ReportFacts:
-    """`result`, `names` and `truth` cover the images that could be read."""
+    """Write the page for a set of images.
+
+    `result`, `names` and `truth` cover the images that could be read.
+    """
     referred = [row for row in _rows_to_check(result, names, truth, _THUMBNAILS) if row["why"]]
     for row in referred:
         row["picture"] = base64.b64encode(thumbnail(row["position"])).decode()

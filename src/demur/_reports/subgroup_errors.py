@@ -66,7 +66,10 @@ def categorical_columns(
 def subgroup_errors(
     columns: Mapping[str, Labels], accepted: Mask, wrong: Mask, bound: float, groups: Labels | None
 ) -> SubgroupErrors:
-    """`accepted` holds only for rows that have a label. Of a group, one random row counts."""
+    """Search the columns for values whose accepted rows pass the bound beyond chance.
+
+    `accepted` holds only for rows that have a label. Of a group, one random row counts.
+    """
     rows: Ints = np.arange(len(accepted))
     if groups is not None:
         rows = one_per_group(distinct(groups)[1], np.random.default_rng(0))

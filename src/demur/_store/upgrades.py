@@ -101,7 +101,7 @@ def _core(
 
 
 def _gate(old: dict[str, Any], n_parts: int, drift: Part, truth: Any, reading: Part | None) -> Part:
-    """The stored certificate goes on deciding complete rows."""
+    """Return the gate of an old model, whose certificate goes on deciding complete rows."""
     certificate = old["certificate_"].fields
     by_class = certificate["by_class"]
     threshold = certificate["threshold"]
@@ -177,7 +177,10 @@ def from_2(part: Part) -> Part:
 
 
 def _find_shared_columns(scorer: dict[str, Any], source: Part | None) -> None:
-    """Views that the command line took from one file share the columns whose names they share."""
+    """Record in a stored layout which columns its views share.
+
+    Views that the command line took from one file share the columns whose names they share.
+    """
     if "layout" not in scorer or source is None or source.fields["file_per_view"]:
         return
     layout = scorer["layout"].fields

@@ -23,7 +23,7 @@ class Blocks:
 
     @classmethod
     def fit(cls, z: Floats, loadings: Floats, noise: Floats, y: Ints) -> "Blocks | None":
-        """`z` has the training rows' normal scores."""
+        """Find the blocks in `z`, the training rows' normal scores. Return None if there are none."""
         if not 3 < len(noise) <= _MOST_CHANNELS:
             return None
         unit = loadings / np.sqrt(squared_norms(loadings) + noise)[:, None]

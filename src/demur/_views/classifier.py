@@ -24,7 +24,7 @@ from demur._data.rows import rows_to_keep
 from demur._data.source import check_fair_sample
 from demur._data.view_layout import ViewLayout, ViewRows
 from demur._gate.assessment import Assessment, warn_of_drift
-from demur._gate.certifying import certified, check_ungrouped
+from demur._gate.certifying import certify_predictor, check_ungrouped
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
@@ -33,7 +33,7 @@ from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_m
 from demur._views.heads.kinds import HEADS, head_of_each_view
 from demur._views.heads.trees import load_lightgbm
 from demur._views.opinions import FUSIONS
-from demur._views.preparing import prepared
+from demur._views.preparing import prepare_to_fit
 from demur._views.scorer import ViewScorer
 from demur._views.screens.conformal import rows_to_flag
 from demur._views.screens.kinds import SCREENS
@@ -161,7 +161,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         id_columns = id_columns_of(X, rows, self.believe)
         refuse_hidden_groups(id_columns, codes, rows.matrices, may_be_features=True)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        ready = prepared(layout, rows, codes, self.believe, self.encoder or {}, rng)
+        ready = prepare_to_fit(layout, rows, codes, self.believe, self.encoder or {}, rng)
         encoding = ready.encoding
         used = ready.used
         origins = [encoding.origin(view) for view in used]
@@ -304,7 +304,7 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
         check_fair_sample(column_names(X) or [], "X")
         rows = rows.with_roles(X, groups=groups, segment=segment, time=time)
         check_ungrouped(predictor, rows, y, id_columns_of(X, rows, self.believe))
-        self._predictor = certified(predictor, rows, y, spec, random_state)
+        self._predictor = certify_predictor(predictor, rows, y, spec, random_state)
         return self
 
     def assess(self, X: Any, segment: ArrayLike | str | None = None) -> Assessment:

@@ -127,7 +127,10 @@ class ColumnModel(WithoutCaches):
     def fit(
         cls, values: Floats, whole: list[bool], view_of: Ints, numeric: Mask, y: Ints, held: Mask
     ) -> "ColumnModel":
-        """`held` rows are kept from the factors, to show how far off new rows are."""
+        """Fit the factor model to (rows, channels) values.
+
+        `held` rows are kept from the factors, to show how far off new rows are.
+        """
         scores = NormalScores.fit(values)
         z = np.where(numeric, scores.of(values), np.nan)
         filled = np.maximum((z == z).sum(axis=0), 1)

@@ -103,7 +103,7 @@ class Encoding(WithoutCaches):
         return self.given.shared_columns(plain) + written
 
     def believed(self, names: Any) -> list[Mask]:
-        """What was written is no sensor, and so is always believed."""
+        """Return, by view, the columns that are never repaired: those named, and all writing."""
         known = {view.name for view in self.derived} | {
             column.name for column in self.given.written
         }
@@ -137,7 +137,7 @@ def fit_encoding(
     pretrained: Mapping[str, Any],
     rng: np.random.Generator,
 ) -> tuple[Encoding, list[Matrix]]:
-    """Return it, and the training rows in the views that it makes."""
+    """Return the encoding, and the training rows in the views that it makes."""
     derived = list[Derived]()
     made = dict[int, Matrix]()
     left_out = {}

@@ -143,7 +143,7 @@ class ViewInspector:
         return np.asarray((np.abs(power) > 1) & ordinary & (recent.run < STRIDE / 2))
 
     def _with_twins(self, faulty: Mask) -> Mask:
-        """A column that several views read is hidden from them all."""
+        """Return the faulty channels, and those of other views that read the same columns."""
         if not (faulty.any() and (shared := self.encoding.shared_columns(self.used))):
             return faulty
         read = [set(shared).intersection(self.columns_in(c)) for c in range(len(faulty))]
@@ -169,7 +169,7 @@ class ViewInspector:
         return np.asarray(still | wrong)
 
     def _hint_of_fault(self, sampled: Floats) -> Mask:
-        """A look at a few rows of each stride, which spares a healthy stream the full test."""
+        """Return the strides in which a few rows hint at a fault. The others skip the full test."""
         step = sampled.shape[1] // _GLANCED_ROWS
         rows = sampled[:, step - 1 :: step]
         # All but one must be odd in the same column, which the first three mostly rule out.

@@ -75,7 +75,7 @@ class ViewModel:
         return self._as_views(np.vstack(moved), views)
 
     def _as_views(self, values: Floats, views: Sequence[Matrix]) -> list[Matrix]:
-        """A view that is one channel stays as it is."""
+        """Cut (rows, channels) values into views. A view that is one channel stays as it is."""
         assert self.columns is not None
         parts = zip(views, self.columns.whole, self.columns.spans, strict=True)
         return [x if whole else values[:, span] for x, whole, span in parts]

@@ -33,7 +33,7 @@ class Prepared:
     timeline: Timeline | None
 
 
-def prepared(
+def prepare_to_fit(
     layout: ViewLayout,
     rows: ViewRows,
     y: Ints,

@@ -72,7 +72,7 @@ class ViewScorer(WithoutCaches):
 
     @cached_property
     def encoded_layout(self) -> ViewLayout:
-        """Of the views that the heads read."""
+        """The layout of the views that the heads read."""
         return self.encoding.layout
 
     def _are(self, kind: str) -> Mask:
@@ -80,7 +80,7 @@ class ViewScorer(WithoutCaches):
 
     @cached_property
     def _are_text(self) -> Mask:
-        """Where one of these is of no use, it holds only unknown words, which is no fault."""
+        """The views of text. One that is of no use holds only unknown words, which is no fault."""
         return self._are(TextEncoder.kind)
 
     def encoded(self, rows: ViewRows) -> ViewRows:
@@ -255,7 +255,10 @@ class ViewScorer(WithoutCaches):
         )
 
     def _has_data(self, evidence: Evidence) -> Mask:
-        """Unknown words follow from a row's content, so unlike a gap they pick no rule."""
+        """Return the (rows, views) that hold something to read.
+
+        Unknown words follow from a row's content, so unlike a gap they pick no rule.
+        """
         return np.asarray(evidence.present & ~(evidence.absurd & self._are_text))
 
     def details(self, reading: ViewReading, decision: Decision) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def _gross(column: Floats, y: Ints) -> Mask:
 
 
 def with_empty_columns_left_out(layout: ViewLayout, views: Sequence[Matrix]) -> ViewLayout:
-    """Where rows come with names, such a column may hold anything later."""
+    """Return the layout set never to read a named column that is empty in all training rows."""
     categories = dict(layout.categories)
     names = []
     for name, x, columns in zip(layout.names, views, layout.columns, strict=True):

@@ -32,7 +32,7 @@ class MultiViewNetwork(nn.Module):
     def forward(
         self, views: Sequence[Any] | Mapping[str, Any], return_features: bool = False
     ) -> Any:
-        """With `return_features`, also return each view's features, for `EvidenceFilter`.
+        """Return each view's evidence and, with `return_features`, its features for the filter.
 
         They are what the encoder's last `nn.Linear` was given, or else its output.
         """

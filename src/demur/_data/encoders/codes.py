@@ -29,7 +29,7 @@ class CodeEncoder(WithoutCaches):
 
     @classmethod
     def fit(cls, texts: Labels, column: str, y: Ints, folds: Ints) -> tuple["CodeEncoder", Floats]:
-        """Return it, and the training rows' features, each from the other folds' labels."""
+        """Return the encoder, and the training rows' features from the other folds' labels."""
         values, codes = np.unique(np.array(list(map(meaning, texts)), object), return_inverse=True)
         seen = ~np.fromiter(map(is_empty, texts), bool, len(texts))
 

@@ -122,5 +122,5 @@ class DateEncoder:
 
 
 def _softened(seconds: Floats) -> Floats:
-    """Spans run from minutes to decades."""
+    """Return the signed square root of the days, since spans run from minutes to decades."""
     return np.asarray(np.sign(seconds) * np.sqrt(np.abs(seconds) / DAY))

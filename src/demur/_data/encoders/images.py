@@ -46,7 +46,7 @@ class _Reader:
             return np.asarray(self._network(images).cpu().numpy())
 
     def features(self, images: list[ImageCell]) -> dict[str, Floats]:
-        """Return those of the images that can be read."""
+        """Return the features of each image that can be read."""
         from tqdm import tqdm
 
         found: dict[str, Floats] = {

@@ -75,7 +75,10 @@ class SentenceEncoder(PretrainedEncoder):
 
 
 def _refuse_own_code(name: str, is_local: bool) -> None:
-    """The library runs the modules that a folder lists, even without trust_remote_code."""
+    """Refuse an encoder that brings code of its own.
+
+    The library runs the modules that a folder lists, even without trust_remote_code.
+    """
 
     def settings(file: str) -> Any:
         path = quiet_transformers().utils.cached_file(

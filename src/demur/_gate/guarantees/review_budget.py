@@ -40,7 +40,10 @@ def error_at_most(errors: int, rows: int, delta: float) -> float:
 
 
 def threshold_referring(score: Floats, share: float) -> float:
-    """Rows above it are independent draws of all rows above it, since it reads none of them."""
+    """Return the threshold that refers about this share of the rows.
+
+    It reads no row above it, so those are independent draws of all rows above it.
+    """
     rank = min(int(share * (len(score) + 1)), len(score))
     return (
         float(np.nextafter(np.partition(score, rank - 1)[rank - 1], math.inf))
@@ -51,7 +54,7 @@ def threshold_referring(score: Floats, share: float) -> float:
 
 @dataclass(frozen=True)
 class ReviewBudget(ErrorBound):
-    """Its rate is the bound that the calibration rows earned."""
+    """A limit on the share referred. `rate` is the error bound that the calibration rows earned."""
 
     budget: float = 0.0
 
@@ -95,7 +98,7 @@ class ReviewBudget(ErrorBound):
     def _offers(
         self, samples: Sequence[Sample], delta: float, floor: float = -math.inf
     ) -> list[Offer]:
-        """Their bounds hold together, so any may be taken."""
+        """Return thresholds with the bounds that they earn. All hold together, so any may be taken."""
         first = samples[0]
         score = np.where(first.eligible, first.score, -np.inf)
         shares = {self.budget: _OWN_SHARE} | {

@@ -60,9 +60,10 @@ def fit_joint_kernel(
     best: Floats,
     rng: np.random.Generator,
 ) -> JointKernel | None:
-    """Return it if its pool with `others` beats the `best` so far, on the judged rows.
+    """Return the joint head, or None unless pooling it clearly lowers the held-out log loss.
 
-    Both are held-out log probabilities of the scored rows.
+    `others` are the views' heads, which it is pooled with, and `best` is what it must beat on the
+    `judged` rows. Both are held-out log probabilities of the scored rows.
     """
     members = heads.members if isinstance(heads, SharpenedHeads) else []
     kernels = [member for member in members if isinstance(member, KernelHead)]

@@ -34,7 +34,10 @@ def is_clearly_better(new: Floats, old: Floats, truth: Ints) -> bool:
 def pooled(
     others: Floats, joint: Floats, weights: Floats, view_weights: Floats, credit: Floats
 ) -> Floats:
-    """The joint head reads every view, so it fades out with the weakest one."""
+    """Return the log probabilities with the joint head's pooled in.
+
+    The joint head reads every view, so it fades out with the weakest one.
+    """
     strength = (view_weights.min(axis=1) - SURVIVING_WEIGHT) / (_WHOLE_WEIGHT - SURVIVING_WEIGHT)
     fade = strength.clip(0, 1)[:, None]
     pool = weights[0] * others + weights[1] * credit.mean(axis=1)[:, None] * joint

@@ -80,7 +80,7 @@ class Screen(Protocol):
     def test(self, reading: Evidence) -> Findings: ...
 
     def decide(self, reading: Evidence, credit: Floats) -> Discounted:
-        """`credit` is a further factor on each view's support."""
+        """Weigh and fuse the views. `credit` is a further factor on each view's support."""
 
     def implausible(self, reading: Evidence) -> Mask:
         """Return the views that are dropped for what they are by themselves."""

@@ -55,8 +55,11 @@ class ImageSet:
 
     @classmethod
     def open(cls, path: Path, split: str, every_split: bool = False) -> "ImageSet":
-        """`split` is "train", "val" or "test". It picks a part of an archive or, unless
-        `every_split` is set, of a folder that has such parts."""
+        """Open a folder or an archive of images.
+
+        `split` is "train", "val" or "test". It picks a part of an archive or, unless
+        `every_split` is set, of a folder that has such parts.
+        """
         if path.is_dir():
             return cls._from_folder(path, None if every_split else split)
         if path.suffix.lower() != ".npz":

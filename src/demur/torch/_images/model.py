@@ -77,7 +77,7 @@ class Members:
     def __init__(
         self, folder: Path, recipe: Recipe, device: torch.device, backbones: Sequence[Backbone] = ()
     ) -> None:
-        """`backbones` are written to the folder. Without them, they are read from it."""
+        """Write `backbones` to the folder or, without any, read them from it."""
         self.folder = folder
         self.recipe = recipe
         self.networks: list[nn.Module] = []

@@ -12,7 +12,7 @@ def usual_size(backbones: Sequence[Backbone]) -> int:
 
 
 def size_for(backbone: Backbone, backbones: Sequence[Backbone], asked: int | None) -> int:
-    """Each backbone sees images at its own size, unless another was asked for."""
+    """Return the size at which a backbone sees images: its own, unless another was asked for."""
     if asked is None or asked == usual_size(backbones):
         return backbone.own_size
     return asked

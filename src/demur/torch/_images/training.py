@@ -29,7 +29,10 @@ def train_member(
     y: Ints,
     on_step: Callable[[float], None],
 ) -> nn.Module:
-    """`inputs` are pixels, or a frozen backbone's features. `on_step` gets the share done."""
+    """Train one network of the ensemble, and return it.
+
+    `inputs` are pixels, or a frozen backbone's features. `on_step` gets the share done.
+    """
     recipe = architecture.recipe
     device = architecture.device
     seed = int(np.random.SeedSequence([recipe.seed, number]).generate_state(1)[0])
