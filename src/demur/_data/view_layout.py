@@ -132,54 +132,23 @@ class ViewLayout(Layout, WithoutCaches):
     def with_categories_of(
         self, parts: Sequence[Any], skipped: str | None, encoded: Collection[str]
     ) -> "ViewLayout":
-        widths = list(self.widths)
-        columns = list(self.columns)
-        categories = {}
-        positions = self.positions and list(self.positions)
-        written = dict[str, TextColumn]()
-        left_out = dict[str, str]()
+        """Return the layout once each column of text in `parts`, one table a view, has its kind.
+
+        Categories stay in their view. Other text leaves it, for an encoder or altogether, and so
+        does the column `skipped`. Those in `encoded` hold no categories, however few values.
+        """
+        layout = self
         for view, (name, part) in enumerate(zip(self.names, parts, strict=True)):
-            of_view = find_categories(part, name)
-            # However few its values are, a column with an encoder holds no categories.
-            of_view |= {at: Categories([]) for at in of_view if self.labels[view][at] in encoded}
-            for at in (at for at, column in of_view.items() if not column.levels):
-                named = columns[view] is not None
-                label = self.labels[view][at] if named else f"{name}[{self.labels[view][at]}]"
-                if label != skipped and label not in written:
-                    cells = texts_of(cells_of(part, at)).tolist()
-                    kind, holds = kind_of_written(label, cells, label in encoded)
-                    if kind:
-                        place = int(positions[view][at]) if positions else at
-                        written[label] = TextColumn(label, kind, name, place, named)
-                    else:
-                        note_left_out(
-                            f"{label!r} of view {name!r}", left_out.setdefault(label, holds)
-                        )
-            kept = [
-                at
-                for at, label in enumerate(self.labels[view])
-                if label != skipped and (at not in of_view or of_view[at].levels)
-            ]
-            # A column that is left out need not come again, where names or positions tell.
-            if kept and len(kept) < widths[view] and ((names := columns[view]) or positions):
-                of_view = {kept.index(i): of_view[i] for i in kept if i in of_view}
-                widths[view] = len(kept)
-                columns[view] = names and [names[i] for i in kept]
-                if positions:
-                    positions[view] = positions[view][kept]
-            elif skipped in self.labels[view]:
-                of_view[self.labels[view].index(skipped)] = EmptyColumn([])
-            if of_view:
-                categories[name] = of_view
-        return replace(
-            self,
-            widths=widths,
-            columns=columns,
-            positions=positions,
-            categories=categories,
-            written=list(written.values()),
-            left_out=left_out,
-        )
+            labels = self.labels[view]
+            coders = {
+                at: Categories([]) if labels[at] in encoded else coder
+                for at, coder in find_categories(part, name).items()
+            }
+            other_text = [at for at, coder in coders.items() if not coder.levels]
+            for at in other_text:
+                layout = _with_text_column(layout, view, at, part, skipped, encoded)
+            layout = _with_only_features(layout, view, coders, skipped)
+        return layout
 
     @cached_property
     def labels(self) -> list[Sequence[Any]]:
@@ -481,6 +450,63 @@ class ViewLayout(Layout, WithoutCaches):
             (name, self._categories_by_position.get(at, nothing).levels)
             for at, name in enumerate(names)
         ]
+
+
+def _with_text_column(
+    layout: ViewLayout, view: int, at: int, part: Any, skipped: str | None, encoded: Collection[str]
+) -> ViewLayout:
+    """Return the layout with a column of text among those `written`, or those `left_out`."""
+    name = layout.names[view]
+    is_named = layout.columns[view] is not None
+    label = layout.labels[view][at] if is_named else f"{name}[{layout.labels[view][at]}]"
+    if label == skipped or label in layout.text_columns:  # views may share a column
+        return layout
+    cells = texts_of(cells_of(part, at)).tolist()
+    kind, holds = kind_of_written(label, cells, label in encoded)
+    if kind is None:
+        holds = layout.left_out.get(label, holds)
+        note_left_out(f"{label!r} of view {name!r}", holds)
+        return replace(layout, left_out=layout.left_out | {label: holds})
+    position = int(layout.positions[view][at]) if layout.positions else at
+    column = TextColumn(label, kind, view=name, position=position, is_named=is_named)
+    return replace(layout, written=[*layout.written, column])
+
+
+def _with_only_features(
+    layout: ViewLayout, view: int, coders: dict[int, Categories], skipped: str | None
+) -> ViewLayout:
+    """Return the layout with a view cut down to its numbers and categories.
+
+    `coders` has its columns of text by position, with no levels for those that are no
+    categories. Those need not come again, where names or positions tell the others apart.
+    Otherwise, or if nothing would be left, they stay and are read as a constant.
+    """
+    labels = layout.labels[view]
+    kept = [
+        at
+        for at, label in enumerate(labels)
+        if label != skipped and (at not in coders or coders[at].levels)
+    ]
+    if 0 < len(kept) < len(labels) and (layout.columns[view] or layout.positions):
+        layout = _with_columns(layout, view, kept)
+        coders = {new: coders[old] for new, old in enumerate(kept) if old in coders}
+    elif skipped in labels:
+        coders = coders | {labels.index(skipped): EmptyColumn([])}
+    if not coders:
+        return layout
+    return replace(layout, categories=layout.categories | {layout.names[view]: coders})
+
+
+def _with_columns(layout: ViewLayout, view: int, kept: list[int]) -> ViewLayout:
+    widths = list(layout.widths)
+    widths[view] = len(kept)
+    columns = list(layout.columns)
+    if names := columns[view]:
+        columns[view] = [names[at] for at in kept]
+    positions = layout.positions and list(layout.positions)
+    if positions:
+        positions[view] = positions[view][kept]
+    return replace(layout, widths=widths, columns=columns, positions=positions)
 
 
 def _list_of(length: int, items: dict[str, Any]) -> dict[str, Any]:

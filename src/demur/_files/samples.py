@@ -94,7 +94,7 @@ class Log:
         return chain.from_iterable(block.texts[:, 0] for block in blocks)
 
     def _date_order(self) -> str | None:
-        """Return whether the day or the month comes first, which a log's first days may not show."""
+        """Return the order of day and month, which a log's first days may not show."""
         try:
             return date_order({cell[:11] for cell in self._time_cells()})
         except AmbiguousDateError as error:

@@ -108,7 +108,17 @@ def _best_candidate(
             rows.segment, rows.segment_column, scorer.digests(rows), truth, fewest
         )
     tried = (
-        fitted_judge(judge_of(candidate, spec, share, unit, rows.readings_alone(), truth, segments))
+        fitted_judge(
+            judge_of(
+                candidate,
+                spec,
+                level_share=share,
+                unit=unit,
+                cells=rows.readings_alone(),
+                truth=truth,
+                segments=segments,
+            )
+        )
         for candidate, share in zip(candidates.scorers, candidates.shares, strict=True)
     )
     return max(tried, key=_merit)
@@ -120,7 +130,7 @@ def fitted_judge(judge: Judge) -> tuple[Judge, GateResult]:
     reading, guess = judge.calibration
     judge = _settled(judge.under(replace(judge.gate, key_columns=KeyColumns.none())), spec)
     judge = judge.under(replace(judge.gate, key_columns=None))
-    if judge.gaps(reading, guess):
+    if judge.empty_cells(reading, guess):
         judge = _settled(judge.under(replace(judge.gate, key_columns=judge.key_columns)), spec)
     segments = judge.gate.segments
     return judge, judge.accept_or_refer(
@@ -188,8 +198,17 @@ def up_to_date(predictor: Predictor) -> Predictor:
     before = predictor.certificate
     if not (old and before and old.outdated):
         return predictor
-    asked = old.spec, old.level_share, old.unit
-    judge, gated = fitted_judge(judge_of(scorer, *asked, old.kept_cells(), old.truth, None))
+    judge, gated = fitted_judge(
+        judge_of(
+            scorer,
+            old.spec,
+            level_share=old.level_share,
+            unit=old.unit,
+            cells=old.kept_cells(),
+            truth=old.truth,
+            segments=None,
+        )
+    )
     gate = _to_store(judge)
     certificate = replace(certificate_of(judge, gated), id=before.id)
     if certificate.advice and not before.advice:

@@ -29,12 +29,14 @@ _TRIED_ROWS = 1000  # on which key columns are looked for
 
 @dataclass(frozen=True)
 class CertifiedGate:
+    """What a certificate rests on, as it is stored: the calibration rows, and the rules so far."""
+
     spec: GateSpec
     level_share: float  # less than 1 where the scorer was one of several candidates
-    unit: str
-    truth: Ints
+    unit: str  # what the certificate counts: "rows" or "groups"
+    truth: Ints  # (calibration rows,) class codes
     cells: Rows | None  # of the calibration rows, to certify further patterns on
-    gap_limits: Floats
+    gap_limits: Floats  # (parts,) the share of empty cells above which a part counts as missing
     rules: list[Rule]  # of the patterns that calibration rows have
     drift: DriftCheck
     reading: Reading | None = None  # of the same rows. Models of format 1 hold nothing else
@@ -54,9 +56,11 @@ class CertifiedGate:
 
 @dataclass(frozen=True)
 class GateResult:
+    """What the judge made of some rows."""
+
     scored: Scored
-    referral: Ints
-    shortlist: Callable[[], Mask]
+    referral: Ints  # (rows,) Referral.NONE for an accepted row, and else the reason
+    shortlist: Callable[[], Mask]  # gives (rows, classes)
     lacked: Mask  # (rows, key columns), or no columns if no row lacks any
 
     @property
@@ -65,7 +69,7 @@ class GateResult:
 
     @cached_property
     def decision(self) -> Decision:
-        """An accepted row is as it was tested. A referred one also reads its damaged parts."""
+        """The decision to show: as tested if accepted, and else from all the row's parts."""
         rows = np.flatnonzero(self.scored.damaged & self.accepted)
         if not len(rows):
             return self.scored.guess
@@ -73,9 +77,24 @@ class GateResult:
 
 
 class Judge:
-    """A gate with its model. It certifies each pattern of missing data when that first comes.
+    """Accepts or refers rows, by the rule for the data that each row has.
 
-    A pattern says which parts a row has and then, if it lacks any, which key columns.
+    A *pattern* is a mask of the parts (views or models) that a row has. If the row lacks a key
+    column, a mask of the key columns that it lacks follows. A `Rule` has one pattern's thresholds.
+    The judge makes it when the pattern first comes, by hiding the same things in the calibration
+    rows and certifying on those, and then remembers it.
+
+    Say a model has the views gyro, audio and heat, and a row comes with audio empty.
+
+    1. `score_rows` finds the pattern [True, False, True], and scores the row on gyro and heat.
+    2. No rule is known for it, so `rows_with` takes the calibration rows that have gyro and heat,
+       hides their audio, and scores them again.
+    3. `RuleMaker` finds the thresholds at which those rows keep the bound: say 2.3, where complete
+       rows need 1.8. If there are none, the row is referred as "no certificate".
+    4. The row is accepted if its score reaches 2.3. Had the screen discounted its heat, it would
+       have to pass the rule of [True, False, False] too.
+
+    With segments, or a cascade's two stages, a pattern's rule holds one more rule for each.
     """
 
     def __init__(
@@ -85,7 +104,11 @@ class Judge:
         calibration: tuple[Reading, Decision] | None = None,
         hide: Callable[[Rows], Rows] | None = None,
     ) -> None:
-        """`hide` takes from the calibration rows what is in quarantine."""
+        """Start with the gate's stored rules.
+
+        `calibration` is the calibration rows' reading and decision, if the caller has them already.
+        `hide` takes from those rows what is in quarantine.
+        """
         self._hide = hide
         self.scorer = scorer
         self.gate = gate
@@ -104,7 +127,17 @@ class Judge:
         limits_only: bool = False,
         segment: Ints | None = None,
     ) -> GateResult:
-        """Accept or refer each row. With `limits_only`, the caller bounds the error itself."""
+        """Return why each row is referred, if it is, and its shortlist.
+
+        Parameters
+        ----------
+        reading, guess
+            The scorer's `read` and `decide` of the same rows.
+        limits_only : bool
+            The caller bounds the error itself, so only `Rule.limits` apply.
+        segment : (rows,) array, optional
+            Each row's place among the gate's segments, if it has any.
+        """
         gate = self.gate
         scored = score_rows(self.scorer, gate.spec, gate.gap_limits, reading, guess)
         predicted = scored.certified.predicted
@@ -150,7 +183,10 @@ class Judge:
         spared: Mask | None,
         segment_rules: Ints | None,
     ) -> Iterator[tuple[Rule, Ints]]:
-        """Yield each rule that some of the rows `among` are under, with those rows."""
+        """Yield each rule that some of the rows `among` are under, with those rows' positions.
+
+        `parts` is (rows, parts), `lacked` is (rows, key columns), and the others are (rows,).
+        """
         if segment_rules is not None:
             among = among & (segment_rules != NO_RULE)
         (open_rows,) = among.nonzero()
@@ -183,16 +219,18 @@ class Judge:
 
     @property
     def new_rules(self) -> list[Rule]:
+        """The rules that were made since the gate was stored."""
         return list(self._new_rules.values())
 
     def _rules_for(self, patterns: list[Mask]) -> list[Rule]:
+        """Return each pattern's rule, certifying and remembering those that are new."""
         wanted = {pattern.tobytes(): pattern for pattern in patterns}
         rules = {key: self._stored_rules.get(key) or self._new_rules.get(key) for key in wanted}
         known = {key: rule for key, rule in rules.items() if rule}
         if unknown := [key for key in wanted if key not in known]:
             _ = self._calibration_lacked  # worked out once, and not by each thread
             new = threaded_map(
-                self._certified, [wanted[key].copy() for key in unknown], _MOST_THREADS
+                self._certify_pattern, [wanted[key].copy() for key in unknown], _MOST_THREADS
             )
             known.update(zip(unknown, new, strict=True))
             self._new_rules.update(zip(unknown, new, strict=True))
@@ -200,20 +238,27 @@ class Judge:
                 self._new_rules.clear()
         return [known[pattern.tobytes()] for pattern in patterns]
 
-    def _certified(self, pattern: Mask) -> Rule:
+    def _certify_pattern(self, pattern: Mask) -> Rule:
         parts, lacked = np.split(pattern, [len(self.scorer.parts)])
         n_segments = self.gate.segments.n_rules if self.gate.segments else None
         return replace(self.rule_maker(lacked).rule(parts, n_segments), pattern=pattern)
 
     def rule_maker(self, lacked: Mask) -> RuleMaker:
+        """Return what certifies patterns of parts, for rows that lack these key columns."""
         rows_with = partial(self.rows_with, lacked=lacked if lacked.any() else None)
         gate = self.gate
         return RuleMaker(
-            self.scorer, gate.spec, gate.level_share, gate.unit, rows_with, not gate.rules
+            self.scorer,
+            gate.spec,
+            level_share=gate.level_share,
+            unit=gate.unit,
+            rows_with=rows_with,
+            wants_advice=not gate.rules,
         )
 
     @property
     def calibration(self) -> tuple[Reading, Decision]:
+        """The reading and the decision of the calibration rows, with nothing hidden."""
         if self._calibration is None:
             reading = self.gate.reading or self.scorer.read(self.encoded_cells)
             self._calibration = reading, self.scorer.decide(reading)
@@ -225,12 +270,16 @@ class Judge:
         return self._hide(cells) if self._hide else cells
 
     def forget_rows(self) -> None:
-        """Keep the rules, and free the calibration rows as it read them, which are large."""
+        """Free the calibration rows' reading, which is large. The rules stay."""
         self._calibration = None
         vars(self).pop("encoded_cells", None)
 
     def rows_with(self, parts: Mask, lacked: Mask | None = None) -> PatternRows:
-        """Return the calibration rows that have all that a pattern has, with the rest hidden."""
+        """Return the calibration rows that have all that a pattern has, scored with the rest
+        hidden.
+
+        `parts` is (parts,): those to keep. `lacked` is (key columns,): those to empty.
+        """
         gate = self.gate
         scorer = self.scorer
         reading, guess = self.calibration
@@ -263,8 +312,11 @@ class Judge:
             segment=gate.segments.tested_under[rows] if gate.segments else None,
         )
 
-    def gaps(self, reading: Reading, guess: Decision) -> tuple[Ints, Mask] | None:
-        """Return the rows with empty cells in parts that count as there, and those cells."""
+    def empty_cells(self, reading: Reading, guess: Decision) -> tuple[Ints, Mask] | None:
+        """Return the rows with gaps in parts that count as there, and a mask of those gaps.
+
+        The mask is (those rows, columns). If no row has such a gap, return None.
+        """
         columns = self.scorer.columns
         if columns is None or self.gate.cells is None or not guess.gaps.any():
             return None
@@ -278,10 +330,10 @@ class Judge:
         return (rows, empty) if empty.any() else None
 
     def lacked(self, reading: Reading, guess: Decision) -> Mask:
-        """Return which key columns each row lacks. It has no columns if no row lacks any."""
+        """Return the (rows, key columns) that are lacking. It has no columns if none is."""
         known = self.gate.key_columns
-        if (known is None or known.sets) and (gaps := self.gaps(reading, guess)):
-            rows, empty = gaps
+        if (known is None or known.sets) and (empty_cells := self.empty_cells(reading, guess)):
+            rows, empty = empty_cells
             cells = self.key_columns.lacked(empty)
             if cells.any():
                 lacked = np.zeros((len(guess.score), cells.shape[1]), dtype=bool)
@@ -295,18 +347,20 @@ class Judge:
 
     @cached_property
     def _empty_shares(self) -> Floats:
+        """The share of the calibration rows in which each column is empty."""
         assert self.scorer.columns is not None
         empty = self.scorer.columns.empty_in(self.calibration[0], np.arange(len(self.gate.truth)))
         return np.asarray(empty.mean(axis=0))
 
     @cached_property
     def _key_parts(self) -> Ints:
+        """The part that holds each key column."""
         assert self.scorer.columns is not None
         return np.asarray(self.scorer.columns.part_of[self.key_columns.positions])
 
     @cached_property
     def key_columns(self) -> KeyColumns:
-        """To find them, empty columns in calibration rows, and see what is then accepted."""
+        """The columns whose loss adds errors, found by emptying them in calibration rows."""
         gate = self.gate
         scorer = self.scorer
         columns = self.scorer.columns
@@ -346,6 +400,7 @@ def _shortlist(log_probabilities: Callable[[], Floats], cuts: Floats, predicted:
 def judge_of(
     scorer: Scorer,
     spec: GateSpec,
+    *,
     level_share: float,
     unit: str,
     cells: Rows,
@@ -375,6 +430,12 @@ def judge_of(
 def score_rows(
     scorer: Scorer, spec: GateSpec, limits: Floats, reading: Reading, guess: Decision
 ) -> Scored:
+    """Return the rows' patterns, and their scores without the parts that lost too many cells.
+
+    `limits` is (parts,). A part that came emptier than its limit leaves the pattern. One that
+    passes the limit only through repair stays in the pattern, and is hidden from the score.
+    """
+
     def keeping(decision: Decision, parts: Mask) -> Decision:
         (rows,) = (parts != decision.present).any(axis=1).nonzero()
         if not len(rows):

@@ -78,9 +78,15 @@ class Predictor(WithoutCaches):
         """
         gate = self.judge.gate
         cells = self.judge.encoded_cells
-        asked = gate.spec, gate.level_share, gate.unit
         judge = judge_of(
-            self.scorer, *asked, hide(cells), gate.truth, gate.segments, gate.drift.memory
+            self.scorer,
+            gate.spec,
+            level_share=gate.level_share,
+            unit=gate.unit,
+            cells=hide(cells),
+            truth=gate.truth,
+            segments=gate.segments,
+            memory=gate.drift.memory,
         )
         hidden = replace(judge.gate, cells=cells, reading=None)
         if gate.drift.memory is not None and gate.unit == "rows":

@@ -28,6 +28,8 @@ _JOINT_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Rule:
+    """The thresholds that rows of one pattern must reach. Arrays of them are (classes,)."""
+
     pattern: Mask
     thresholds: Floats  # by predicted class
     limits: Floats  # the part of them that the bounds on all rows and a floor by hand ask for
@@ -71,7 +73,7 @@ class PatternRows:
 
     @property
     def having(self) -> Mask:
-        """The rows that have just the pattern. In a cascade, one that consults nobody lacks none."""
+        """The rows that have just the pattern. In a cascade, a spared row lacks no part."""
         return np.asarray((self.scored.patterns == self.pattern).all(axis=1))
 
 
@@ -253,7 +255,15 @@ class RuleMaker:
         if not is_open(self.scorer.classes):
             of_truth = scored.certified.log_probabilities()[np.arange(len(among)), rows.truth]
             cut = shortlist_cut(of_truth[among], self.spec.coverage) - rounding
-        rule = Rule(rows.pattern, thresholds, limits, cut, floor, floor_confidence, advice)
+        rule = Rule(
+            pattern=rows.pattern,
+            thresholds=thresholds,
+            limits=limits,
+            shortlist_cut=cut,
+            floor=floor,
+            floor_confidence=floor_confidence,
+            advice=advice,
+        )
         return replace(rule, growth=max(conditions.growth)) if advice else rule
 
     def _with_one_more_part(self, pattern: Mask) -> list[Sample]:

@@ -6,13 +6,13 @@ A model has *parts*, its views or reference models, and a row's *pattern* says w
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, with_rows
 from demur._data.layout import Layout
-from demur._data.rows import Hidden
+from demur._data.rows import Hidden, Rows
 from demur._gate.key_columns import Columns
 
 NO_LABEL = -1
@@ -63,6 +63,12 @@ class Reading(Protocol):
 
 @dataclass(frozen=True)
 class Decision:
+    """A model's label and score for each row, before any gate.
+
+    Arrays are (rows,), but for `present`, `surviving`, `gaps`, `lost` and `weights`, which are
+    (rows, parts). `log_probabilities()` is (rows, classes).
+    """
+
     predicted: Ints
     score: Floats
     confidence: Floats
@@ -117,7 +123,18 @@ class Candidates:
     rows: Ints | None = None  # those left to certify on, if some were spent
 
 
-class Scorer(Protocol):
+OwnRows = TypeVar("OwnRows", bound=Rows)
+OwnReading = TypeVar("OwnReading", bound=Reading)
+
+
+class ScorerOf(Protocol[OwnRows, OwnReading]):
+    """A kind of model, with its own types of rows and readings.
+
+    Rows go one way: `layout.read(X)` gives rows, `read(rows)` a reading, and `decide(reading)` a
+    Decision. A model of views has ViewRows and ViewReading. Model reference has OutputRows or
+    AnswerRows, and OutputReading.
+    """
+
     @property
     def classes(self) -> Labels: ...
 
@@ -144,32 +161,40 @@ class Scorer(Protocol):
 
     @property
     def escalation_cut(self) -> float | None:
-        """In a cascade whose second stage gives the label: the lowest score of the first."""
+        """The main score below which a cascade takes another model's label, if it ever does."""
 
     @property
     def watched_names(self) -> list[str]: ...
 
-    def digests(self, cells: Any) -> Ints:
+    def digests(self, cells: OwnRows) -> Ints:
         """Return a number for each row, the same for equal rows."""
 
-    def candidates(self, cells: Any, truth: Ints) -> Candidates: ...
+    def candidates(self, cells: OwnRows, truth: Ints) -> Candidates:
+        """Return the variants of this scorer that `certify` chooses among."""
 
-    def encoded(self, cells: Any) -> Any:
+    def encoded(self, cells: OwnRows) -> OwnRows:
         """Return cells that are quicker to read again, and that an inspector takes."""
 
-    def read(self, cells: Any, *, watch: bool = False) -> Reading: ...
+    def read(self, cells: OwnRows, *, watch: bool = False) -> OwnReading:
+        """Do the costly work on rows. With `watch`, also measure what the drift check needs."""
 
-    def decide(self, reading: Any) -> Decision: ...
+    def decide(self, reading: OwnReading) -> Decision:
+        """Return each row's label and score, from the parts that the reading has."""
 
-    def without_each(self, reading: Any) -> list[Decision]:
+    def without_each(self, reading: OwnReading) -> list[Decision]:
         """Decide with each part hidden in turn, in a way that nothing it holds can reach."""
 
-    def score_at(self, confidence: float) -> float: ...
+    def score_at(self, confidence: float) -> float:
+        """Return the score of a row with that confidence."""
 
-    def details(self, reading: Any, decision: Decision) -> dict[str, Any]:
+    def details(self, reading: OwnReading, decision: Decision) -> dict[str, Any]:
         """Return the fields of an Assessment that are particular to this kind of model."""
 
-    def inspector(self) -> "Inspector": ...
+    def inspector(self) -> "InspectorOf[OwnRows]": ...
+
+
+# The gate hands each scorer only the rows of its own layout, and the readings that it made.
+Scorer: TypeAlias = ScorerOf[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -180,17 +205,19 @@ class Recent:
     looks: dict[int, str]  # of the quarantined channels
 
 
-class Inspector(Protocol):
+class InspectorOf(Protocol[OwnRows]):
+    """Watches a stream's rows for lasting faults, channel by channel."""
+
     @property
     def channels(self) -> Sequence[tuple[str, str | int | None]]: ...
 
     @property
     def n_values(self) -> int:
-        """A multiple of the number of channels."""
+        """The width of `values`, which is a multiple of the number of channels."""
 
     def columns_in(self, channel: int) -> list[Any]: ...
 
-    def values(self, cells: Any) -> tuple[Floats, Mask]:
+    def values(self, cells: OwnRows) -> tuple[Floats, Mask]:
         """Return (rows, n_values) readings, and which rows count."""
 
     def calm(self, values: Floats, strides: Ints) -> Mask:
@@ -204,4 +231,7 @@ class Inspector(Protocol):
     def describe(self, recent: Recent, faulty: Mask) -> tuple[list[str], Mask]:
         """Return for each faulty channel its look, and which of the recent rows show the fault."""
 
-    def without(self, cells: Any, hidden: Hidden) -> Any: ...
+    def without(self, cells: OwnRows, hidden: Hidden) -> OwnRows: ...
+
+
+Inspector: TypeAlias = InspectorOf[Any]

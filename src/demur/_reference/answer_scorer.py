@@ -30,7 +30,7 @@ _CHANGE_LABELS = ("ensemble", ESCALATE)
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerScorer(ReferenceScorer):
+class AnswerScorer(ReferenceScorer[AnswerRows]):
     """Its `classes` are an open list. A model believes in its own answer, and in no other."""
 
     scales: list[str]
@@ -137,7 +137,7 @@ class AnswerScorer(ReferenceScorer):
             leader[is_outvoted] = support[is_outvoted].argmax(axis=1)
         return leader, reads
 
-    def decide(self, reading: OutputReading) -> Decision:
+    def decide(self, reading: OutputReading[AnswerRows]) -> Decision:
         decision = super().decide(reading)
         is_unscored = (decision.score == -np.inf) & (decision.obstacle == Referral.NONE)
         is_raw = self._has_any_score[self.heeded].any()
@@ -163,7 +163,7 @@ class AnswerScorer(ReferenceScorer):
             summaries[counted] = np.c_[digests, code, sureness]
         return summaries
 
-    def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]:
+    def details(self, reading: OutputReading[AnswerRows], decision: Decision) -> dict[str, Any]:
         rows = reading.outputs
         assert isinstance(rows, AnswerRows)
         details = dict[str, Any].fromkeys(("classes", "log_probabilities", "shortlisted"))

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,16 @@ from demur._reference.scorer import ReferenceScorer
 _CLEARLY_WORSE = 0.1  # in the share of rows accepted
 
 
-def share_accepted(gate: CertifiedGate, scorer: ReferenceScorer) -> float:
+def share_accepted(gate: CertifiedGate, scorer: ReferenceScorer[Any]) -> float:
     """Return the share of calibration rows that another scorer would be certified to accept."""
     judge = judge_of(
-        scorer, gate.spec, 1.0, gate.unit, gate.kept_cells(), gate.truth, gate.segments
+        scorer,
+        gate.spec,
+        level_share=1.0,
+        unit=gate.unit,
+        cells=gate.kept_cells(),
+        truth=gate.truth,
+        segments=gate.segments,
     )
     return float(fitted_judge(judge)[1].accepted.mean())
 

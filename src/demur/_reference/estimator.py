@@ -308,7 +308,7 @@ class ModelReference(GatedEstimator):
         check_choice("method", self.method, METHOD_NAMES)
         return method_named(self.method).needs_fit
 
-    def _same_files(self, scorer: ReferenceScorer) -> bool:
+    def _same_files(self, scorer: ReferenceScorer[Any]) -> bool:
         if not is_fitted(self):
             return False
         before = reference_scorer(predictor_of(self))
@@ -340,7 +340,7 @@ class ModelReference(GatedEstimator):
 
     def _fresh(
         self, outputs: Any, y: ArrayLike | None, spec: GateSpec | None = None
-    ) -> tuple[ReferenceScorer, Any]:
+    ) -> tuple[ReferenceScorer[Any], Any]:
         """Read outputs by the parameters alone, keeping only names that they do not give."""
         self._check_parameters()
         parts, keys = named_outputs(outputs, None, self.prediction, self.confidence)
@@ -443,12 +443,12 @@ class ModelReference(GatedEstimator):
         )
 
 
-def reference_scorer(predictor: Predictor) -> ReferenceScorer:
+def reference_scorer(predictor: Predictor) -> ReferenceScorer[Any]:
     assert isinstance(predictor.scorer, ReferenceScorer)
     return predictor.scorer
 
 
-def _listed_classes(scorer: ReferenceScorer) -> Labels:
+def _listed_classes(scorer: ReferenceScorer[Any]) -> Labels:
     if not isinstance(scorer, AnswerScorer):
         return scorer.classes
     return np.array(named_classes(scorer.classes)) if scorer.allowed is None else scorer.allowed

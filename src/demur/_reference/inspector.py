@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -13,18 +13,19 @@ from demur._gate.scorer import STRIDE, WINDOW, Recent
 _STUCK_ROWS = STRIDE + 10
 _SATURATED = 0.999
 _DISAGREEING = 0.25  # of the rows, in which a saturated reference must differ from the main model
+Outputs = TypeVar("Outputs", bound=ModelRows)
 
 
 @dataclass(frozen=True)
-class ReferenceInspector:
+class ReferenceInspector(Generic[Outputs]):
     """Finds stuck or absent references, by each output's digest, top class and confidence."""
 
     names: list[str]
     columns: list[Any]  # of one model
     main: int
     watched: Mask
-    needs: Callable[[ModelRows], Mask]
-    summaries: Callable[[ModelRows, int, Mask], Floats]
+    needs: Callable[[Outputs], Mask]
+    summaries: Callable[[Outputs, int, Mask], Floats]
 
     @property
     def channels(self) -> list[tuple[str, None]]:
@@ -37,7 +38,7 @@ class ReferenceInspector:
     def columns_in(self, channel: int) -> list[Any]:
         return list(self.columns)
 
-    def values(self, rows: ModelRows) -> tuple[Floats, Mask]:
+    def values(self, rows: Outputs) -> tuple[Floats, Mask]:
         values = np.full((len(rows), 3, len(self.names)), np.nan)
         if not self.watched.any():
             return values.reshape(len(rows), -1), np.zeros(len(rows), dtype=bool)
@@ -46,7 +47,7 @@ class ReferenceInspector:
             values[:, :, model] = self.summaries(rows, model, counts)
         return values.reshape(len(rows), -1), counts
 
-    def without(self, rows: ModelRows, hidden: Hidden) -> ModelRows:
+    def without(self, rows: Outputs, hidden: Hidden) -> Outputs:
         return rows.without(hidden.channels)
 
     def calm(self, values: Floats, strides: Ints) -> Mask:

@@ -17,7 +17,7 @@ from demur._reference.scorer import OutputReading, ReferenceScorer
 
 
 @dataclass(frozen=True)
-class OutputScorer(ReferenceScorer):
+class OutputScorer(ReferenceScorer[OutputRows]):
     fitted: Floats = field(default_factory=partial(np.empty, 0))
     cutoff: float | None = None
     graded: Mask | None = None  # the models that gave more than bare answers, once certified
@@ -68,7 +68,7 @@ class OutputScorer(ReferenceScorer):
             summaries[part] = np.c_[digests, logs.argmax(axis=1), np.exp(logs.max(axis=1))]
         return summaries
 
-    def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]:
+    def details(self, reading: OutputReading[OutputRows], decision: Decision) -> dict[str, Any]:
         rows = reading.outputs
         assert isinstance(rows, OutputRows)
         details = {"voters": self.parts, "votes": partial(self._votes, rows, decision.weights > 0)}

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Generic, cast
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from demur._core.caches import WithoutCaches
 from demur._core.labels import is_open
 from demur._core.splits import shuffled_by_content
 from demur._data.output_layout import ModelLayout
-from demur._data.rows import ModelRows
 from demur._gate.scorer import NO_LABEL, Candidates, Decision, Referral
-from demur._reference.inspector import ReferenceInspector
+from demur._reference.inspector import Outputs, ReferenceInspector
 from demur._reference.methods import AUTO, ESCALATE, ROUNDING, method_named
 
 # Rows spent on the cascade's cut, which may not depend on the rows that are tested.
@@ -26,23 +25,25 @@ _ALONE_SHARE = _ALL_SHARE = 0.4
 
 
 @dataclass(frozen=True)
-class OutputReading:
-    outputs: ModelRows
+class OutputReading(Generic[Outputs]):
+    """The models' outputs, and a (rows, models) mask of those that count as there."""
+
+    outputs: Outputs
     present: Mask
 
     @property
     def watched(self) -> Floats:
         return np.empty((len(self.present), 0))
 
-    def take(self, rows: Ints) -> "OutputReading":
+    def take(self, rows: Ints) -> "OutputReading[Outputs]":
         return OutputReading(self.outputs.take(rows), self.present[rows])
 
-    def keeping(self, parts: Mask) -> "OutputReading":
+    def keeping(self, parts: Mask) -> "OutputReading[Outputs]":
         return replace(self, present=self.present & parts)
 
 
 @dataclass(frozen=True)
-class ReferenceScorer(WithoutCaches, ABC):
+class ReferenceScorer(WithoutCaches, ABC, Generic[Outputs]):
     settings: list[Any]  # the estimator's parameters, for which all this holds
     classes: Labels
     method: str
@@ -69,26 +70,26 @@ class ReferenceScorer(WithoutCaches, ABC):
     def layout(self) -> ModelLayout: ...
 
     @abstractmethod
-    def digests(self, rows: Any) -> Ints: ...
+    def digests(self, rows: Outputs) -> Ints: ...
 
     @abstractmethod
     def score_at(self, confidence: float) -> float: ...
 
     @abstractmethod
-    def scores(self, method_name: str, outputs: Any, reads: Mask) -> list[Any]:
+    def scores(self, method_name: str, outputs: Outputs, reads: Mask) -> list[Any]:
         """Return each row's label, confidence and score, from the models that it `reads`."""
 
     @abstractmethod
-    def log_probabilities(self, outputs: Any, reads: Mask) -> Floats: ...
+    def log_probabilities(self, outputs: Outputs, reads: Mask) -> Floats: ...
 
     @abstractmethod
-    def summaries(self, rows: Any, model: int, among: Mask) -> Floats:
+    def summaries(self, rows: Outputs, model: int, among: Mask) -> Floats:
         """Return, as three columns, a digest of a model's output, its label and how sure it is."""
 
     @abstractmethod
-    def details(self, reading: OutputReading, decision: Decision) -> dict[str, Any]: ...
+    def details(self, reading: OutputReading[Outputs], decision: Decision) -> dict[str, Any]: ...
 
-    def can_decide(self, rows: Any) -> Mask:
+    def can_decide(self, rows: Outputs) -> Mask:
         return np.asarray(rows.has(self.main))
 
     @property
@@ -119,7 +120,7 @@ class ReferenceScorer(WithoutCaches, ABC):
         models[[self.main, *references]] = True
         return models
 
-    def candidates(self, rows: Any, truth: Ints) -> Candidates:
+    def candidates(self, rows: Outputs, truth: Ints) -> Candidates:
         scorer = replace(self, consulted=None, cut=math.inf)
         kept = None
         if self.consult is not None:
@@ -145,24 +146,24 @@ class ReferenceScorer(WithoutCaches, ABC):
             [replace(scorer, consulted=models) for models in model_sets], shares, kept
         )
 
-    def inspector(self) -> ReferenceInspector:
+    def inspector(self) -> ReferenceInspector[Outputs]:
         watched = self.heeded & ~self.with_main()
         columns = ["answer"] if is_open(self.classes) else self.classes.tolist()
         return ReferenceInspector(
             self.parts, columns, self.main, watched, self._consulting, self.summaries
         )
 
-    def encoded(self, cells: Any) -> Any:
+    def encoded(self, cells: Outputs) -> Outputs:
         return cells
 
-    def read(self, rows: ModelRows, *, watch: bool = False) -> OutputReading:
+    def read(self, rows: Outputs, *, watch: bool = False) -> OutputReading[Outputs]:
         return OutputReading(rows, rows.present())
 
-    def main_scores(self, rows: ModelRows) -> Floats:
+    def main_scores(self, rows: Outputs) -> Floats:
         reads = rows.has(self.main)[:, None] & self.with_main()
         return np.asarray(self.scores("main", rows, reads)[2])
 
-    def needs(self, rows: Any) -> Mask:
+    def needs(self, rows: Outputs) -> Mask:
         """Return the rows for which reference models are consulted."""
         wanted = self.can_decide(rows) & (self.heeded.sum() > 1)
         return np.asarray(wanted & (self.cut == math.inf or self.main_scores(rows) < self.cut))
@@ -172,11 +173,11 @@ class ReferenceScorer(WithoutCaches, ABC):
         has_some = (present & self.heeded & ~self.with_main()).any(axis=1)
         return np.asarray(needs & ~has_some & (self.cut < math.inf))
 
-    def _consulting(self, rows: ModelRows) -> Mask:
+    def _consulting(self, rows: Outputs) -> Mask:
         needs = self.needs(rows)
         return np.asarray(needs & ~self.waiting(rows.present(), needs))
 
-    def decide(self, reading: OutputReading) -> Decision:
+    def decide(self, reading: OutputReading[Outputs]) -> Decision:
         outputs = reading.outputs
         method = method_named(self.method)
         has_main = reading.present[:, self.main]
@@ -209,5 +210,5 @@ class ReferenceScorer(WithoutCaches, ABC):
             spared=spared,
         )
 
-    def without_each(self, reading: OutputReading) -> list[Decision]:
+    def without_each(self, reading: OutputReading[Outputs]) -> list[Decision]:
         raise ValueError("tolerate is for views. A main model cannot be left out.")

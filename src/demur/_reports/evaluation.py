@@ -165,7 +165,15 @@ def cross_validate(
         "words": telling_words(scorer, rows, codes, classes),
     }
     measures = measure(
-        result, probabilities, codes, classes, units, groups, alone, without, columns
+        result,
+        probabilities,
+        truth=codes,
+        classes=classes,
+        units=units,
+        groups=groups,
+        alone=alone,
+        without=without,
+        of_columns=columns,
     )
     with np.errstate(divide="ignore"):
         logs = partial(np.asarray, np.log(probabilities))

@@ -134,7 +134,7 @@ def truth_of_file(predictor: Predictor, rows: Rows, labels: Labels | None) -> Tr
 
 
 def _stretch_of_each(predictor: Predictor, rows: Rows, labels: Labels, known: Mask) -> Labels:
-    """Return each row's stretch of a log, as a group: a burst of errors is one piece of evidence."""
+    """Return each row's stretch of a log as its group, so that a burst counts once."""
     result = replace(predictor, gate=None).assess(rows.take(np.flatnonzero(known)))
     said, truth = outcome_codes(
         texts_of(result.label), labels[known], predictor.scorer.classes, predictor.class_list

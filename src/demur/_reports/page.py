@@ -96,7 +96,16 @@ def report(
             None if rows.group is None else texts_of(rows.group),
         )
     trial = stream_of(monitor, X).trial() if monitor else None
-    write_report(Path(path), estimator, predictor, rows, truth, trial, text_columns_of(X), title)
+    write_report(
+        Path(path),
+        estimator,
+        predictor=predictor,
+        rows=rows,
+        truth=truth,
+        stream=trial,
+        other_columns=text_columns_of(X),
+        title=title,
+    )
 
 
 def write_report(
@@ -137,7 +146,9 @@ def write_report(
         extras["search"] = errors_by_subgroup(result, truth, certificate.bound, columns)
     names = np.arange(1, len(result) + 1) if rows.id is None else rows.id
     extras["first"] = _rows_to_check(result, names, truth, _LISTED_ROWS)
-    return _write(path, title, certificate, result, names, truth, extras)
+    return _write(
+        path, title, certificate=certificate, result=result, names=names, truth=truth, extras=extras
+    )
 
 
 def _model_sections(
@@ -180,7 +191,15 @@ def image_report(
     for row in referred:
         row["picture"] = base64.b64encode(thumbnail(row["position"])).decode()
     extras = {"gallery": referred, "unreadable": problems}
-    return _write(path, "Which images need a person", certificate, result, names, truth, extras)
+    return _write(
+        path,
+        "Which images need a person",
+        certificate=certificate,
+        result=result,
+        names=names,
+        truth=truth,
+        extras=extras,
+    )
 
 
 def _rows_to_check(

@@ -23,7 +23,7 @@ _FITTING_SHARE = 0.3
 _RESAMPLES = 200
 
 
-def other_cuts(scorer: ReferenceScorer, gate: CertifiedGate | None) -> dict[str, Any]:
+def other_cuts(scorer: ReferenceScorer[Any], gate: CertifiedGate | None) -> dict[str, Any]:
     """Certify the calibration rows anew at other cuts, as far as they have references."""
     if not gate or not isinstance(outputs := gate.cells, ModelRows) or scorer.heeded.sum() < 2:
         return {}

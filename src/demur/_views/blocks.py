@@ -23,7 +23,7 @@ class Blocks:
 
     @classmethod
     def fit(cls, z: Floats, loadings: Floats, noise: Floats, y: Ints) -> "Blocks | None":
-        """Find the blocks in `z`, the training rows' normal scores. Return None if there are none."""
+        """Return the blocks in `z`, the training rows' normal scores, if there are any."""
         if not 3 < len(noise) <= _MOST_CHANNELS:
             return None
         unit = loadings / np.sqrt(squared_norms(loadings) + noise)[:, None]

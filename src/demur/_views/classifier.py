@@ -172,16 +172,16 @@ class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc
             else HEADS["auto"]
         )
         settings = Settings(
-            [
+            heads=[
                 other if origin else heads[encoding.plain[v]]
                 for v, origin in zip(used, origins, strict=True)
             ],
-            self.fusion,
-            SCREENS[self.screen],
-            alpha,
-            level,
-            [_levels(encoding.layout, view) for view in used],
-            [bool(origin and origin.encoder.is_whole) for origin in origins],
+            fusion=self.fusion,
+            screen=SCREENS[self.screen],
+            alpha=alpha,
+            confidence_level=level,
+            levels=[_levels(encoding.layout, view) for view in used],
+            whole=[bool(origin and origin.encoder.is_whole) for origin in origins],
             tries_linear=bool(ready.timeline) or any(origins),
         )
         with single_threaded_blas():

@@ -147,9 +147,22 @@ class ColumnModel(WithoutCaches):
         resting, coarse = _habits(values, y)
         if not numeric.all():
             resting = np.c_[resting, _lasting_categories(values, numeric)]
-        described = (whole, view_of, numeric, scores, centre, loadings, noise)
         stored = examples.round().clip(-127, 127).astype(np.int8)
-        model = cls(*described, ones, ones, ones, resting, coarse, stored)
+        model = cls(
+            whole=whole,
+            view_of=view_of,
+            numeric=numeric,
+            scores=scores,
+            centre=centre,
+            loadings=loadings,
+            noise=noise,
+            error_scale=ones,
+            limits=ones,
+            usual_error=ones,
+            resting=resting,
+            coarse=coarse,
+            examples=stored,
+        )
         errors = model.errors(z, z != z)[1]
         seen = np.maximum((z[held] == z[held]).sum(axis=0), 1)
         scale = np.maximum(np.sqrt((errors[held] ** 2).sum(axis=0) / seen), 1)

@@ -75,19 +75,52 @@ def fit_view_model(
         scored = balanced_sample(y[fitting], n_scored, rng)
         shown = [x[fitting] for x in views]
         training = Training(
-            shown, present[fitting], y[fitting], prior, groups[fitting], scored, fusion
+            views=shown,
+            present=present[fitting],
+            y=y[fitting],
+            prior=prior,
+            groups=groups[fitting],
+            scored=scored,
+            fusion=fusion,
         )
     else:
         scored = np.union1d(inner[balanced_sample(y[inner], n_scored, rng)], held)
-        training = Training(views, present, y, prior, groups, scored, fusion)
+        training = Training(
+            views=views,
+            present=present,
+            y=y,
+            prior=prior,
+            groups=groups,
+            scored=scored,
+            fusion=fusion,
+        )
     heads, support = fit_heads(settings.heads, training, rng)
     had = training.present[scored]
     scaling = fit_probability_scaling(
-        support, had, training.y[scored], prior, training.scored_weights, fusion, rng
+        support,
+        had,
+        y=training.y[scored],
+        prior=prior,
+        row_weights=training.scored_weights,
+        fusion=fusion,
+        rng=rng,
     )
     fading = np.array([head.fades for head in settings.heads])
-    rows = (views, seen, y, groups, sample, held)
-    inputs = ScreenInputs(*rows, training, support, heads.support, scaling, fading, alpha, level)
+    inputs = ScreenInputs(
+        views=views,
+        seen=seen,
+        y=y,
+        groups=groups,
+        sample=sample,
+        held=held,
+        training=training,
+        held_out_support=support,
+        support=heads.support,
+        scaling=scaling,
+        fading=fading,
+        alpha=alpha,
+        confidence_level=level,
+    )
     screen = settings.screen.fit(inputs, rng)
     joint: JointTrees | JointKernel | None = None
     linear = None
@@ -104,7 +137,15 @@ def fit_view_model(
         complete = np.flatnonzero(training.present.all(axis=1))
         if settings.tries_linear:
             linear, logs = fit_linear(training, judged, others, rng)
-        trees, best = fit_trees(training.views, training.y, judged, complete, scored, logs, rng)
+        trees, best = fit_trees(
+            training.views,
+            training.y,
+            held=judged,
+            complete=complete,
+            scored=scored,
+            others=logs,
+            rng=rng,
+        )
         # Kernel heads leave each group out, so among them alone every row can judge.
         judges = judged if timeline or linear or trees else np.ones_like(judged)
         joint = fit_joint_kernel(training, heads, judges, logs, best, rng.spawn(1)[0]) or trees

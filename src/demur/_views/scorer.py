@@ -198,7 +198,9 @@ class ViewScorer(WithoutCaches):
         at = rows if reading.positions is None else reading.positions[rows]
         return self._believed([reading.views[view][at] for view in self.used])
 
-    def _repaired(self, reading: ViewReading, suspects: Mask) -> tuple[Evidence, Any]:
+    def _repaired(
+        self, reading: ViewReading, suspects: Mask
+    ) -> tuple[Evidence, list[tuple[Ints, Ints]] | None]:
         evidence = reading.evidence
         # What was filled in from a view that is now hidden must be filled in again without it.
         stale = np.zeros(len(suspects), dtype=bool)
@@ -218,7 +220,7 @@ class ViewScorer(WithoutCaches):
         again = again.keeping(evidence.present[rows[changed]])
         assert self.model.columns is not None
         positions = (bad[:, span].nonzero() for span in self.model.columns.spans)
-        repaired = [(rows[row], column) for row, column in positions]
+        repaired: list[tuple[Ints, Ints]] = [(rows[row], column) for row, column in positions]
         return evidence.with_rows(rows[changed], again), repaired
 
     def _decision(self, evidence: Evidence) -> Decision:

@@ -45,7 +45,15 @@ class DateEncoder:
             is_zoned = ~np.isnan(moments.offset[moments.clock % DAY > 0])
             has_zone.append(None if len(set(is_zoned.tolist())) != 1 else bool(is_zoned[0]))
             zones.append(zones_that_fit(moments) if has_zone[-1] else [])
-        encoder = cls(columns, orders, is_duration, np.arange(0), [], zones, has_zone)
+        encoder = cls(
+            columns=columns,
+            order=orders,
+            is_duration=is_duration,
+            kept=np.arange(0),
+            features=[],
+            zones=zones,
+            has_zone=has_zone,
+        )
         seconds = encoder._seconds(cells)
         described = encoder._described(seconds)
         kept = []

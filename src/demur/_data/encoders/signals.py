@@ -67,7 +67,15 @@ class SignalEncoder(WithoutCaches):
             outputs = _convolved(examples, dilation, chosen)
             thresholds[:] = [np.quantile(outputs[k, k], rng.random()) for k in range(n_kernels)]
         # Clear of the outputs of a flat window, which are zero but for rounding.
-        return cls(samples, centre, scale, dilations, kernels, levels + np.float32(1e-3), most_gaps)
+        return cls(
+            samples=samples,
+            centre=centre,
+            scale=scale,
+            dilations=dilations,
+            kernels=kernels,
+            levels=levels + np.float32(1e-3),
+            most_gaps=most_gaps,
+        )
 
     @cached_property
     def _band_starts(self) -> Ints:

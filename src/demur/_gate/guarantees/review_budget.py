@@ -98,7 +98,7 @@ class ReviewBudget(ErrorBound):
     def _offers(
         self, samples: Sequence[Sample], delta: float, floor: float = -math.inf
     ) -> list[Offer]:
-        """Return thresholds with the bounds that they earn. All hold together, so any may be taken."""
+        """Return thresholds with their bounds. All hold together, so any may be taken."""
         first = samples[0]
         score = np.where(first.eligible, first.score, -np.inf)
         shares = {self.budget: _OWN_SHARE} | {

@@ -84,11 +84,11 @@ def fit_joint_kernel(
     head, held_out = fit_kernel_head(
         space.points([x[rows] for x in training.views]),
         y[rows],
-        prior,
-        training.groups[rows],
-        np.searchsorted(rows, asked),
-        tolerance_among(1),
-        rng,
+        prior=prior,
+        groups=training.groups[rows],
+        scored=np.searchsorted(rows, asked),
+        tolerance=tolerance_among(1),
+        rng=rng,
     )
     sharpness = lone_sharpness(held_out, y[asked], prior)
     own = lone_log_probabilities(held_out, sharpness, prior)

@@ -51,7 +51,9 @@ def fit_selecting_head(
     rng: np.random.Generator,
 ) -> tuple[KernelHead, Floats]:
     """Like `fit_kernel_head`. Columns are chosen anew for each fold, so no choice leaks."""
-    head, held_out = fit_kernel_head(x, y, prior, groups, scored, tolerance, rng)
+    head, held_out = fit_kernel_head(
+        x, y, prior=prior, groups=groups, scored=scored, tolerance=tolerance, rng=rng
+    )
     sizes = [size for size in _SIZES if 3 * size <= x.shape[1]]
     folds = group_folds(groups, y, _FOLDS, rng)
     if not sizes or folds.max() < _FOLDS - 1 or len(scored) < 10 * _FOLDS:
@@ -85,7 +87,15 @@ def fit_selecting_head(
     def fit_on(rows: Ints, ranking: Ints, judged: Ints) -> KernelHead:
         columns = np.sort(ranking[:size])
         few = dense(x[:, columns][rows])
-        fitted = fit_kernel_head(few, y[rows], prior, groups[rows], judged, tolerance, rng)[0]
+        fitted = fit_kernel_head(
+            few,
+            y[rows],
+            prior=prior,
+            groups=groups[rows],
+            scored=judged,
+            tolerance=tolerance,
+            rng=rng,
+        )[0]
         return replace(fitted, columns=columns)
 
     for fold, ranking in enumerate(rankings):

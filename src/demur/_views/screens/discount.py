@@ -25,7 +25,13 @@ _FADING = (4.0, 3.0)
 _OTHER = (3.5, 0.5)
 _LEAST_AGREEMENT = 1e-3  # heads are not calibrated well enough to be surer than this
 _REHEARSAL_ROWS = 2000
-_SURE = 0.9
+_REHEARSALS_OF_A_ROW = 50
+_START = (1.0, 0.3, 0.0)  # of the coefficients
+_LEAST_WEIGHT = 0.01  # below which a view is dropped
+_ODD_SEVERITY = 3  # from which a view is the likelier culprit of a swap
+_MOST_SUSPICION = 6  # that its severity adds to those log odds
+_SURE = 0.9  # the probability at which a culprit is set aside
+_VIEWS_TO_SPARE = 4  # in total weight, above which a further culprit is looked for
 # in log likelihood
 _LEAST_GAIN = 3.0
 _GAIN_PER_ROW = 0.005
@@ -35,32 +41,49 @@ _LEAST_SINGLE = -80
 
 
 def falling_weight(severity: Floats, patience: Floats | tuple[float, float] = _OTHER) -> Floats:
+    """Return 1 / (1 + x³), where x is the severity past `patience[0]`, in `patience[1]`s."""
     excess = (severity - patience[0]).clip(0, 1e6) / patience[1]
     weight = 1 / (1 + excess * excess * excess)
-    return np.asarray(weight * (weight >= 0.01))
+    return np.asarray(weight * (weight >= _LEAST_WEIGHT))
 
 
 @dataclass(frozen=True)
 class Discounted:
-    log_probabilities: Floats
-    fused: Floats  # support
-    weights: Floats
+    log_probabilities: Floats  # (rows, classes)
+    fused: Floats  # (rows, classes) support
+    weights: Floats  # (rows, views), from 0 to 1
     contradicted: Mask  # two views are left, and they name different classes
 
 
 @dataclass(frozen=True)
 class Discount(WithoutCaches):
+    """Weighs a row's views by how sound each looks, and fuses them. See docs/methods.md.
+
+    Say a row has three views, whose heads fade.
+
+    1. Their severities are 1, 2 and 7. The first two keep a weight of 1, and the third gets
+       1 / (1 + ((7 - 4) / 3)³) = 0.5.
+    2. The second view names class B, the others name A, and its features do not fit its partners'.
+       Say that gives the four cases "no view is swapped" and "view j is" the probabilities 0.1, 0,
+       0.9 and 0.
+    3. The class probabilities are then 0.1 times those from all views, plus 0.9 times those without
+       the second.
+    4. The weights that are reported are 1, 1 · (1 - 0.9) and 0.5. The second is below
+       SURVIVING_WEIGHT, so the gate also asks the row to pass without that view.
+    """
+
     fusion: str
     scaling: ProbabilityScaling
-    partners: Ints
-    lone_gains: Floats  # calibrate each view's support when it stands alone
-    fading: Mask  # by view
+    partners: Ints  # (views, partners): the views whose features each is compared with
+    lone_gains: Floats  # (views,) calibrate each view's support when it stands alone
+    fading: Mask  # (views,) whether the head's evidence fades away from its training rows
     coefficients: Floats  # of class discord, feature discord and a constant
     informed: Mask | None = None  # by view: whether it alone knows more than the prior
 
     @classmethod
     def fit(
         cls,
+        *,
         fusion: str,
         scaling: ProbabilityScaling,
         lone_gains: Floats,
@@ -71,13 +94,17 @@ class Discount(WithoutCaches):
         present: Mask,
         rng: np.random.Generator,
     ) -> "Discount":
-        """Learn the two kinds of discord's weights, by swapping views among held-out rows."""
-        start = np.array([1, 0.3, 0])
+        """Learn how far each kind of discord shows a swap, by swapping views among held-out rows.
+
+        Those rows' `support` is (rows, views, classes), their `coordinates` in each view's subspace
+        are (views, rows, rank), and `present` is (rows, views).
+        """
+        start = np.array(_START)
         untrained = cls(fusion, scaling, partners.views, lone_gains, fading, start)
         n_rows, n_views = present.shape
         if n_views < 2 or n_rows < 2:
             return untrained
-        size = min(_REHEARSAL_ROWS, 50 * n_rows)
+        size = min(_REHEARSAL_ROWS, _REHEARSALS_OF_A_ROW * n_rows)
         rows, donors = rng.integers(n_rows, size=(2, size))
         swapped = rng.integers(n_views, size=size)
         happened = (rng.random(size) < 0.5) & present[rows, swapped] & present[donors, swapped]
@@ -102,20 +129,34 @@ class Discount(WithoutCaches):
         return np.where(self.fading[:, None], _FADING, _OTHER).T
 
     def plausible_weight(self, severity: Floats) -> Floats:
+        """Return the (rows, views) weights that the views' own severities leave them."""
         return falling_weight(severity, self._patience)
 
     def apply(self, support: Floats, discord: Floats, severity: Floats, usable: Mask) -> Discounted:
+        """Return the class probabilities of some rows, and the weight that each view kept.
+
+        Parameters
+        ----------
+        support : (rows, views, classes) array
+        discord : (rows, views, partners) array
+            The log likelihood ratio of two views' features being independent, against paired.
+        severity : (rows, views) array
+            How far each view is from normal by itself, in about standard deviations.
+        usable : (rows, views) mask
+        """
         # With rows innermost, sums over a few views or classes run as whole vectors.
         support, discord, severity = map(np.asfortranarray, (support, discord, severity))
         usable = np.asfortranarray(usable)
         weights = usable * self.plausible_weight(severity)
         # A view that already looks odd by itself is the likelier culprit.
-        suspicion = (severity - 3).clip(0, 6)
+        suspicion = (severity - _ODD_SEVERITY).clip(0, _MOST_SUSPICION)
         ratios, without, alone = self._weigh(support, discord, weights)
         posterior = _softmax(_log_odds(ratios + suspicion, weights, _SWAP_ODDS))
         for _ in range(MAX_CULPRITS - 1 if posterior[:, 0].min(initial=1) < 1 - _SURE else 0):
             # With views to spare, set a sure culprit aside and look for another.
-            sure = (posterior[:, 1:] > _SURE) & (weights.sum(axis=1, keepdims=True) > 4)
+            sure = (posterior[:, 1:] > _SURE) & (
+                weights.sum(axis=1, keepdims=True) > _VIEWS_TO_SPARE
+            )
             rows = np.flatnonzero(sure.any(axis=1))
             if not len(rows):
                 break
@@ -148,12 +189,19 @@ class Discount(WithoutCaches):
     def _weigh(
         self, support: Floats, discord: Floats, weights: Floats
     ) -> tuple[Floats, Floats, Floats]:
+        """Return the (rows, views) log likelihood ratios of a swap, then as `_terms` does."""
         classes, features, without, alone = self._terms(support, discord, weights)
         of_classes, of_features, constant = self.coefficients.tolist()
         return of_classes * classes + of_features * features + constant, without, alone
 
-    def _terms(self, support: Floats, discord: Floats, weights: Floats) -> tuple[Floats, ...]:
-        """Return the two discords, and probabilities without each view and from it alone."""
+    def _terms(
+        self, support: Floats, discord: Floats, weights: Floats
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return each view's discord with the others, and the class probabilities behind it.
+
+        The discords of classes and of features are (rows, views). The probabilities without each
+        view, and from it alone, are (rows, views, classes).
+        """
         log_prior = self.scaling.log_prior
         others = weights.sum(axis=1, keepdims=True) - weights
         without = _softmax(
@@ -177,7 +225,7 @@ def _softmax(logits: Floats) -> Floats:
 
 
 def _log_odds(ratios: Floats, weights: Floats, odds: float) -> Floats:
-    """Return 0 for "no view is swapped", then the log odds of each view being so."""
+    """Return (rows, 1 + views): 0 for "no view is swapped", then each view's log odds of it."""
     # A view can only be blamed if another is there to contradict it.
     total = weights.sum(axis=1, keepdims=True)
     prior = odds * weights * (total - weights).clip(0, 1) / np.maximum(total, 1)
@@ -189,6 +237,7 @@ def _log_odds(ratios: Floats, weights: Floats, odds: float) -> Floats:
 def fit_lone_gains(
     support: Floats, present: Mask, y: Ints, prior: Floats, row_weights: Floats
 ) -> Floats:
+    """Return, for each view, the factor on its support that fits the labels when it is alone."""
     gains = [
         fit_log_linear(
             support[None, :, view],

@@ -228,15 +228,15 @@ class AutoScreen(WithoutCaches):
         y = training.y[scored]
         gains = fit_lone_gains(support, present, y, training.prior, training.scored_weights)
         discount = Discount.fit(
-            training.fusion,
-            inputs.scaling,
-            gains,
-            inputs.fading,
-            features.partners,
-            read.support,
-            coordinates,
-            read.present,
-            rng,
+            fusion=training.fusion,
+            scaling=inputs.scaling,
+            lone_gains=gains,
+            fading=inputs.fading,
+            partners=features.partners,
+            support=read.support,
+            coordinates=coordinates,
+            present=read.present,
+            rng=rng,
         )
         informed = informed_views(support, present, y, training.prior, gains)
         return cls(features, replace(discount, informed=informed), clean)

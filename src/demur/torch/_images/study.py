@@ -90,24 +90,24 @@ def prepare_study(
     frozen = frozen and bool(backbones)
     epochs = epochs or usual_epochs(len(y), bool(backbones) and not frozen)
     recipe = Recipe(
-        classes.tolist(),
-        side,
-        size,
-        [backbone.name for backbone in backbones],
-        frozen,
-        epochs,
-        seed,
-        digest.hexdigest(),
+        classes=classes.tolist(),
+        side=side,
+        size=size,
+        backbones=[backbone.name for backbone in backbones],
+        frozen=frozen,
+        epochs=epochs,
+        seed=seed,
+        data_digest=digest.hexdigest(),
     )
     return Study(
-        recipe,
-        x,
-        y,
-        pixels[held],
-        labels[held],
-        groups[held],
-        names[held],
-        [*names[held]] if held_out else names.tolist(),
+        recipe=recipe,
+        pixels=x,
+        y=y,
+        held_pixels=pixels[held],
+        held_labels=labels[held],
+        held_groups=groups[held],
+        held_names=names[held],
+        names=[*names[held]] if held_out else names.tolist(),
     )
 
 

@@ -120,9 +120,9 @@ class Triage:
         return image_report(
             page,
             self.model.reference.certificate_,
-            self.result,
-            np.array(self.images.names)[self.readable],
-            truth,
-            lambda row: thumbnail(self.images.sources[positions[row]]),
-            self.turned_away,
+            result=self.result,
+            names=np.array(self.images.names)[self.readable],
+            truth=truth,
+            thumbnail=lambda row: thumbnail(self.images.sources[positions[row]]),
+            problems=self.turned_away,
         )
