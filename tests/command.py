@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from demur._cli.app import app
 from demur._service.bodies import items_of
 from demur._service.handling import Handler, Request
+from demur._stream.monitor import monitor_of
 from demur._stream.opening import open_stream
 from demur._stream.options import StreamOptions
 
@@ -88,6 +89,10 @@ class Server:
 
 class Service(Handler):
     """The service, less its socket."""
+
+    @property
+    def monitor(self):
+        return monitor_of(self.stream)
 
     def assess(self, body):
         return self._reply("rows", body)

@@ -15,6 +15,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from demur._core.arrays import Floats, Ints, Mask
 from demur._core.checks import check_outcomes
+from demur._core.notes import DemurWarning, warn
 from demur._core.options import check_fraction
 from demur._core.ranking import block_ends, reliability_bins
 
@@ -30,6 +31,10 @@ __all__ = [
     "fpr_at_95_tpr",
     "risk_coverage_curve",
 ]
+
+
+class _UndefinedWarning(DemurWarning, UndefinedMetricWarning):  # type: ignore[misc]
+    """Caught by a filter for demur's warnings, and by one for scikit-learn's."""
 
 
 def risk_coverage_curve(score: ArrayLike, correct: ArrayLike) -> tuple[Floats, Floats, Floats]:
@@ -179,5 +184,5 @@ def _ranks(values: Floats) -> Ints:
 
 
 def _warn_undefined(name: str, need: str) -> float:
-    warnings.warn(f"{name} needs {need}; it is NaN.", UndefinedMetricWarning, stacklevel=3)
+    warn(f"{name} needs {need}; it is NaN.", _UndefinedWarning, stacklevel=3)
     return float("nan")

@@ -91,13 +91,13 @@ def test_no_two_get_one_row_and_one_left_open_goes_back(stream, monkeypatch):
 def test_an_undone_audit_leaves_the_balance_as_it_was(stream):
     path, result, _ = stream
     with inbox_of(path) as inbox:
-        before = inbox.monitor.status()
+        before = inbox.stream.status()
         row = int(result.id[result.audited][0])
         for label in ("owl", ""):
             inbox.label("me", row, label)
-            assert inbox.monitor.status()["adaptive"]["balance"] < before["adaptive"]["balance"]
+            assert inbox.stream.status()["adaptive"]["balance"] < before["adaptive"]["balance"]
             inbox.undo("me", row)
-            after = inbox.monitor.status()
+            after = inbox.stream.status()
             for name in ("balance", "waiting_audits", "most_wrong"):
                 assert after["adaptive"][name] == pytest.approx(before["adaptive"][name])
             assert (after["labels"], after["waiting"]) == (0, before["waiting"])

@@ -14,6 +14,7 @@ import pytest
 
 from demur import ModelReference, Monitor, load
 from demur._service.guard import token_for
+from demur._stream.stream import Stream
 from tests.command import Server, readings, served
 from tests.samples import Sensors, assert_same_decisions, model_probabilities
 
@@ -38,7 +39,7 @@ def start(plant, tmp_path):
 
 def test_answers_quarantine_and_audit_survive_kill_9(start, plant):
     rows = [row | {"audio_1": 450.0} if number >= 100 else row for number, row in enumerate(ROWS)]
-    server, answers = start(), []
+    server, answers = start(flags=["--audit", "0"]), []
     for part in (rows[:1], rows[1:230], rows[230:290]):
         answers += server.ok("/assess", {"rows": part})["decisions"]
     labels = [{"id": row["id"], "label": 10} for row in rows[:100]]
@@ -164,7 +165,7 @@ def test_sigterm_leaves_one_file_though_one_client_stalls_and_one_hangs_up(start
 
 
 def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkeypatch):
-    begun, may_end, decide = threading.Event(), threading.Event(), Monitor.decide
+    begun, may_end, decide = threading.Event(), threading.Event(), Stream.decide
 
     def slow(*arguments):
         begun.set()
@@ -173,7 +174,7 @@ def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkey
 
     with served(load(plant[0]), tmp_path / "s") as service, ThreadPoolExecutor() as pool:
         service.assess({"rows": ROWS[:5]})
-        monkeypatch.setattr(Monitor, "decide", slow)
+        monkeypatch.setattr(Stream, "decide", slow)
         large = pool.submit(service.assess, {"rows": ROWS[5:]})
         assert begun.wait(60)
         assert service.status()["rows"] == 5
@@ -183,7 +184,7 @@ def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkey
 
 
 def test_a_full_disk_loses_nothing(tmp_path, plant):
-    with served(model := load(plant[0]), tmp_path / "s") as service:
+    with served(model := load(plant[0]), tmp_path / "s", audit=0) as service:
         first = service.assess({"rows": ROWS[:30]})["decisions"]
         service.stream.ledger.database.run("PRAGMA max_page_count = 1")  # no more than it has
         with pytest.raises(OSError, match="disk is full"):
@@ -202,7 +203,7 @@ def test_a_cascade_is_finished_under_one_id(tmp_path):
         {"id": i} | {f"model{m + 1}": outputs[m, i].tolist() for m in range(3)} for i in range(300)
     ]
     alone = [{"id": row["id"], "model1": row["model1"]} for row in whole]
-    with served(model, tmp_path / "s") as service:
+    with served(model, tmp_path / "s", audit=0) as service:
         first = service.assess({"rows": alone})["decisions"]
         asked = [own["id"] for own in first if own["why_referred"] == "needs references"]
         assert asked == np.flatnonzero(model.needs_references(outputs[0])).tolist()

@@ -153,13 +153,11 @@ def never_holding(monkeypatch):
 
 
 def released_on_a_fresh_balance(monkeypatch):
-    released = holding.released
+    def careless(progress, *more):
+        progress.policy.balance.waiting = 0
+        return holding.decide_held_rows(progress, *more)
 
-    def careless(state, *more):
-        state.progress.policy.balance.waiting = 0
-        return released(state, *more)
-
-    monkeypatch.setattr(holding, "released", careless)
+    monkeypatch.setattr("demur._stream.deciding.decide_held_rows", careless)
 
 
 def reset_by_a_swap(monkeypatch):

@@ -69,7 +69,7 @@ def test_pruning_beside_a_service_takes_ids_texts_and_readings_off_the_disk(mode
     new, y = records(200, 3)
     ids = [f"person-{row}" for row in range(200)]
     with closing(Monitor(model, audit=1, state=(state := tmp_path / "s"))) as service:
-        service.ledger.database.set_write_ahead(True)
+        stream_of(service).set_write_ahead(True)
         for rows in np.array_split(np.arange(200), 7):
             device = np.where(rows % 2, "", "unit-x")
             service.assess(

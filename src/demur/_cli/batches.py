@@ -1,6 +1,5 @@
 """Decide the rows of files a batch at a time, and put each decision beside its row's id."""
 
-import warnings
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ import numpy as np
 
 from demur._cli.console import progress
 from demur._core.arrays import Labels
+from demur._core.notes import warn
 from demur._files.dataset import Batch, rows_counted_from
 from demur._files.inputs import Inputs
 from demur._files.model_files import ModelFiles
@@ -134,10 +134,9 @@ class StreamRun:
                 rows.context,
             )
         if n_repeated := n_rows - (stream.last_row - self.rows_before):
-            warnings.warn(
+            warn(
                 f"{n_repeated:,} of these rows came before, and count once. Those that were "
-                "decided then keep their answers.",
-                stacklevel=1,
+                "decided then keep their answers."
             )
 
 

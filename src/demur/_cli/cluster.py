@@ -1,13 +1,13 @@
 """Assess a Parquet data set on a Dask cluster. Only this module imports Dask."""
 
 import secrets
-import warnings
 from collections import deque
 from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
 from demur._core.extras import require
+from demur._core.notes import gathered_notes, warn
 
 require("distributed", "dask")
 
@@ -37,11 +37,11 @@ def _score_piece(
 ) -> tuple[list[DecidedBatch], list[Ints], list[str]]:
     _check_versions({"a worker that joined later": __version__}, version)
     model = get_worker().plugins[plugin].model
-    with warnings.catch_warnings(record=True, action="always") as notes:
+    with gathered_notes() as notes:
         batches = list(
             decided_alone(model, piece, piece.dataset.unchecked_batches(), probabilities)
         )
-    return batches, piece.dataset.id_hashes, [str(note.message) for note in notes]
+    return batches, piece.dataset.id_hashes, notes
 
 
 def _check_versions(versions: dict[str, str | None], ours: str) -> None:
@@ -63,7 +63,7 @@ def _check_cluster(client: Any) -> None:
     if not client.nthreads():
         setting = "distributed.comm.timeouts.connect"
         patience = parse_timedelta(dask.config.get(setting))
-        warnings.warn(f"The cluster has no workers. Waiting {patience:g} s for one.", stacklevel=1)
+        warn(f"The cluster has no workers. Waiting {patience:g} s for one.")
         demand = client.submit(int, pure=False)  # an adaptive cluster starts workers for tasks
         try:
             demand.result(patience)
@@ -101,7 +101,7 @@ def decided_on_cluster(
                 batches, ids, notes = running.popleft().result()
                 hashes += ids
                 for note in notes:
-                    warnings.warn(note, stacklevel=1)
+                    warn(note)
                 yield from batches
         except KilledWorker as error:
             raise OSError(f"Workers died again and again on one partition: {error}") from error

@@ -1,6 +1,5 @@
 """The commands for images: train and triage."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from demur._cli import options as o
 from demur._cli.console import Summary, command, progress, tell
 from demur._cli.options import Flags
 from demur._core.extras import require
+from demur._core.notes import warn
 from demur._gate.spec import GateSpec
 
 commands = Typer(no_args_is_help=True, help="Train image classifiers, and triage new images.")
@@ -224,7 +224,7 @@ def triage(
         )
     decided = Triage.of(model, images, logits, problems, main_outputs)
     for name, problem in decided.turned_away.items():
-        warnings.warn(f"{name} is referred, {problem}.", stacklevel=1)
+        warn(f"{name} is referred, {problem}.")
     write_results(output, [decided.columns()])
     findings = decided.write_report(page, groups)
 

@@ -1,6 +1,5 @@
 """The parts of a summary, which the commands share."""
 
-import warnings
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from demur._cli.console import Summary
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._data.encoders.written import CODES, DATES, DURATIONS, IMAGES, TEXT
 from demur._files.dataset import Dataset, column_names
 from demur._gate.assessment import drift_message
@@ -105,7 +105,7 @@ def say_drift(summary: Summary, drifted: list[str], adaptive: bool) -> None:
     if drifted and adaptive:
         summary.say(f"Drift in: {', '.join(drifted[:6])}. The adaptive bound holds all the same.")
     elif drifted:
-        warnings.warn(f"Drift. {drift_message(drifted)}", stacklevel=1)
+        warn(f"Drift. {drift_message(drifted)}")
 
 
 def say_events(

@@ -1,6 +1,5 @@
 """Data frames of any library, and pairing inputs by who their rows are."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from narwhals.stable.v2.dependencies import is_pandas_like_dataframe as is_panda
 from narwhals.stable.v2.dependencies import is_pandas_like_series as is_pandas_series
 
 from demur._core.arrays import Floats, Ints, Labels
+from demur._core.notes import warn
 
 
 def is_frame(table: Any) -> bool:
@@ -138,7 +138,7 @@ def paired(part: Any, index: Any, name: str, *, may_lack_rows: bool = False) -> 
                 "position."
             )
         if len(theirs) == len(index):
-            warnings.warn(
+            warn(
                 f"{name} has another index than the other inputs, and one of them only counts "
                 "rows. They are paired by position.",
                 stacklevel=2,

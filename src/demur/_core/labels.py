@@ -6,7 +6,6 @@ whatever these are, and the last one for a true label that is none of them. So a
 its two codes are equal, and nothing grows with the number of answers that there are.
 """
 
-import warnings
 from collections.abc import Collection
 from itertools import repeat
 from typing import Any
@@ -17,6 +16,7 @@ from numpy.typing import ArrayLike
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.checks import as_labels, check_column, listed
 from demur._core.class_list import ClassList
+from demur._core.notes import warn
 from demur._core.spelling import (
     as_text,
     is_missing,
@@ -122,10 +122,9 @@ def labels_as_classes(labels: Labels, class_list: ClassList, classes: Labels) ->
     texts = class_list.spelt(class_list.without_gaps(labels.tolist()))
     strange = sorted(text[:40] for text in set(texts.tolist()) - {"", *class_list.names})
     if strange and not is_open(classes):
-        warnings.warn(
+        warn(
             f"The label {listed(strange)} is none of the model's classes, so its rows count as "
-            "wrong. If it is misspelt, label them again.",
-            stacklevel=1,
+            "wrong. If it is misspelt, label them again."
         )
     return texts
 

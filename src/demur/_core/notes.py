@@ -13,7 +13,7 @@ class DemurWarning(UserWarning):
 _gathered: ContextVar[list[str] | None] = ContextVar("gathered_notes", default=None)
 
 
-def note(message: str, category: type[DemurWarning] = DemurWarning, stacklevel: int = 1) -> None:
+def warn(message: str, category: type[DemurWarning] = DemurWarning, stacklevel: int = 1) -> None:
     """Warn, or add the message to the notes that the caller's thread is gathering."""
     notes = _gathered.get()
     if notes is None:

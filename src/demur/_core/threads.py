@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -53,4 +54,6 @@ def threaded_map(work: Callable[[T], R], items: Sequence[T], most: int = 16) -> 
         if min(allowed, most, len(items)) <= 1:
             return [work(item) for item in items]
         with ThreadPoolExecutor(min(allowed, most)) as executor:
-            return list(executor.map(work, items))
+            # Each item runs in the caller's context, so that its notes are gathered with the rest.
+            futures = [executor.submit(copy_context().run, work, item) for item in items]
+            return [future.result() for future in futures]

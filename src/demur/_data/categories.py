@@ -1,7 +1,6 @@
 """Columns of text: which are categories, and their codes."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.spelling import (
     MISSING_NUMBERS,
     MISSING_WORDS,
@@ -54,7 +54,7 @@ class Categories:
         }
         unseen = [t for t, code in code_of.items() if code != code]
         if unseen := sorted(t[:40] for t in unseen if folded(t) not in MISSING_NUMBERS):
-            warnings.warn(
+            warn(
                 f"{place}: {listed(unseen)} is no category that fit saw, and is taken as empty.",
                 stacklevel=2,
             )
@@ -122,12 +122,12 @@ def kind_of_column(cells: Counter[str], declared: bool = False) -> Categories | 
 
 def note_left_out(column: str, why: str, way_out: str = "") -> None:
     note = f"The column {column} holds {why}, and is left out. {way_out}"
-    warnings.warn(note.rstrip(), stacklevel=2)
+    warn(note.rstrip(), stacklevel=2)
 
 
 def note_none_as_gap(counts: Counter[str], column: object) -> None:
     if "none" in map(folded, counts):
-        warnings.warn(
+        warn(
             f"In the column {column!r} of numbers, the word None is taken as empty. If it means "
             "zero, write 0.",
             stacklevel=3,

@@ -1,6 +1,5 @@
 """The layout of model reference: its models, and the classes whose probabilities they give."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from scipy.special import softmax
 
 from demur._core.arrays import Floats, Labels, Mask, Matrix, safe_log
 from demur._core.checks import RowError, listed
+from demur._core.notes import warn
 from demur._core.spelling import as_text, matched, matched_answers
 from demur._data.answer_columns import answer_columns
 from demur._data.answers import PAST_RANGE, Answers
@@ -188,11 +188,10 @@ class OutputLayout(ModelLayout):
         if not chances or not (rest < max(chances) or n_others == 1):
             raise ValueError(f"{lacking}, and those given are not the likeliest.")
         if model != self.main and n_others > 1:
-            warnings.warn(
+            warn(
                 f"{place} gave only its likeliest classes, and the others share the rest. Where "
                 "the main model's label is among those others, the certificate holds only if the "
-                "calibration rows were cut short in the same way.",
-                stacklevel=1,
+                "calibration rows were cut short in the same way."
             )
         return rest
 

@@ -1,6 +1,5 @@
 """Several models' outputs for the same rows: checked, aligned by class, and read in blocks."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +11,7 @@ from demur._core.arrays import Floats, Ints, Labels, Mask, chosen_and_rest, log_
 from demur._core.caches import WithoutCaches
 from demur._core.checks import RowError, as_array, listed
 from demur._core.frames import column_names, common_index, header_of, index_of, is_frame, paired
+from demur._core.notes import warn
 from demur._core.spelling import bare_names, classes_named_by, is_missing, matched, texts_of
 from demur._data.answers import PAST_RANGE, Answers, models_in_table
 from demur._data.rows import ModelRows
@@ -288,7 +288,7 @@ def _refuse_two_readings(flat: list[Floats | None], logits: bool) -> None:
         return
     way_out = "Give the shape (1, classes) for one row, or (rows, 1) for a binary model."
     if logits and len(np.asarray(flat[0])) == 2:
-        warnings.warn(f"Each pair of logits is taken as two rows. {way_out}", stacklevel=2)
+        warn(f"Each pair of logits is taken as two rows. {way_out}", stacklevel=2)
     elif not logits and all(abs(np.asarray(values).sum() - 1) < 1e-3 for values in flat):
         raise ValueError(
             f"Each model's values sum to 1, so they may be one row or several. {way_out}"

@@ -1,10 +1,10 @@
 """Which columns of which files hold each model's answers and scores, and how they are read."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.spelling import folded
 from demur._data.answer_columns import LONE_MODEL, TOP_TOKENS, answer_columns, is_plain_score
 from demur._data.answers import Answers
@@ -99,7 +99,7 @@ def find_answers(
             raise ValueError(f"No file has the main model's columns, {listed(needed)}.")
         else:
             _refuse_answers_without_scores(data, needed)
-            warnings.warn(f"No file has the answers of {name!r}, so it is absent.", stacklevel=1)
+            warn(f"No file has the answers of {name!r}, so it is absent.")
             picks[name] = None
     return picks
 

@@ -1,7 +1,6 @@
 """Rows from one or several tables, side by side or joined on their ids."""
 
 import hashlib
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense, stacked_rows
 from demur._core.checks import RowError
+from demur._core.notes import warn
 from demur._core.repeats import text_digests
 from demur._core.spelling import ids_as_in, loosely
 from demur._data.source import ROLES, Source
@@ -257,9 +257,9 @@ class Dataset:
             )
             only_labels = not is_data and "label" in self.sheets[number].roles
             outcome = "those rows have no label" if only_labels else self.absent
-            warnings.warn(f"{lacks}: {outcome}.", stacklevel=1)
+            warn(f"{lacks}: {outcome}.")
         if not is_data and n_rows > (~absent).sum():
-            warnings.warn(f"{place} has ids that no other file has: passed over.", stacklevel=1)
+            warn(f"{place} has ids that no other file has: passed over.")
 
     def _rows(self, blocks: dict[int, Block]) -> Batch:
         parts: dict[str, Matrix | None] = dict.fromkeys(self.picks)

@@ -1,6 +1,5 @@
 """Read back the file that `demur predict` wrote, and join it with later labels."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pandas
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.spelling import ids_as_in
 from demur._data.source import Source
 from demur._files.dataset import refuse_repeats
@@ -36,10 +36,7 @@ class Decisions:
 
 def _check_certificate(path: Path, names: Labels | None, certificate: str) -> None:
     if names is None:
-        warnings.warn(
-            f"{path} has no column 'certificate', so it is taken on trust to be this gate's.",
-            stacklevel=1,
-        )
+        warn(f"{path} has no column 'certificate', so it is taken on trust to be this gate's.")
     elif others := sorted(set(names.tolist()) - {certificate, ""}):
         raise ValueError(
             f"{path} holds decisions of another gate, {listed(others, 3)}, and this model's "
@@ -119,10 +116,9 @@ def labels_for(
     if len(unknown) == len(row_of):
         raise ValueError(f"{place} has none of the decisions' ids, such as {decisions.names[0]!r}.")
     if unknown:
-        warnings.warn(
+        warn(
             f"{place} has {len(unknown):,} ids that were not decided, such as {min(unknown)!r}: "
-            "passed over.",
-            stacklevel=1,
+            "passed over."
         )
     rows = [row_of.get(name, -1) for name in decisions.names]
     said = np.full(len(labels) + 1, "", dtype=object)

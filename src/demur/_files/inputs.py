@@ -1,11 +1,11 @@
 """Open the files named on a command line, whatever their kind."""
 
 import hashlib
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from demur._core.notes import warn
 from demur._core.paths import files_in
 from demur._data.source import Source, check_fair_sample
 from demur._files.formats import bundles
@@ -110,7 +110,7 @@ class Inputs:
                         f"--ignore {pattern} matches no column. Spell it as the file does, or "
                         "leave it out."
                     )
-                warnings.warn(f"--ignore {pattern} matches no column.", stacklevel=1)
+                warn(f"--ignore {pattern} matches no column.")
         headers = {table.header_found for table in tables} - {None}
         source = self.source
         if any(table.signal or table.named_signals for table in tables):

@@ -1,6 +1,5 @@
 """Check labels that were read as text, and match them with a model's classes."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
@@ -11,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from demur._core.arrays import Labels, Mask, dense
 from demur._core.checks import listed
 from demur._core.labels import has_label
+from demur._core.notes import warn
 from demur._core.spelling import (
     MISSING_WORDS,
     folded,
@@ -44,7 +44,7 @@ def labelled_mask(rows: Batch, classes: Collection[object]) -> Mask:
         return known
     words = sorted(set(labels[~known].tolist()) - {""})
     hint = f" or {listed(words)}. If that is a class, pass --na-is-class" if words else ""
-    warnings.warn(f"Left out {(~known).sum():,} rows whose label is empty{hint}.", stacklevel=1)
+    warn(f"Left out {(~known).sum():,} rows whose label is empty{hint}.")
     return known
 
 
@@ -70,10 +70,9 @@ def classes_named_like_gaps(rows: Batch, na_is_class: bool | None) -> list[str]:
             1 - its.mean()
         ):
             classes.append(word)
-            warnings.warn(
+            warn(
                 f"The label {word!r} is taken as a class, since its rows stand apart from all "
-                "others. If it means that the label is missing, pass --na-is-missing.",
-                stacklevel=1,
+                "others. If it means that the label is missing, pass --na-is-missing."
             )
     return classes
 
@@ -88,14 +87,12 @@ def check_training_labels(labels: Labels) -> None:
             f"must name classes, at most {MAX_CLASSES:,}, not ids or measurements."
         )
     if rare := [label for label, count in Counter(labels.tolist()).items() if count == 1]:
-        warnings.warn(f"Only one row has the label {listed(rare)}. Is it misspelt?", stacklevel=1)
+        warn(f"Only one row has the label {listed(rare)}. Is it misspelt?")
     for alike in spellings.values():
         if len(alike) > 1 and any(map(is_number, alike)):
             raise ValueError(f"The labels {listed(alike)} are one number. Spell it one way.")
         if len(alike) > 1:
-            warnings.warn(
-                f"The labels {listed(alike)} are taken as different classes.", stacklevel=1
-            )
+            warn(f"The labels {listed(alike)} are taken as different classes.")
 
 
 def as_classes_or_none(

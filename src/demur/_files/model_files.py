@@ -1,12 +1,12 @@
 """Read files by the layout of a model that already exists."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from demur._core.arrays import Labels
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._data.encoders.written import written_cells
 from demur._data.layout import Layout
 from demur._data.matrices import as_matrix
@@ -130,7 +130,7 @@ def open_for(
     if "segment" in roles:
         check_roles_found(sheets, segment=source.segment)
     if asked.label and "label" not in roles and not any("label" in sheet.roles for sheet in sheets):
-        warnings.warn(f"--label {asked.label} matches no column.", stacklevel=1)
+        warn(f"--label {asked.label} matches no column.")
     if source.id and (source.file_per_view or isinstance(layout, ModelLayout)):
         _check_joinable(dataset, source.id)
 

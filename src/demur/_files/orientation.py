@@ -1,12 +1,12 @@
 """Turn tables that have their features in rows, where ids or known names show that."""
 
 import re
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from demur._core.notes import warn
 from demur._core.spelling import folded
 from demur._data.source import Source
 from demur._files.formats.annotated import AnnotatedTable
@@ -98,10 +98,9 @@ def _turned(table: Table, ids: set[str], source: Source) -> tuple[Table, list[st
         check_cells(table.place, cells)
     whole = Block.joined(blocks)
     passed = [table.columns[i] for i in sorted(annotations - {0})]
-    warnings.warn(
+    warn(
         f"{table.place} is read with its {len(whole):,} features in rows, and its {len(samples):,} "
-        f"samples in columns{'. Passed over: ' + ', '.join(passed[:8]) if passed else ''}.",
-        stacklevel=1,
+        f"samples in columns{'. Passed over: ' + ', '.join(passed[:8]) if passed else ''}."
     )
     notes = {source.id or "id": np.array([table.columns[i] for i in samples], dtype=object)}
     values = np.ascontiguousarray(whole.numbers.T)

@@ -1,7 +1,6 @@
 """What files and their columns are for: ids, labels, groups, features, views or models."""
 
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -10,6 +9,7 @@ from typing import Protocol
 
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.spelling import folded
 from demur._data.recording import RECORDING
 from demur._data.source import FROM_A_REVIEW, FROM_A_STREAM, Source
@@ -94,10 +94,9 @@ def _with_index_as_id(sheets: list[Sheet], source: Source) -> list[Sheet]:
                 "another file, so they could be paired by number or by position. Give the column "
                 "a name in each file, and join on it with --id; or remove it."
             )
-        warnings.warn(
+        warn(
             f"{naming[0].table.place} names its rows, and another file only counts them. They are "
-            "paired by position.",
-            stacklevel=1,
+            "paired by position."
         )
     return sheets
 
@@ -201,7 +200,7 @@ def files_by_name(sheets: dict[int, Sheet], names: Sequence[str]) -> dict[str, i
     homes = _named_files(sheets, names)
     if list(homes) != [name for name in names if name in homes]:
         pairs = ", ".join(f"{sheets[n].table.place} as {name!r}" for name, n in homes.items())
-        warnings.warn(f"Going by the files' names, not their order: {pairs}.", stacklevel=1)
+        warn(f"Going by the files' names, not their order: {pairs}.")
     return homes
 
 

@@ -1,6 +1,5 @@
 """Read a log of samples, a block at a time and by device."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from demur._core.arrays import Floats, Ints, Labels, dense, members
 from demur._core.checks import RowError, listed
+from demur._core.notes import warn
 from demur._core.spelling import answer_key, distinct, folded, is_number, meaning, texts_of
 from demur._data.categories import kind_of_column
 from demur._data.rows import device_names
@@ -64,7 +64,7 @@ class _Spellings:
             names[at] = self._chosen.setdefault(self._key(text), text)
             if names[at] != text and text not in self._merged:
                 self._merged.add(text)
-                warnings.warn(f"The {self._what} {text!r} is taken as {names[at]!r}.", stacklevel=1)
+                warn(f"The {self._what} {text!r} is taken as {names[at]!r}.")
         values, merged = distinct(names)
         return np.array(values, dtype=object), merged[places]
 
@@ -145,10 +145,7 @@ def _channels(sheet: Sheet, patterns: Sequence[str]) -> dict[str, list[str]]:
     wordy = [at for at, cells in columns if _has_words(cells, at in sheet.table.categorical)]
     if wordy:
         told = listed([names[at] for at in wordy])
-        warnings.warn(
-            f"Left out, as they hold no samples: {told}. Is one the --time, --device or --label?",
-            stacklevel=1,
-        )
+        warn(f"Left out, as they hold no samples: {told}. Is one the --time, --device or --label?")
     numeric = replace(sheet, features=[at for at in sheet.features if at not in wordy], coders={})
     picks = choose_views([numeric], patterns)
     return {

@@ -1,7 +1,6 @@
 """Which columns of which files make each view: chosen at fit, and found again later."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.spelling import folded
 from demur._data.categories import Categories
 from demur._data.encoders.written import TextColumn
@@ -115,7 +115,7 @@ def _by_pattern(sheets: dict[int, Sheet], patterns: Sequence[str]) -> dict[str, 
     used = {(pick.sheet, column) for pick in picks.values() for column in pick.columns}
     left = [s.table.columns[c] for n, s in sheets.items() for c in s.features if (n, c) not in used]
     if left:
-        warnings.warn(f"In no view, and so not used: {listed(left)}.", stacklevel=1)
+        warn(f"In no view, and so not used: {listed(left)}.")
     return picks
 
 
@@ -146,7 +146,7 @@ def find_views(
             table = data[pick.sheet].table
             picks[name] = Pick(pick.sheet, _samples(table, pick.columns, name, shape, source))
         elif name not in homes:
-            warnings.warn(f"No file holds the view {name!r}, so it is missing.", stacklevel=1)
+            warn(f"No file holds the view {name!r}, so it is missing.")
         elif names and (data[homes[name]].table.named or not source.file_per_view):
             picks[name] = Pick(homes[name], named_columns(data[homes[name]], names))
         else:
@@ -218,7 +218,7 @@ def written_in_views(
         if not named or any(at in sheet.features for sheet, at in matches):
             left.append(given)
     if unused := [column.name for column in written if column.name not in wanted]:
-        warnings.warn(f"In no view, and so not used: {listed(unused)}.", stacklevel=1)
+        warn(f"In no view, and so not used: {listed(unused)}.")
     return [column for column in written if column.name in wanted], left
 
 

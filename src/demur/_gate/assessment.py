@@ -1,6 +1,5 @@
 """The one record of a result, which both estimators and a Monitor give."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.notes import DemurWarning, warn
 
 if TYPE_CHECKING:
     import pandas
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _LIKELIEST = 3  # classes that a reviewer is shown
 
 
-class DriftWarning(UserWarning):
+class DriftWarning(DemurWarning):
     """A batch differs from the calibration rows, so the certificate may not hold for it."""
 
 
@@ -162,7 +162,7 @@ class Assessment:
         if self.shortlisted is not None:
             return self.shortlisted()
         if self.accepted is not None and self.classes is not None:
-            warnings.warn("This model's certificate has no shortlist: certify again.", stacklevel=3)
+            warn("This model's certificate has no shortlist: certify again.", stacklevel=3)
         return None
 
     def to_frame(self) -> "pandas.DataFrame":
@@ -324,5 +324,5 @@ def _concatenated(columns: list[Callable[[], Any]]) -> Any:
 
 def warn_of_drift(result: Assessment) -> Assessment:
     if result.drift:
-        warnings.warn(drift_message(result.drift), DriftWarning, stacklevel=3)
+        warn(drift_message(result.drift), DriftWarning, stacklevel=3)
     return result

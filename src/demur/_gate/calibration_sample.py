@@ -1,7 +1,6 @@
 """Of the rows that `certify` is given, those that are a fair and independent sample."""
 
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -16,6 +15,7 @@ from demur._core.checks import as_labels, encode_groups, listed
 from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
 from demur._core.frames import paired
 from demur._core.labels import UNLABELLED, named_classes
+from demur._core.notes import warn
 from demur._core.repeats import Repeats, note_on_copies
 from demur._core.spelling import distinct, folded, texts_of
 from demur._core.splits import independent_rows, shuffled_by_content
@@ -191,7 +191,7 @@ def _of_new_groups(
             f"{told}. A certificate holds only on new groups: split the groups in two, and not "
             "the rows. If they are other groups, give them other names."
         )
-    warnings.warn(f"{told}. They are left out of the certificate.", stacklevel=6)
+    warn(f"{told}. They are left out of the certificate.", stacklevel=6)
     return sample.without(seen)
 
 
@@ -213,7 +213,7 @@ def _of_other_times(
             "rows, and certify on its later ones. If these are of another run, give them later "
             "times."
         )
-    warnings.warn(f"{told}. They are left out of the certificate.", stacklevel=6)
+    warn(f"{told}. They are left out of the certificate.", stacklevel=6)
     return sample.without(amid)
 
 
@@ -239,7 +239,7 @@ def _order_is_time(sample: CalibrationSample, fitted: FittedRows | None) -> bool
     if come_in_bursts(
         sample.decision.score, sample.wrong, _sorted_by(sample), scores_count=not is_sorted_table
     ):
-        warnings.warn(ORDER_AS_TIME, stacklevel=5)
+        warn(ORDER_AS_TIME, stacklevel=5)
         return True
     if not (fitted and fitted.order_is_time):
         return False

@@ -1,7 +1,6 @@
 """From labelled rows to a predictor with a gate and its certificate."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from scipy.stats import rankdata
 from demur._core.arrays import Ints, Labels, Mask, alike_rows
 from demur._core.checks import encode_groups, listed
 from demur._core.labels import ANY_OTHER, UNLABELLED, is_open, named_classes
+from demur._core.notes import warn
 from demur._core.options import check_count
 from demur._data.hidden_groups import refuse_hidden_groups
 from demur._data.rows import Rows, rows_to_keep
@@ -63,7 +63,7 @@ def certify_predictor(
     note = "\n".join(sample.notes)
     certificate = replace(certificate, advice=advice, log_rows=sample.log_rows, note=note)
     if advice:
-        warnings.warn(f"{advice} {OR_REVIEW}", CannotCertifyWarning, stacklevel=3)
+        warn(f"{advice} {OR_REVIEW}", CannotCertifyWarning, stacklevel=3)
     certificate = identified(certificate, gate.drift.edges)
     return replace(
         predictor,
@@ -216,7 +216,7 @@ def up_to_date(predictor: Predictor) -> Predictor:
             "This model's certificate was of a kind that could be false, and was tested anew on "
             f"the rows that it holds. To accept more, certify again. {certificate.advice}"
         )
-        warnings.warn(advice, stacklevel=2)
+        warn(advice, stacklevel=2)
         certificate = replace(certificate, advice=advice)
     gate = replace(gate, drift=old.drift)
     certificate = replace(certificate, note=before.note)

@@ -1,6 +1,5 @@
 """Accept or refer by any score, with a bound on the error among accepted rows."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -81,7 +80,7 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         values = values[rows]
         hits = hits[rows]
         if codes is None and come_in_bursts(values, ~hits):
-            warnings.warn(_ORDER_AS_TIME, stacklevel=2)
+            note(_ORDER_AS_TIME, stacklevel=2)
             log_rows = len(values)
             rows = one_per_stretch(stretches(values, ~hits), seed=0)
             values = values[rows]
@@ -93,7 +92,7 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         sample = Sample(values, nowhere.view(np.int8), (~hits).view(np.int8), ~nowhere, nowhere)
         thresholds, advice = bound.thresholds([sample], conditions, values.min(keepdims=True))
         if advice:
-            warnings.warn(advice, CannotCertifyWarning, stacklevel=2)
+            note(advice, CannotCertifyWarning, stacklevel=2)
         self.threshold_ = _rounded_down(float(thresholds[0]), as_array(score).dtype)
         accepted = passes(values, self.threshold_)
         certificate = Certificate(

@@ -1,6 +1,5 @@
 """Segments: kinds of rows that each have a bound of their own. docs/proofs.md has the pool."""
 
-import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.caches import WithoutCaches
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.spelling import as_text, distinct, is_missing, loosely, matched
 from demur._core.splits import shuffled_by_content
 from demur._gate.spec import GateSpec
@@ -90,9 +90,9 @@ class Segments(WithoutCaches):
                 and isinstance(value, str)
                 and value != (name := self.names[number_of[text]])
             ):
-                warnings.warn(f"The segment {value!r} is taken as {name!r}.", stacklevel=5)
+                warn(f"The segment {value!r} is taken as {name!r}.", stacklevel=5)
         if unseen := sorted({text[:40] for text in texts if text not in number_of}):
-            warnings.warn(
+            warn(
                 f"The segment {listed(unseen)} was not among the calibration rows, so its rows are "
                 f"referred. They had {listed(self.names)}.",
                 stacklevel=5,
@@ -121,12 +121,12 @@ def _named(column: Labels) -> tuple[list[str], Ints]:
     for text, count in zip(texts, np.bincount(places).tolist(), strict=True):
         counts[text] += count
     if n_empty := counts.pop("", 0):
-        warnings.warn(f"{n_empty:,} rows have no segment, and certify nothing.", stacklevel=6)
+        warn(f"{n_empty:,} rows have no segment, and certify nothing.", stacklevel=6)
     usual: dict[str, str] = {}
     for text in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
         name = usual.setdefault(loosely(text), text)
         if name != text:
-            warnings.warn(f"The segment {text!r} is taken as {name!r}.", stacklevel=6)
+            warn(f"The segment {text!r} is taken as {name!r}.", stacklevel=6)
     number = {word: at for at, word in enumerate(sorted(usual))}
     names = [usual[word] for word in number]
     return names, np.array([number.get(loosely(text), EMPTY) for text in texts])[places]

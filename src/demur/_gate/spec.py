@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from demur._core.notes import DemurWarning
 from demur._core.options import OptionError, check_fraction, check_options, option
 
 EVERY_CLASS = ""  # as a key of max_miss, on the command line
@@ -116,5 +117,5 @@ class GateSpec:
             raise OptionError(f"{name} needs max_error.", "max_error", name)
 
 
-class CannotCertifyWarning(UserWarning):
+class CannotCertifyWarning(DemurWarning):
     """Some rows, or all, are referred for want of a certificate. Its advice says the same."""

@@ -1,12 +1,12 @@
 """What each reference model adds, measured on the calibration rows."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from demur._core.arrays import Mask
+from demur._core.notes import warn
 from demur._gate.certifying import fitted_judge
 from demur._gate.judge import CertifiedGate, judge_of
 from demur._gate.predictor import Predictor
@@ -46,7 +46,7 @@ def with_contributions_noted(predictor: Predictor) -> Predictor:
         alone = share(scorer.with_main())
         together = share(scorer.heeded)
         if alone > together + _CLEARLY_WORSE:
-            warnings.warn(
+            warn(
                 f"The reference models make this gate worse: it accepts {together:.0%} of the "
                 f"calibration rows with them, and {alone:.0%} with the main model alone. "
                 'method="auto" (--method auto) keeps only what helps.',

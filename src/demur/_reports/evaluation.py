@@ -15,6 +15,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from demur._core.arrays import Floats, Ints, Labels
 from demur._core.checks import listed
 from demur._core.frames import paired
+from demur._core.notes import warn
 from demur._data.hidden_groups import id_columns_of, refuse_hidden_groups
 from demur._data.identifiers import without_identifiers
 from demur._data.view_layout import ViewLayout, ViewRows
@@ -146,7 +147,7 @@ def cross_validate(
         ).items():
             importance[name] += loss * len(out) / len(rows)
     for note in notes.values():
-        warnings.warn(f"In a fold: {note}", stacklevel=3)
+        warn(f"In a fold: {note}", stacklevel=3)
     # A column may give a view in some folds only.
     names = [
         n
@@ -233,11 +234,11 @@ def _folds(
         )
     most = min(n_units, np.bincount(codes).max())
     if n_folds > most:
-        warnings.warn(f"There are too few {unit} for {n_folds} folds: using {most}.", stacklevel=4)
+        warn(f"There are too few {unit} for {n_folds} folds: using {most}.", stacklevel=4)
         n_folds = most
     few = counts < n_folds
     if few.any():
-        warnings.warn(
+        warn(
             f"The class {listed(classes[few].tolist())} has fewer {unit} than the {n_folds} "
             "folds, so some folds lack it. Its figures, and the balanced accuracy, say little.",
             stacklevel=4,
@@ -252,5 +253,5 @@ def _folds(
     in_folds = np.bincount(np.unique(np.c_[codes, fold], axis=0)[:, 0])
     lacking = (in_folds <= fold.max()) & ~few
     if lacking.any():
-        warnings.warn(f"A fold lacks the class {listed(classes[lacking].tolist())}.", stacklevel=4)
+        warn(f"A fold lacks the class {listed(classes[lacking].tolist())}.", stacklevel=4)
     return fold

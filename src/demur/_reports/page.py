@@ -2,7 +2,6 @@
 
 import base64
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from demur._core.arrays import Labels
 from demur._core.checks import check_column
 from demur._core.frames import paired
 from demur._core.labels import UNLABELLED
+from demur._core.notes import warn
 from demur._core.spelling import texts_of
 from demur._data.outputs import OutputRows
 from demur._data.rows import Rows
@@ -140,7 +140,7 @@ def write_report(
             f"{n_trained_on:,} of these rows are training rows. The model has seen them, so every "
             "figure here flatters it, and the bound says nothing about them."
         )
-        warnings.warn(extras["trained_on"], stacklevel=3)
+        warn(extras["trained_on"], stacklevel=3)
     elif truth and certificate and certificate.bound and not certificate.segments:
         columns = categorical_columns(predictor.scorer.layout, rows, other_columns)
         extras["search"] = errors_by_subgroup(result, truth, certificate.bound, columns)

@@ -1,6 +1,5 @@
 """A review of any model's labels and scores, in memory."""
 
-import warnings
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ from demur._core.arrays import Ints, Labels, Mask
 from demur._core.checks import as_labels, check_scores
 from demur._core.class_list import ClassList
 from demur._core.frames import index_of, paired
+from demur._core.notes import warn
 from demur._core.spelling import as_text, distinct, is_no_answer, texts_of
 from demur._gate.risk import Cues
 from demur._review.progress import ReviewProgress, Terms
@@ -141,7 +141,7 @@ class Review:
         self._given.update(zip(positions.tolist(), given.tolist(), strict=True))
         self._rounds.advance()
         if (obstacle := self._rounds.progress.obstacle) and not had_obstacle:
-            warnings.warn(obstacle, stacklevel=2)
+            warn(obstacle, stacklevel=2)
         return self
 
     def _checked(self, rows: ArrayLike, y: ArrayLike) -> tuple[Ints, Labels]:

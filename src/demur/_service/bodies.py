@@ -1,7 +1,6 @@
 """From the JSON of a request to rows and labels."""
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -11,6 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.spelling import MAX_ID, as_text, folded, is_text
 from demur._data.encoders.text import MAX_TEXT
 from demur._data.encoders.written import written_cells
@@ -143,7 +143,7 @@ class BodyReader:
         if any(isinstance(row.get(name), list | dict) for row in rows):
             raise ValueError(f"The column {name!r} takes one value.")
         if any(name not in row for row in rows):
-            warnings.warn(f"The column {name!r} is lacking, and is taken as empty.", stacklevel=1)
+            warn(f"The column {name!r} is lacking, and is taken as empty.")
         return np.fromiter((as_text(row.get(name)) for row in rows), object, len(rows))
 
     def _check_lengths(self, row: Row) -> None:

@@ -1,6 +1,5 @@
 """A gate for any model's scores that keeps its bound on any stream."""
 
-import warnings
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import as_labels, check_outcomes, check_scores
 from demur._core.frames import index_of, paired
+from demur._core.notes import warn
 from demur._core.spelling import is_missing
 from demur._gate.risk import Cues
 from demur._gate.scorer import REASONS
@@ -166,7 +166,7 @@ class AdaptiveGate:
         )
         self._forget()
         if forgotten:
-            warnings.warn(
+            warn(
                 f"{len(forgotten):,} labels are passed over: their rows are not among the last "
                 f"{_REMEMBERED:,} that were accepted, referred or held.",
                 stacklevel=2,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from demur._core.notes import note
+from demur._core.notes import warn
 from demur._core.options import both_spellings
 from demur._gate.certificate import Certificate
 from demur._gate.scorer import REASONS, Referral
@@ -55,7 +55,7 @@ class Progress:
         if policy:
             _check_same_balance(policy.balance, options)
             if not options.adapt:
-                note("This state has an adaptive gate, which goes on.")
+                warn("This state has an adaptive gate, which goes on.")
             if options.max_waiting:
                 balance = replace(policy.balance, max_waiting=options.max_waiting)
                 policy = replace(policy, balance=balance)

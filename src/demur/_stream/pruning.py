@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur._core.notes import note
+from demur._core.notes import warn
 from demur._core.spelling import other_spelling
 from demur._stream.auditor import Auditor
 from demur._stream.database import StateError
@@ -42,7 +42,7 @@ def prune_old_rows(state: StreamState, ledger: Ledger, keep: int) -> tuple[Strea
     ledger.forget_runs(up_to)
     state, pruned = _forget(state, ledger, ledger.old_rows(up_to, spared))
     if pruned.waiting or pruned.held:
-        note(
+        warn(
             f"Of the pruned rows, {pruned.waiting:,} still waited for a label and {pruned.held:,} "
             "were held. They have no final label, and can no longer get one.",
         )
@@ -84,7 +84,7 @@ def _entries_with(ledger: Ledger, ids: list[str]) -> list[Entry]:
     entries += ledger.entries_with(list(set(others.values()) - known))
     known = {entry.id for entry in entries}
     if unknown := [name for name, other in others.items() if other not in known]:
-        note(
+        warn(
             f"{len(unknown):,} of these ids are unknown, such as {unknown[0]!r}: no such row "
             "was assessed, or it was pruned.",
         )

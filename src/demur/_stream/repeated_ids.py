@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Ints, Labels, row_blocks
-from demur._core.notes import note
+from demur._core.notes import warn
 from demur._core.spelling import MAX_ID, is_text, texts_of
 from demur._data.layout import Layout
 from demur._data.rows import Rows
@@ -98,7 +98,7 @@ def arrivals_of(
     if reused and not may_reuse_ids:
         raise ConflictError(f"The id {reused[0]!r} has come before with other readings.")
     if reused:
-        note(
+        warn(
             "Some ids have come before with other readings. They are decided as new rows. Keep "
             "the column stream_row beside their labels, which tells them apart."
         )

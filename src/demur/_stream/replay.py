@@ -11,7 +11,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels, Mask
 from demur._core.labels import outcome_codes
-from demur._core.notes import gathered_notes, note
+from demur._core.notes import gathered_notes, warn
 from demur._core.spelling import texts_of
 from demur._data.rows import Rows
 from demur._gate.estimator import GatedEstimator, predictor_of
@@ -55,7 +55,7 @@ class History:
         )
         if not len(new):
             raise ValueError(f"{cause}. Give rows that fit never saw.")
-        note(f"{cause}. They are left out.", stacklevel=1)
+        warn(f"{cause}. They are left out.")
         return replace(self, rows=self.rows.take(new), labels=self.labels[new])
 
 
@@ -106,7 +106,7 @@ def replayed(
     except ValueError as error:
         if options.refit_every:
             raise
-        note(f"No refitted run is shown. {error}")
+        warn(f"No refitted run is shown. {error}")
 
     with gathered_notes():
         return {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Labels
-from demur._core.notes import note
+from demur._core.notes import warn
 from demur._core.options import check_count
 from demur._data.layout import Layout
 from demur._data.rows import Rows
@@ -297,7 +297,7 @@ class Stream:
         n_audited = sum(bool(entry.accepted and (entry.asked or entry.mark)) for entry in new)
         n_unasked = sum(bool(entry.accepted and not entry.asked) for entry in new)
         if n_unasked and self.progress.policy:
-            note(
+            warn(
                 f"{n_unasked:,} labels are for accepted rows that were not marked for audit. They "
                 "are kept, but are no random sample, and so move neither the balance nor the gate."
             )

@@ -1,6 +1,5 @@
 """The evidence filter of Liu, Chen and Yue (CVPR 2025), with corrected controls."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from demur._core.arrays import Floats, Mask
 from demur._core.checks import as_array
+from demur._core.notes import warn
 from demur._core.options import check_choice, check_fraction
 from demur._views.opinions import Evidence, check_evidence, uncertainty_of
 from demur._views.screens.conformal import ViewCalibration, rows_to_flag
@@ -37,7 +37,7 @@ def warn_if_too_few(
         if np.isinf(threshold)
     ]
     if short:
-        warnings.warn(
+        warn(
             f"Too few rows to flag anything at alpha={alpha:g}: it takes "
             f"{rows_to_flag(alpha, confidence_level)} calibration rows, and {', '.join(short)}."
             + advice,

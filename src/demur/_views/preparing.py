@@ -1,6 +1,5 @@
 """From the rows that `fit` is given to the views, splits and encoders that it works with."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Matrix, is_constant
 from demur._core.checks import encode_groups
 from demur._core.fitted_rows import FittedGroups, FittedRows, FittedTimes
+from demur._core.notes import warn
 from demur._core.repeats import Repeats, row_digests
 from demur._core.time_series import Timeline, follow_their_neighbours
 from demur._data.times import as_times
@@ -59,7 +59,7 @@ def prepare_to_fit(
         timeline = Timeline.of(times, y, units)
         fitted = replace(fitted, times=FittedTimes.of(times, y))
     elif groups is None and is_log(views, y, units):
-        warnings.warn(ORDER_AS_TIME, stacklevel=3)
+        warn(ORDER_AS_TIME, stacklevel=3)
         timeline = Timeline.of(np.arange(len(y), dtype=float), y, units)
         fitted = replace(fitted, order_is_time=True)
     apart = timeline.equal_blocks(10) if timeline else units
@@ -87,7 +87,7 @@ def timeline_of(rows: ViewRows, y: Ints, units: Ints) -> Timeline | None:
     if rows.time is not None:
         return Timeline.of(as_times(rows.time), y, units)
     if rows.group is None and is_log(rows.matrices, y, units):
-        warnings.warn(ORDER_AS_TIME, stacklevel=4)
+        warn(ORDER_AS_TIME, stacklevel=4)
         return Timeline.of(np.arange(len(y), dtype=float), y, units)
     return None
 

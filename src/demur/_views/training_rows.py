@@ -9,6 +9,7 @@ from scipy import sparse
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, count_by_row
 from demur._core.checks import RowError, listed
+from demur._core.notes import warn
 from demur._data.categories import EmptyColumn
 from demur._data.view_layout import ViewLayout, ViewRows
 
@@ -51,7 +52,7 @@ def without_gross_cells(
             )
         cleaned.append(x)
     if places:
-        warnings.warn(
+        warn(
             f"{total:,} training cells lie far from all others in their column, and are taken as "
             f"empty: {listed(places)}.",
             stacklevel=3,
@@ -117,7 +118,7 @@ def with_empty_columns_left_out(layout: ViewLayout, views: Sequence[Matrix]) -> 
                 categories[name] = categories.get(name, {}) | dict.fromkeys(empty, EmptyColumn([]))
             names += [columns[column] for column in empty]
     if names:
-        warnings.warn(f"The column {listed(names)} is empty, and will never be read.", stacklevel=3)
+        warn(f"The column {listed(names)} is empty, and will never be read.", stacklevel=3)
     return (
         replace(
             layout,
@@ -131,7 +132,7 @@ def with_empty_columns_left_out(layout: ViewLayout, views: Sequence[Matrix]) -> 
 
 def name_unused_views(layout: ViewLayout, used: Sequence[int]) -> None:
     if names := [name for view, name in enumerate(layout.names) if view not in used]:
-        warnings.warn(
+        warn(
             f"The view {listed(names)} is left out: its columns are all constant or empty, or were "
             "left out themselves.",
             stacklevel=3,

@@ -1,11 +1,11 @@
 """Losses on Dirichlet evidence (Sensoy et al., NeurIPS 2018; Xu et al., AAAI 2024)."""
 
 import math
-import warnings
 
 import torch
 from torch import Tensor
 
+from demur._core.notes import warn
 from demur._core.options import check_choice
 from demur.torch._fusion import Evidence, fuse, in_float64, stacked
 
@@ -54,11 +54,10 @@ def _warn_if_collapsed(evidence: Tensor, present: Tensor, kind: str) -> None:
     faint = (evidence.detach().amax(dim=-1) < _COLLAPSED) & present
     collapsed = faint.sum(dim=-1) > present.sum(dim=-1) / 2
     if collapsed.double().mean() >= 0.5:
-        warnings.warn(
+        warn(
             f"The evidence collapsed under the {kind!r} loss: most rows have almost none for any "
             "class. With many classes, the KL term outweighs the fit. Raise annealing_epochs, "
-            'train for longer, or use the "digamma" loss.',
-            stacklevel=1,
+            'train for longer, or use the "digamma" loss.'
         )
 
 

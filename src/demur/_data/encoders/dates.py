@@ -1,7 +1,6 @@
 """Dates as their place in the day, the week and the year, and the gaps between them."""
 
 import re
-import warnings
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import ClassVar
@@ -9,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels
+from demur._core.notes import warn
 from demur._core.spelling import MISSING_NUMBERS, folded
 from demur._data.times import DAY, AmbiguousDateError, date_order, durations_of, moments_of
 from demur._data.zones import local_clock, zones_that_fit
@@ -88,7 +88,7 @@ class DateEncoder:
                 t for t in texts[np.isnan(seconds[:, at])] if folded(t) not in MISSING_NUMBERS
             )
             if text := next(unread, ""):
-                warnings.warn(
+                warn(
                     f"Column {name!r}: {text[:40]!r} is no date, and is taken as empty.",
                     stacklevel=2,
                 )

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,6 +11,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Labels
 from demur._core.extras import require
+from demur._core.notes import warn
 from demur._data.encoders.pretrained import (
     Loaded,
     PretrainedEncoder,
@@ -65,11 +65,10 @@ class SentenceEncoder(PretrainedEncoder):
             if len(text.encode(errors="replace")) < most - 2:  # a token takes a byte or more
                 continue
             if len(tokens := self.model.tokenizer(text).input_ids) > most:
-                warnings.warn(
+                warn(
                     f"The encoder {self.name!r} reads only the first {most} tokens of a text, and "
                     f"some have more, such as {len(tokens):,} in {text[:40]!r}... The views of "
-                    "words and characters read on.",
-                    stacklevel=1,
+                    "words and characters read on."
                 )
                 return
 

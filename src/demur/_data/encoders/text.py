@@ -1,7 +1,6 @@
 """Free text as TF-IDF of words or of characters, which needs no spaces."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -12,6 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from demur._core.arrays import Floats, Labels, Matrix
 from demur._core.caches import WithoutCaches
+from demur._core.notes import warn
 from demur._core.spelling import MISSING_WORDS, combining_marks, folded
 from demur._data.redaction import FEWEST_ROWS, word_pattern
 
@@ -29,9 +29,7 @@ WAYS = tuple(_WAYS)
 def within_limit(texts: Labels, place: str) -> Labels:
     if max(map(len, texts), default=0) <= MAX_TEXT:
         return texts
-    warnings.warn(
-        f"{place}: only the first {MAX_TEXT:,} characters of a cell are read.", stacklevel=2
-    )
+    warn(f"{place}: only the first {MAX_TEXT:,} characters of a cell are read.", stacklevel=2)
     return np.fromiter((text[:MAX_TEXT] for text in texts), object, len(texts))
 
 

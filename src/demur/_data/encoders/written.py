@@ -1,7 +1,6 @@
 """Columns that hold neither numbers nor a few categories: which are read, and as what."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur._core.arrays import Labels
+from demur._core.notes import warn
 from demur._core.spelling import combining_marks, folded, meaning
 from demur._data.categories import MAX_CATEGORIES, are_dates
 from demur._data.encoders.text import MAX_TEXT, is_empty, within_limit
@@ -83,7 +83,7 @@ def written_cells(
     for at, column in enumerate(written):
         name = column.name
         if name not in columns:
-            warnings.warn(f"The column {name!r} is lacking, and is taken as empty.", stacklevel=2)
+            warn(f"The column {name!r} is lacking, and is taken as empty.", stacklevel=2)
         elif column.kind == IMAGES:
             filled = ("" if is_empty(cell) else cell for cell in columns[name])
             cells[:, at] = image_cells(filled, name, folders.get(name))

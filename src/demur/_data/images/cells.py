@@ -4,7 +4,6 @@ import base64
 import binascii
 import hashlib
 import re
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.checks import RowError, listed
+from demur._core.notes import warn
 
 SUFFIXES = (
     ".png",
@@ -91,7 +91,4 @@ def _digested(source: Path | bytes, cell: str) -> ImageCell:
 
 
 def note_unreadable(names: list[str], cause: str) -> None:
-    warnings.warn(
-        f"{len(names):,} images cannot be read, and are missing views: {listed(names)}. {cause}",
-        stacklevel=1,
-    )
+    warn(f"{len(names):,} images cannot be read, and are missing views: {listed(names)}. {cause}")

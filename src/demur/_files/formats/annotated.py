@@ -1,7 +1,6 @@
 """A matrix of named features beside columns that describe its rows: AnnData, or a turned table."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from scipy import sparse
 from demur._core.arrays import Labels, Matrix
 from demur._core.checks import listed
 from demur._core.extras import require
+from demur._core.notes import warn
 from demur._core.spelling import as_text
 from demur._files.limits import MAX_SPARSE_SIDE, check_cells
 from demur._files.table import ArrayTable, Block, Table
@@ -83,7 +83,7 @@ def _matrix_in(file: Any, path: Path, layer: str | None) -> Any:
     if layer in (None, "X") and has_x:
         return file["X"]
     if layer is None and len(layers) == 1:
-        warnings.warn(f"{path} has no X, so its layer {layers[0]!r} is read.", stacklevel=1)
+        warn(f"{path} has no X, so its layer {layers[0]!r} is read.")
         return file["layers"][layers[0]]
     if layer in layers:
         return file["layers"][layer]

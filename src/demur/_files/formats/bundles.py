@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from scipy import sparse
 
 from demur._core.arrays import Labels, Matrix, dense, stored_values
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.spelling import folded
 from demur._data.recording import RECORDING, Recording
 from demur._data.source import Source
@@ -154,7 +154,7 @@ def _of_one_split(variables: dict[str, Any], path: Path, wanted: Sequence[str]) 
     split = next((name for name in wanted if name in split_of.values()), None)
     if split is None:
         raise ValueError(f"{path} has no part {wanted[0]!r}. It has {listed(variables)}.")
-    warnings.warn(f"{path}: reading its {split} rows. For others, write {path}:SPLIT", stacklevel=1)
+    warn(f"{path}: reading its {split} rows. For others, write {path}:SPLIT")
     in_split = (name for name in split_of if split_of[name] == split)
     return {_SPLIT.sub("_", name).strip("_"): variables[name] for name in in_split}
 
@@ -217,10 +217,9 @@ def _rows_first(views: dict[str, Any], n_rows: int | None, path: Path) -> dict[s
         square = x.shape[0] == x.shape[1]
         turned = usually_turned if square else x.shape[0] != n_rows
         if square or (len(set(fitting)) > 1 and path.suffix.lower() == ".mat"):
-            warnings.warn(
+            warn(
                 f"{path}: {name} is {x.shape[0]} x {x.shape[1]}, so its orientation is ambiguous. "
-                f"Taking its {'columns' if turned else 'rows'} as the samples.",
-                stacklevel=1,
+                f"Taking its {'columns' if turned else 'rows'} as the samples."
             )
         x = x.T if turned else x
         oriented[name] = sparse.csr_array(x) if sparse.issparse(x) else x

@@ -1,12 +1,12 @@
 """Find a text table's header among its first rows."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from demur._core.notes import warn
 from demur._core.spelling import folded, is_number
 from demur._files.formats.cells import is_word
 
@@ -39,10 +39,9 @@ def find_header(head: Sequence[Row], place: str, hints: HeaderHints) -> tuple[li
         return any(map(is_word, known_cells)) or least < len(set(known_cells)) == _used(cells)
 
     if hints.present is not False and _lacks_row_names(head, width, is_named):
-        warnings.warn(
+        warn(
             f"{place}: the header is one cell short, so the first column is taken to name the "
-            "rows, as R writes them.",
-            stacklevel=1,
+            "rows, as R writes them."
         )
         return ["", *head[0][1]], head[0][0] + 1
     headerless = hints.present is False or (hints.present is None and hints.usual is False)

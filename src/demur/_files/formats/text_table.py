@@ -1,7 +1,6 @@
 """A table made of rows of text, read a few at a time."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from demur._core.arrays import Floats, Ints, Labels
+from demur._core.notes import warn
 from demur._core.spelling import as_typed
 from demur._files.formats.cells import NumberReader, are_words
 from demur._files.formats.header import HeaderHints, Row, find_header, is_comment
@@ -53,9 +53,7 @@ class TextTable(Table):
         header, self._first_row = find_header(head, place, hints)
         super().__init__(place, stem, list(map(as_typed, header)))
         if self.named and _is_a_rule(dict(head).get(self._first_row, [])):
-            warnings.warn(
-                f"{place}: row {self._first_row} has only dashes, and is passed over.", stacklevel=1
-            )
+            warn(f"{place}: row {self._first_row} has only dashes, and is passed over.")
             self._first_row += 1
         self._rows = partial(body, self._first_row, len(self.columns)) if body else rows
         self._mark = mark
@@ -165,16 +163,14 @@ class TextTable(Table):
         self.ends_empty = bool(with_cells)
         word = next(cell for cell in last if cell.strip()).strip()
         if _SUMMARY.fullmatch(word):
-            warnings.warn(
+            warn(
                 f"{self.place}: the last row starts with {word!r}, and is read like any other. "
-                "If it sums up the rest, remove it.",
-                stacklevel=1,
+                "If it sums up the rest, remove it."
             )
         if self.gaps or with_cells:
-            warnings.warn(
+            warn(
                 f"{self.place}: passed over {len(self.gaps) + with_cells} empty rows. To keep a "
-                "row that has no readings, write NA in it.",
-                stacklevel=1,
+                "row that has no readings, write NA in it."
             )
 
 

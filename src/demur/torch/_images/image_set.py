@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.paths import files_in
 from demur._core.threads import threaded_map
 from demur._data.images.cells import SUFFIXES
@@ -95,7 +95,7 @@ class ImageSet:
         if not images:
             raise ValueError(f"There is no image in {folder}.")
         if others := [file.as_posix() for file in visible if not _SUFFIX.fullmatch(file.suffix)]:
-            warnings.warn(f"Passed over, as they are not images: {listed(others)}.", stacklevel=1)
+            warn(f"Passed over, as they are not images: {listed(others)}.")
         return cls(
             [file.as_posix() for file in images],
             [folder / file for file in images],

@@ -1,7 +1,6 @@
 """Labelled images, split into those to train on and those to certify on."""
 
 import hashlib
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from demur._core.arrays import Ints, Labels
 from demur._core.checks import listed
+from demur._core.notes import warn
 from demur._core.splits import hold_out_groups
 from demur._data.images.backbones import Backbone
 from demur.torch._images.image_set import ImageSet, splits_of
@@ -56,21 +56,19 @@ def prepare_study(
         parts.append(_labelled(other, ImageSet.open(other, "val"), side))
     pixels, labels, names, folders = (np.concatenate(part) for part in zip(*parts, strict=True))
     if not patients and (folders != "").any():
-        warnings.warn(
+        warn(
             f"The folders within a class, such as {max(folders.tolist())!r}, are taken as "
             "patients: the images of each stay together, and count once. If they are "
-            "something else, name each image's patient with --groups.",
-            stacklevel=1,
+            "something else, name each image's patient with --groups."
         )
     groups = twin_groups(pixels, patient_numbers(patients, names, folders))
     if len(parts) > 1:
         training = np.arange(len(labels)) < len(parts[0][1])
         held = ~np.isin(groups, groups[training])
         if copies := int((~held & ~training).sum()):
-            warnings.warn(
+            warn(
                 f"Left out {copies} held-out images that are copies or near-copies of training "
-                "images, or of the same patients.",
-                stacklevel=1,
+                "images, or of the same patients."
             )
     else:
         n_held = min(int(_HELD_OUT_SHARE * len(np.unique(groups))), _MOST_HELD_OUT)
@@ -122,7 +120,7 @@ def _labelled(path: Path, images: ImageSet, side: int) -> tuple[Ints, Labels, La
     pixels, problems = images.read(side)
     for name, problem in zip(images.names, problems, strict=True):
         if problem:
-            warnings.warn(f"{name} is left out, {problem}.", stacklevel=1)
+            warn(f"{name} is left out, {problem}.")
     readable = np.array(problems) == ""
     if not readable.any():
         raise ValueError(f"No image in {path} can be read.")
