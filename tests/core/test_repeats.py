@@ -68,6 +68,11 @@ def test_a_gate_counts_every_row_of_a_coarse_score(rng, coarse):
     assert Gate().fit(coarse(chance), rng.random(2000) < chance).certificate_.rows == 2000
 
 
+def test_one_error_that_comes_twice_is_no_reason_to_refuse(rng):
+    rows = np.r_[np.arange(100), 0]
+    assert Gate(max_error=0.1).fit(rng.random(100)[rows], rows > 0).certificate_.rows == 100
+
+
 def test_counting_once_is_refused_where_it_would_hide_errors(rng):
     outputs, y = model_probabilities(1000, n_models=1)
     wrong = outputs[0].argmax(axis=1) != y

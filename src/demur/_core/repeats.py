@@ -16,7 +16,8 @@ from demur._core.splits import shuffled_by_content
 FEW_READINGS = 10  # with fewer distinct rows, the data are plainly discrete
 _COMMON_SHARE = 0.01
 _COMMON_COUNT = 5
-_TELLING_EXCESS = 4
+_TELLING_EXCESS = 4  # standard deviations
+_FEWEST_EXCESS_ROWS = 8  # among few errors and few ties, chance alone passes that
 _TELLING_RATIO = 1.2
 _SAMPLED_ROWS = 300
 _SAMPLED_COLUMNS = 200
@@ -111,12 +112,11 @@ def note_on_copies(n_rows: int, n_counted: int) -> str:
 
 
 def _refuse_if_errors_recur(times: Ints, wrong: Mask) -> None:
-    # Scaled so that it has a standard deviation of 1 if errors are copied like other rows.
-    excess = (
-        (times - times.mean()) @ wrong / max(np.sqrt(len(times)) * times.std() * wrong.std(), 1e-9)
-    )
+    """Refuse if wrong records have more copies than the others, beyond chance."""
+    excess = (times - times.mean()) @ wrong  # wrong rows, beyond those of records copied alike
+    by_chance = _TELLING_EXCESS * np.sqrt(len(times)) * times.std() * wrong.std()
     if (
-        excess > _TELLING_EXCESS
+        excess > max(by_chance, _FEWEST_EXCESS_ROWS)
         and np.average(wrong, weights=times) > _TELLING_RATIO * wrong.mean()
     ):
         raise ValueError(
