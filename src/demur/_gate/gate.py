@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from demur._core.arrays import Floats, Ints, Mask
 from demur._core.checks import as_array, check_outcomes, check_scores, encode_groups
 from demur._core.frames import common_index, paired
+from demur._core.notes import warn
 from demur._core.options import check_fraction
 from demur._core.repeats import Repeats, note_on_copies, row_digests
 from demur._core.splits import independent_rows
@@ -80,7 +81,7 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         values = values[rows]
         hits = hits[rows]
         if codes is None and come_in_bursts(values, ~hits):
-            note(_ORDER_AS_TIME, stacklevel=2)
+            warn(_ORDER_AS_TIME, stacklevel=2)
             log_rows = len(values)
             rows = one_per_stretch(stretches(values, ~hits), seed=0)
             values = values[rows]
@@ -92,7 +93,7 @@ class Gate(BaseEstimator):  # type: ignore[misc]
         sample = Sample(values, nowhere.view(np.int8), (~hits).view(np.int8), ~nowhere, nowhere)
         thresholds, advice = bound.thresholds([sample], conditions, values.min(keepdims=True))
         if advice:
-            note(advice, CannotCertifyWarning, stacklevel=2)
+            warn(advice, CannotCertifyWarning, stacklevel=2)
         self.threshold_ = _rounded_down(float(thresholds[0]), as_array(score).dtype)
         accepted = passes(values, self.threshold_)
         certificate = Certificate(
