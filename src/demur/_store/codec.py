@@ -135,7 +135,7 @@ class Codec:
                 return {"dict": [[self.encode(key), self.encode(v)] for key, v in value.items()]}
             case np.ndarray() if value.dtype.kind in "biuf":
                 self.arrays[name := str(len(self.arrays))] = value
-                return {"array": [name, "F" if np.isfortran(value) else "C"]}
+                return {"array": [name, "F" if value.flags.fnc else "C"]}
             case np.ndarray() if value.dtype.kind in "OU":
                 return {"labels": [self.encode(value.tolist()), value.dtype.kind]}
             case np.random.RandomState():
