@@ -1,3 +1,4 @@
+// @ts-check
 // The inbox's page. Users' text goes into it only as text nodes.
 
 const RETRY_MS = 1500;
@@ -6,6 +7,11 @@ const MOST_MATCHES = 8;
 const HISTORY_PAGE = 50;
 
 const $ = (id) => document.getElementById(id);
+const input = (id) => /** @type {HTMLInputElement} */ ($(id));
+const confirmation = /** @type {HTMLDialogElement} */ ($("confirm"));
+const progressBar = /** @type {HTMLProgressElement} */ ($("progress"));
+const undoButton = /** @type {HTMLButtonElement} */ ($("undo"));
+const pageLinks = document.querySelector("nav").querySelectorAll("a");
 const thousands = (n) => n.toLocaleString("en");
 const counted = (n, noun) => `${thousands(n)} ${noun}${n === 1 ? "" : "s"}`;
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -81,6 +87,7 @@ function inTurn(work) {
   return turn;
 }
 
+/** @type {Promise<void> | null} */
 let signingIn = null;
 
 function signIn(needsToken) {
@@ -88,12 +95,12 @@ function signIn(needsToken) {
     showPage("sign-in");
     if (needsToken && token) say("That token was not accepted.");
     $("token-field").hidden = !needsToken;
-    $("name").value = reviewer;
+    input("name").value = reviewer;
     $(needsToken && reviewer ? "token" : "name").focus();
     $("sign-in").onsubmit = (event) => {
       event.preventDefault();
-      localStorage.setItem("demur.reviewer", (reviewer = $("name").value.trim()));
-      if (needsToken) localStorage.setItem("demur.token", (token = $("token").value.trim()));
+      localStorage.setItem("demur.reviewer", (reviewer = input("name").value.trim()));
+      if (needsToken) localStorage.setItem("demur.token", (token = input("token").value.trim()));
       signingIn = null;
       say("");
       showPage(currentPage());
@@ -124,7 +131,9 @@ async function store(message, key = `demur.unsaved.${session}`) {
 
 async function storeWhatWasLeft() {
   for (const key of Object.keys(localStorage).filter((name) => name.startsWith("demur.unsaved."))) {
-    await store(JSON.parse(localStorage.getItem(key)), key).catch((error) => say(`An earlier label was not saved. ${error.message}`));
+    await store(JSON.parse(localStorage.getItem(key)), key).catch((error) =>
+      say(`An earlier label was not saved. ${error.message}`),
+    );
   }
 }
 
@@ -188,16 +197,16 @@ function offerToGiveUp() {
   const row = shown;
   $("cost").textContent = progress.cost_of_giving_up;
   $("confirm-yes").onclick = () => {
-    $("confirm").close();
+    confirmation.close();
     if (row === shown) label("");
   };
-  $("confirm").showModal();
+  confirmation.showModal();
 }
 
 // The search among all classes
 
 function search(isEditing = false) {
-  const typed = $("search").value.trim();
+  const typed = input("search").value.trim();
   const wanted = typed.toLowerCase();
   const words = wanted.split(/[\s_]+/);
   const rank = (name) => (name.toLowerCase() === wanted ? 0 : name.toLowerCase().startsWith(wanted) ? 1 : 2);
@@ -225,12 +234,12 @@ function highlight(place) {
   );
   $("matches").replaceChildren(...options);
   $("matches").hidden = !matches.length;
-  $("search").ariaExpanded = matches.length > 0;
+  $("search").ariaExpanded = String(matches.length > 0);
   $("search").setAttribute("aria-activedescendant", matches.length ? `match-${highlighted}` : "");
 }
 
 function clearSearch() {
-  $("search").value = "";
+  input("search").value = "";
   search();
   $("card").focus({ preventScroll: true });
 }
@@ -238,7 +247,7 @@ function clearSearch() {
 function editAnswer() {
   const suggestion = shown?.choices.find((choice) => choice.suggested);
   if (!suggestion) return;
-  $("search").value = suggestion.label;
+  input("search").value = suggestion.label;
   $("search").focus();
   search(true);
 }
@@ -247,7 +256,7 @@ function editAnswer() {
 
 function draw() {
   drawProgress();
-  $("undo").disabled = !given.length;
+  undoButton.disabled = !given.length;
   const row = correcting ?? hand[0] ?? null;
   const isNew = row !== shown;
   shown = row;
@@ -260,7 +269,7 @@ function draw() {
 
 function drawProgress() {
   const { review, waiting, labels } = progress;
-  $("progress").hidden = !review;
+  progressBar.hidden = !review;
   $("obstacle").hidden = !review?.obstacle;
   if (!review) {
     $("progress-words").textContent = `${counted(waiting, "row")} ${waiting === 1 ? "waits" : "wait"}`;
@@ -271,7 +280,7 @@ function drawProgress() {
   const guess = review.round === 1 ? ", by a first guess" : "";
   const toGo = review.done ? "Done" : `About ${counted(Math.round(left / step) * step, "label")} to go${guess}`;
   $("progress-words").textContent = `${toGo} · ${thousands(labels)} given`;
-  $("progress").value = labels / (labels + left || 1);
+  progressBar.value = labels / (labels + left || 1);
   $("obstacle").textContent = review.obstacle;
 }
 
@@ -282,7 +291,10 @@ function drawRest() {
   if (review?.done) {
     [title, words] = ["The review is done", review.statement];
   } else if (waiting && skipped.length) {
-    [title, words] = ["Nothing else waits", `You skipped ${counted(skipped.length, "row")}. Someone must label them or give them up.`];
+    [title, words] = [
+      "Nothing else waits",
+      `You skipped ${counted(skipped.length, "row")}. Someone must label them or give them up.`,
+    ];
   } else if (waiting) {
     [title, words] = ["Others have the last rows", "If more rows are needed, they appear here."];
   }
@@ -298,7 +310,9 @@ function drawRow(row) {
   $("context").replaceChildren(...row.context.flatMap(contextPart));
   $("measures").replaceChildren(...row.signals.flatMap(signalPlots), ...readingsTable(row));
   if (!row.context.length && !row.signals.length && !row.readings.length) {
-    $("context").append(element("p", {}, "Only this row's id is kept. To keep more for reviewers, give demur --show COLUMN."));
+    $("context").append(
+      element("p", {}, "Only this row's id is kept. To keep more for reviewers, give demur --show COLUMN."),
+    );
   }
   const buttons = row.choices.map((choice) =>
     element(
@@ -405,7 +419,7 @@ const currentPage = () => (["#mine", "#status"].includes(location.hash) ? locati
 
 function showPage(name) {
   $("sign-in").hidden = name !== "sign-in";
-  for (const link of document.querySelectorAll("nav a")) {
+  for (const link of pageLinks) {
     const page = link.hash.slice(1);
     link.ariaCurrent = page === name ? "page" : null;
     $(`${page}-page`).hidden = page !== name;
@@ -446,7 +460,7 @@ function onSearchKey(event) {
 }
 
 function onKey(event) {
-  if ($("label-page").hidden || $("confirm").open || event.target === $("search")) return;
+  if ($("label-page").hidden || confirmation.open || event.target === $("search")) return;
   const isCommand = event.ctrlKey || event.metaKey || event.altKey;
   const choice = shown?.choices.find(({ key }) => key === event.key);
   const actions = {
@@ -473,10 +487,10 @@ async function start() {
   $("search").onkeydown = onSearchKey;
   $("search").oninput = () => search();
   $("skip").onclick = skip;
-  $("undo").onclick = undo;
+  undoButton.onclick = undo;
   $("edit").onclick = editAnswer;
   $("give-up").onclick = offerToGiveUp;
-  $("confirm-no").onclick = () => $("confirm").close();
+  $("confirm-no").onclick = () => confirmation.close();
   $("finished").onclick = download;
   $("who").onclick = () => signIn(false).then(() => location.reload());
   $("unskip").onclick = () => inTurn(() => ((skipped = []), refill()));
