@@ -30,7 +30,6 @@ from demur import (
 from demur._store.codec import fields_of
 from demur._store.container import FORMAT_VERSION
 from demur._store.schema import SCHEMA
-from demur.torch import EvidentialHead
 from tests.command import Command, readings, served
 from tests.samples import Sensors, model_probabilities, paired_clusters
 from tests.stored_workflows import write_desks, write_fleet, write_photos, write_records
@@ -57,6 +56,12 @@ def views(**options):
     X = draw(12)[0]
     X[:3, :2], X[3:6, 2:5] = np.nan, 90
     return model, X
+
+
+def views_with_an_evidential_head():
+    from demur.torch import EvidentialHead  # the other kinds are tested without torch too
+
+    return views(screen=None, head=EvidentialHead(epochs=60, learning_rate=0.05, hidden=(8,)))
 
 
 def reference(method):
@@ -194,9 +199,7 @@ def review_midway():
 KINDS = {
     "views": views,
     "views-uncertainty": partial(views, screen="uncertainty", fusion="abf"),
-    "views-evidential": partial(
-        views, screen=None, head=EvidentialHead(epochs=60, learning_rate=0.05, hidden=(8,))
-    ),
+    "views-evidential": views_with_an_evidential_head,
     "reference-dmr": partial(reference, "dmr"),
     "reference-pool": partial(reference, "pool"),
     "filter": evidence_filter,

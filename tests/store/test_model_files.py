@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -19,10 +20,17 @@ from tests.stored_models import FIXTURES, kinds_of, requests_of, results, stored
 VERSIONS = sorted(FIXTURES.glob("format-*"))  # a version gets its fixtures when it is released
 LATEST = kinds_of(container.FORMAT_VERSION)
 STORED = [(folder, kind) for n, folder in enumerate(VERSIONS, 1) for kind in kinds_of(n)]
+NEED_TORCH = {"views-evidential", "images", "backbones", "sentences", "photos"}
+
+
+def skip_without_torch(kind):
+    if kind in NEED_TORCH and not find_spec("torch"):
+        pytest.skip("a plain install has no torch")
 
 
 @pytest.mark.parametrize("kind", LATEST)
 def test_loaded_model_gives_the_same_results_and_certificate(tmp_path, kind):
+    skip_without_torch(kind)
     model, X = LATEST[kind]()
     save(model, tmp_path / "m")
     loaded = load(str(tmp_path / "m"))
@@ -37,6 +45,7 @@ def test_loaded_model_gives_the_same_results_and_certificate(tmp_path, kind):
 @pytest.mark.parametrize("saved_again", [False, True])
 @pytest.mark.parametrize(("folder", "kind"), STORED, ids=lambda part: getattr(part, "name", part))
 def test_files_of_every_format_version_still_open(folder, kind, saved_again, tmp_path):
+    skip_without_torch(kind)
     stored, path = dict(np.load(folder / f"{kind}.npz")), folder / f"{kind}.demur"
     if saved_again:
         save(load(path), path := tmp_path / "m")
@@ -63,6 +72,7 @@ def test_files_of_every_format_version_still_open(folder, kind, saved_again, tmp
 )
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_the_command_lines_models_still_open(demur, folder, kind, line, model, data):
+    skip_without_torch(kind)
     demur.ok(f"{line} -o out.csv", folder / kind / model, folder / kind / data)
     found, expected = (
         pd.read_csv(p) for p in (demur.folder / "out.csv", folder / kind / "expected.csv")
@@ -73,6 +83,7 @@ def test_the_command_lines_models_still_open(demur, folder, kind, line, model, d
 @pytest.mark.parametrize("kind", ["records", "sentences", "fleet"])
 @pytest.mark.parametrize("folder", VERSIONS[2:], ids=lambda folder: folder.name)
 def test_records_and_an_adapting_fleet_still_open(demur, folder, kind):
+    skip_without_torch(kind)
     shutil.copytree(folder / kind, demur.folder, dirs_exist_ok=True)
     demur.ok("predict model.demur new.csv -o out.csv" + " --state fleet.state" * (kind == "fleet"))
     found, expected = (pd.read_csv(demur.folder / name) for name in ("out.csv", "expected.csv"))
@@ -90,6 +101,7 @@ def test_records_and_an_adapting_fleet_still_open(demur, folder, kind):
 
 @pytest.mark.parametrize("folder", VERSIONS[3:], ids=lambda folder: folder.name)
 def test_a_model_of_photos_still_opens(demur, folder):
+    skip_without_torch("photos")
     shutil.copytree(folder / "photos", demur.folder, dirs_exist_ok=True)
     demur.ok("predict model.demur new.csv -o out.csv")
     found, expected = (pd.read_csv(demur.folder / name) for name in ("out.csv", "expected.csv"))
