@@ -8,7 +8,8 @@ NPX = npx --yes --loglevel error
 PRETTIER = $(NPX) prettier@3.10.3 --print-width 120
 SCRIPTS = src/demur/_inbox/static/*.js
 
-QUICK_TESTS = tests/core tests/data tests/files tests/review/test_review.py tests/gate/test_gate.py \
+QUICK_TESTS = tests/core tests/data/test_times.py tests/files tests/gate/test_options.py \
+	tests/reference/test_tokens.py tests/review/test_review.py tests/store/test_old_states.py \
 	tests/stream/test_monitor.py tests/inbox/test_cards.py tests/test_layers.py tests/test_short_pass.py
 WHEEL_TESTS = tests/test_short_pass.py tests/inbox/test_cards.py tests/store/test_old_states.py
 
