@@ -59,12 +59,13 @@ def test_gate_gets_past_errors_among_the_highest_scores():
 
 def test_groups_restore_the_guarantee_for_repeated_patients(rng):
     patients, failures = rng.permutation(np.repeat(np.arange(300), 10)), np.zeros(2)
+    noise = 1e-6 * np.random.default_rng(1).random(3000)  # or the visits would be known as copies
     for _ in range(200):
         score = rng.random(300)
         correct = rng.random(300) >= 0.4 * (1 - score)
         gate = Gate(max_error=MAX_ERROR, confidence_level=0.95)
         for position, groups in enumerate((patients, None)):
-            gate.fit(score[patients], correct[patients], groups=groups)
+            gate.fit(score[patients] + noise, correct[patients], groups=groups)
             failures[position] += gate.threshold_ < 0.5
     assert failures[0] <= binom.ppf(0.999, 200, 0.05) < failures[1]
 
