@@ -104,7 +104,9 @@ def test_only_the_ledger_holds_sql():
         name for name, code in source_of().items() if "SELECT " in code or "INSERT " in code
     }
     beside_the_state = {"demur._inbox.leases"}
-    assert with_sql - beside_the_state <= {"demur._stream.ledger", "demur._stream.database"}
+    assert with_sql - beside_the_state <= {
+        f"demur._stream.{name}" for name in ("ledger", "vote_table", "database")
+    }
     assert "demur._stream.ledger" in with_sql
 
 

@@ -25,9 +25,9 @@ def queue(demur, rng):
         table.to_csv(demur.folder / f"{name}.csv")
     demur.ok("reference log.csv --label truth --id id --max-error 0.05 -o m")
     demur.ok("predict m today.csv --state s --audit 1 -o decisions.csv")
-    demur.ok("export s --waiting -o queue.csv")
+    demur.ok("export s -o queue.csv")
     exported = pd.read_csv(demur.folder / "queue.csv")
-    return exported.drop(columns="truth").assign(choice=table["truth"])
+    return exported.drop(columns=["truth", "final_label"]).assign(choice=table["truth"])
 
 
 @pytest.mark.parametrize("kept", [[], ["confidence"], ["score", "accepted"]])

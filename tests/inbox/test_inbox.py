@@ -186,6 +186,7 @@ def test_a_proxy_gets_through_with_the_token(stream):
 
 def test_status_leads_with_the_estimate_and_names_the_new_classes(demur):
     X, y = log(6000, 1)
+    y = np.where(y == "owl", "emu", y)
     monitor = Monitor(certified(), adapt=True, state=demur.folder / "s", random_state=0)
     wrong = []
     for rows in np.split(np.arange(6000), 30):
@@ -196,7 +197,7 @@ def test_status_leads_with_the_estimate_and_names_the_new_classes(demur):
     overview = demur.ok("status s")["overview"]
     assert overview["error"]["low"] < np.mean(wrong) < overview["error"]["high"] < 0.07
     assert demur.run("status s").stdout.startswith("It is too early to tell")
-    assert list(overview["new_classes"]) == ["owl"]
-    assert "100% of all corrections: 'owl'" in overview["next_steps"][0]
+    assert list(overview["new_classes"]) == ["emu"]
+    assert "100% of all corrections: 'emu'" in overview["next_steps"][0]
     assert sum(day["labels"] for day in overview["days"]) == monitor.status()["labels"]
     assert overview["labels_saved"] == 6000 - monitor.status()["labels"]

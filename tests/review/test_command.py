@@ -28,7 +28,9 @@ def work(demur, truth, most_rounds=20):
         if not demur.ok("export s --waiting -o round.csv")["rows"]:
             break
         rows = read(demur, "round.csv")
-        rows.assign(truth=truth[rows.id].to_numpy()).to_csv(demur.folder / "round.csv", index=False)
+        rows.assign(truth=truth[rows.get("id", rows.stream_row)].to_numpy()).to_csv(
+            demur.folder / "round.csv", index=False
+        )
         demur.ok("label s round.csv")
     return demur.ok("status s")["review"]
 
@@ -36,7 +38,7 @@ def work(demur, truth, most_rounds=20):
 def test_a_log_is_reviewed_as_in_python(demur, log):
     first = demur.ok(START)["review"]
     demur.ok("export s --waiting -o round.csv")
-    shown = ["id", "text", "truth", "label", "stream_row", "demur_review"]
+    shown = ["id", "text", "truth", "stream_row", "demur_review"]
     assert list(read(demur, "round.csv")) == shown
     assert demur.ok(START.replace("3", "4"))["review"] == first
     midway = work(demur, log.truth, most_rounds=2)
@@ -138,6 +140,8 @@ def test_any_model_is_reviewed_with_its_data(demur, rng):
 def test_probabilities_are_a_log_too(demur, rng):
     np.save(demur.folder / "p.npy", chances := rng.dirichlet([0.05] * 3, 800))
     demur.ok("review p.npy --classes a,b,c --state s --max-error 0.1 --seed 0")
+    demur.ok("export s -o all.csv")
+    assert "id" not in read(demur, "all.csv")  # the rows have only numbers
     assert work(demur, pd.Series(np.array(list("abc"))[chances.argmax(1)], np.arange(1, 801)))[
         "met"
     ]

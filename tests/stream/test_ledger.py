@@ -189,9 +189,9 @@ def test_a_quarantine_follows_its_column_into_another_model(demur, plant):
     assert not any(demur.column("out.csv", "repaired")[:80])
     assert [model["from_row"] for model in demur.ok("status s")["models"]] == [1, 201]
     demur.ok("export s --waiting -o w.parquet")
-    assert {"gyro_0", "pvalue_rest", "pvalue_gyro"} < set(
-        pd.read_parquet(demur.folder / "w.parquet")
-    )
+    assert "gyro_0" in pd.read_parquet(demur.folder / "w.parquet")
+    demur.ok("export s -o all.parquet")
+    assert {"pvalue_rest", "pvalue_gyro"} < set(pd.read_parquet(demur.folder / "all.parquet"))
 
 
 def test_exports_go_round(demur, plant):

@@ -31,7 +31,9 @@ def test_counts_equal_the_ledgers_under_random_events(tmp_path, seed, adapt):
     rng = np.random.default_rng(seed)
     X, y = log(1500, seed + 1)
     options = {"adapt": True, "max_waiting": 4} if adapt else {"audit": 0.3}
-    monitor = Monitor(certified(), state=tmp_path / "s", random_state=seed, **options)
+    agree = 1 + seed % 2
+    names = ["ann", "bob", "eve", *[None] * (agree == 1)]
+    monitor = Monitor(certified(), agree=agree, state=tmp_path / "s", random_state=seed, **options)
     stream = stream_of(monitor)
 
     def some(where):
@@ -43,13 +45,12 @@ def test_counts_equal_the_ledgers_under_random_events(tmp_path, seed, adapt):
             monitor.assess([X.iloc[rows]], ids=rows)
 
     def label(rows, wrongly=0.0):
-        monitor.update(
-            rows, [rng.choice([None, "x"]) if rng.random() < wrongly else y[row] for row in rows]
-        )
+        labels = [rng.choice([None, "x"]) if rng.random() < wrongly else y[row] for row in rows]
+        monitor.update(rows, labels, by=rng.choice(names))
 
     def take_back():
         for entry in stream.ledger.entries_with(list(map(str, some("asked AND truth NOT NULL")))):
-            stream.take_back_label(entry)
+            stream.take_back_vote(entry, rng.choice(names) or "")
 
     events = [
         lambda: decide(stream.last_row + np.arange(rng.integers(1, 40))),

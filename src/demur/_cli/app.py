@@ -9,10 +9,22 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from demur import __version__
-from demur._cli import demo, images, labels, predict, review, serve, study, train, windows
+from demur._cli import (
+    audit,
+    demo,
+    images,
+    labels,
+    predict,
+    review,
+    serve,
+    states,
+    study,
+    train,
+    windows,
+)
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _family in (demo, review, train, windows, predict, serve, labels, study):
+for _family in (demo, review, train, windows, predict, serve, labels, states, audit, study):
     app.add_typer(_family.commands)
 app.add_typer(images.commands, name="images")
 

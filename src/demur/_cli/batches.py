@@ -121,10 +121,11 @@ class StreamRun:
         for batch in files.dataset.batches():
             with rows_counted_from(n_rows + 1):
                 rows = stream.read(files.rows(batch))
+                id_column = None if rows.id is None else files.source.id or "id"
                 if rows.id is None and stream.has_ledger:  # they are known again by their files
                     first_number = first_number or stream.begin_run(self.inputs.digest())
                     rows = replace(rows, id=first_number + n_rows + np.arange(len(rows)))
-                result = stream.decide(rows, may_reuse_ids=True)
+                result = stream.decide(rows, may_reuse_ids=True, id_column=id_column)
             n_rows += len(rows)
             yield DecidedBatch(
                 batch.texts.get("id"),

@@ -97,6 +97,7 @@ def _refuse_what_needs_a_state(options: StreamOptions, swap: bool) -> None:
     flags = {
         "--adapt": options.adapt,
         "--swap": swap,
+        "--agree": bool(options.agree),
         "--refer-if-refuted": options.refer_if_refuted is True,
         "--accept-if-refuted": options.refer_if_refuted is False,
     }

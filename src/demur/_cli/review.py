@@ -40,7 +40,7 @@ def review(
     ],
     state: Annotated[Path, Option(metavar="FILE", help="Holds the review from round to round.")],
     columns: Annotated[Source, Flags(o.COLUMNS, without=("time",))],
-    options: Annotated[StreamOptions, Flags(o.COLUMNS, only=("show",))],
+    options: Annotated[StreamOptions, Flags(o.COLUMNS, only=("show", "agree"))],
     max_error: Annotated[
         float | None,
         Option(callback=o.fraction, help="The most wrong, among the rows that nobody sees."),
@@ -69,7 +69,7 @@ def review(
 
     if max_error is None and min_accuracy is None:
         raise ValueError("There is nothing to promise: give --max-error or --min-accuracy.")
-    terms = Terms.of(max_error, min_accuracy, confidence_level, seed)
+    terms = Terms.of(max_error, min_accuracy, confidence_level, seed, options.agree or 1)
     has_model = is_container(paths[0])
     inputs = Inputs(paths[has_model:], None, columns, header)
     check_output(state, [paths[0], *inputs.files])
@@ -96,8 +96,8 @@ def review(
         summary.say(f"Reviewers see the columns {', '.join(options.show)}.")
     summary.say(
         f"To label the rows: demur inbox {state}\n"
-        f"Or in a spreadsheet: demur export {state} --waiting -o round.csv, fill in its column "
-        f"truth, and demur label {state} round.csv"
+        f"Or in a spreadsheet: demur export {state} --waiting -o round.xlsx, fill in its column "
+        f"truth, and demur label {state} round.xlsx"
     )
 
 
@@ -110,7 +110,7 @@ def start_review(
 
     files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
     with open_stream(state, model, options) as stream:
-        stream.start_review(terms, _batches(files), inputs.digest())
+        stream.start_review(terms, _batches(files), inputs.digest(), files.source.id or "id")
         status = stream.status()
     stream.close()
     return status

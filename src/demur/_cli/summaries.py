@@ -140,6 +140,23 @@ def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
         summary.say("\n".join([audit["verdict"], *lines, *more, audit["basis"]]), audit=audit)
 
 
+def say_agreement(summary: Summary, agreement: dict[str, Any] | None) -> None:
+    if not agreement:
+        return
+    summary.say(agreement["statement"])
+    for kind in ("labeller", "class"):
+        rows = [
+            [
+                name,
+                f"{own['rows']:,}",
+                f"{own['share']:.0%} ({own['low']:.0%} to {own['high']:.0%})",
+            ]
+            for name, own in agreement[f"by_{kind}"].items()
+        ]
+        if rows:
+            summary.table([kind, "rows with two votes", "both the same"], rows)
+
+
 def say_columns(
     summary: Summary, kind: str, dataset: Dataset, answers: dict[str, list[str]] | None = None
 ) -> None:

@@ -92,6 +92,18 @@ class ClassList:
         gaps = words - self.classes_of(words).keys()
         return np.array(["" if text in gaps else text for text in cells], dtype=object)
 
+    def rows_of_strangers(self, labels: Iterable[str], answers: Labels) -> dict[str, list[int]]:
+        """Return the rows of each label that is no class, and not the model's answer either."""
+        texts = self.without_gaps(labels)
+        classes = self.classes_of(texts.tolist())
+        is_confirmation = self.same(texts, answers) & (not self.is_closed)
+        rows_of = defaultdict(list)
+        for row, text in enumerate(texts.tolist()):
+            if text and text not in classes and not is_confirmation[row]:
+                rows_of[text].append(row)
+        confirmed = set(map(answer_key, texts[is_confirmation]))
+        return {text: rows for text, rows in rows_of.items() if answer_key(text) not in confirmed}
+
     def match(self, labels: Iterable[str], answers: Labels) -> MatchedLabels:
         """Return people's labels as they are stored. `answers` has what the model said of each row.
 

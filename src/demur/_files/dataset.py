@@ -215,8 +215,9 @@ class Dataset:
             block = Block.joined(parts)
             roles = list(self._texts(number))
             if number not in self._with_data and "label" in roles:
-                texts = dict(zip(roles, block.texts.T, strict=True))
-                block = block.take(one_label_each(self.sheets[number], texts, block.rows))
+                ids, labels = (block.texts[:, roles.index(role)] for role in ("id", "label"))
+                place = self.sheets[number].table.place
+                block = block.take(one_label_each(place, ids, labels, block.rows))
             blocks[number] = block
             ids = block.texts[:, roles.index("id")]
             refuse_repeats(self.sheets[number], ids, block.rows)
@@ -329,12 +330,10 @@ def refuse_repeats(sheet: Sheet, ids: Labels, rows: Ints) -> None:
             )
 
 
-def one_label_each(sheet: Sheet, texts: dict[str, Labels], rows: Ints) -> Ints:
+def one_label_each(place: str, ids: Labels, labels: Labels, rows: Ints) -> Ints:
     """Return one row for each id. Several people may label a row, if they agree."""
-    numbers = texts.get("stream_row", np.full(len(rows), ""))
-    labels = texts["label"]
-    chosen: dict[tuple[str, str], int] = {}
-    for row, key in enumerate(zip(texts["id"], numbers, strict=True)):
+    chosen: dict[str, int] = {}
+    for row, key in enumerate(ids):
         first = chosen.setdefault(key, row)
         if not labels[first]:
             chosen[key] = row
@@ -342,7 +341,7 @@ def one_label_each(sheet: Sheet, texts: dict[str, Labels], rows: Ints) -> Ints:
             labels[first]
         ):
             raise ValueError(
-                f"{sheet.table.place}: the id {key[0]!r} has the label {labels[first]!r} in row "
+                f"{place}: the id {key!r} has the label {labels[first]!r} in row "
                 f"{rows[first]}, and {labels[row]!r} in row {rows[row]}. Keep the right one."
             )
     return np.array(sorted(chosen.values()), dtype=int)

@@ -8,12 +8,13 @@ import pandas
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
+from demur._core.class_list import ClassList
 from demur._core.notes import warn
 from demur._core.spelling import ids_as_in
 from demur._data.source import Source
-from demur._files.dataset import refuse_repeats
+from demur._files.dataset import one_label_each, refuse_repeats
 from demur._files.inputs import Inputs
-from demur._files.later_labels import read_labels, refuse_echoed_labels
+from demur._files.later_labels import LabelFile, read_labels
 from demur._files.roles import Sheet
 from demur._files.table import Block
 
@@ -93,35 +94,47 @@ def _order(stream_rows: Labels) -> Ints | None:
 
 
 def labels_for(
-    decisions: Decisions, inputs: Inputs, named: str | None, classes: Labels
+    decisions: Decisions, inputs: Inputs, named: str | None, class_list: ClassList
 ) -> tuple[Labels, Labels | None]:
     """Return each decision's later label and its group as text, or "" where there is none."""
-    place, texts = read_labels(inputs, named, ["id"], decisions.has_ids)
-    labels = texts["label"]
-    groups = texts.get("group")
-    if "stream_row" in texts and "id" in texts and len(set(texts["id"])) < len(labels):
+    file = read_labels(inputs, named)
+    if decisions.has_ids:
+        file = _one_row_for_each_id(file)
+        rows = _rows_by_id(file, decisions.names)
+    elif len(file.labels) == len(decisions.names):
+        rows = list(range(len(file.labels)))
+    else:
         raise ValueError(
-            f"{place} has an id more than once. For a state's rows, use `demur label`."
+            f"The decisions have no id column, so {file.place} needs a row for each of their "
+            f"{len(decisions.names):,} rows, not {len(file.labels):,}. Or name it with --id."
         )
-    if not decisions.has_ids:
-        if len(labels) != len(decisions.names):
-            raise ValueError(
-                f"The decisions have no id column, so {place} needs a row for each of their "
-                f"{len(decisions.names):,} rows, not {len(labels):,}. Or name it with --id."
-            )
-        refuse_echoed_labels(place, texts, decisions.label, classes)
-        return labels, groups
-    row_of = {name: row for row, name in enumerate(ids_as_in(texts["id"], set(decisions.names)))}
-    unknown = row_of.keys() - set(decisions.names)
+    answers = np.full(len(file.labels) + 1, "", dtype=object)
+    answers[rows] = decisions.label
+    file.check_nothing_passed_over(answers[:-1], class_list, known=(), is_named=bool(named))
+    groups = None if file.groups is None else np.append(file.groups, "")[rows]
+    return np.append(file.labels, "")[rows], groups
+
+
+def _one_row_for_each_id(file: LabelFile) -> LabelFile:
+    if file.ids is None:
+        raise ValueError(f"{file.place} has no column of ids. Name it with --id.")
+    if file.stream_rows is not None and len(set(file.ids)) < len(file.ids):
+        raise ValueError(
+            f"{file.place} has an id more than once. For a state's rows, use `demur label`."
+        )
+    return file.take(one_label_each(file.place, file.ids, file.labels, file.rows))
+
+
+def _rows_by_id(file: LabelFile, ids: Labels) -> list[int]:
+    """Return the file's row for each of these ids, or -1."""
+    assert file.ids is not None
+    row_of = {name: row for row, name in enumerate(ids_as_in(file.ids, set(ids)))}
+    unknown = row_of.keys() - set(ids)
     if len(unknown) == len(row_of):
-        raise ValueError(f"{place} has none of the decisions' ids, such as {decisions.names[0]!r}.")
+        raise ValueError(f"{file.place} has none of the decisions' ids, such as {ids[0]!r}.")
     if unknown:
         warn(
-            f"{place} has {len(unknown):,} ids that were not decided, such as {min(unknown)!r}: "
-            "passed over."
+            f"{file.place} has {len(unknown):,} ids that were not decided, such as "
+            f"{min(unknown)!r}: passed over."
         )
-    rows = [row_of.get(name, -1) for name in decisions.names]
-    said = np.full(len(labels) + 1, "", dtype=object)
-    said[rows] = decisions.label
-    refuse_echoed_labels(place, texts, said[:-1], classes)
-    return np.append(labels, "")[rows], None if groups is None else np.append(groups, "")[rows]
+    return [row_of.get(name, -1) for name in ids]

@@ -1,52 +1,183 @@
 """Read the true labels that come for rows which were decided before."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Labels
+from demur._core.arrays import Ints, Labels, Mask
 from demur._core.checks import listed
 from demur._core.class_list import ClassList
-from demur._core.labels import UNLABELLED, is_open, outcome_codes
+from demur._core.spelling import folded
+from demur._core.verdicts import verdict_of
 from demur._data.source import ROLES
-from demur._files.dataset import Dataset, one_label_each
+from demur._files.dataset import Dataset
 from demur._files.inputs import Inputs
-from demur._files.roles import Sheet, assign_roles, check_roles_found
+from demur._files.roles import Sheet, assign_roles
 
-_RIVAL = "column "  # the role of another column that could hold the labels
-_NARROW_FILE = 20  # columns
+_OTHER = "column "  # begins the role of a column that has none
+_MOST_OTHERS = 60  # of a wide file, the first and the last half as many are read
+_NAME_COLUMNS = ("by", "labeller", "labeler", "annotator", "reviewer", "labelled_by")
+_ASKS_FOR_A_VERDICT = re.compile(r"correct|verdict|agree|approv|valid|right|\bok\b|accept\b")
+_FREE_AGREEMENT = 0.1  # of a column's cells with the model's answers, for it to hold answers too
 
 
-def read_labels(
-    inputs: Inputs, named: str | None, usual_ids: Sequence[str], needs_ids: bool
-) -> tuple[str, dict[str, Labels]]:
-    """Return the file's place, and its labels with their ids and groups where it has them."""
-    source = replace(inputs.source, id=inputs.source.id or usual_ids[0])
+@dataclass(frozen=True)
+class LabelFile:
+    """A file of later labels, with each column as text."""
+
+    place: str
+    rows: Ints  # as the user counts them
+    label_column: str
+    labels: Labels
+    ids: Labels | None
+    stream_rows: Labels | None
+    groups: Labels | None
+    others: dict[str, Labels]  # the columns that have no role, and are not ignored
+
+    def take(self, rows: Mask | Ints) -> "LabelFile":
+        columns: dict[str, Any] = {
+            name: cells[rows] for name, cells in vars(self).items() if isinstance(cells, np.ndarray)
+        }
+        others = {name: cells[rows] for name, cells in self.others.items()}
+        return replace(self, **columns, others=others)
+
+    def name_column(self, by: str | None, known: Collection[str]) -> str | None:
+        """Return the column of labellers' names: the one that `by` names, or else a usual one.
+
+        `known` has the columns that demur itself wrote, which hold no names.
+        """
+        columns = {folded(name): name for name in self.others if name not in known}
+        if "final_label" in columns:  # a whole export, whose labelled_by is not who changed it
+            columns.pop("labelled_by", None)
+        wanted = (folded(by or ""), *_NAME_COLUMNS)
+        return next((columns[name] for name in wanted if name in columns), None)
+
+    def check_nothing_passed_over(
+        self, answers: Labels, class_list: ClassList, known: Collection[str], is_named: bool
+    ) -> None:
+        """Refuse if another column may hold verdicts, or the labels that people really gave.
+
+        `answers` has what the model said of each row, or "". `known` has the columns that demur
+        itself wrote, and `is_named` says that the user named the column of labels.
+        """
+        is_decided = answers != ""
+        confirms = is_decided & (self.labels != "") & class_list.same(self.labels, answers)
+        is_echo = confirms.any() and bool((confirms | ~is_decided | (self.labels == "")).all())
+        is_echo &= folded(self.label_column) != "truth"
+        is_own = "why_referred" in self.others  # then `accepted` and `audit` are the gate's
+        for name, cells in self.others.items():
+            if name in known or (is_own and name in ("accepted", "audit", "label")):
+                continue
+            if is_echo and not is_named and _disputes_answers(cells, answers, class_list):
+                raise ValueError(
+                    f"{self.place}: the column {self.label_column!r} repeats what the model said, "
+                    f"and {name!r} holds other labels. Name the true ones with --label."
+                )
+            may_be_yes_or_no = is_echo or bool(_ASKS_FOR_A_VERDICT.search(folded(name)))
+            verdicts = _verdicts_in(cells, class_list, may_be_yes_or_no)
+            is_lost = np.array([v is False for v in verdicts], dtype=bool) & confirms
+            is_lost |= np.array([v is not None for v in verdicts], dtype=bool) & (self.labels == "")
+            if is_lost.any():
+                at = int(is_lost.argmax())
+                raise ValueError(
+                    f"{self.place}: the column {name!r} holds verdicts, such as {cells[at]!r} in "
+                    f"row {self.rows[at]}, which the labels in {self.label_column!r} do not show. "
+                    "A verdict does not say what is true. Put each row's true label in a column "
+                    f"'truth', and leave it empty where that is unknown. Or give --ignore {name}."
+                )
+
+
+def _verdicts_in(cells: Labels, class_list: ClassList, may_be_yes_or_no: bool) -> list[bool | None]:
+    """Return whether each cell approves, or only None if the column is none of verdicts."""
+    words = set(cells.tolist()) - {""}
+    verdicts = {word: verdict_of(word, may_be_yes_or_no) for word in words if len(word) < 20}
+    n_verdicts = sum(verdicts.get(cell) is not None for cell in cells.tolist())
+    are_classes = not class_list.is_free and len(class_list.classes_of(words)) == len(words)
+    if are_classes or 2 * n_verdicts <= (cells != "").sum():
+        return [None] * len(cells)
+    return [verdicts.get(cell) for cell in cells.tolist()]
+
+
+def _disputes_answers(cells: Labels, answers: Labels, class_list: ClassList) -> bool:
+    """Whether a column holds classes, of which some are not what the model said."""
+    rows = (cells != "") & (answers != "")
+    if not rows.any():
+        return False
+    agrees = class_list.same(cells[rows], answers[rows])
+    if class_list.is_free:
+        return bool(_FREE_AGREEMENT < agrees.mean() < 1)
+    is_class = np.isin(cells[rows], list(class_list.classes_of(cells[rows].tolist())))
+    return bool(is_class.mean() > 0.5 and not agrees.all())
+
+
+def read_labels(inputs: Inputs, named: str | None) -> LabelFile:
+    """Read `inputs.labels`. `named` is the column of labels, if the user named it."""
+    source = replace(inputs.source, id=inputs.source.id or "id")
     tables = replace(inputs, source=source).label_tables()
     has = tables[0].find
-    if not (inputs.given and inputs.given.id):
-        source = replace(
-            source, id=next((n for n in (source.id, *usual_ids) if has(n) is not None), source.id)
-        )
-    if named is None and has(source.label) is None:
+    is_id_named = bool(inputs.given and inputs.given.id)
+    if has(source.id) is None and not is_id_named:
+        source = replace(source, id="id")
+    if named is None and has("truth") is not None:
+        source = replace(source, label="truth")
+    elif named is None and has(source.label) is None:
         source = replace(source, label=None)
+    # Not what the model ignored: that may be what reviewers saw.
+    ignored = {at for pattern in inputs.asked_to_ignore for at in tables[0].matching(pattern)}
     sheets, source = assign_roles([], tables, source, is_told=named is not None)
-    if needs_ids:
-        check_roles_found(sheets, id=source.id)
-    roles = sheets[0].roles
-    # The rows of a ledger's export are told apart by their numbers, also where ids repeat.
-    has_numbers = has("stream_row") not in (None, roles.get("id"))
-    if has_numbers:
-        roles["stream_row"] = has("stream_row") or 0
-    rivals = [] if named or len(sheets) > 1 else _rival_columns(sheets[0])
-    roles |= {_RIVAL + tables[0].columns[column]: column for column in rivals}
-    dataset = Dataset(sheets, {}, [*ROLES, *roles], never_empty=["id"], has_unique_ids=False)
-    batch = dataset.whole()
-    if len(sheets) == 1 and "id" in batch.texts:
-        rows = np.concatenate([block.rows for block in sheets[0].table.read([], [roles["id"]])])
-        batch = batch.take(one_label_each(sheets[0], batch.texts, rows))
-    return sheets[0].table.place, batch.texts
+    sheet = sheets[0]
+    if (at := has("stream_row")) is not None:
+        sheet.roles["stream_row"] = at
+    for role in ("id", "stream_row"):
+        is_twice = role == "id" and sheet.roles.get("id") == sheet.roles.get("stream_row")
+        if sheet.roles.get(role) in ignored or (is_twice and role in sheet.roles):
+            del sheet.roles[role]
+    if is_id_named and has(source.id) is None:
+        raise ValueError(
+            f"There is no id column {source.id!r}: {sheet.table.place} has the columns "
+            f"{listed(sheet.table.columns)}."
+        )
+    others = [] if len(sheets) > 1 else _other_columns(sheet, ignored)
+    sheet.roles.update({_OTHER + sheet.table.columns[column]: column for column in others})
+    dataset = Dataset(sheets, {}, [*ROLES, *sheet.roles], never_empty=[], has_unique_ids=False)
+    texts = dataset.whole().texts
+    rows = np.arange(1, len(texts["label"]) + 1)
+    if len(sheets) == 1:
+        blocks = sheet.table.read([], [sheet.roles["label"]])
+        rows = np.concatenate([block.rows for block in blocks])
+    labelled = next(sheet for sheet in sheets if "label" in sheet.roles)
+    return LabelFile(
+        place=sheet.table.place,
+        rows=rows,
+        label_column=labelled.table.columns[labelled.roles["label"]],
+        labels=_out_of_lists(texts["label"]),
+        ids=texts.get("id"),
+        stream_rows=texts.get("stream_row"),
+        groups=texts.get("group"),
+        others={r.removeprefix(_OTHER): x for r, x in texts.items() if r.startswith(_OTHER)},
+    )
+
+
+def _other_columns(sheet: Sheet, ignored: set[int]) -> list[int]:
+    roles = {at for role, at in sheet.roles.items() if role in ("id", "label", "stream_row")}
+    taken = {*roles, *ignored, *sheet.table.nameless}
+    others = [column for column in range(len(sheet.table.columns)) if column not in taken]
+    half = _MOST_OTHERS // 2
+    return others if len(others) <= _MOST_OTHERS else others[:half] + others[-half:]
+
+
+def _out_of_lists(labels: Labels) -> Labels:
+    """Return cat for ["cat"], and "" for [], as tools for several labels write them."""
+    lone = re.compile(r"""\[\s*(?:"([^"\\]*)"|'([^'\\]*)')?\s*\]""")
+    bare = {
+        cell: match[1] or match[2] or ""
+        for cell in set(labels.tolist())
+        if (match := lone.fullmatch(cell))
+    }
+    return np.array([bare.get(cell, cell) for cell in labels.tolist()], dtype=object)
 
 
 def read_ids(inputs: Inputs) -> Labels:
@@ -63,46 +194,3 @@ def read_ids(inputs: Inputs) -> Labels:
         ids.insert(0, np.array(table.columns, dtype=object))
     every = np.concatenate(ids)
     return np.asarray(every[every != ""])
-
-
-def _rival_columns(sheet: Sheet) -> list[int]:
-    """Return the other columns of a narrow file whose labels are in a column `label`."""
-    table = sheet.table
-    if table.find("label") != sheet.roles.get("label") or len(table.columns) > _NARROW_FILE:
-        return []
-    taken = {*sheet.roles.values(), *table.nameless}
-    return [column for column in range(len(table.columns)) if column not in taken]
-
-
-def has_rival_columns(texts: dict[str, Labels]) -> bool:
-    return any(role.startswith(_RIVAL) for role in texts)
-
-
-def refuse_echoed_labels(
-    place: str, texts: dict[str, Labels], said: Labels, classes: Labels
-) -> None:
-    """Refuse a column that only repeats what the model `said`, beside one that disputes it."""
-    rows = (said != "") & (texts["label"] != "")
-    if (
-        not rows.any()
-        or np.not_equal(
-            *outcome_codes(said[rows], texts["label"][rows], classes, ClassList.of_classes(classes))
-        ).any()
-    ):
-        return
-    for role in (role for role in texts if role.startswith(_RIVAL)):
-        model_codes, codes = outcome_codes(
-            said[rows], texts[role][rows], classes, ClassList.of_classes(classes)
-        )
-        answered = codes != UNLABELLED
-        # Where any answer may come, a column of labels is one that often agrees with the model.
-        is_class = codes < len(classes) - is_open(classes)
-        names_classes = answered.any() and is_class[answered].mean() > (
-            0.1 if is_open(classes) else 0.5
-        )
-        if names_classes and (codes != model_codes)[answered].any():
-            raise ValueError(
-                f"{place}: the column 'label' repeats what the model said, and "
-                f"{role.removeprefix(_RIVAL)!r} holds other labels. Name the true ones with "
-                "--label."
-            )

@@ -20,7 +20,8 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 def check_results_path(path: Path) -> None:
     if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise ValueError(f"{path}: the output must end in .csv, .tsv, .jsonl or .parquet.")
+        hint = " Only rows to label go into a workbook." * (path.suffix.lower() == ".xlsx")
+        raise ValueError(f"{path}: the output must end in .csv, .tsv, .jsonl or .parquet." + hint)
 
 
 def refuse_taken_name(role: str, name: str, columns: Iterable[str]) -> None:

@@ -11,9 +11,9 @@ _KEYS = "1234567890"
 
 class Choices:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self.is_free = vocabulary.is_free
+        self.is_free = vocabulary.class_list.is_free
         self._classes: dict[str, str] = {}
-        for label in vocabulary.known:  # the commonest spelling stays
+        for label in vocabulary.class_list.names:  # the commonest spelling stays
             self._classes.setdefault(answer_key(label), label)
         self._fixed = sorted(self._classes.values(), key=str.casefold)
         self._instead: dict[str, list[str]] = defaultdict(list)

@@ -21,6 +21,7 @@ from demur._stream.progress import Progress
 from demur._stream.repeated_ids import ConflictError
 from demur._stream.stream import Stream
 from demur._stream.vocabulary import Vocabulary
+from demur._stream.voting import Labelling
 
 _IN_HAND = 2  # rows of a session: the one that it shows, and the next
 _HISTORY = 50
@@ -106,11 +107,12 @@ class Inbox:
     def history(self, reviewer: str, skipped: int) -> list[dict[str, Any]]:
         rows = []
         with self._reading() as ledger:
-            for entry in ledger.labelled_by(reviewer, _HISTORY, skipped):
+            for number, truth, at in ledger.votes.latest_by(reviewer, _HISTORY, skipped):
+                entry = ledger.entries([number])[number]
                 card = card_of(entry, ledger, self.stream.layout, with_images=False)
                 texts = (part["text"] for part in card["context"])
                 longest = max(filterfalse(is_data_url, texts), key=len, default="")
-                label = {"truth": entry.truth, "at": entry.labelled_at}
+                label = {"truth": truth, "at": at}
                 rows.append(
                     {"id": card["id"], "stream_row": entry.number, "preview": longest[:_PREVIEW]}
                     | label
@@ -128,7 +130,7 @@ class Inbox:
         """Store a reviewer's label, where "" gives the row up. To send it again changes nothing."""
         with self.stream.transaction():
             entry = _open_to(reviewer, self.stream.entry(row))
-            self.stream.record_labels([entry.id or ""], [label], [str(row)], by=reviewer)
+            self.stream.record_labels(Labelling([entry], [label], [reviewer]))
             progress = self.stream.progress
         if self._choices:
             self._choices.learn(likeliest_of(entry, None)[0], label)
@@ -138,7 +140,7 @@ class Inbox:
         with self.stream.transaction():
             entry = _open_to(reviewer, self.stream.entry(row))
             if entry.truth is not None:
-                self.stream.take_back_label(entry)
+                self.stream.take_back_vote(entry, reviewer)
         return {"row": self.own_row(reviewer, row)}
 
 

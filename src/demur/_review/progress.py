@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from demur._core.arrays import Floats
-from demur._core.options import both_spellings, check_fraction
+from demur._core.options import both_spellings, check_count, check_fraction
 from demur._gate.guarantees.base import percent
 from demur._review.plan import Budget
 
 MAX_ERROR = 0.02
 _FUTILE = 0.95  # of the rows
-_ASSUMPTION = 'Here "right" means what the reviewers would say.'
+_TELLING_LABELS = 10  # of which none is the model's answer
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,16 @@ class Terms:
     min_accuracy: float | None
     level: float
     secret: str = field(repr=False)  # decides the coins
+    agree: int = 1  # the people who must give a row the same label
 
     @classmethod
     def of(
-        cls, max_error: float | None, min_accuracy: float | None, level: float, random_state: Any
+        cls,
+        max_error: float | None,
+        min_accuracy: float | None,
+        level: float,
+        random_state: Any,
+        agree: int = 1,
     ) -> "Terms":
         if max_error is not None and min_accuracy is not None:
             raise ValueError(
@@ -43,7 +49,11 @@ class Terms:
             secrets.token_bytes if random_state is None else check_random_state(random_state).bytes
         )
         return cls(
-            max_error, min_accuracy, check_fraction("confidence_level", level), draw(16).hex()
+            max_error,
+            min_accuracy,
+            check_fraction("confidence_level", level),
+            draw(16).hex(),
+            check_count("agree", agree),
         )
 
     def budget(self, n_rows: int, n_given_up: int) -> Budget:
@@ -51,6 +61,26 @@ class Terms:
         if self.min_accuracy is None:
             return Budget(0, self.max_error or 0)
         return Budget(math.floor((1 - self.min_accuracy) * n_rows + 1e-9) - n_given_up, 0)
+
+    def with_agree(self, agree: int) -> "Terms":
+        """Return the terms of a running review that asks more people for each row."""
+        if check_count("agree", agree) < self.agree:
+            raise ValueError(
+                f"This review settles a row by {self.agree} people who agree, and its promise "
+                "rests on that. It can ask for more, and not for fewer."
+            )
+        return replace(self, agree=agree)
+
+    @property
+    def allowed_error(self) -> float:
+        """The share of rows that the promise lets be wrong."""
+        return self.max_error or round(1 - (self.min_accuracy or 0), 12)
+
+    @property
+    def assumption(self) -> str:
+        if self.agree == 1:
+            return 'Here "right" means what one of the reviewers would say, unchecked by another.'
+        return f'Here "right" means the label that {self.agree} of the reviewers would agree on.'
 
     @property
     def target(self) -> str:
@@ -71,6 +101,8 @@ class ReviewProgress:
     labelled: int = 0
     given_up: int = 0
     most_wrong: int | None = None  # among the unseen rows, once it is done
+    wrong: int = 0  # of the labelled rows, as of the last draw
+    right: int = 0
     asked_again: int = 0  # given-up rows that were asked for once more, since the last draw
 
     @property
@@ -117,6 +149,7 @@ class ReviewProgress:
             "max_error": self.terms.max_error,
             "min_accuracy": self.terms.min_accuracy,
             "level": self.terms.level,
+            "agree": self.terms.agree,
             "rows": self.rows,
             "labelled": self.labelled,
             "given_up": self.given_up,
@@ -163,6 +196,12 @@ class ReviewProgress:
             )
         if not self.is_futile:
             return ""
+        if self.wrong >= _TELLING_LABELS and not self.right:
+            return (
+                "No label so far is the model's answer, so the two may use different words for "
+                "the classes. If so, label again in the model's words, or start anew from a log "
+                "in those of the labels."
+            )
         if self.terms.min_accuracy and self.given_up > self._most_imperfect / 2:
             return (
                 f"{room} {self.given_up:,} were given up, so few labels will be saved unless some "
@@ -190,9 +229,10 @@ class ReviewProgress:
             f"confidence at most {self.most_wrong:,} of those are wrong"
         )
         if self.terms.min_accuracy is None:
-            return f"{words}, which is within {percent(self.terms.max_error or 0)}. {_ASSUMPTION}"
+            bound = percent(self.terms.max_error or 0)
+            return f"{words}, which is within {bound}. {self.terms.assumption}"
         promise = f"at least {percent(self.terms.min_accuracy)} of the file is right"
-        return f"{words}, so {promise}. {_ASSUMPTION}"
+        return f"{words}, so {promise}. {self.terms.assumption}"
 
     def statement_without(self, n_erased: int) -> str:
         """Say what holds of the finished file once some of its rows are erased."""
@@ -205,5 +245,5 @@ class ReviewProgress:
             f"{n_erased:,} of the review's {self.rows:,} rows were erased, so its certificate is "
             f"not of this file. With {percent(self.terms.level)} confidence at most "
             f"{n_imperfect:,} of the {n_left:,} rows that are left are wrong or lack a label, so "
-            f"at least {percent(least)} are right. {_ASSUMPTION}"
+            f"at least {percent(least)} are right. {self.terms.assumption}"
         )

@@ -1,5 +1,7 @@
 """A review of any model's labels and scores, in memory."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,9 +15,11 @@ from demur._core.frames import index_of, paired
 from demur._core.notes import warn
 from demur._core.spelling import as_text, distinct, is_no_answer, texts_of
 from demur._gate.risk import Cues
+from demur._review.agreement import agreement_of
 from demur._review.progress import ReviewProgress, Terms
 from demur._review.rounds import Outcome, Rounds
 from demur._review.strata import Strata
+from demur._review.votes import Quorum, Vote, checked_name, has_voted
 
 
 class Review:
@@ -42,11 +46,13 @@ class Review:
     classes : sequence, optional
         All classes, each as it should be spelt. By default, the answers that recur. A row whose
         answer is none of them is always asked for.
+    agree : int
+        A row is settled by the first label that so many different people give it.
 
     Attributes
     ----------
     label_ : (rows,) array
-        The person's label, or else the model's if the row is accepted, or else None.
+        The label that people settled, or else the model's if the row is accepted, or else None.
     accepted_ : (rows,) bool array
         The rows that nobody saw. None is accepted until the review is done.
     most_wrong_ : int
@@ -77,8 +83,9 @@ class Review:
         *,
         min_accuracy: float | None = None,
         classes: ArrayLike | None = None,
+        agree: int = 1,
     ) -> None:
-        terms = Terms.of(max_error, min_accuracy, confidence_level, random_state)
+        terms = Terms.of(max_error, min_accuracy, confidence_level, random_state, agree)
         said = np.array(as_labels(label))
         values = check_scores(paired(score, index_of(label), "score"))
         if said.shape != values.shape or not len(values):
@@ -88,15 +95,17 @@ class Review:
             )
         self._said = said
         self._classes = None if classes is None else np.array(as_labels(classes)).ravel()
-        self._given: dict[int, Any] = {}  # the labels of people, by row
-        self._class_list.check_no_twins()
+        self._votes: dict[int, list[list[Any]]] = {}  # each row's history, as the fields of Votes
+        self._typed: dict[str, Any] = {}  # each label as it was given, by its text
+        self._listed.check_no_twins()
         strata = Strata.of(Cues.of(values, said))
         self._rounds = Rounds.unseen(ReviewProgress(terms, len(said)), strata)
         self._rounds.refer(self._lacks_an_answer())
         self._rounds.advance()
 
     @cached_property
-    def _class_list(self) -> ClassList:
+    def _listed(self) -> ClassList:
+        """The classes that were given, or that the answers show."""
         if self._classes is not None:
             return ClassList.of_classes(texts_of(self._classes), is_closed=True)
         answers = texts_of(self._said).tolist()
@@ -105,44 +114,84 @@ class Review:
     def _lacks_an_answer(self) -> Mask:
         values, places = distinct(self._said)
         texts = list(map(as_text, values))
-        if self._class_list.is_closed:
-            classes = self._class_list.classes_of(texts)
+        if self._listed.is_closed:
+            classes = self._listed.classes_of(texts)
             return np.array([text not in classes for text in texts])[places]
         return np.array(list(map(is_no_answer, texts)))[places]
 
-    def ask(self) -> Ints:
-        """Return the positions of the rows that wait for a label. There are none once it is done.
+    @property
+    def _class_list(self) -> ClassList:
+        """The classes with those that people's labels have added."""
+        if self._listed.is_free:
+            return self._listed
+        return self._listed.with_exactly(filter(None, self._typed))
 
-        The next round is drawn when all of these are labelled or given up.
+    @property
+    def _quorum(self) -> Quorum:
+        return Quorum(self._rounds.progress.terms.agree, self._listed.is_free)
+
+    def _history(self, row: int) -> list[Vote]:
+        return list(map(Vote._make, self._votes.get(row, ())))
+
+    def ask(self, by: str | None = None) -> Ints:
+        """Return the positions of the rows that need a vote. There are none once it is done.
+
+        The next round is drawn when all of these are settled or given up.
+
+        Parameters
+        ----------
+        by : str, optional
+            Leave out the rows on which this person has voted.
         """
-        return self._rounds.rows_with(Outcome.WAITING)
+        rows = self._rounds.rows_with(Outcome.WAITING)
+        if by is None:
+            return rows
+        name = checked_name(by)
+        is_open = [not has_voted(self._history(row), name) for row in rows.tolist()]
+        return np.compress(np.array(is_open, dtype=bool), rows)
 
-    def update(self, rows: ArrayLike, y: ArrayLike) -> Self:
-        """Take in true labels, in any order and in parts. If any is refused, none is recorded.
+    def update(
+        self, rows: ArrayLike, y: ArrayLike, by: str | None = None, *, new_classes: ArrayLike = ()
+    ) -> Self:
+        """Take in labels, in any order and in parts. If any is refused, none is recorded.
 
         Parameters
         ----------
         rows : array of positions
             They need not have been asked for.
         y : array
-            A label replaces an earlier one, which may open the review again. None gives a row up,
-            and so does a word for a gap, such as N/A, that is no class.
+            None says that the row cannot be told, and so does a word for a gap that is no class,
+            such as N/A. A row that is settled so is given up.
+        by : str, optional
+            Whose votes these are. A person's second label corrects their own. If two people
+            differ, the row waits until two agree. A label with no name corrects the row.
+        new_classes : sequence, optional
+            Add these to the `classes` that were given.
         """
+        name = checked_name(by)
         positions, labels = self._checked(rows, y)
-        texts = self._class_list.without_gaps(texts_of(labels))
-        is_right = self._class_list.same(texts_of(self._said[positions]), texts)
-        outcomes = np.select(
-            [texts == "", is_right], [Outcome.GIVEN_UP, Outcome.RIGHT], Outcome.WRONG
-        )
-        had_obstacle = bool(self._rounds.progress.obstacle)
-        self._rounds.record(positions, outcomes)
-        given = labels.astype(object)
-        given[texts == ""] = None
-        self._given.update(zip(positions.tolist(), given.tolist(), strict=True))
-        self._rounds.advance()
-        if (obstacle := self._rounds.progress.obstacle) and not had_obstacle:
-            warn(obstacle, stacklevel=2)
+        announced = texts_of(np.atleast_1d(as_labels(new_classes))).tolist()
+        class_list = self._class_list.with_exactly(announced)
+        matched = class_list.match(texts_of(labels).tolist(), texts_of(self._said[positions]))
+        votes = self._next_votes(positions.tolist(), matched.labels.tolist(), name)
+        for text, label in zip(matched.labels.tolist(), labels.tolist(), strict=True):
+            self._typed.setdefault(text, label if as_text(label) == text else text)
+        for row, vote in votes.items():
+            self._votes.setdefault(row, []).append(list(vote))
+        self._settle(list(votes))
         return self
+
+    def set_agree(self, agree: int) -> Self:
+        """Ask more people for each row, also for those that fewer have settled."""
+        progress = self._rounds.progress
+        self._rounds.progress = replace(progress, terms=progress.terms.with_agree(agree))
+        self._settle(list(self._votes))
+        return self
+
+    def agreement(self) -> dict[str, Any] | None:
+        """Return how often two people agree, as `demur status` does, or None if no row has two."""
+        histories = map(self._history, self._votes)
+        return agreement_of(histories, self._quorum, self._rounds.progress.terms.allowed_error)
 
     def _checked(self, rows: ArrayLike, y: ArrayLike) -> tuple[Ints, Labels]:
         positions = np.atleast_1d(as_labels(rows))
@@ -156,11 +205,46 @@ class Review:
         positions = positions.astype(int)
         if (unknown := positions[(positions < 0) | (positions >= len(self._said))]).size:
             raise ValueError(f"The row {unknown[0]} is unknown: there are {len(self._said):,}.")
-        _, first, places = np.unique(positions, return_index=True, return_inverse=True)
-        texts = texts_of(labels)
-        if not (agree := self._class_list.same(texts[first[places]], texts)).all():
-            raise ValueError(f"The row {positions[agree.argmin()]} comes with two labels.")
         return positions, labels
+
+    def _next_votes(self, rows: list[int], labels: list[str], by: str) -> dict[int, Vote]:
+        quorum = self._quorum
+        label_of: dict[int, str] = {}
+        for row, label in zip(rows, labels, strict=True):
+            if quorum.key(label_of.setdefault(row, label)) != quorum.key(label):
+                raise ValueError(f"The row {row} comes with two labels.")
+        votes = {
+            row: quorum.next_vote(self._history(row), by, label) for row, label in label_of.items()
+        }
+        return {row: vote for row, vote in votes.items() if vote}
+
+    def _settled_labels(self, rows: Iterable[int]) -> list[str | None]:
+        quorum = self._quorum
+        return [quorum.settled_label(self._history(row)) for row in rows]
+
+    def _settle(self, rows: list[int]) -> None:
+        """Bring the outcomes of these rows up to their votes, and go on as far as those allow."""
+        rounds = self._rounds
+        had_obstacle = bool(rounds.progress.obstacle)
+        positions = np.array(rows, dtype=int)
+        settled = np.array(self._settled_labels(rows), dtype=object)
+        is_open = np.array([label is None for label in settled], dtype=bool)
+        texts = np.where(is_open, "", settled)
+        is_right = self._class_list.same(texts_of(self._said[positions]), texts)
+        outcomes = np.select(
+            [is_open, texts == "", is_right],
+            [Outcome.WAITING, Outcome.GIVEN_UP, Outcome.RIGHT],
+            Outcome.WRONG,
+        )
+        # A row that nobody asked for stays unseen until it is settled or disputed.
+        counts = ~is_open | (rounds.outcome[positions] != Outcome.UNSEEN)
+        for at in np.flatnonzero(~counts).tolist():
+            counts[at] = self._quorum.is_disputed(self._history(rows[at]))
+        rounds.record(positions[counts], outcomes[counts])
+        for row in rounds.advance().tolist():
+            del self._votes[row]
+        if (obstacle := rounds.progress.obstacle) and not had_obstacle:
+            warn(obstacle, stacklevel=3)
 
     @property
     def done_(self) -> bool:
@@ -172,9 +256,18 @@ class Review:
 
     @property
     def label_(self) -> Labels:
-        labels = self._said.astype(object)
+        class_list = self._class_list
+        values, places = distinct(self._said)
+        answers = list(map(as_text, values))
+        classes = [] if self._classes is None else self._classes.tolist()
+        typed = self._typed | dict(zip(answers, values, strict=True))
+        typed |= {as_text(name): name for name in classes} | {"": None}
+        spelt = answers if class_list.is_free else class_list.spelt(answers).tolist()
+        labels = np.array([typed.get(text, text) for text in spelt], dtype=object)[places]
         labels[~self.accepted_] = None
-        labels[list(self._given)] = np.array(list(self._given.values()), dtype=object)
+        for row, text in zip(self._votes, self._settled_labels(self._votes), strict=True):
+            if text is not None:
+                labels[row] = typed.get(text, text)
         is_one_type = len(set(map(type, labels.tolist()))) == 1
         return np.array(labels.tolist()) if is_one_type else labels
 

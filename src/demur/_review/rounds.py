@@ -46,14 +46,16 @@ class Rounds:
         self.round[rows[self.outcome[rows] == Outcome.UNSEEN]] = len(self.progress.stakes)
         self.outcome[rows] = outcomes
 
-    def advance(self) -> None:
-        """Unless labels are awaited, end the review or draw its next round."""
+    def advance(self) -> Ints:
+        """Unless labels are awaited, end the review or draw its next round.
+
+        Return the given-up rows that it asks for once more, whose votes the caller must drop.
+        """
         self._count()
         while not (self.progress.waiting and len(self.progress.stakes)):
             progress = self.progress
             if progress.is_out_of_reach and not progress.asked_again:
-                self._ask_again()
-                return
+                return self._ask_again()
             evidence = self.evidence()
             budget = progress.terms.budget(progress.rows, progress.given_up)
             most_wrong = evidence.most_wrong(progress.unseen)
@@ -61,16 +63,18 @@ class Rounds:
             if is_enough or progress.is_out_of_reach:
                 if not progress.waiting:
                     self.progress = replace(progress, most_wrong=most_wrong)
-                return
+                break
             self._draw(evidence, budget)
             self._count()
+        return np.empty(0, dtype=int)
 
-    def _ask_again(self) -> None:
+    def _ask_again(self) -> Ints:
         """Have the given-up rows wait once more, since no other label can save the promise."""
         rows = self.rows_with(Outcome.GIVEN_UP)
         self.outcome[rows] = Outcome.WAITING
         self.progress = replace(self.progress, asked_again=len(rows))
         self._count()
+        return rows
 
     def _count(self) -> None:
         counts = np.bincount(self.outcome, minlength=len(Outcome)).tolist()
@@ -79,6 +83,8 @@ class Rounds:
             waiting=counts[Outcome.WAITING],
             labelled=counts[Outcome.RIGHT] + counts[Outcome.WRONG],
             given_up=counts[Outcome.GIVEN_UP],
+            wrong=counts[Outcome.WRONG],
+            right=counts[Outcome.RIGHT],
             most_wrong=None,
         )
 

@@ -23,8 +23,8 @@ from demur._service.inbox_routes import inbox_routes
 from demur._service.intake import Intake, as_json
 from demur._service.metrics import Metrics
 from demur._stream.database import StateError, alone_with
-from demur._stream.labels import UnknownIdError
 from demur._stream.repeated_ids import ConflictError
+from demur._stream.returned_rows import UnknownIdError
 from demur._stream.stream import Stream
 
 _log = logging.getLogger(__name__)
@@ -78,7 +78,11 @@ def _add_decisions(app: FastAPI, handler: Handler, intake: Intake) -> None:
     row = _takes(
         "rows", named | {name: {} for name in reader.shown} | scorer.layout.properties, required
     )
-    label = {"label": {"examples": named_classes(scorer.classes)}}
+    label = {
+        "label": {"examples": named_classes(scorer.classes)},
+        "by": {"type": "string"},
+        "new_class": {"type": "boolean"},
+    }
 
     async def queued(kind: Kind, request: Request) -> Response:
         try:

@@ -36,6 +36,8 @@ def items_of(body: Any, key: str) -> list[Row]:
         raise ValueError(f'The body must be {{"{key}": [...]}}, a list of objects.')
     if len(items) > MAX_ROWS:
         raise RefusalError(413, f"A request may hold up to {MAX_ROWS:,} {key}.")
+    if key == "labels" and "by" in body:  # one name for all of them
+        return [{"by": body["by"]} | item for item in items]
     return items
 
 

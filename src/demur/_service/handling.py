@@ -9,11 +9,13 @@ from demur._core.checks import RowError
 from demur._core.notes import gathered_notes
 from demur._core.spelling import as_text
 from demur._data.rows import Rows
+from demur._review.votes import checked_name
 from demur._service.bodies import BodyReader, Row
 from demur._service.refitting import Refitter
 from demur._stream.database import StateError
 from demur._stream.entries import as_rows
 from demur._stream.stream import Stream
+from demur._stream.voting import Labelling
 
 _QUICK_ITEMS = 200  # a status may wait for so many
 
@@ -85,7 +87,13 @@ class Handler:
     def _record_labels(self, reader: BodyReader, items: list[Row]) -> Reply:
         with gathered_notes() as notes:
             ids = list(map(as_text, reader.ids(items)))
-            counts = self.stream.record_labels(ids, reader.labels(items))
+            labels = reader.labels(items)
+            entries = self.stream.entries_meant(ids, [as_text(i.get("stream_row")) for i in items])
+            names = [checked_name(item.get("by")) for item in items]
+            announced = [
+                text for text, item in zip(labels, items, strict=True) if item.get("new_class")
+            ]
+            counts = self.stream.record_labels(Labelling(entries, labels, names, announced))
         return _with_notes(counts, notes)
 
     def _decide(self, reader: BodyReader, batches: list[list[Row]]) -> list[Reply]:
@@ -97,7 +105,7 @@ class Handler:
         try:
             rows, notes_on_rows = self._read(reader, items)
             with gathered_notes() as notes:
-                result = self.stream.decide(rows)
+                result = self.stream.decide(rows, id_column=reader.id_name)
         except RowError as error:
             raise ValueError(
                 f"Row {as_text(ids[error.row])!r}, {error.place}: {error.cause}"

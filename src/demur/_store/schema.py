@@ -74,13 +74,13 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Options": (
         "_stream.options.StreamOptions",
         "audit adapt max_error refit_every refer_if_refuted keep_readings max_waiting seed device "
-        "show default_audit",
+        "show default_audit agree",
     ),
     "Memory": (
         "_stream.progress.Progress",
         "decider=version changes outcomes decided_again labels waiting refuted keeps_readings "
         "policy refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
-        "groups_chosen_up_to held held_again review",
+        "groups_chosen_up_to held held_again review id_column",
     ),
     "AdaptiveGate": (
         "_stream.adaptive_gate.AdaptiveGate",
@@ -112,13 +112,17 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "labels errors log_wealth excess excess_since alarm",
     ),
     # Reviews
-    "Review": ("_review.review.Review", "said=_said given=_given rounds=_rounds classes=_classes"),
+    "Review": (
+        "_review.review.Review",
+        "said=_said votes=_votes typed=_typed rounds=_rounds classes=_classes",
+    ),
     "Rounds": ("_review.rounds.Rounds", "standing=progress strata outcome round chance"),
     "Standing": (
         "_review.progress.ReviewProgress",
-        "terms rows stakes later_labels waiting labelled given_up most_wrong asked_again",
+        "terms rows stakes later_labels waiting labelled given_up most_wrong wrong right "
+        "asked_again",
     ),
-    "Terms": ("_review.progress.Terms", "max_error min_accuracy level secret"),
+    "Terms": ("_review.progress.Terms", "max_error min_accuracy level secret agree"),
     "Strata": ("_review.strata.Strata", "of_rows position rank places n_keys"),
     # Views
     "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes derived"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from demur._core.spelling import as_text
 from demur._store.codec import Part
 
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
@@ -293,9 +294,11 @@ def _digests(rows: list[list[str]]) -> Any:
 
 
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
-    "Options": {"default_audit": 0.0},
+    "Options": {"default_audit": 0.0, "agree": None},
     "Review": {"classes": None},
-    "Standing": {"asked_again": 0},
+    "Standing": {"asked_again": 0, "wrong": 0, "right": 0},
+    "Terms": {"agree": 1},
+    "Memory": {"id_column": "id"},
 }
 
 
@@ -305,6 +308,10 @@ def from_4(part: Part) -> Part:
         new["class_list"] = _class_list(
             new["classes"] if new["allowed"] is None else new["allowed"]
         )
+    if part.kind == "Review":  # each label is one vote, with no name
+        given = new.pop("given")
+        new["votes"] = {row: [["", as_text(label), 1]] for row, label in given.items()}
+        new["typed"] = {as_text(label): label for label in given.values()}
     if part.kind == "Decider":
         new["class_list"] = _class_list(new["classes"])
     return Part(part.kind, new)

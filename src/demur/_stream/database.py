@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-STATE_VERSION = 3
+STATE_VERSION = 4
 _APPLICATION = 0x64656D75  # "demu"
 _OLDEST_SQLITE = (3, 35)
 _PATIENCE = 30  # seconds, for another run on the same state

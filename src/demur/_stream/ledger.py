@@ -1,4 +1,5 @@
-"""The ledger: every decision and label of a stream, and all else that it stores. All SQL is here.
+"""The ledger: every decision and label of a stream, and all else that it stores. All SQL is here,
+and in `vote_table.py`.
 
 docs/architecture.md lists the tables. Some stored names are older than the code's: a version of the
 model is a `decider`, a decision an `answer`, and the check of a device a `device_review`.
@@ -11,10 +12,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from demur._core.arrays import Floats, Matrix
+from demur._core.class_list import ClassList
+from demur._review.votes import person
 from demur._store.model_file import from_bytes, to_bytes
 from demur._stream.database import Database
 from demur._stream.entries import Entry, ModelVersion, StoredReading, decision_from_json
 from demur._stream.estimate import ErrorEstimate
+from demur._stream.vote_table import AMONG, VoteTable
 
 _TABLES = (
     "TABLE IF NOT EXISTS kept (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
@@ -44,6 +48,15 @@ _SINCE_VERSION_3 = (
     "CREATE INDEX rows_by_labeller ON rows (labelled_by, labelled_at) "
     "WHERE labelled_by IS NOT NULL",
 )
+_SINCE_VERSION_4 = (
+    "DROP INDEX rows_by_labeller",
+    "CREATE TABLE votes (serial INTEGER PRIMARY KEY, number INTEGER, person TEXT, labeller TEXT, "
+    "label TEXT, weight INTEGER, at REAL)",
+    "CREATE INDEX votes_by_row ON votes (number, person)",
+    "CREATE INDEX votes_by_person ON votes (person) WHERE person != ''",
+    "CREATE TABLE wanted (number INTEGER PRIMARY KEY, is_disputed INTEGER)",
+    "CREATE TABLE added_classes (name TEXT PRIMARY KEY)",
+)
 _DEVICE_ROWS = (
     "TABLE device_rows (name TEXT, slot INTEGER, number INTEGER, cells BLOB, UNIQUE (name, slot))"
 )
@@ -54,7 +67,6 @@ _DEVICE_TABLES = (
     _DEVICE_ROWS,
     "TABLE device_events (number INTEGER PRIMARY KEY, event TEXT)",
 )
-_AMONG = "IN (SELECT value FROM json_each(?))"
 _IS_AUDIT = "(asked OR (mark AND truth IS NOT NULL))"  # with no marking, any labelled row is one
 _WAITING = "FROM rows INDEXED BY rows_waiting WHERE asked AND truth IS NULL AND id IS NOT NULL"
 # SQLite reads true and false as 1 and 0.
@@ -66,12 +78,13 @@ _REMEMBERED_VERSIONS = 16
 _EXPORTS = {
     "all": "1",
     "waiting": "asked AND truth IS NULL",
+    "round": "(asked AND truth IS NULL OR number IN (SELECT number FROM wanted WHERE is_disputed))",
     "held": "NOT asked AND NOT accepted",
     "labelled": "truth != '' AND cells IS NOT NULL",
 }
 _LEARNABLE = "FROM readings CROSS JOIN rows USING (number) WHERE truth != ''"
 
-Selection = Literal["all", "waiting", "held", "labelled"]
+Selection = Literal["all", "waiting", "round", "held", "labelled"]
 
 
 class Change(NamedTuple):
@@ -82,6 +95,7 @@ class Change(NamedTuple):
 
 
 class ExportedRow(NamedTuple):
+    number: int
     version: int
     decision: dict[str, Any]
     group: str | None
@@ -105,6 +119,7 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._run = database.run
+        self.votes = VoteTable(database)
         self._versions: dict[bytes, ModelVersion] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -115,6 +130,7 @@ class Ledger:
             self._run(f"CREATE {table}")
         self.create_devices()
         self.add_columns_of_version_3()
+        self.add_tables_of_version_4()
 
     # What a stream goes on from
 
@@ -146,6 +162,11 @@ class Ledger:
 
     def _number(self, sql: str, *values: Any) -> int:
         return int(self._run(sql, *values)[0][0])
+
+    def class_list(self) -> ClassList:
+        """Return the classes of the state's models, and those that labels have added."""
+        listed: ClassList = self.required("classes")
+        return listed.with_exactly(self.votes.added_classes())
 
     # Models
 
@@ -191,7 +212,7 @@ class Ledger:
 
     def entries_with(self, ids: Sequence[str]) -> list[Entry]:
         """Return all rows with these ids, oldest first."""
-        sql = f"SELECT * FROM rows WHERE id {_AMONG} ORDER BY +number"
+        sql = f"SELECT * FROM rows WHERE id {AMONG} ORDER BY +number"
         return list(map(Entry._make, self._run(sql, json.dumps(ids))))
 
     def id_of(self, number: int) -> str | None:
@@ -199,7 +220,7 @@ class Ledger:
         return stored[0][0] if stored else None
 
     def decisions(self, numbers: list[int]) -> list[dict[str, Any]]:
-        sql = f"SELECT number, answer, score FROM rows WHERE number {_AMONG}"
+        sql = f"SELECT number, answer, score FROM rows WHERE number {AMONG}"
         stored = {
             number: decision_from_json(answer, score)
             for number, answer, score in self._run(sql, json.dumps(numbers))
@@ -209,7 +230,7 @@ class Ledger:
     def withdraw(self, numbers: list[int]) -> set[int]:
         """Take back decisions. Return the versions whose rows these were."""
         self.drop_readings(numbers)
-        sql = f"UPDATE rows SET accepted = NULL, asked = 0, counted = 0 WHERE number {_AMONG}"
+        sql = f"UPDATE rows SET accepted = NULL, asked = 0, counted = 0 WHERE number {AMONG}"
         return {
             version for (version,) in self._run(f"{sql} RETURNING decider", json.dumps(numbers))
         }
@@ -222,15 +243,16 @@ class Ledger:
         )
 
     def drop_readings(self, numbers: list[int]) -> None:
-        self._run(f"DELETE FROM readings WHERE number {_AMONG}", json.dumps(numbers))
+        self._run(f"DELETE FROM readings WHERE number {AMONG}", json.dumps(numbers))
 
     def set_truths(self, truths: Iterable[tuple[str | None, int | None, int]]) -> None:
         """Store labels, each given with its code and its row's number."""
         self.database.run_for("UPDATE rows SET truth = ?, truth_class = ? WHERE number = ?", truths)
 
-    def sign_labels(self, numbers: list[int], by: str | None, at: float | None) -> None:
-        sql = f"UPDATE rows SET labelled_by = ?, labelled_at = ? WHERE number {_AMONG}"
-        self._run(sql, by, at, json.dumps(numbers))
+    def sign_labels(self, signatures: Iterable[tuple[str | None, float | None, int]]) -> None:
+        """Store who settled each row and when, each given with the row's number."""
+        sql = "UPDATE rows SET labelled_by = ?, labelled_at = ? WHERE number = ?"
+        self.database.run_for(sql, signatures)
 
     def count_rows(self, selection: Selection) -> int:
         return self._number(
@@ -250,7 +272,7 @@ class Ledger:
         """Return the rows that may be pruned, which an audit that waits may not."""
         sql = (
             "SELECT number FROM rows WHERE number <= ? AND id IS NOT NULL "
-            f"AND NOT (asked AND accepted AND truth IS NULL) AND number NOT {_AMONG}"
+            f"AND NOT (asked AND accepted AND truth IS NULL) AND number NOT {AMONG}"
         )
         return [number for (number,) in self._run(sql, up_to, json.dumps(spared))]
 
@@ -264,10 +286,11 @@ class Ledger:
     def forget(self, numbers: list[int]) -> None:
         """Forget who the rows were, and all that was written of them. Their codes stay."""
         self.drop_readings(numbers)
+        self.votes.drop(numbers)
         self._run(
             "UPDATE rows SET id = NULL, digest = NULL, member_of = NULL, answer = NULL, "
             f"score = NULL, labelled_by = NULL, "
-            f"truth = iif(truth != '', '-', truth) WHERE number {_AMONG}",
+            f"truth = iif(truth != '', '-', truth) WHERE number {AMONG}",
             json.dumps(numbers),
         )
 
@@ -276,18 +299,34 @@ class Ledger:
 
     def has_learnable(self, numbers: list[int]) -> bool:
         return bool(
-            self._run(f"SELECT 1 {_LEARNABLE} AND readings.number {_AMONG}", json.dumps(numbers))
+            self._run(f"SELECT 1 {_LEARNABLE} AND readings.number {AMONG}", json.dumps(numbers))
         )
 
     # The inbox
 
-    def next_waiting(self, accepted: bool, after: int, passed: list[int], most: int) -> list[int]:
-        """Return the first audits, or the first referrals, that wait and are not `passed`."""
-        sql = f"SELECT number {_WAITING} AND accepted = ? AND number > ? AND number NOT {_AMONG}"
-        rows = self._run(
-            f"{sql} ORDER BY number LIMIT ?", accepted, after, json.dumps(passed), most
+    def next_waiting(
+        self, accepted: bool, after: int, passed: list[int], most: int, by: str | None = None
+    ) -> list[int]:
+        """Return the first audits, or referrals, that wait. Skip `passed`, and `by`'s own rows."""
+        sql = (
+            f"SELECT number {_WAITING} AND accepted = ? AND number > ? AND number NOT {AMONG} AND "
+            "NOT EXISTS (SELECT 1 FROM votes WHERE votes.number = rows.number AND person = ?)"
         )
-        return [number for (number,) in rows]
+        values = accepted, after, json.dumps(passed), by and person(by), most
+        return [number for (number,) in self._run(f"{sql} ORDER BY number LIMIT ?", *values)]
+
+    def entries(self, numbers: list[int]) -> dict[int, Entry]:
+        """Return the rows with these numbers, unless they were pruned."""
+        sql = f"SELECT * FROM rows WHERE number {AMONG} AND id IS NOT NULL"
+        return {row[0]: Entry._make(row) for row in self._run(sql, json.dumps(numbers))}
+
+    def contexts(self, numbers: list[int]) -> dict[int, dict[str, str]]:
+        """Return what reviewers see of these rows, and of all that wait."""
+        sql = (
+            "SELECT number, context FROM readings WHERE context IS NOT NULL AND number IN "
+            f"(SELECT value FROM json_each(?) UNION SELECT number {_WAITING})"
+        )
+        return {number: json.loads(cells) for number, cells in self._run(sql, json.dumps(numbers))}
 
     def entry(self, number: int) -> Entry | None:
         stored = self._run("SELECT * FROM rows WHERE number = ? AND id IS NOT NULL", number)
@@ -297,15 +336,9 @@ class Ledger:
         stored = self._run("SELECT * FROM readings WHERE number = ?", number)
         return StoredReading(*stored[0][1:]) if stored else None
 
-    def labelled_by(self, name: str, most: int, skipped: int) -> list[Entry]:
-        """Return a reviewer's rows, the latest first."""
-        sql = "SELECT * FROM rows WHERE labelled_by = ? ORDER BY labelled_at DESC LIMIT ? OFFSET ?"
-        return list(map(Entry._make, self._run(sql, name, most, skipped)))
-
-    def count_answers(self, most: int) -> list[tuple[Any, int]]:
-        """Return the commonest things that the models said."""
-        sql = f"SELECT {_SAID}, count(*) FROM rows WHERE answer IS NOT NULL GROUP BY 1"
-        return self._run(f"{sql} ORDER BY 2 DESC, 1 LIMIT ?", most)
+    def count_answers(self) -> list[tuple[Any, int]]:
+        """Return all that the models said, with how often."""
+        return self._run(f"SELECT {_SAID}, count(*) FROM rows WHERE answer IS NOT NULL GROUP BY 1")
 
     def count_confusions(self, most: int) -> list[tuple[Any, str, int]]:
         """Return the commonest pairs of a wrong answer and its true label."""
@@ -317,7 +350,7 @@ class Ledger:
 
     def audit_sums(self, versions: list[int]) -> ErrorEstimate | None:
         """Sum up the audits as far as the last one that was answered or given up, if any was."""
-        audits = f"FROM rows WHERE accepted AND {_IS_AUDIT} AND decider {_AMONG}"
+        audits = f"FROM rows WHERE accepted AND {_IS_AUDIT} AND decider {AMONG}"
         listed = json.dumps(versions)
         ((last,),) = self._run(f"SELECT max(number) {audits} AND truth IS NOT NULL", listed)
         if last is None:
@@ -377,7 +410,7 @@ class Ledger:
         )
 
     def put_in_audit(self, numbers: list[int]) -> None:
-        self._run(f"UPDATE rows SET counted = 1 WHERE number {_AMONG}", json.dumps(numbers))
+        self._run(f"UPDATE rows SET counted = 1 WHERE number {AMONG}", json.dumps(numbers))
 
     def take_out_of_audit(self, first: int) -> list[int]:
         """Take the rows from this one on out of the audit, and return them."""
@@ -432,11 +465,16 @@ class Ledger:
         for (answer,) in self.database.each("SELECT answer FROM rows WHERE answer IS NOT NULL"):
             yield decision_from_json(answer, None)
 
+    def has_column(self, selection: Selection, name: str) -> bool:
+        """Whether any of these rows' decisions has this column."""
+        sql = f"SELECT 1 {_live_rows(selection)} AND instr(answer, ?) LIMIT 1"
+        return bool(self._run(sql, f'"{name}":'))
+
     def has_groups(self) -> bool:
         return bool(self._run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))
 
     def has_labellers(self) -> bool:
-        return bool(self._run("SELECT 1 FROM rows WHERE labelled_by IS NOT NULL LIMIT 1"))
+        return bool(self._run("SELECT 1 FROM votes WHERE person != '' LIMIT 1"))
 
     def shown_columns(self, selection: Selection) -> list[str]:
         sql = f"SELECT context {_live_rows(selection)} AND context IS NOT NULL"
@@ -454,14 +492,13 @@ class Ledger:
     def exported(self, selection: Selection, with_readings: bool) -> Iterator[ExportedRow]:
         readings = "cells, columns, texts, strays, context" if with_readings else "NULL"
         sql = (
-            f"SELECT decider, answer, score, member_of, truth, labelled_by, labelled_at, "
+            f"SELECT number, decider, answer, score, member_of, truth, labelled_by, labelled_at, "
             f"{readings} {_live_rows(selection)} ORDER BY number"
         )
-        for version, answer, score, group, truth, by, at, *reading in self.database.each(sql):
+        for number, version, text, score, group, truth, by, at, *reading in self.database.each(sql):
             stored = None if reading[0] is None else StoredReading(*reading)
-            yield ExportedRow(
-                version, decision_from_json(answer, score), group, truth, by, at, stored
-            )
+            decision = decision_from_json(text, score)
+            yield ExportedRow(number, version, decision, group, truth, by, at, stored)
 
     def counts_by_step(self, step: int) -> list[Any]:
         """Return each step's rows, accepted rows and audits, by whether labelled and wrong.
@@ -540,11 +577,11 @@ class Ledger:
         """Start afresh each device that has one of these rows. It keeps its quarantine."""
         listed = json.dumps(numbers)
         for (name,) in self._run(
-            f"SELECT DISTINCT name FROM device_rows WHERE number {_AMONG}", listed
+            f"SELECT DISTINCT name FROM device_rows WHERE number {AMONG}", listed
         ):
             self.restart_device(name)
         # Nothing is left to know of a sound device whose last row is forgotten.
-        sql = f"SELECT name FROM devices WHERE hidden IS NULL AND counted = 0 AND last_row {_AMONG}"
+        sql = f"SELECT name FROM devices WHERE hidden IS NULL AND counted = 0 AND last_row {AMONG}"
         self._forget_devices(self._run(sql, listed))
 
     def _forget_devices(self, names: list[tuple[str]]) -> None:
@@ -593,7 +630,21 @@ class Ledger:
     def add_columns_of_version_3(self) -> None:
         for sql in _SINCE_VERSION_3:
             self._run(sql)
+
+    def add_tables_of_version_4(self) -> None:
+        for sql in _SINCE_VERSION_4:
+            self._run(sql)
         self.database.stamp()
+
+    def signed_truths(self) -> list[tuple[int, str, str | None, float | None]]:
+        """Return the number, label, labeller and time of each labelled row that is not pruned."""
+        return self._run(
+            "SELECT number, truth, labelled_by, labelled_at FROM rows "
+            "WHERE truth IS NOT NULL AND id IS NOT NULL ORDER BY labelled_at, number"
+        )
+
+    def has_own_ids(self) -> bool:
+        return bool(self._run("SELECT 1 FROM rows WHERE id != CAST(number AS TEXT) LIMIT 1"))
 
     def truths_of(self, version: int) -> dict[int, str]:
         sql = "SELECT number, truth FROM rows WHERE decider = ? AND truth IS NOT NULL"
@@ -611,7 +662,7 @@ class Ledger:
     def drop_version_1(self) -> None:
         self._run("DROP TABLE decisions")
         self._run("DROP TABLE journal")
-        self._run("DELETE FROM kept WHERE name != 'model'")
+        self._run("DELETE FROM kept WHERE name NOT IN ('model', 'classes')")
 
 
 def _live_rows(selection: Selection) -> str:

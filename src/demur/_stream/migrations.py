@@ -8,10 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from demur._core.labels import class_codes
+from demur._core.class_list import ClassList
+from demur._core.labels import class_codes, is_open
 from demur._core.paths import replacing
-from demur._gate.estimator import GatedEstimator, forget_training_rows
+from demur._core.spelling import as_text, is_no_answer
+from demur._gate.estimator import GatedEstimator, forget_training_rows, predictor_of
 from demur._gate.predictor import Predictor
+from demur._review.votes import NOBODY, Vote
 from demur._store.model_file import load
 from demur._stream.auditor import Auditor
 from demur._stream.database import Database, alone_with, is_database
@@ -74,13 +77,16 @@ def upgrade_from_version_1(ledger: Ledger) -> StreamState:
     for marked in markings:
         auditor.store_basis(marked, grouped=False)
     auditor.seal_full_blocks(state.last_row)
+    source = deployment.predictor.source
     progress = replace(
         state.progress,
         outcomes=dict(outcomes),
         labels=ledger.kept("labelled") or 0,
         waiting=ledger.count_rows("waiting"),
         refuted=auditor.is_refuted(),
+        id_column=(source and source.id) or "id",
     )
+    _store_truths_as_votes(ledger)
     ledger.drop_version_1()
     return state.with_progress(progress)
 
@@ -99,6 +105,39 @@ def upgrade_from_version_2(ledger: Ledger) -> None:
         progress.policy.balance.known_right = sum(right)
         progress.policy.balance.estimated_errors = sum(errors)
         ledger.keep("memory", progress)
+
+
+def upgrade_from_version_3(ledger: Ledger) -> None:
+    """Give a state its class list and its votes, in the caller's transaction."""
+    ledger.add_tables_of_version_4()
+    versions = list(map(ledger.version, ledger.version_numbers()))
+    class_list = ClassList([])
+    for version in versions:
+        class_list = class_list.extended(version.class_list.names)
+    if is_open(versions[-1].classes):  # its models named only the common answers
+        counts = Counter({as_text(said): count for said, count in ledger.count_answers()})
+        answers = (text for text in counts.elements() if not is_no_answer(text))
+        class_list = ClassList.of_log(answers, named=class_list.names)
+    ledger.keep("classes", class_list)
+    _store_truths_as_votes(ledger)
+    progress = ledger.required("memory")
+    source = predictor_of(ledger.required("model")).source
+    id_column = (source and source.id) or ("id" if ledger.has_own_ids() else None)
+    ledger.keep("memory", replace(progress, id_column=id_column))
+
+
+def _store_truths_as_votes(ledger: Ledger) -> None:
+    """Make each label one vote, which settles its row."""
+    class_list = ledger.class_list()
+    rows = ledger.signed_truths()
+    labels = [truth for _, truth, _, _ in rows]
+    if not class_list.is_free:
+        labels = class_list.spelt(labels).tolist()
+        ledger.votes.add_classes(sorted(set(labels) - {"", *class_list.names}))
+    ledger.votes.add(
+        (number, Vote(by or NOBODY, label), at)
+        for (number, _, by, at), label in zip(rows, labels, strict=True)
+    )
 
 
 def _code_truths(ledger: Ledger) -> None:

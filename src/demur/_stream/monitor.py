@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -13,14 +13,14 @@ from sklearn.utils import check_random_state
 
 from demur._core.checks import as_labels
 from demur._core.frames import index_of, paired
-from demur._core.spelling import as_text
+from demur._core.spelling import texts_of
 from demur._core.strict_json import strict_json
 from demur._data.source import Source
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.estimator import GatedEstimator, is_fitted, read_for
+from demur._review.votes import checked_name
 from demur._stream.deployment import Deployment
-from demur._stream.export import decisions
-from demur._stream.ledger import Selection
+from demur._stream.export import Columns, Exporter
 from demur._stream.opening import open_stream, resume_stream
 from demur._stream.options import StreamOptions
 from demur._stream.quarantine import Event
@@ -74,6 +74,8 @@ class Monitor:
     show : list of str, optional
         Columns of X that reviewers must see, such as a text or a link. The ledger keeps them with
         the rows that wait for a label.
+    agree : int, optional
+        A row is settled by the first label that so many different people give it: 1 by default.
 
     Attributes
     ----------
@@ -111,6 +113,7 @@ class Monitor:
         keep_readings: bool = True,
         max_waiting: int | None = None,
         show: Sequence[str] | str | None = None,
+        agree: int | None = None,
     ) -> None:
         options = StreamOptions(
             audit=audit,
@@ -121,10 +124,11 @@ class Monitor:
             refer_if_refuted=refer_if_refuted,
             keep_readings=keep_readings,
             show=cast("list[str] | None", show),
+            agree=agree,
             random_state=random_state,
             seed=_seed(random_state),
         )
-        if audit or adapt or show or state is not None:
+        if audit or adapt or show or agree or state is not None:
             with open_stream(None if state is None else Path(state), model, options) as stream:
                 self._go_on_from(stream)
         else:
@@ -196,21 +200,31 @@ class Monitor:
             result = stream.decide(rows.with_context(X, stream.options.show or [], context))
         return result if stream.progress.policy else warn_of_drift(result)
 
-    def update(self, ids: ArrayLike, y: ArrayLike) -> dict[str, Any]:
+    def update(
+        self, ids: ArrayLike, y: ArrayLike, by: str | None = None, *, new_classes: ArrayLike = ()
+    ) -> dict[str, Any]:
         """Record labels, late and in any order. Return what `POST /labels` answers.
 
         Parameters
         ----------
         ids, y : (rows,) arrays
-            A label may be of any class, and replaces an earlier one. None gives a row up, which
-            the adaptive gate counts as wrong. If an id is unknown, nothing is recorded.
+            None says that a row cannot be told. One that is settled so is given up, which the
+            adaptive gate counts as wrong. If an id is unknown, nothing is recorded.
+        by : str, optional
+            Whose votes these are. A person's second label corrects their own. If two people
+            differ, the row waits until two agree. A label with no name corrects the row.
+        new_classes : sequence, optional
+            Add these to the `classes` that a ModelReference of answers was given.
         """
         names = np.atleast_1d(as_labels(ids))
         labels = np.atleast_1d(as_labels(paired(y, index_of(ids), "y")))
         if names.ndim != 1 or labels.shape != names.shape:
             raise ValueError(f"There are {names.size} ids, but y has shape {labels.shape}.")
         stream = self._stream()
-        counts = stream.record_labels(ids_as_text(names), list(map(as_text, labels.tolist())))
+        announced = texts_of(np.atleast_1d(as_labels(new_classes))).tolist()
+        counts = stream.record_by_id(
+            ids_as_text(names), texts_of(labels).tolist(), checked_name(by), announced
+        )
         stream.refit_if_due()
         return dict(strict_json(counts))
 
@@ -229,18 +243,28 @@ class Monitor:
 
     def decisions(self) -> "pandas.DataFrame":
         """Return the ledger: the decisions in their order, with their labels as `truth`."""
-        return self._exported("all")
+        return self._exported(Exporter.decisions)
 
-    def waiting(self) -> "pandas.DataFrame":
-        """Return the rows that wait for a label, as `demur export --waiting` writes them."""
-        return self._exported("waiting")
+    def waiting(self, by: str | None = None, *, suggestions: bool = False) -> "pandas.DataFrame":
+        """Return the rows that need a vote, as `demur export --waiting` writes them.
 
-    def _exported(self, selection: Selection) -> "pandas.DataFrame":
+        Parameters
+        ----------
+        by : str, optional
+            Leave out the rows on which this person has voted.
+        suggestions : bool
+            Add the model's answers, as `label`. People who see them tend to copy them.
+        """
+        name = None if by is None else checked_name(by)
+        return self._exported(lambda exporter: exporter.rows_to_label("round", name, suggestions))
+
+    def _exported(self, table: Callable[[Exporter], Iterator[Columns]]) -> "pandas.DataFrame":
         import pandas
 
         stream = self._stream()
         with stream.transaction(write=False):
-            batches = list(decisions(stream.state, stream.ledger, Source(), selection))
+            # `update` takes ids, so the frame has them even where they are the rows' numbers.
+            batches = list(table(Exporter(stream.state, stream.ledger, Source(), "id")))
         columns = {name: [cell for batch in batches for cell in batch[name]] for name in batches[0]}
         return pandas.DataFrame(columns)
 

@@ -53,6 +53,7 @@ def open_stream(
             stream.state = replace(stored, deployment=deployment)  # the caller's own object
 
         was_adaptive = bool(stream.progress.policy)
+        agree_before = stream.agree
         _take_up(stream, options.over(ledger.kept("options")), deployment)
         if stored is None or is_swap:
             stream.hand_over(deployment, SWAP if is_swap else START)
@@ -60,6 +61,8 @@ def open_stream(
             stream.hand_over(stream.state.deployment, ADAPT)
         else:
             check_refits(stream.options, stream.state.deployment.given)
+        if stored and options.agree not in (None, agree_before):
+            stream.set_agree(options.agree or 1)
         if not stream.progress.keeps_readings:
             stream.state = stream.state.with_window_unstored()
             ledger.hold_device_rows_in_memory()

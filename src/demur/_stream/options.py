@@ -17,7 +17,7 @@ from demur._core.options import (
 )
 
 NEW_STATES_AUDIT = 0.05  # with no marks, nothing could refute a certificate that has gone stale
-_KEPT = ("audit", "max_error", "refit_every", "max_waiting", "show", "device")
+_KEPT = ("audit", "max_error", "refit_every", "max_waiting", "show", "device", "agree")
 
 
 def _check_names(name: str, value: object) -> list[str]:
@@ -71,6 +71,12 @@ class StreamOptions:
         "A column that reviewers must see, such as a text or a link. Repeatable.",
         _check_names,
         metavar="COLUMN",
+    )
+    agree: int | None = option(
+        None,
+        "Settle a row once N people give it the same label. 1 at first.",
+        check_count,
+        metavar="N",
     )
     random_state: Any = None  # of the adaptive gate's coins. None makes them a secret
     seed: int = 0  # of the marks that go by id

@@ -4,6 +4,8 @@ from datetime import date, timedelta
 from typing import Any
 
 from demur._core.checks import listed
+from demur._review.agreement import agreement_of
+from demur._review.votes import Quorum
 from demur._stream.estimate import ErrorEstimate
 from demur._stream.ledger import Ledger
 from demur._stream.state import StreamState
@@ -18,13 +20,17 @@ _HEADLINES = {
     "too early": "It is too early to tell whether the target is met.",
     "unrefuted": "No promise is refuted so far.",
     "at risk": "The target is at risk.",
+    "labellers differ": "The target cannot be met by one label each.",
     "missed": "The target is not met.",
     "unmeasured": "Nobody has measured the error yet.",
     "unfinished": "The review is not done.",
 }
 
 
-def overview_of(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> dict[str, Any]:
+def overview_of(
+    state: StreamState, ledger: Ledger, status: dict[str, Any], agree: int
+) -> dict[str, Any]:
+    review = state.progress.review
     vocabulary = Vocabulary.of(ledger)
     new_classes = vocabulary.new_classes
     overview = (
@@ -40,7 +46,14 @@ def overview_of(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> d
             for said, truth, count in vocabulary.confusions[:_CONFUSIONS]
         ],
         "new_classes": dict(new_classes.most_common()),
+        "agreement": agreement_of(
+            ledger.votes.contested_histories(),
+            Quorum(agree, vocabulary.class_list.is_free),
+            review.terms.allowed_error if review else _bound_of(status),
+        ),
     }
+    if (overview["agreement"] or {}).get("needs_two") and overview["verdict"] != "missed":
+        overview |= {"verdict": "labellers differ", "headline": _HEADLINES["labellers differ"]}
     return overview | {"next_steps": _next_steps(status, overview)}
 
 
@@ -49,18 +62,24 @@ def _of_review(review: dict[str, Any]) -> dict[str, Any]:
     return {"verdict": verdict, "headline": _HEADLINES[verdict], "estimate": "", "error": None}
 
 
-def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> dict[str, Any]:
+def _bound_of(status: dict[str, Any]) -> float | None:
     if status["adaptive"]:
-        bound = status["adaptive"]["max_error"]
+        return float(status["adaptive"]["max_error"])
+    bound: float | None = status["certificate"] and status["certificate"]["bound"]
+    return bound
+
+
+def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> dict[str, Any]:
+    bound = _bound_of(status)
+    if status["adaptive"]:
         versions = [n for n in ledger.version_numbers() if ledger.version(n).adaptive]
     else:
-        bound = status["certificate"] and status["certificate"]["bound"]
         versions = [state.progress.version]
     error = ledger.audit_sums(versions)
     verdict = _verdict(error, bound, status)
     estimate = error.in_words(bound) if error else ""
     audits_needed = None
-    if error and verdict == "too early":
+    if error and bound and verdict == "too early":
         audits_needed = error.audits_to_show(bound)
         estimate += f" {_what_it_takes(error, audits_needed)}"
     return {
@@ -111,6 +130,10 @@ def _days(ledger: Ledger) -> list[dict[str, Any]]:
 def _next_steps(status: dict[str, Any], overview: dict[str, Any]) -> list[str]:
     review = status["review"]
     steps = [refutation(status)]
+    if overview["verdict"] == "labellers differ":
+        steps.append(overview["agreement"]["statement"])
+    if status["disputed"]:
+        steps.append(f"Settle the {status['disputed']:,} rows on which people differ.")
     if review and review["done"] and not review["met"]:
         steps.append("Label some of the rows that were given up.")
     elif review and review["done"]:

@@ -42,6 +42,7 @@ class Progress:
     last_refit: str = ""  # what came of it, in words
     last_counted: int = 0  # the newest row of a log that the audit may count
     groups_chosen_up_to: int = 0  # the groups that came by this row have their row in the audit
+    id_column: str | None = None  # the name of the rows' own ids, once some have had one
 
     @property
     def is_stopped(self) -> bool:
@@ -91,6 +92,9 @@ class Progress:
     def after_decisions(self, reasons: Iterable[str]) -> Self:
         """Count newly decided rows. `reasons` has why each was referred, or ""."""
         return replace(self, outcomes=self._outcomes_with(reasons))
+
+    def with_id_column(self, name: str) -> Self:
+        return replace(self, id_column=name)
 
     def after_storing(self, n_asked: int, n_held: int, last_counted: int) -> Self:
         """Count the new rows of the ledger that wait for a person, and those that are held."""

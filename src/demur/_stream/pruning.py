@@ -11,7 +11,7 @@ from demur._stream.database import StateError
 from demur._stream.deployment import Deployment
 from demur._stream.entries import GIVEN_UP, Entry
 from demur._stream.fleet import Fleet
-from demur._stream.labels import store_labels
+from demur._stream.labels import Settled, store_labels
 from demur._stream.ledger import Ledger
 from demur._stream.reviewing import resume_review
 from demur._stream.state import ERASE, StreamState
@@ -54,7 +54,7 @@ def erase_rows(state: StreamState, ledger: Ledger, ids: list[str]) -> tuple[Stre
     entries = _entries_with(ledger, ids)
     numbers = [entry.number for entry in entries]
     audits = [entry for entry in entries if entry.accepted and entry.chance and entry.truth is None]
-    progress = store_labels(state.progress, ledger, dict.fromkeys(audits, GIVEN_UP), None)
+    progress = store_labels(state.progress, ledger, dict.fromkeys(audits, Settled(GIVEN_UP)))
     state = state.with_progress(progress)
     if ledger.has_learnable(numbers):
         state = _drop_refit(state, ledger)

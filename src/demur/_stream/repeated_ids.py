@@ -87,7 +87,7 @@ def arrivals_of(
     for row, (name, digest) in enumerate(zip(ids, digests, strict=True)):
         if (name, digest) not in known:
             before = latest.get(name)
-            if before and (name in outdated or _needs_references(before)):
+            if before and (name in outdated or _needs_references(ledger, before)):
                 replaced.append(before)
             elif name in latest:
                 reused.append(name)
@@ -107,8 +107,8 @@ def arrivals_of(
     return Arrivals(np.array(numbers), np.array(fresh, dtype=int), replaced, held)
 
 
-def _needs_references(entry: Entry) -> bool:
-    if entry.accepted or entry.truth is not None:
+def _needs_references(ledger: Ledger, entry: Entry) -> bool:
+    if entry.accepted or entry.truth is not None or ledger.votes.histories([entry.number]):
         return False
     return bool(entry.columns.get("why_referred") == REASONS[Referral.NEEDS_REFERENCES])
 

@@ -128,6 +128,12 @@ def _played(
     size = history.batch if options.adapt else _FROZEN_BATCH
     held = np.empty(0, dtype=int)
 
+    class_list = predictor_of(model).class_list
+    labels = set(history.labels.tolist())
+    strangers = (
+        sorted(labels - class_list.classes_of(labels).keys()) if class_list.is_closed else []
+    )
+
     def decide(batch: Ints) -> Ints:
         """Return the rows that are held."""
         result = stream.decide(stream.read(rows.take(batch)))
@@ -150,7 +156,8 @@ def _played(
         due = []
         while pending and pending[0] + history.lag < before:
             due.append(pending.popleft())
-        stream.record_labels([str(row + 1) for row in due], history.labels[due].tolist())
+        given = history.labels[due].tolist()
+        stream.record_by_id([str(row + 1) for row in due], given, new_classes=strangers)
         return bool(due)
 
     with open_stream(None, model, options) as stream:

@@ -22,18 +22,23 @@ from demur._stream.state import REVIEW, StreamState
 
 
 def open_review(
-    state: StreamState, ledger: Ledger, terms: Terms, batches: Iterable[Rows], digest: bytes
+    state: StreamState,
+    ledger: Ledger,
+    terms: Terms,
+    batches: Iterable[Rows],
+    digest: bytes,
+    id_column: str,
 ) -> StreamState:
     """Start the review of the files that have this digest, unless the state holds it already."""
     if not state.last_row:
         ledger.keep("reviewed", digest.hex())
-        return _start(state, ledger, terms, batches)
+        return _start(state, ledger, terms, batches, id_column)
     review = state.progress.review
     if review is None:
         raise ValueError("This state holds a stream. Name a new one for the review.")
     if ledger.kept("reviewed") != digest.hex():
         raise ValueError("This state holds the review of other files. Name a new one.")
-    if replace(terms, secret=review.terms.secret) != review.terms:
+    if replace(terms, secret=review.terms.secret, agree=review.terms.agree) != review.terms:
         raise ValueError(
             f"This review was drawn for {review.terms.target}, with "
             f"{percent(review.terms.level)} confidence, and its promise cannot change."
@@ -42,7 +47,7 @@ def open_review(
 
 
 def _start(
-    state: StreamState, ledger: Ledger, terms: Terms, batches: Iterable[Rows]
+    state: StreamState, ledger: Ledger, terms: Terms, batches: Iterable[Rows], id_column: str
 ) -> StreamState:
     """Enter all rows of a file in an empty ledger, and draw the first round."""
     state = state.with_progress(state.progress.with_review(ReviewProgress(terms, 0)))
@@ -50,6 +55,8 @@ def _start(
     parts = []
     n_rows = 0
     for rows in batches:
+        if rows.id is not None:
+            state = state.with_progress(state.progress.with_id_column(id_column))
         parts.append(_store_rows(state, ledger, rows, n_rows))
         n_rows += len(rows)
     if not n_rows:
@@ -133,13 +140,12 @@ def resume_review(progress: Progress, ledger: Ledger) -> Progress:
 
 def _advance(progress: Progress, ledger: Ledger, rounds: Rounds, was_asked: Mask) -> Progress:
     """End the review or draw its next round, and have the ledger ask for the rows that it drew."""
-    given_up = rounds.rows_with(Outcome.GIVEN_UP)
-    rounds.advance()
-    is_waiting = rounds.outcome == Outcome.WAITING
-    asked_again = (given_up[is_waiting[given_up]] + 1).tolist()
-    ledger.set_truths((None, None, number) for number in asked_again)
-    ledger.sign_labels(asked_again, None, None)
-    rows = np.flatnonzero(is_waiting & ~was_asked)
+    asked_again = (rounds.advance() + 1).tolist()
+    if asked_again:
+        ledger.votes.drop(asked_again)
+        ledger.set_truths((None, None, number) for number in asked_again)
+        ledger.sign_labels((None, None, number) for number in asked_again)
+    rows = np.flatnonzero((rounds.outcome == Outcome.WAITING) & ~was_asked)
     columns = rounds.round[rows], rounds.chance[rows], rows + 1
     ledger.ask(zip(*(column.tolist() for column in columns), strict=True))
     progress = progress.with_review(rounds.progress)

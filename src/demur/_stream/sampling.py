@@ -28,6 +28,11 @@ def choice_draws(names: Iterable[object]) -> Floats:
     return public_draws(names, -1)
 
 
+def second_opinion_draws(numbers: Iterable[int]) -> Floats:
+    """Like `public_draws`, and independent of the marks, the choices and any label."""
+    return public_draws(numbers, -2)
+
+
 @dataclass(frozen=True)
 class DecidedRows:
     """Rows of one certificate, in an order that does not depend on how they turned out."""

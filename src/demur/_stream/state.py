@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from demur._core.class_list import ClassList
 from demur._gate.certificate import Certificate
 from demur._gate.estimator import GatedEstimator, predictor_of
 from demur._gate.guarantees.base import percent
@@ -122,6 +123,7 @@ class StreamState:
             class_list=predictor.class_list,
             texts=predictor.scorer.layout.text_columns,
         )
+        ledger.keep("classes", _merged(ledger.kept("classes"), version.class_list, cause))
         auditor = Auditor(ledger, ledger.add_version(version, cause))
         auditor.seal_full_blocks(self.last_row)
         last_counted = ledger.last_counted(auditor.number)
@@ -169,6 +171,15 @@ class StreamState:
             with database.transaction(write=True):
                 self.store(Ledger(database), None)
             database.set_write_ahead(False)
+
+
+def _merged(stored: ClassList | None, new: ClassList, cause: str) -> ClassList:
+    """Return a state's classes under another model. A class keeps the spelling that it had."""
+    if stored is None:
+        return new
+    if cause == SWAP:
+        stored = replace(stored, is_free=new.is_free, is_closed=new.is_closed)
+    return stored.extended(new.names)
 
 
 @dataclass(frozen=True)

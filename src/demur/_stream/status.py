@@ -50,6 +50,7 @@ def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) ->
         "decided_again": progress.decided_again,
         "held": progress.held,
         "review": progress.review and progress.review.facts,
+        "disputed": ledger.votes.count_disputed() if ledger else 0,
     }
     return dict(strict_json(status | {"summary": _summary(status)}))
 
@@ -182,8 +183,9 @@ def refutation(status: dict[str, Any]) -> str:
 
 
 def _summary(status: dict[str, Any]) -> list[str]:
+    disputes = [_disputes(status["disputed"])] if status["disputed"] else []
     if status["review"]:
-        return [status["review"]["statement"]]
+        return [status["review"]["statement"], *disputes]
     accepted = status["decisions"].get("accepted", 0)
     decided = sum(status["decisions"].values())
     lines = [
@@ -206,7 +208,14 @@ def _summary(status: dict[str, Any]) -> list[str]:
         lines.append(f"{len(faulty):,} of {status['devices']:,} devices have a quarantine{named}.")
     if status["last_refit"]:
         lines.append(status["last_refit"])
-    return lines
+    return lines + disputes
+
+
+def _disputes(n_rows: int) -> str:
+    return (
+        f"People differ on {n_rows:,} rows. Each waits until another person votes, or one of them "
+        "changes their vote."
+    )
 
 
 def adaptive_lines(facts: dict[str, Any]) -> list[str]:

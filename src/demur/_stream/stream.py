@@ -1,7 +1,7 @@
 """`Stream`: all that can be done with a stream or a stored review, through any door."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Labels
+from demur._core.checks import listed
+from demur._core.class_list import ClassList
 from demur._core.notes import warn
 from demur._core.options import check_count
 from demur._data.layout import Layout
@@ -19,13 +21,14 @@ from demur._gate.assessment import Assessment
 from demur._gate.estimator import GatedEstimator
 from demur._gate.predictor import Predictor
 from demur._review.progress import ReviewProgress, Terms
+from demur._review.votes import NOBODY, Vote
 from demur._stream.auditor import Auditor
 from demur._stream.deciding import Decider
 from demur._stream.deployment import Deployment
 from demur._stream.entries import Entry
-from demur._stream.export import Columns, decisions, labelled_rows, with_plain_types
+from demur._stream.export import Columns, Exporter
 from demur._stream.fleet import Fleet
-from demur._stream.labels import changed_labels, labels_said, store_labels
+from demur._stream.labels import store_labels
 from demur._stream.ledger import Ledger, Selection
 from demur._stream.options import StreamOptions
 from demur._stream.overview import overview_of
@@ -33,12 +36,14 @@ from demur._stream.progress import Progress
 from demur._stream.pruning import Pruned, erase_rows, prune_old_rows, scrub
 from demur._stream.quarantine import Event
 from demur._stream.refit import RefitJob, RefitOutcome, check_refits, contest, refit_job
+from demur._stream.returned_rows import answers_for, entries_meant
 from demur._stream.reviewing import open_review
 from demur._stream.state import REFIT, SWAP, SavedMonitor, StreamState, check_swap
 from demur._stream.status import events_of, quarantines_of, status_of
 from demur._stream.timeline import Timeline, timeline_of
 from demur._stream.transactions import Transactions
 from demur._stream.verdict import Verdict
+from demur._stream.voting import Labelling, cast_votes, settle_rows
 
 
 class Stream:
@@ -109,12 +114,23 @@ class Stream:
         return self.state.deployment.given_predictor.source or Source()
 
     @property
+    def id_column(self) -> str | None:
+        return self.progress.id_column
+
+    @property
     def segment_column(self) -> str | None:
         return self.state.deployment.given_predictor.segment_column
 
     @property
     def review(self) -> ReviewProgress | None:
         return self.progress.review
+
+    @property
+    def agree(self) -> int:
+        """How many people must give a row the same label. Another process may have changed it."""
+        if self.review:
+            return self.review.terms.agree
+        return (self.ledger.kept("options") or self.options).agree or 1
 
     @property
     def last_row(self) -> int:
@@ -134,7 +150,7 @@ class Stream:
 
     def overview(self, status: dict[str, Any]) -> dict[str, Any]:
         """Return the measurements that go with a status of the same transaction."""
-        return overview_of(self.state, self.ledger, status)
+        return overview_of(self.state, self.ledger, status, self.agree)
 
     def events(self) -> list[Event]:
         with self.lock:
@@ -148,19 +164,25 @@ class Stream:
         """Return what happened along the rows, in steps of so many."""
         return timeline_of(self.ledger, self.last_row, step)
 
-    def export(self, selection: Selection) -> Iterator[Columns]:
-        """Yield rows for a file, a batch at a time, within the caller's transaction."""
+    def export(
+        self, selection: Selection, by: str | None = None, suggests: bool = False
+    ) -> Iterator[Columns]:
+        """Yield rows for a file, a batch at a time, within the caller's transaction.
+
+        `by` and `suggests` are for rows to label, as in `Exporter.rows_to_label`.
+        """
         if selection == "held" and self.review:
             raise ValueError("A review holds no rows. Those that need a label are --waiting.")
-        if self.review and self.count_erased() == self.review.rows:
+        if self.review and not self.ledger.count_rows("all"):
             raise ValueError("Every row of this review was erased, so there is nothing to write.")
+        exporter = Exporter(self.state, self.ledger, self.source, self.progress.id_column)
+        if selection == "all":
+            return exporter.as_text(exporter.decisions())
         if selection != "labelled":
-            batches = decisions(self.state, self.ledger, self.source, selection)
-        elif self.ledger.has_readings():
-            batches = labelled_rows(self.ledger, self.source, bool(self.review))
-        else:
+            return exporter.as_text(exporter.rows_to_label(selection, by, suggests))
+        if not self.ledger.has_readings():
             raise ValueError("This state holds no readings, so it has nothing to learn from.")
-        return with_plain_types(batches, self.source)
+        return exporter.as_text(exporter.labelled_rows())
 
     def count_erased(self) -> int:
         return self.last_row - self.ledger.count_rows("all")
@@ -175,8 +197,21 @@ class Stream:
     def entry(self, number: int) -> Entry | None:
         return self.ledger.entry(number)
 
-    def answers_for(self, ids: list[str]) -> Labels:
-        return labels_said(self.ledger, ids)
+    def votes_on(self, number: int) -> list[Vote]:
+        """Return a row's votes, oldest first."""
+        return self.ledger.votes.histories([number])[number]
+
+    def written_columns(self) -> set[str]:
+        """Return the names of the context and the readings, which demur writes into a round."""
+        layout = self.layout
+        names = {*(self.options.show or []), *layout.text_columns, *dict(layout.table_columns)}
+        return names | {f"shown_{name}" for name in self.options.show or []}
+
+    def answers_for(self, ids: Labels | None, stream_rows: Labels | None) -> list[str]:
+        return answers_for(self.ledger, ids, stream_rows)
+
+    def class_list(self) -> ClassList:
+        return self.ledger.class_list()
 
     # Transactions and copies
 
@@ -234,8 +269,13 @@ class Stream:
     def with_segment_numbers(self, rows: Rows) -> Rows:
         return self.state.deployment.given_predictor.with_segment_numbers(rows)
 
-    def decide(self, rows: Rows, may_reuse_ids: bool = False) -> Assessment:
-        """Decide and store the next rows. One that came before keeps its decision."""
+    def decide(
+        self, rows: Rows, may_reuse_ids: bool = False, id_column: str | None = "id"
+    ) -> Assessment:
+        """Decide and store the next rows. One that came before keeps its decision.
+
+        `id_column` is what the rows' ids are called, or None if they are only numbers.
+        """
         with self.transaction():
             self._refuse_if_review()
             if rows.device is not None and not self._fleet:
@@ -244,15 +284,20 @@ class Stream:
             decider = Decider(self.state, self.options, auditor, self._fleet)
             result = decider.decide(rows, may_reuse_ids)
             self.state = decider.state
+            if id_column and rows.id is not None:
+                self.progress = self.progress.with_id_column(id_column)
             return result
 
     def begin_run(self, digest: bytes) -> int:
         """Return the first row of the files with this digest, and note it if they are new."""
         return self.ledger.store_run(digest, self.last_row + 1)
 
-    def start_review(self, terms: Terms, batches: Iterable[Rows], digest: bytes) -> None:
+    def start_review(
+        self, terms: Terms, batches: Iterable[Rows], digest: bytes, id_column: str
+    ) -> None:
+        """Review the files that have this digest, or go on with their review."""
         with self.transaction():
-            self.state = open_review(self.state, self.ledger, terms, batches, digest)
+            self.state = open_review(self.state, self.ledger, terms, batches, digest, id_column)
 
     def _refuse_if_review(self) -> None:
         if self.review:
@@ -278,45 +323,84 @@ class Stream:
 
     # Labels
 
-    def record_labels(
+    def entries_meant(
         self,
-        ids: list[str],
-        labels: list[str],
-        numbers: list[str] | None = None,
-        by: str | None = None,
-    ) -> dict[str, Any]:
-        """Store labels, or none if one is refused. Return counts and the audit's verdict.
+        ids: Iterable[str] | None,
+        stream_rows: Iterable[str] | None = None,
+        columns: Mapping[str, Labels] | None = None,
+    ) -> list[Entry]:
+        """Return the rows that labels are for, or refuse if what came with them disagrees."""
+        return entries_meant(self.ledger, ids, stream_rows, columns or {})
 
-        An empty label gives a row up. `numbers` are the rows' numbers in the stream, which tell
-        apart rows that share an id.
+    def record_by_id(
+        self,
+        ids: Sequence[str],
+        labels: Sequence[str],
+        by: str = NOBODY,
+        new_classes: Sequence[str] = (),
+    ) -> dict[str, Any]:
+        """Record one person's labels for the rows with these ids."""
+        with self.transaction():
+            entries = self.entries_meant(ids)
+            return self.record_labels(Labelling(entries, labels, [by] * len(ids), new_classes))
+
+    def record_labels(self, labelling: Labelling) -> dict[str, Any]:
+        """Store labels as votes, or none if one is refused. Return counts and the audit's verdict.
+
+        The entries must have been read in the caller's transaction.
         """
         with self.transaction():
-            truths = changed_labels(self.ledger, ids, labels, numbers)
-            verdict = self._store_labels(truths, by)
-        new = [entry for entry in truths if entry.truth is None]
-        n_audited = sum(bool(entry.accepted and (entry.asked or entry.mark)) for entry in new)
+            cast, entries = cast_votes(self.ledger, labelling, self.agree)
+            verdict = self._settle(entries)
+            n_disputed = self.ledger.votes.count_disputed()
+        new = cast.first_votes
         n_unasked = sum(bool(entry.accepted and not entry.asked) for entry in new)
         if n_unasked and self.progress.policy:
             warn(
                 f"{n_unasked:,} labels are for accepted rows that were not marked for audit. They "
                 "are kept, but are no random sample, and so move neither the balance nor the gate."
             )
+        if cast.new_classes:
+            warn(
+                f"The label {listed([name[:40] for name in cast.new_classes])} is none of the "
+                "model's classes. It is taken as a new one, and its rows count as wrong. If it is "
+                "misspelt, label them again."
+            )
         return {
             "recorded": len(new),
-            "repeated": len(ids) - len(truths),
-            "audited": n_audited,
+            "repeated": len(labelling.labels) - len(new) - cast.n_corrections,
+            "audited": sum(bool(entry.accepted and (entry.asked or entry.mark)) for entry in new),
             "audit": verdict and verdict.facts,
-            "corrected": len(truths) - len(new),
+            "corrected": cast.n_corrections,
+            "disputed": n_disputed,
+            "new_classes": cast.new_classes,
         }
 
-    def take_back_label(self, entry: Entry) -> None:
-        """Have a row that was asked for wait for its label again."""
+    def take_back_vote(self, entry: Entry, by: str) -> None:
+        """Drop a person's votes on a row, as if they had never seen it."""
         with self.transaction():
-            self._store_labels({entry: None}, None)
+            self.ledger.votes.drop_own(entry.number, by)
+            self._settle([entry])
 
-    def _store_labels(self, truths: Mapping[Entry, str | None], by: str | None) -> Verdict | None:
+    def set_agree(self, agree: int) -> None:
+        """Settle rows by so many people from now on.
+
+        A stream's settled rows stay. A review's must all meet the new number, for its promise.
+        """
+        with self.transaction():
+            if review := self.review:
+                terms = review.terms.with_agree(agree)
+                self.progress = self.progress.with_review(replace(review, terms=terms))
+            self.options = replace(self.options, agree=agree)
+            self.ledger.keep("options", self.options)
+            numbers = self.ledger.votes.voted_rows(only_unsettled=not review)
+            self._settle(list(self.ledger.entries(numbers).values()))
+
+    def _settle(self, entries: Sequence[Entry]) -> Verdict | None:
+        """Bring these rows, and all that follows from their labels, up to their votes."""
         self._choose_rows_of_groups()
-        self.progress = store_labels(self.progress, self.ledger, truths, by)
+        changes = settle_rows(self.ledger, entries, self.agree, is_review=bool(self.review))
+        self.progress = store_labels(self.progress, self.ledger, changes)
         verdict = self._transactions.auditor.verdict()
         self.progress = self.progress.with_verdict(bool(verdict and verdict.broken))
         return verdict

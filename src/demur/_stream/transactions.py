@@ -7,7 +7,11 @@ from contextlib import contextmanager
 from demur._stream.auditor import Auditor
 from demur._stream.deployment import Deployment
 from demur._stream.ledger import Ledger
-from demur._stream.migrations import upgrade_from_version_1, upgrade_from_version_2
+from demur._stream.migrations import (
+    upgrade_from_version_1,
+    upgrade_from_version_2,
+    upgrade_from_version_3,
+)
 from demur._stream.state import StreamState
 
 
@@ -83,6 +87,8 @@ class Transactions:
                 elif version:
                     if version == 2:
                         upgrade_from_version_2(self.ledger)
+                    if version <= 3:
+                        upgrade_from_version_3(self.ledger)
                     self.state = self._committed = StreamState.load(self.ledger, None)
                 yield
         except BaseException:

@@ -1,0 +1,71 @@
+"""Labels that are no class, but look like a slip for one. A file that holds them is refused."""
+
+import re
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+
+from demur._core.class_list import ClassList
+from demur._core.spelling import answer_key, is_number
+from demur._core.verdicts import is_verdict
+
+_ALIKE = 0.75  # difflib's ratio. One wrong letter in four is a typo
+_SHORTEST_WORD = 3  # of which a typo can be told from another class
+_LONGEST_WORD = 200  # past which the comparison would be slow
+_JOINERS = re.compile(r"""\s+(?:and|or|-)\s+|[#,;/|+&()\[\]"'\n]""")
+# As spreadsheets write dates: 4-Jan, Jan-04, 2025-01-04 00:00:00, 1/4/2025, or the serial 45661.
+_DATE = re.compile(
+    r"\d{1,2}[-. ]+[^\W\d]{3,9}\.?([-. ]+\d{2,4})?|[^\W\d]{3}-\d{2}"
+    r"|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T][\d:]+)?|[2-5]\d{4}"
+)
+_BECOMES_A_DATE = re.compile(r"\d{1,2} ?[-/.] ?\d{1,4}|[^\W\d]{3,5}-?\d{1,2}")  # 1-4, MARCH1
+
+
+def slip_in(label: str, class_list: ClassList) -> str:
+    """Say what slip a label that fits no class may be, or return "" if it looks like a new one.
+
+    >>> slip_in("biling", ClassList(["billing", "login"]))
+    "like 'billing'"
+    """
+    names = class_list.names
+    if is_verdict(label):
+        return "a verdict, and no class"
+    parts = [part.strip() for part in _JOINERS.split(label)]
+    if joined := list(dict.fromkeys(class_list.classes_of(parts).values())):
+        return f"{' and '.join(map(repr, sorted(joined)))} with more in one cell"
+    ranges = [name for name in names if _BECOMES_A_DATE.fullmatch(name)]
+    if ranges and _DATE.fullmatch(label):
+        return f"a date, which a spreadsheet makes of a class such as {ranges[0]!r}"
+    similar = _same_number(label, names) if is_number(label) else _similar_word(label, names)
+    return f"like {similar!r}" if similar else ""
+
+
+def _same_number(label: str, names: Sequence[str]) -> str | None:
+    """Return a class that is this number, as far as a spreadsheet shows it."""
+    tolerance = 1e-2 if "e" in label.lower() else 0
+    value = _value(label)
+    numbers = (name for name in names if is_number(name))
+    return next((n for n in numbers if abs(_value(n) - value) <= tolerance * abs(value)), None)
+
+
+def _value(number: str) -> float:
+    return float(number.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+
+
+def _similar_word(label: str, names: Sequence[str]) -> str | None:
+    """Return a class of which the label is a typo or the start. Other digits are no typo."""
+    word = answer_key(label)[:_LONGEST_WORD]
+    digits = re.findall(r"\d+", word)
+    matcher = SequenceMatcher(b=word)
+    for name in names:
+        other = answer_key(name)[:_LONGEST_WORD]
+        if other == word:  # it fits two classes, such as ab and AB
+            return name
+        if sum(map(str.isalpha, other)) < _SHORTEST_WORD or re.findall(r"\d+", other) != digits:
+            continue
+        matcher.set_seq1(other)
+        is_alike = matcher.quick_ratio() >= _ALIKE and matcher.ratio() >= _ALIKE
+        is_start = len(word) >= _SHORTEST_WORD and other.startswith(word)
+        is_one_off = len(word) == len(other) and sum(map(str.__ne__, word, other)) == 1
+        if is_alike or is_start or is_one_off or sorted(word) == sorted(other):
+            return name
+    return None
