@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import wraps
@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from demur._cli.advice import without_foreign_advice
 from demur._cli.options import Flags
 from demur._core.extras import MissingExtraError
 from demur._core.options import OptionError, flag_of
@@ -88,13 +89,16 @@ class Summary:
 
 
 @contextmanager
-def _summarised(as_json: bool) -> Iterator[Summary]:
+def _summarised(as_json: bool, own_flags: Collection[str]) -> Iterator[Summary]:
     """Print the summary if the block succeeds. Bad input ends it with a message and status 2."""
     summary = Summary()
     told: list[str] = []
 
+    def worded(message: object) -> str:
+        return without_foreign_advice(summary.reworded(message), own_flags)
+
     def show_once(message: Warning | str, *_: object, **__: object) -> None:
-        if (note := summary.reworded(message)) not in told:
+        if (note := worded(message)) not in told:
             told.append(note)
             tell(f"Note: {note}")
 
@@ -109,7 +113,7 @@ def _summarised(as_json: bool) -> Iterator[Summary]:
         tell(f"Error: {flags}: {error}" if flags else f"Error: {error}")
         raise typer.Exit(2) from None
     except (MemoryError, MissingExtraError, OSError, ValueError) as error:
-        tell(f"Error: {summary.reworded(error) or 'out of memory.'}")
+        tell(f"Error: {worded(error) or 'out of memory.'}")
         raise typer.Exit(2) from None
     if as_json:
         print(json.dumps(strict_json(summary.facts | {"notes": told}), indent=2))
@@ -142,9 +146,12 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=_Json)
         )
 
+    parameters.append(Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context))
+
     @wraps(function)
-    def run(**typed: Any) -> None:
-        with _summarised(typed.pop("as_json", False)) as summary:
+    def run(context: typer.Context, **typed: Any) -> None:
+        own_flags = {flag for p in context.command.params for flag in (*p.opts, *p.secondary_opts)}
+        with _summarised(typed.pop("as_json", False), own_flags) as summary:
             arguments = {name: flags.build(kind, typed) for name, (flags, kind) in grouped.items()}
             if has_summary:
                 arguments["summary"] = summary

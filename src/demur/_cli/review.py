@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from demur._data.rows import Rows
     from demur._files.inputs import Inputs
     from demur._files.model_files import ModelFiles
+    from demur._files.output_study import LogFlags, OutputStudy
     from demur._gate.estimator import GatedEstimator
     from demur._review.progress import Terms
 
@@ -61,9 +62,11 @@ def review(
     ] = None,
 ) -> None:
     """Find the rows of one file that a person must label, and certify the rest."""
+    from demur._cli.logs import say_log_columns
     from demur._cli.models import load_fitted
     from demur._core.paths import check_output
     from demur._files.inputs import Inputs
+    from demur._files.output_study import LogFlags
     from demur._review.progress import Terms
     from demur._store.container import is_container
 
@@ -74,8 +77,12 @@ def review(
     inputs = Inputs(paths[has_model:], None, columns, header)
     check_output(state, [paths[0], *inputs.files])
     if not has_model:
-        model, others = model_of_log(inputs, classes, logits, prediction, confidence)
-        options = replace(options, show=others if options.show is None else options.show)
+        flags = LogFlags(o.class_names(classes), logits, prediction, confidence, options.show or ())
+        model, study = model_of_log(inputs, flags)
+        if options.show is None:
+            is_narrow = len(study.context_columns) <= _MOST_SHOWN
+            options = replace(options, show=study.context_columns if is_narrow else [])
+        say_log_columns(summary, study, shown=options.show or ())
     elif not inputs.paths:
         raise ValueError(f"{paths[0]} is a model. Give the files of its rows after it.")
     elif prediction or confidence or logits or classes:
@@ -92,7 +99,7 @@ def review(
     if status["review"]["done"]:
         summary.say(f"For the finished file: demur export {state} -o finished.csv")
         return
-    if options.show:
+    if has_model and options.show:
         summary.say(f"Reviewers see the columns {', '.join(options.show)}.")
     summary.say(
         f"To label the rows: demur inbox {state}\n"
@@ -116,29 +123,27 @@ def start_review(
     return status
 
 
-def model_of_log(
-    inputs: "Inputs",
-    classes: str | None = None,
-    logits: bool = False,
-    prediction: str | None = None,
-    confidence: str | None = None,
-) -> tuple["GatedEstimator", list[str]]:
-    """Return a model that reads this log, and the log's other columns."""
+def model_of_log(inputs: "Inputs", flags: "LogFlags") -> tuple["GatedEstimator", "OutputStudy"]:
+    """Return a model that reads this log, and what was found in the log."""
     from demur import ModelReference
     from demur._files.dataset import rows_counted_from
     from demur._files.output_study import read_output_study
     from demur._gate.estimator import remember_source, settle
 
     with rows_counted_from(1):
-        named = o.class_names(classes)
-        study = read_output_study(inputs, named, logits, prediction, confidence, has_labels=False)
+        study = read_output_study(inputs, flags, has_labels=False)
         model = ModelReference(
-            logits=logits, classes=study.classes, prediction=prediction, confidence=confidence
+            logits=flags.logits,
+            classes=study.classes,
+            prediction=study.flags.prediction,
+            confidence=study.flags.confidence,
         )
-        settle(model, study.outputs())
-    remember_source(model, study.source)
-    others = study.other_columns
-    return model, others if len(others) <= _MOST_SHOWN else []
+        outputs = study.outputs()
+        for name in (study.source.answers or ()) if flags.confidence is None else ():
+            outputs[name].checked(repr(name), None).refuse_two_readings(repr(name))
+        settle(model, outputs)
+    remember_source(model, replace(study.source, has_listed_classes=bool(flags.classes)))
+    return model, study
 
 
 def _batches(files: "ModelFiles") -> "Iterator[Rows]":

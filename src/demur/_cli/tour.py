@@ -19,6 +19,7 @@ from demur._core.spelling import texts_of
 from demur._data.source import Source
 from demur._demo.digits import CREDIT, load_digits, write_picture
 from demur._files.inputs import Inputs
+from demur._files.output_study import LogFlags
 from demur._files.results import write_results
 from demur._gate.estimator import read_for
 from demur._reports.stream_pages import write_replay
@@ -206,9 +207,9 @@ class Tour:
         state = self.folder / REVIEW_STATE
         if not state.exists():  # someone may have begun to label it
             inputs = Inputs([self.folder / "answers.csv"], None, Source(id="id"), None)
-            model, shown = model_of_log(inputs)
+            model, study = model_of_log(inputs, LogFlags())
             terms = Terms.of(None, _REVIEW_ACCURACY, 0.95, None)
-            start_review(model, inputs, state, terms, StreamOptions(show=shown))
+            start_review(model, inputs, state, terms, StreamOptions(show=study.context_columns))
 
     def _show_drift(self, stage: Stage) -> None:
         rng = np.random.default_rng(0)

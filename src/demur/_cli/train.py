@@ -144,21 +144,22 @@ def reference(
     import numpy as np
 
     from demur import ModelReference, save
+    from demur._cli.logs import say_log_columns
     from demur._cli.models import check_id_columns, gate_arguments, roles_to_certify
     from demur._cli.summaries import say_certificate, say_columns
     from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs
-    from demur._files.output_study import read_output_study
+    from demur._files.output_study import LogFlags, read_output_study
     from demur._gate.estimator import remember_source
     from demur._reference.methods import METHODS
 
     inputs = Inputs(outputs, labels, columns, header, is_sample=True)
     check_output(output, inputs.files)
-    named_classes = o.class_names(classes)
+    flags = LogFlags(o.class_names(classes), logits, prediction, confidence)
     with progress() as stage, rows_counted_from(1):
         stage("Certifying")
-        study = read_output_study(inputs, named_classes, logits, prediction, confidence)
+        study = read_output_study(inputs, flags)
         y = study.labels()
         arguments = gate_arguments(
             gate,
@@ -171,8 +172,8 @@ def reference(
             classes=study.classes,
             cutoff=cutoff,
             consult=consult,
-            prediction=prediction,
-            confidence=confidence,
+            prediction=study.flags.prediction,
+            confidence=study.flags.confidence,
         )
         if method in METHODS and METHODS[method].needs_fit and (cutoff or not study.source.answers):
             # Bad rows are refused before the split, which changes their numbers.
@@ -194,6 +195,7 @@ def reference(
 
     say_columns(summary, "model", study.dataset, study.source.answers)
     main = main or next(iter(study.dataset.picks))
+    say_log_columns(summary, study, main)
     summary.facts |= {"main": main, "classes": study.classes}
     if len(study.dataset.picks) > 1:
         summary.say(f"The main model is {main}.")

@@ -23,7 +23,9 @@ def windows(
     logs: Annotated[list[Path], Argument(help="Tables with a row per sample, in time order.")],
     output: o.Output,
     size: Annotated[int, Option(min=4, metavar="N", help="The samples in a window.")],
-    columns: Annotated[Source, Flags(o.COLUMNS, only=("time", "device", "label", "ignore"))],
+    columns: Annotated[
+        Source, Flags(o.COLUMNS, only=("time", "device", "label", "ignore", "encoding"))
+    ],
     step: Annotated[
         int | None,
         Option(min=1, metavar="N", help="From one window to the next. By default the size."),

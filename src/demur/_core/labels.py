@@ -46,7 +46,8 @@ def encode_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
     position = {label: k for k, label in enumerate(classes.tolist())}
     texts = set(labels)
     # A class read from a file is text, where the same label in Python is a number.
-    spelt = matched((as_text(label) for label in texts if label not in position), classes.tolist())
+    strangers = (as_text(label) for label in texts if label not in position)
+    spelt = matched_answers(strangers, classes.tolist())
     position = {label: position.get(label, spelt.get(as_text(label), -1)) for label in texts}
     codes = np.array([position[label] for label in labels], dtype=int)
     if (codes < 0).any():

@@ -10,7 +10,7 @@ from demur._core.spelling import folded
 LONE_MODEL = "main"  # the name of a model whose columns have no prefix
 TOP_TOKENS = "top_logprobs"
 # But for "answer", these are also what true labels are called, so they need a score beside them.
-_ANSWER = re.compile(r"(|.*[_.\- ])(answer|label|prediction|predicted|pred)")
+_ANSWER = re.compile(r"(|.*[_.\- ])(answer|label|prediction|predicted|predict|pred)")
 _PLAIN_SCORES = ("logprob", "confidence")  # which can mean nothing else
 _OTHER_SCORES = ("score", "probability", "proba", "prob")
 _LONGEST_NAME = 200
@@ -46,15 +46,17 @@ def answer_columns(
         if columns := _columns(names, answers, scores):
             models[names[columns[0]].strip()[: max(len(prefix) - 1, 0)]] = columns
     # Such as predicted_label, with confidence beside it.
-    predicted = [at for name, at in position.items() if _is_prediction(name)]
+    predicted = [at for name, at in position.items() if is_prediction(name)]
     has_score = any(len(columns) > 1 for name, columns in models.items() if name)
     if predicted and not has_score and (scores := _scores(position, "")):
         return {"": _columns(names, predicted, scores)}
     return dict(sorted(models.items(), key=lambda model: model[1]))
 
 
-def _is_prediction(name: str) -> bool:
-    return bool(re.fullmatch(r"(y_)?pred(icted|iction)?([_.\- ](label|class|answer))?", name))
+def is_prediction(name: str) -> bool:
+    return bool(
+        re.fullmatch(r"(y_)?pred(ict|icted|iction)?([_.\- ](label|class|answer))?", folded(name))
+    )
 
 
 def _scores(position: dict[str, int], prefix: str) -> list[int]:

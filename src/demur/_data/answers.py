@@ -22,14 +22,17 @@ from demur._core.spelling import (
     matched_answers,
     texts_of,
 )
+from demur._core.strict_json import parsed_cell
 from demur._data.answer_columns import LONE_MODEL, TOP_TOKENS, answer_columns, is_plain_score
 from demur._data.tokens import (
+    MOST_MASS,
     are_positions,
     begun_by,
     has_alternatives,
     is_token,
     joined_text,
     refuse_impossible_alternatives,
+    without_space_mark,
 )
 
 # The scales of a model's scores. A model remembers them, and an exported column is named so.
@@ -106,7 +109,9 @@ class Answers:
     def of_columns(cls, columns: Mapping[str, Labels]) -> "Answers":
         """They are a model's answers, its scores or both, in that order."""
         *first, last = columns
-        if folded(last).endswith(TOP_TOKENS):
+        if first and holds_scored_answers(_first_filled(columns[first[0]])):
+            return cls(columns[first[0]], scale=TOP_TOKENS)
+        if folded(last).endswith(TOP_TOKENS) or holds_scored_answers(_first_filled(columns[last])):
             if not first:
                 return cls(columns[last], scale=TOP_TOKENS)
             return cls(columns[first[0]], columns[last], TOP_TOKENS)
@@ -125,8 +130,13 @@ class Answers:
             raise ValueError(f"model {name} needs one score for each of its answers.")
         if self.scores.dtype.kind in "fiub":
             return replace(self, scores=self.scores.astype(float))
-        numbers = [_number(cell, name, row) for row, cell in enumerate(self.scores.tolist())]
-        return replace(self, scores=np.array(numbers, dtype=float))
+        cells = self.scores.tolist()
+        numbers = np.array([_number(cell, name, row) for row, cell in enumerate(cells)], float)
+        are_percentages = np.array(list(map(is_percentage, cells)), dtype=bool)
+        if are_percentages.any():
+            cause = "the score {:g} has no percent sign, and others have one. Write all alike."
+            _refuse(name, numbers, ~are_percentages & ~np.isnan(numbers), cause)
+        return replace(self, scores=numbers)
 
     def _unpacked(self, name: str, classes: Labels | None) -> "Answers":
         entries = self.cells if self.scores is None else self.scores
@@ -159,6 +169,8 @@ class Answers:
         """Return checked scores on the scale of the calibration rows. Bare answers have 1."""
         if scale == NO_SCORE:
             return np.ones(len(self.cells))
+        if self.scores is None and _first_filled(self.cells) is None:
+            return np.full(len(self.cells), np.nan)
         if self.scores is None:
             raise ValueError(
                 f"model {name} was certified with scores, and an answer without one would count "
@@ -235,6 +247,39 @@ def _refuse(name: str, scores: Floats, wrong: Mask, cause: str) -> None:
         raise RowError(f"model {name}", row, cause.format(scores[row]))
 
 
+def is_percentage(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.rstrip().endswith("%")
+
+
+def holds_scored_answers(cell: Any) -> bool:
+    """Whether a cell has answers or tokens with their scores, and is no plain answer in JSON."""
+    entry = parsed_cell(cell)
+    if isinstance(entry, Mapping):
+        return _is_scored(entry) or _are_chances(list(entry.values()))
+    is_list = isinstance(entry, list | np.ndarray) and len(entry) > 0
+    return is_list and all(map(_is_scored, entry))
+
+
+def _is_scored(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        return len(item) == 2 and isinstance(item[0], str) and isinstance(item[1], float)
+    if not isinstance(item, Mapping):
+        return False
+    return is_token(item) or len(answer_columns(list(map(str, item))).get("", [])) == 2
+
+
+def _are_chances(values: list[Any]) -> bool:
+    """Whether they can be the probabilities of several answers, or the logs of those."""
+    if len(values) < 2 or not all(type(value) in (int, float) for value in values):
+        return False
+    are_logs = all(value <= 0 for value in values)
+    return are_logs or (all(0 <= value <= 1 for value in values) and sum(values) <= MOST_MASS)
+
+
+def _first_filled(cells: Labels) -> Any:
+    return next((cell for cell in cells if _is_nested(cell) or as_text(cell)), None)
+
+
 def _number(cell: Any, name: str, row: int) -> float:
     if isinstance(cell, float):
         return cell
@@ -242,7 +287,8 @@ def _number(cell: Any, name: str, row: int) -> float:
     if folded(text) in MISSING_NUMBERS:
         return math.nan
     try:
-        return float(text)
+        # By its exponent, so that 93.5% is exactly what 0.935 is.
+        return float(text[:-1].strip().replace(",", ".") + "e-2" if is_percentage(text) else text)
     except ValueError:
         raise RowError(f"model {name}", row, f"the score {text[:40]!r} is no number.") from None
 
@@ -359,6 +405,9 @@ def _likeliest(
         return tokens[0]
     if is_log and tokens[0][1] > PAST_RANGE:
         raise ValueError(f"the log probability {tokens[0][1]:g} is above 0. Give its log.")
+    if is_log:
+        answers = [said, *([] if classes is None else classes.tolist())]
+        tokens = [(without_space_mark(token, answers), log, True) for token, log, _ in tokens]
     texts = [as_text(said), *(as_text(token) for token, *_ in tokens)]
     places = {} if classes is None else matched_answers(texts, classes.tolist())
     wanted, *keys = (places.get(text, answer_key(text)) for text in texts)

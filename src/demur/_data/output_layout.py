@@ -15,7 +15,14 @@ from demur._core.spelling import as_text, matched, matched_answers
 from demur._data.answer_columns import answer_columns
 from demur._data.answers import PAST_RANGE, Answers
 from demur._data.layout import JSON_NUMBER, Layout, json_number
-from demur._data.outputs import UNKNOWN_ANSWER, ModelOutput, OutputRows, named_outputs, read_outputs
+from demur._data.outputs import (
+    UNKNOWN_ANSWER,
+    ModelOutput,
+    OutputRows,
+    named_outputs,
+    read_outputs,
+    sum_tolerance,
+)
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,9 @@ class OutputLayout(ModelLayout):
     def nested(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         if self.required[0] in row:
             return row
+        if all(label in row for label in self.class_names):  # the main model's file has them so
+            others = {key: value for key, value in row.items() if key not in self.class_names}
+            return others | {self.required[0]: {label: row[label] for label in self.class_names}}
         keys = list(row)
         outputs = {}
         for name, places in answer_columns(keys).items():
@@ -165,7 +175,7 @@ class OutputLayout(ModelLayout):
             if unknown := set(given) - set(classes):
                 raise ValueError(f"{place}: the class {min(unknown)!r} is unknown.")
             rest = self._left_for_each_other_class(given, model) if len(given) < len(classes) else 0
-            given = [given.get(label, rest) for label in classes]
+            given = self._with_lost_mass([given.get(label, rest) for label in classes], place)
         elif given is None:
             given = [None] * len(classes)
         elif not isinstance(given, list) and len(classes) == 2:
@@ -174,6 +184,16 @@ class OutputLayout(ModelLayout):
         if not isinstance(given, list) or len(given) != len(classes):
             raise ValueError(f"{place} needs one number for each of {listed(classes)}.")
         return np.array([json_number(value, place) for value in given], dtype=float)
+
+    def _with_lost_mass(self, given: list[Any], place: str) -> list[float]:
+        """Spread what lies on other tokens as Python does, so that it lowers the score."""
+        chances = np.array([json_number(value, place) for value in given], dtype=float)
+        lost = 1 - chances.sum()
+        if self.logits or not (chances.min() >= 0 and sum_tolerance(len(chances)) < lost < 1):
+            return list(chances)
+        top = int(chances.argmax())
+        answer = Answers(self.classes[[top]], chances[[top]])
+        return list(answer.probabilities(place, self.classes, graded=True)[0])
 
     def _left_for_each_other_class(self, top: dict[str, Any], model: int) -> float:
         """Spread what the likeliest classes leave, where the score does not turn on how."""

@@ -58,8 +58,7 @@ class ModelOutput:
             raise RowError(f"model {self.name}", int(row), cause)
 
     def _check_probabilities(self, rows: Block, block: Floats, sums: Floats) -> None:
-        # Rounding to two decimals, or to float16, moves a sum by up to this much.
-        off = ~(np.abs(sums - 1) <= min(0.005 * block.shape[1], 0.05) + _ROUNDING)
+        off = ~(np.abs(sums - 1) <= sum_tolerance(block.shape[1]))
         if off.any() or block.min() < -PAST_RANGE:
             negative = (block < -PAST_RANGE).any(axis=1)
             self._refuse(rows, np.isnan(block).any(axis=1), _PARTLY_NAN)
@@ -96,6 +95,11 @@ class ModelOutput:
         sums = masses.sum(axis=1)
         self._check_probabilities(rows, block, sums)
         return np.asarray(masses / sums[:, None])
+
+
+def sum_tolerance(n_classes: int) -> float:
+    """Return how far rounding to two decimals, or to float16, may move a row's sum from 1."""
+    return min(0.005 * n_classes, 0.05) + _ROUNDING
 
 
 def _not_probability(cause: str) -> str:

@@ -43,6 +43,10 @@ class Source:
         None, "Where a row comes from. Each device is followed by itself.", metavar="COLUMN"
     )
     recording: Recording | None = None  # of the windows of fit
+    encoding: str | None = option(
+        None, "Of text files, if not UTF-8: such as cp1252 or utf-16.", metavar="NAME"
+    )
+    has_listed_classes: bool = False  # a review was given them, so its class list is closed
 
     @property
     def by_role(self) -> dict[str, str]:
@@ -66,6 +70,7 @@ class Source:
         remembered = remembered or Source()
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value}
         given["ignore"] = [*remembered.ignore, *self.ignore]
+        given["encoding"] = self.encoding  # that of earlier files says nothing of these
         return replace(remembered, **given)
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from demur._core.spelling import as_text, folded
 from demur._data.answer_columns import TOP_TOKENS
 
-_MOST_MASS = 1.05  # that rounding may give the alternatives for one position
+MOST_MASS = 1.05  # that rounding may give the alternatives for one position
+_SPACE_MARKS = "\u0120\u2581"  # how byte-level BPE and SentencePiece write a space
+_AS_SPACES = str.maketrans(dict.fromkeys(_SPACE_MARKS, " "))
 
 
 def _field(item: Any, name: str) -> Any:
@@ -33,7 +35,7 @@ def are_positions(items: Sequence[Any], said: Any) -> bool:
         return False
     if any(TOP_TOKENS in x if isinstance(x, Mapping) else hasattr(x, TOP_TOKENS) for x in items):
         return True
-    written = [_field(item, "token") for item in items]
+    written = [_field(item, "token").translate(_AS_SPACES) for item in items]
     answer = as_text(said)
     return "".join(written).strip() == answer and answer not in map(str.strip, written)
 
@@ -44,12 +46,21 @@ def joined_text(positions: Sequence[Any]) -> str:
         content = b"".join(bytes(list(_field(position, "bytes"))) for position in positions)
         return content.decode().strip()
     except (TypeError, ValueError):
-        return "".join(_field(position, "token") for position in positions).strip()
+        written = "".join(_field(position, "token") for position in positions)
+        return written.translate(_AS_SPACES).strip()
+
+
+def without_space_mark(token: Any, answers: Sequence[Any]) -> Any:
+    """Return a token without its mark for a space, unless one of the answers begins that way."""
+    is_marked = isinstance(token, str) and token.startswith(tuple(_SPACE_MARKS))
+    if not is_marked or (token[1:] and begun_by(token, answers)):
+        return token
+    return token.lstrip(_SPACE_MARKS)
 
 
 def refuse_impossible_alternatives(log_probabilities: Sequence[float]) -> None:
     mass = sum(math.exp(min(log, 0)) for log in log_probabilities if log == log)
-    if mass > _MOST_MASS:
+    if mass > MOST_MASS:
         raise ValueError(
             f"the probabilities of its tokens add up to {mass:.2f}, so they are no alternatives "
             f'for one position. If they spell one answer, give each token "{TOP_TOKENS}": [], as '

@@ -5,13 +5,17 @@ from dataclasses import replace
 
 from demur._core.checks import listed
 from demur._core.notes import warn
-from demur._core.spelling import folded
+from demur._core.spelling import as_text, folded
+from demur._core.strict_json import parsed_cell
 from demur._data.answer_columns import LONE_MODEL, TOP_TOKENS, answer_columns, is_plain_score
-from demur._data.answers import Answers
+from demur._data.answers import Answers, holds_scored_answers, is_percentage
 from demur._data.output_layout import ModelLayout, OutputLayout
 from demur._files.dataset import Batch, Dataset, Pick
+from demur._files.log_errors import unnamed_columns_error
 from demur._files.outputs import ABSENT_MODEL
 from demur._files.roles import Sheet, named_columns, names_of_files, with_data
+
+_MOST_SEARCHED = 100  # columns, and rows, for a list of answers and scores
 
 
 def choose_answers(
@@ -27,15 +31,32 @@ def choose_answers(
         names = [sheet.table.columns[column] for column in columns]
         models = answer_columns(names, prediction, confidence)
         if not models and (prediction or confidence):
-            named_columns(sheet, list(filter(None, (prediction, confidence))))
-            raise ValueError(
-                f"{sheet.table.place} has the columns {listed(sheet.table.columns)}. Name the "
-                "answers with --prediction and their scores with --confidence, and give neither "
-                "another role."
-            )
+            raise unnamed_columns_error(sheet.table, prediction, confidence)
         for name, places in models.items():
             picks[name or file] = Pick(number, [columns[place] for place in places])
     return picks
+
+
+def lone_column_of_scored_answers(sheets: Sequence[Sheet], confidence: str | None) -> str | None:
+    """Return the one column whose cells hold answers with their scores, if no other has answers."""
+    data = list(with_data(sheets).values())
+    if len(data) > 1 or not data[0].table.named:
+        return None
+    table = data[0].table
+    columns = sorted({*data[0].features, *_label_namesake(data[0])} - {*data[0].roles.values()})
+    names = [table.columns[at] for at in columns]
+    if answer_columns(names, None, confidence):
+        return None
+    if confidence:
+        columns = [at for at in columns if at == table.find(confidence)]
+    first = next(table.read([], columns)).texts if len(columns) <= _MOST_SEARCHED else []
+    found = {
+        table.columns[at]
+        for row in first[:_MOST_SEARCHED]
+        for at, cell in zip(columns, row, strict=True)
+        if holds_scored_answers(cell)
+    }
+    return found.pop() if len(found) == 1 else None
 
 
 def _label_namesake(sheet: Sheet) -> list[int]:
@@ -137,7 +158,9 @@ def answer_dataset(
         numbers = []
         for place, column in enumerate(pick.columns):
             has_tokens = folded(sheet.table.columns[column]).endswith(TOP_TOKENS)
-            if place and not has_tokens:
+            first = sheet.table.first_filled(column)
+            has_tokens |= holds_scored_answers(first)
+            if place and not has_tokens and not is_percentage(first):
                 numbers.append(column)
             else:
                 sheet.roles[_role(name, place)] = column
@@ -145,6 +168,27 @@ def answer_dataset(
                 answer_roles += [] if has_tokens else [_role(name, place)]
         scores[name] = Pick(pick.sheet, numbers)
     return Dataset(sheets, scores, [*roles, *text_roles], ABSENT_MODEL, short_texts=answer_roles)
+
+
+def answer_role(model: str) -> str:
+    return _role(model, 0)
+
+
+def with_lists_of_one_unwrapped(batch: Batch) -> Batch:
+    """Return it with the label cat for ["cat"], unless the models answer with lists too."""
+    said = (cells for role, cells in batch.texts.items() if role.startswith(answer_role("")))
+    first = (next(filter(None, cells), "") for cells in said)
+    if any(isinstance(parsed_cell(c), list) and not holds_scored_answers(c) for c in first):
+        return batch
+    labels = batch.texts["label"].copy()
+    for row, cell in enumerate(map(parsed_cell, labels)):
+        if isinstance(cell, list) and len(cell) > 1:
+            raise ValueError(
+                f"Data row {row + 1} has several true labels, {listed(cell)}. Keep one."
+            )
+        if isinstance(cell, list):
+            labels[row] = as_text(cell[0]) if cell else ""
+    return replace(batch, texts=batch.texts | {"label": labels})
 
 
 def _role(model: str, place: int) -> str:

@@ -4,33 +4,45 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from demur._core.notes import warn
 from demur._core.paths import files_in
 from demur._data.source import Source, check_fair_sample
 from demur._files.formats import bundles
 from demur._files.formats.annotated import open_h5ad
-from demur._files.formats.delimited import COMPRESSIONS, open_delimited
+from demur._files.formats.delimited import open_delimited
 from demur._files.formats.header import HeaderHints
 from demur._files.formats.json_lines import JsonLinesTable
+from demur._files.formats.nested import with_path_columns
 from demur._files.formats.numpy_files import read_npy
 from demur._files.formats.parquet_table import ParquetTable
+from demur._files.formats.text_files import COMPRESSIONS
 from demur._files.formats.workbook import open_workbook
 from demur._files.orientation import oriented
+from demur._files.own_ids import with_lone_index_as_id, with_own_id_column
 from demur._files.roles import Sheet, assign_roles
 from demur._files.table import Table
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", "")
 _JSON_LINES = (".jsonl", ".ndjson")
 _BUNDLES = (".mat", ".npz")
-Opener = Callable[[Path, str | None, HeaderHints], list[Table]]
-FORMATS: dict[str, Opener] = {
-    ".csv": lambda path, part, hints: [open_delimited(path, hints)],
-    ".xlsx": lambda path, part, hints: [open_workbook(path, part, hints)],
-    ".parquet": lambda path, part, hints: [ParquetTable(path)],
-    ".jsonl": lambda path, part, hints: [JsonLinesTable(path)],
-    ".h5ad": lambda path, part, hints: [open_h5ad(path, part)],
-    ".npy": lambda path, part, hints: bundles.stacked_tables(read_npy(path), path, path.stem),
+
+
+class HowToOpen(NamedTuple):
+    part: str | None  # as in FILE:PART
+    hints: HeaderHints
+    encoding: str | None
+
+
+FORMATS: dict[str, Callable[[Path, HowToOpen], list[Table]]] = {
+    ".csv": lambda path, how: [open_delimited(path, how.hints, how.encoding)],
+    ".xlsx": lambda path, how: [open_workbook(path, how.part, how.hints)],
+    ".parquet": lambda path, how: [ParquetTable(path)],
+    ".jsonl": lambda path, how: [JsonLinesTable(path, how.encoding)],
+    ".json": lambda path, how: [JsonLinesTable(path, how.encoding, may_be_array=True)],
+    ".h5ad": lambda path, how: [open_h5ad(path, how.part)],
+    ".npy": lambda path, how: bundles.stacked_tables(read_npy(path), path, path.stem),
 }
 FORMATS |= dict.fromkeys(_DELIMITED, FORMATS[".csv"])
 FORMATS |= {".xlsm": FORMATS[".xlsx"], ".pq": FORMATS[".parquet"]}
@@ -55,6 +67,7 @@ class Inputs:
     given: Source | None = None  # the flags alone, if `source` has a model's memory in it
     has_signals: bool = False
     is_sample: bool = False  # its labelled rows are taken to stand for all rows
+    takes_own_ids: bool = False  # a column `id`, or an index, needs no --id
 
     @property
     def files(self) -> list[Path]:
@@ -124,7 +137,15 @@ class Inputs:
         if source.header is None and len(headers) == 1:
             source = replace(source, header=headers.pop())
         is_told = (self.given or self.source).label is not None
-        return assign_roles(tables, label_tables, source, is_told, as_views=logits is None)
+        if self.takes_own_ids:
+            taken = [*known, *self.asked_to_ignore]
+            source = with_own_id_column(source, [*tables, *label_tables], taken)
+        sheets, source = assign_roles(
+            tables, label_tables, source, is_told, as_views=logits is None
+        )
+        if self.takes_own_ids and not (self.given or self.source).id:
+            sheets = with_lone_index_as_id(sheets, source)
+        return sheets, source
 
     def for_model(self, remembered: Source | None) -> "Inputs":
         return replace(self, source=self.source.over(remembered), given=self.source)
@@ -147,14 +168,15 @@ class Inputs:
         if suffix in COMPRESSIONS and path.with_suffix("").suffix.lower() in (
             *_DELIMITED,
             *_JSON_LINES,
+            ".json",
         ):
             suffix = path.with_suffix("").suffix.lower()
         if suffix not in FORMATS:
             raise ValueError(
-                f"{path}: {suffix} files cannot be read. Save it as CSV, TSV or .jsonl (also "
-                ".gz or .zst), xlsx, Parquet, .h5ad, .mat, .npy or .npz."
+                f"{path}: {suffix} files cannot be read. Save it as CSV, TSV, .jsonl or .json "
+                "(also .gz or .zst), xlsx, Parquet, .h5ad, .mat, .npy or .npz."
             )
-        tables = FORMATS[suffix](path, part, hints)
+        tables = FORMATS[suffix](path, HowToOpen(part, hints, self.source.encoding))
         for table in tables:
             table.folder = str(path.absolute().parent)
-        return tables
+        return [with_path_columns(table, [*known, *self.source.roles]) for table in tables]

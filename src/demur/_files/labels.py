@@ -16,7 +16,7 @@ from demur._core.spelling import (
     folded,
     is_number,
     loosely,
-    matched,
+    matched_answers,
 )
 from demur._files.dataset import Batch
 from demur._files.limits import MAX_CLASSES
@@ -106,7 +106,7 @@ def as_classes_or_none(
 
 
 def as_classes(labels: Labels, classes: Labels, hint: str = "") -> Labels:
-    position = matched(labels, classes)
+    position = matched_answers(labels, classes.tolist())
     for row, label in enumerate(labels, 1):
         if label not in position:
             raise ValueError(

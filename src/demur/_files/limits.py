@@ -10,6 +10,7 @@ MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
 MAX_WORKBOOK_TEXT = 200_000_000  # its parts other than sheets
 MAX_PARQUET_TEXT = 1_000_000_000  # bytes, unpacked, in one column of a row group
 MAX_LINE = 16_000_000  # characters, also of one cell in a format that has no lines
+MAX_JSON_ARRAY = 200_000_000  # characters of a .json file, which is held whole
 MAX_NESTING = 50  # of the lists and objects in a line of JSON
 MAX_CELL = 10_000  # characters of an id, label or group
 MAX_EMPTY_ROWS = 1_100_000  # in a row; more than a spreadsheet has

@@ -22,6 +22,7 @@ from demur._files.answer_logs import (
     find_answers,
 )
 from demur._files.dataset import Batch, Dataset
+from demur._files.formats.nested import with_path_columns
 from demur._files.inputs import Inputs
 from demur._files.outputs import ABSENT_MODEL, find_outputs
 from demur._files.roles import check_roles_found, named_columns
@@ -60,7 +61,10 @@ class ModelFiles:
 
     def showing(self, names: Sequence[str]) -> "ModelFiles":
         """Return the files set to read these columns too, as the context of their rows."""
-        sheets = [replace(sheet, roles=dict(sheet.roles)) for sheet in self.dataset.sheets]
+        sheets = [
+            replace(sheet, table=with_path_columns(sheet.table, names), roles=dict(sheet.roles))
+            for sheet in self.dataset.sheets
+        ]
         for name in names:
             holder = next((s for s in sheets if s.table.find(name) is not None), sheets[0])
             if holder.table.find(name) is None:
@@ -118,6 +122,7 @@ def open_for(
     `inputs` include what the model remembers of its files. Only the columns that the user named
     must be there.
     """
+    inputs = replace(inputs, takes_own_ids="id" in roles)
     if isinstance(layout, ModelLayout):
         dataset, source = _find_outputs(layout, inputs, main_alone)
     else:
@@ -166,10 +171,13 @@ def _find_views(layout: ViewLayout, inputs: Inputs) -> tuple[Dataset, Source]:
 def _find_outputs(layout: ModelLayout, inputs: Inputs, main_alone: bool) -> tuple[Dataset, Source]:
     remembered = inputs.source
     known = [name for names in (remembered.answers or {}).values() for name in names]
+    known += filter(None, (layout.prediction, layout.confidence))
+    class_columns = []
     if isinstance(layout, OutputLayout):
-        known += remembered.class_columns or layout.class_names
+        class_columns = remembered.class_columns or layout.class_names
     sheets, source = inputs.sheets(
-        known or ["label"], logits=isinstance(layout, OutputLayout) and layout.logits
+        [*known, *class_columns] or ["label"],
+        logits=isinstance(layout, OutputLayout) and layout.logits,
     )
     if answers := source.answers or answers_in(sheets, layout):
         picks = find_answers(sheets, answers, layout)
@@ -183,7 +191,7 @@ def _find_outputs(layout: ModelLayout, inputs: Inputs, main_alone: bool) -> tupl
             f"label and confidence, or {main}_answer and {main}_logprob."
         )
     only_needed = main if main_alone or not layout.needs_every_model else None
-    picks = find_outputs(sheets, layout.names, known, layout.class_names, only_needed)
+    picks = find_outputs(sheets, layout.names, class_columns, layout.class_names, only_needed)
     return Dataset(sheets, picks, [], ABSENT_MODEL), source
 
 

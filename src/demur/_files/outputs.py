@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from demur._core.arrays import Labels
 from demur._core.checks import listed
-from demur._core.spelling import bare_names, classes_named_by, matched
+from demur._core.spelling import bare_names, classes_named_by, matched_answers
 from demur._data.answer_columns import LONE_MODEL
 from demur._files.dataset import Pick
 from demur._files.roles import Sheet, files_by_name, named_columns, names_of_files, with_data
@@ -40,8 +40,9 @@ def choose_classes(
     places = classes_named_by(columns or [], classes)
     if columns and width > 1:
         if not given:
-            is_whole = len(matched(classes, columns)) >= len(matched(classes, bare_names(columns)))
-            return columns if is_whole else bare_names(columns)
+            bare = bare_names(columns)
+            n_whole, n_bare = (len(matched_answers(classes, names)) for names in (columns, bare))
+            return columns if not all(bare) or n_whole >= max(n_bare, 1) else bare
         if set(places) == set(range(width)):
             return [given[place or 0] for place in places]
         for at, place in enumerate(places):

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
+from demur._core.dotted_paths import keys_of
 from demur._core.notes import warn
 from demur._core.spelling import folded
 from demur._data.recording import RECORDING
@@ -42,6 +43,7 @@ class Sheet:
     roles: dict[str, int]  # such as "id" and "label", where it has them
     features: list[int]
     coders: Mapping[int, Coder] = field(default_factory=dict)  # of the features that are text
+    spare: Sequence[int] = ()  # the columns with no role, in a file of labels
 
 
 def assign_roles(
@@ -73,8 +75,9 @@ def assign_roles(
         for sheet in sheets:
             sheet.roles.pop("label", None)
     for table, column in zip(label_tables, label_columns, strict=True):
-        roles = _sheet(table, source).roles | ({} if column is None else {"label": column})
-        sheets.append(Sheet(table, roles, []))
+        sheet = _sheet(table, source)
+        roles = sheet.roles | ({} if column is None else {"label": column})
+        sheets.append(Sheet(table, roles, [], spare=[at for at in sheet.features if at != column]))
     return _with_index_as_id(sheets, source), replace(source, label=label)
 
 
@@ -125,7 +128,7 @@ def check_roles_found(sheets: Sequence[Sheet], **wanted: str | None) -> None:
         if name is not None and not any(role in sheet.roles for sheet in sheets):
             table = sheets[0].table
             has = f"the columns {listed(table.columns)}" if table.named else "no header"
-            hint = {"label": ", or give --labels FILE", "id": f". {TRANSPOSE_HINT}"}.get(role, "")
+            hint = {"label": ". Or give --labels FILE", "id": f". {TRANSPOSE_HINT}"}.get(role, "")
             raise ValueError(
                 f"There is no {role} column {name!r}: {table.place} has {has}. "
                 f"Name the right one with --{role}{hint}."
@@ -139,6 +142,10 @@ def _sheet(table: Table, source: Source, as_views: bool = False) -> Sheet:
     roles = {
         role: at for role, name in source.by_role.items() if (at := table.find(name)) is not None
     }
+    if source.id and "id" not in roles and not table.starts:
+        # A flat file beside a nested one calls the id by the last key of its path.
+        last_key = keys_of(source.id)[-1]
+        roles |= {} if (at := table.find(last_key)) is None else {"id": at}
     ignored = {
         column
         for pattern in (*source.ignore, FROM_A_REVIEW, FROM_A_STREAM, RECORDING)
@@ -168,6 +175,8 @@ def _label_column(table: Table, source: Source, is_told: bool) -> int | None:
     named = table.find(name)
     if named is not None:
         return named
+    if not is_told and (truth := table.find("truth")) is not None:
+        return truth
     free = _sheet(table, source).features
     return free[0] if len(free) == 1 else None
 

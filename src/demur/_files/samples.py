@@ -12,7 +12,7 @@ import pyarrow as pa
 from demur._core.arrays import Floats, Ints, Labels, dense, members
 from demur._core.checks import RowError, listed
 from demur._core.notes import warn
-from demur._core.spelling import answer_key, distinct, folded, is_number, meaning, texts_of
+from demur._core.spelling import answer_key, distinct, folded, is_number, loosely, meaning, texts_of
 from demur._data.categories import kind_of_column
 from demur._data.rows import device_names
 from demur._data.times import AmbiguousDateError, date_order, is_date, times_of
@@ -79,7 +79,7 @@ class Log:
         self.has_dates = False
         self.n_samples = 0
         self._order: str | None = None
-        self._labels = _Spellings("label", answer_key)
+        self._labels = _Spellings("label", lambda text: loosely(answer_key(text)))
         self._devices = _Spellings("device", meaning)
         if self.has_times:
             first = next(self._time_cells())

@@ -92,6 +92,7 @@ class Table(ABC):
         self.index = next(indexes, None)
         self.integers: set[int] = set()  # columns that the file itself types as whole numbers
         self.categorical: set[int] = set()  # or as categories
+        self.starts: dict[int, int] = {}  # for each column that is a path, the one it starts from
         self.gaps: list[int] = []  # for each empty row above another, the rows before it
         self.ends_empty = False
         self.header_found: bool | None = None  # where that is a matter of judgement
@@ -128,6 +129,11 @@ class Table(ABC):
     @abstractmethod
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Block]:
         """Yield all rows, with some columns as numbers and some as text."""
+
+    def first_filled(self, column: int) -> str:
+        """Return the column's first cell that is not empty, or "" if it has none."""
+        cells = (cell for block in self.read([], [column]) for cell in block.texts[:, 0])
+        return next(filter(None, cells), "")
 
     def find(self, name: str | None) -> int | None:
         positions = [] if name is None else self._positions.get(folded(name), [])

@@ -168,7 +168,7 @@ def _without_other_signals(data: dict[int, Sheet], layout: ViewLayout) -> dict[i
     if len(others) == len(data):
         raise ValueError(
             f"These windows have the signals {listed([*chain(*others.values())])}, and the model "
-            f"needs {listed(layout.names)}. To name a signal, cut them with --view."
+            f"needs {listed(layout.names)}. To name a signal, use `demur windows --view`."
         )
     return {number: sheet for number, sheet in data.items() if number not in others}
 

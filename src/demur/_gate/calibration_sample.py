@@ -249,7 +249,8 @@ def _order_is_time(sample: CalibrationSample, fitted: FittedRows | None) -> bool
     ):
         raise ValueError(
             "fit took its rows as a log, but these show no order of time, as if they were "
-            "shuffled. Give them in their order, or give time= (--time) or groups= (--group)."
+            "shuffled. Give them in their order. Or give time= (--time). Or give groups= "
+            "(--group)."
         )
     return True
 

@@ -69,7 +69,8 @@ class Predictor(WithoutCaches):
         layout = self.scorer.layout
         if isinstance(layout, AnswerLayout):
             return layout.class_list
-        return ClassList.of_classes(self.scorer.classes.tolist())
+        is_closed = self.source is not None and self.source.has_listed_classes
+        return ClassList.of_classes(self.scorer.classes.tolist(), is_closed)
 
     def hiding(self, hide: Callable[[Rows], Rows]) -> "Predictor":
         """Return a predictor for rows that lack the columns which `hide` takes away.

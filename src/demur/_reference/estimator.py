@@ -36,6 +36,7 @@ from demur._reference.contributions import with_contributions_noted
 from demur._reference.methods import ESCALATE, METHOD_NAMES, method_named
 from demur._reference.output_scorer import OutputScorer
 from demur._reference.scorer import ReferenceScorer
+from demur._reference.vocabulary import check_same_vocabulary
 
 _KEPT_TO_RECOGNISE = 100_000, 100, 1000  # cells, and the fewest and most rows
 
@@ -406,9 +407,12 @@ class ModelReference(GatedEstimator):
             models.append(answers)
         said = models[shared["main"]].cells
         classes = open_classes(said, labels, allowed, spec, len(models))
+        class_list = class_list_of(said, labels, allowed, classes)
+        if labels is not None and allowed is None:
+            check_same_vocabulary(said, labels, class_list)
         return AnswerScorer(
             classes=classes,
-            class_list=class_list_of(said, labels, allowed, classes),
+            class_list=class_list,
             scales=[answers.shown_scale for answers in models],
             allowed=allowed,
             answer_type=said.dtype.kind,

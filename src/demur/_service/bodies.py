@@ -10,6 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Labels
 from demur._core.checks import listed
+from demur._core.dotted_paths import with_paths_as_fields
 from demur._core.notes import warn
 from demur._core.spelling import MAX_ID, as_text, folded, is_text
 from demur._data.encoders.text import MAX_TEXT
@@ -57,6 +58,7 @@ class BodyReader:
         return self._source.id or "id"
 
     def ids(self, items: list[Row]) -> list[Any]:
+        items = [with_paths_as_fields(item, [self.id_name]) for item in items]
         ids = [item.get(self.id_name, item.get("id")) for item in items]
         for number, given in enumerate(ids, 1):
             name = as_text(given) if type(given) in (str, int, float) else ""
@@ -68,6 +70,9 @@ class BodyReader:
         return ids
 
     def rows(self, items: list[Row], ids: list[Any]) -> Rows:
+        answers = [name for names in (self._source.answers or {}).values() for name in names]
+        paths = [*answers, *self._source.roles, *self.shown]
+        items = [with_paths_as_fields(item, paths) for item in items]
         return replace(
             self._readings(items, ids),
             id=np.array(list(map(as_text, ids)), dtype=object),

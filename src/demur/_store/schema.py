@@ -222,7 +222,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Source": (
         "_data.source.Source",
         "id label group ignore file_per_view class_columns answers header transposed "
-        "segment time device recording",
+        "segment time device recording encoding has_listed_classes",
     ),
     # Images
     "ImageModel": ("torch._images.model.ImageModel", "recipe n_members reference normal has_main"),

@@ -294,6 +294,7 @@ def _digests(rows: list[list[str]]) -> Any:
 
 
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
+    "Source": {"encoding": None, "has_listed_classes": False},
     "Options": {"default_audit": 0.0, "agree": None},
     "Review": {"classes": None},
     "Standing": {"asked_again": 0, "wrong": 0, "right": 0},

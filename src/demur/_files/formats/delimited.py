@@ -4,11 +4,10 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,19 +15,21 @@ from pyarrow import csv as arrow_csv
 
 from demur._core.spelling import is_number
 from demur._files.formats.header import HeaderHints, Row
+from demur._files.formats.text_files import TextFile
 from demur._files.formats.text_table import Run, TextTable, first_rows
 from demur._files.limits import MAX_COLUMNS, MAX_LINE
 
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier one, since commas may be decimal marks
 _CHUNK = 1 << 22
 _RUN = 1 << 20  # characters
 _WIDEST_RUN = 2000  # columns, past which pyarrow is no quicker
 
 
-def open_delimited(path: Path, hints: HeaderHints) -> TextTable:
+def open_delimited(path: Path, hints: HeaderHints, encoding: str | None = None) -> TextTable:
+    source = TextFile(path, encoding)
+
     def head(separator: str) -> list[list[str]]:
-        return [cells for _, cells in first_rows(_rows(path, separator, strict=False))]
+        return [cells for _, cells in first_rows(_rows(source, separator, strict=False))]
 
     def regular_rows(separator: str) -> int:
         widths = Counter(map(len, head(separator)))
@@ -39,11 +40,10 @@ def open_delimited(path: Path, hints: HeaderHints) -> TextTable:
     separator = max(counts, key=lambda candidate: counts[candidate])
     if not counts[separator]:
         separator = " " if _is_spaced(head(" "), head(",")) else ","
-    rows = partial(_rows, path, separator, strict=True)
-    plain = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+    rows = partial(_rows, source, separator, strict=True)
     mark = "," if separator == ";" else "."
-    table = TextTable(str(path), plain.stem, rows, mark, hints, partial(_body, path, separator))
-    table.count_rows = partial(_count_lines, path)  # type: ignore[method-assign]
+    table = TextTable(str(path), source.stem, rows, mark, hints, partial(_body, source, separator))
+    table.count_rows = partial(_count_lines, source)  # type: ignore[method-assign]
     return table
 
 
@@ -57,18 +57,9 @@ def _is_spaced(by_space: list[list[str]], whole: list[list[str]]) -> bool:
     return quoted or numbers > len(rows) * len(rows[0]) / 2
 
 
-@contextmanager
-def unpacked(path: Path) -> Iterator[Any]:
-    try:
-        with pa.input_stream(str(path), COMPRESSIONS.get(path.suffix.lower())) as stream:
-            yield stream
-    except (OSError, pa.ArrowException) as error:
-        raise ValueError(f"{path} cannot be read, or is damaged: {error}") from error
-
-
-def _count_lines(path: Path, most: int) -> int:
+def _count_lines(source: TextFile, most: int) -> int:
     count = 0
-    with unpacked(path) as stream:
+    with source.unpacked() as stream:
         while count <= most and (chunk := stream.read(_CHUNK)):
             count += chunk.count(b"\n")
     return count
@@ -83,18 +74,10 @@ def _lines(readline: Callable[[int], str], path: Path, separator: str) -> Iterat
         yield line
 
 
-def _rows(path: Path, separator: str, strict: bool) -> Iterator[Row]:
-    with _text_of(path) as file:
+def _rows(source: TextFile, separator: str, strict: bool) -> Iterator[Row]:
+    path = source.path
+    with source.opened() as file:
         yield from _records(_lines(file.readline, path, separator), 0, path, separator, strict)
-
-
-@contextmanager
-def _text_of(path: Path) -> Iterator[IO[str]]:
-    try:
-        with unpacked(path) as stream, io.TextIOWrapper(stream, "utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeDecodeError as error:
-        raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
 
 
 def _records(
@@ -118,14 +101,15 @@ def _records(
             ) from error
 
 
-def _body(path: Path, separator: str, first_row: int, width: int) -> Iterator[Row | Run]:
+def _body(source: TextFile, separator: str, first_row: int, width: int) -> Iterator[Row | Run]:
     """Yield all rows. Past the first of the data, pyarrow reads each stretch that is regular."""
     if separator == " " or width > _WIDEST_RUN:
-        yield from _rows(path, separator, strict=True)
+        yield from _rows(source, separator, strict=True)
         return
     number = 0
     text = ""
-    with _text_of(path) as file:
+    path = source.path
+    with source.opened() as file:
         while True:
             stretch = io.StringIO(text, newline="")
             # A quoted cell may go on past the stretch.
