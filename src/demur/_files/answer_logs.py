@@ -49,7 +49,9 @@ def lone_column_of_scored_answers(sheets: Sequence[Sheet], confidence: str | Non
         return None
     if confidence:
         columns = [at for at in columns if at == table.find(confidence)]
-    first = next(table.read([], columns)).texts if len(columns) <= _MOST_SEARCHED else []
+    if not 0 < len(columns) <= _MOST_SEARCHED:
+        return None
+    first = next(table.read([], columns)).texts
     found = {
         table.columns[at]
         for row in first[:_MOST_SEARCHED]

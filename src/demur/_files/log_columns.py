@@ -56,7 +56,7 @@ def with_probabilities_alone(sheet: Sheet, shown: Collection[str], logits: bool)
     answers += [at for at in words if folded(table.columns[at]) == "label"]
     answers += [at for at in columns if _is_named_as_answer(table.columns[at], cells[at])]
 
-    if answers and len(columns) > 1 and (words or not sum_to_one):
+    if answers and len(columns) > 1 and (words or is_off.any()):
         _refuse_answers(table, table.columns[answers[0]], has_probabilities=len(numbers) > 1)
     if words and not (sum_to_one or (logits and len(numbers) > 1)):
         if answers:
@@ -96,7 +96,8 @@ def _is_named_as_answer(name: str, cells: Labels) -> bool:
 
 
 def _is_mostly_words(cells: Labels) -> bool:
-    return sum(map(is_word, cells)) > np.count_nonzero(cells != "") / 2
+    filled = list(filter(None, cells))
+    return sum(map(is_word, filled)) > len(filled) / 2
 
 
 def _numbers(cells: Labels) -> Floats:
