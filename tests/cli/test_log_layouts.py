@@ -169,7 +169,7 @@ def test_labels_that_are_spelt_unlike_the_answers_are_not_counted_wrong(demur):
     assert "'110' may be the answer '0110'" in demur.refused(f"reference a.csv {CERTIFY}")
     certificate = demur.ok(f"reference a.csv --classes 0110,0120,2000 {CERTIFY}")["certificate"]
     plain = ModelReference().certify(LOG, TRUTH, max_error=0.1).certificate_
-    assert certificate["n_accepted"] == plain.n_accepted > 100
+    assert certificate["accepted"] == plain.accepted > 100
 
 
 def test_an_index_is_the_id_and_a_column_that_repeats_is_none(demur):

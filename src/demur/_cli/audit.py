@@ -28,7 +28,9 @@ def audit(
     path: o.ModelFile,
     decisions: Annotated[Path, Argument(help="The file that `demur predict` wrote.")],
     labels: Annotated[Path, Option(metavar="FILE", help="True labels that came later.")],
-    columns: Annotated[Source, Flags(o.COLUMNS, only=("id", "label", "group", "ignore"))],
+    columns: Annotated[
+        Source, Flags(o.COLUMNS, only=("id", "label", "group", "ignore", "encoding"))
+    ],
     header: o.HasHeader = None,
 ) -> None:
     """Test the bound on later labels. The exit status is 3 if it is refuted."""

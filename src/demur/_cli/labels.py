@@ -24,7 +24,7 @@ def label(
     summary: Summary,
     state: o.StateFile,
     labels: Annotated[Path, Argument(help="Ids with their true labels, in any order.")],
-    columns: Annotated[Source, Flags(o.COLUMNS, only=("id", "label", "ignore"))],
+    columns: Annotated[Source, Flags(o.COLUMNS, only=("id", "label", "ignore", "encoding"))],
     header: o.HasHeader = None,
     by: Annotated[
         str | None, Option(metavar="NAME", help="Whose labels these are, or the column of names.")

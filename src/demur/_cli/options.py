@@ -164,7 +164,11 @@ TorchDevice = Annotated[
 ]
 Prediction = Annotated[
     str | None,
-    Option(metavar="COLUMN", help="What the model said, in a log.", rich_help_panel=COLUMNS),
+    Option(
+        metavar="COLUMN",
+        help="What the model said, in a log. Or a path, as in a.0.b.",
+        rich_help_panel=COLUMNS,
+    ),
 ]
 Confidence = Annotated[
     str | None,

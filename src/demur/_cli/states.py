@@ -149,7 +149,7 @@ def export(
 def prune(
     summary: Summary,
     state: o.StateFile,
-    columns: Annotated[Source, Flags(o.COLUMNS, only=("id",))],
+    columns: Annotated[Source, Flags(o.COLUMNS, only=("id", "encoding"))],
     keep: Annotated[
         int | None, Option(min=0, metavar="N", help="How many of the newest rows stay.")
     ] = None,

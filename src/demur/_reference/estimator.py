@@ -361,7 +361,7 @@ class ModelReference(GatedEstimator):
             "consult": self.consult,
         }
         if answers := self._answers_in(parts, labels):
-            scorer = self._for_answers(answers, labels, spec or GateSpec(), shared)
+            scorer = self._for_answers(answers, labels, spec, shared)
             return scorer, scorer.layout.read(outputs)
         classes = self._classes(parts, labels)
         if self.cutoff is not None and len(classes) != 2:
@@ -392,7 +392,7 @@ class ModelReference(GatedEstimator):
         self,
         given: dict[str, Answers | None],
         labels: Labels | None,
-        spec: GateSpec,
+        spec: GateSpec | None,
         shared: dict[str, Any],
     ) -> AnswerScorer:
         allowed = self._given_classes()
@@ -406,9 +406,9 @@ class ModelReference(GatedEstimator):
                     answers.check_some_class(name, allowed)
             models.append(answers)
         said = models[shared["main"]].cells
-        classes = open_classes(said, labels, allowed, spec, len(models))
+        classes = open_classes(said, labels, allowed, spec or GateSpec(), len(models))
         class_list = class_list_of(said, labels, allowed, classes)
-        if labels is not None and allowed is None:
+        if spec is not None and labels is not None and allowed is None:
             check_same_vocabulary(said, labels, class_list)
         return AnswerScorer(
             classes=classes,
