@@ -85,6 +85,21 @@ def test_a_list_of_labels_and_scores_needs_no_flag(demur):
         assert service.assess({"rows": rows[:1]})["decisions"][0]["label"] == LOG["label"][0]
 
 
+def test_a_nested_score_may_be_text_but_not_infinite():
+    model = ModelReference()
+    cells = [{"label": "a", "score": "0.9"}, {"label": "b", "score": "80%"}]
+    assert model.assess([cells]).confidence == pytest.approx([0.9, 0.8])
+    with pytest.raises(ValueError, match="no answer with a number"):
+        model.assess([[{"label": "a", "score": math.inf}]])
+
+
+def test_an_answer_in_json_is_no_list_of_scores(demur):
+    write(demur, "a.csv", LOG.assign(label='{"cats": 1, "dogs": 0}'))
+    demur.ok(f"review a.csv {REVIEW}")
+    demur.ok("export s -o out.csv")
+    assert demur.column("out.csv", "label")[0] == '{"cats": 1, "dogs": 0}'
+
+
 def test_percentages_are_read_unless_some_lack_their_sign(demur):
     percentages = [f"{sure:.1%}" for sure in _SURE]
     write(demur, "a.csv", LOG.assign(confidence=percentages))

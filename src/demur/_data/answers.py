@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -270,7 +271,8 @@ def _is_scored(item: Any) -> bool:
 
 def _are_chances(values: list[Any]) -> bool:
     """Whether they can be the probabilities of several answers, or the logs of those."""
-    if len(values) < 2 or not all(type(value) in (int, float) for value in values):
+    kinds = set(map(type, values))
+    if len(values) < 2 or kinds not in ({float}, {int, float}):  # whole numbers are counts
         return False
     are_logs = all(value <= 0 for value in values)
     return are_logs or (all(0 <= value <= 1 for value in values) and sum(values) <= MOST_MASS)
@@ -284,13 +286,18 @@ def _number(cell: Any, name: str, row: int) -> float:
     if isinstance(cell, float):
         return cell
     text = as_text(cell)
-    if folded(text) in MISSING_NUMBERS:
-        return math.nan
     try:
-        # By its exponent, so that 93.5% is exactly what 0.935 is.
-        return float(text[:-1].strip().replace(",", ".") + "e-2" if is_percentage(text) else text)
+        return _number_in(text)
     except ValueError:
         raise RowError(f"model {name}", row, f"the score {text[:40]!r} is no number.") from None
+
+
+def _number_in(text: str) -> float:
+    if folded(text) in MISSING_NUMBERS:
+        return math.nan
+    if is_percentage(text):  # by its exponent, so that 93.5% is exactly what 0.935 is
+        return float(text.rstrip()[:-1].strip().replace(",", ".") + "e-2")
+    return float(text)
 
 
 def _typed_cells(frame: Any, position: int) -> Labels:
@@ -388,7 +395,11 @@ def _token_in(item: Any) -> tuple[Any, float, bool]:
         is_log = False
     else:
         raise ValueError(f"{str(item)[:40]!r} is no token with its log probability.")
-    if _is_nested(token) or not (score is None or isinstance(score, int | float | np.number)):
+    if isinstance(score, str):
+        with suppress(ValueError):
+            score = _number_in(score)
+    is_finite = isinstance(score, int | float | np.number) and score != math.inf
+    if _is_nested(token) or not (score is None or is_finite):
         raise ValueError(f"{str(item)[:40]!r} is no answer with a number.")
     return token, math.nan if score is None else float(np.clip(score, -1e300, 1e300)), is_log
 

@@ -22,9 +22,9 @@ def check_same_vocabulary(said: Labels, truth: Labels, class_list: ClassList) ->
     if not class_list.is_free and (by_value := matched_answers(strangers, answers)):
         label = min(by_value)
         raise ValueError(
-            f"The true label {label!r} may be the answer {answers[by_value[label]]!r}, as a "
-            "spreadsheet leaves it, or another class. List the classes, each as it should be "
-            "spelt, with classes= (--classes A,B,...)."
+            f"The true label {label!r} may be the answer {answers[by_value[label]]!r} in another "
+            "spelling, or a class of its own. List the classes, each as it should be spelt, "
+            "with classes= (--classes A,B,...)."
         )
     if answers and len(truth) >= _FEWEST_LABELS and len(strangers) == len(labels):
         raise ValueError(
