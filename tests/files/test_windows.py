@@ -6,6 +6,7 @@ import pytest
 
 from demur._files.formats import delimited
 from demur._files.formats.header import HeaderHints
+from demur._files.formats.text_files import TextFile
 
 CUT = "--size 32 --time at --label state"
 
@@ -111,7 +112,11 @@ def test_pyarrow_reads_what_the_slow_reader_does(tmp_path, monkeypatch, rng, end
         (block,) = table.read([0], [1, 2])
         return block.numbers.tolist(), block.texts.tolist(), block.rows.tolist(), table.gaps
 
-    runs = [part for part in delimited._body(path, ",", 2, 3) if isinstance(part, delimited.Run)]
+    runs = [
+        part
+        for part in delimited._body(TextFile(path), ",", 2, 3)
+        if isinstance(part, delimited.Run)
+    ]
     assert sum(len(run.columns[0]) for run in runs) > 1500
     quick = read()
     monkeypatch.setattr(delimited, "_WIDEST_RUN", 0)
