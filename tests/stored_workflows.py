@@ -101,6 +101,6 @@ def write_desks(folder, scratch):
     for name in ("review", "held"):
         with inbox_of(folder / f"{name}.state") as desk:
             for _ in range(10):
-                row = desk.next_rows("tab", [], [])["rows"][0]["stream_row"]
+                row = desk.next_rows("reviewer", "tab", [], [])["rows"][0]["stream_row"]
                 desk.label("reviewer", row, str(truth[row - 1]))
         command.ok(f"export {name}.state -o {name}.csv")

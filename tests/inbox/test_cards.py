@@ -42,9 +42,7 @@ def test_each_odd_cell_is_shown_or_has_its_cause(tmp_path):
     with closing(Monitor(certified(), audit=1, state=tmp_path / "s")) as monitor:
         monitor.assess([log(1, 1)[0]], context={name: [cell] for name, cell in cells.items()})
     with inbox_of(tmp_path / "s") as inbox:
-        shown = {
-            part.pop("name"): part for part in inbox.next_rows("a", [], [])["rows"][0]["context"]
-        }
+        shown = {part.pop("name"): part for part in inbox.own_row("me", 1)["context"]}
     assert shown["prose"] == {"text": cells["prose"]}
     assert shown["long"]["text"] == cells["long"][:100_000]
     assert image_in(shown["nan"]["image"]).size == (3, 1)

@@ -19,7 +19,7 @@ from tests.stream.test_holding import certified, log
 
 
 @contextmanager
-def inbox_of(path, suggests=True):
+def inbox_of(path, suggests=False):
     with (
         reopen_stream(path, write=True) as stream,
         closing(Inbox(stream, path, suggests)) as inbox,
@@ -41,7 +41,7 @@ def test_audits_come_soon_and_look_like_referrals(stream):
     cards = []
     with inbox_of(path) as inbox:
         for _ in range(170):
-            cards.append(card := inbox.next_rows("a", [], [])["rows"][0])
+            cards.append(card := inbox.next_rows("me", "a", [], [])["rows"][0])
             inbox.label("me", card["stream_row"], y[card["stream_row"] - 1])
         listed = inbox.waiting(0, 5)
     is_audit = result.audited[[card["stream_row"] - 1 for card in cards]]
@@ -55,16 +55,20 @@ def test_audits_come_soon_and_look_like_referrals(stream):
             "readings",
             "signals",
             "choices",
-            "truth",
+            "own_label",
+            "others",
+            "revision",
         }
         assert (card["context"], card["readings"]) == ([{"name": "text", "text": "hello"}], [])
 
 
-def test_suggestions_can_be_hidden(stream):
-    with inbox_of(stream[0], suggests=False) as inbox:
-        rows = inbox.next_rows("a", [], [])["rows"]
-    assert rows[0]["choices"] == rows[1]["choices"]
-    assert not any(choice["suggested"] for choice in rows[0]["choices"])
+@pytest.mark.parametrize("suggests", [False, True])
+def test_the_models_answer_is_marked_only_if_that_is_asked_for(stream, suggests):
+    with inbox_of(stream[0], suggests) as inbox:
+        cards = [inbox.own_row("me", row) for row in range(1, 20)]
+    marked = [[one["label"] for one in card["choices"] if one["suggested"]] for card in cards]
+    assert marked == [[label] * suggests for label in stream[1].label[:19]]
+    assert all(card["choices"] == cards[0]["choices"] for card in cards) != suggests
 
 
 def test_no_two_get_one_row_and_one_left_open_goes_back(stream, monkeypatch):
@@ -73,18 +77,22 @@ def test_no_two_get_one_row_and_one_left_open_goes_back(stream, monkeypatch):
 
     with inbox_of(stream[0]) as inbox, inbox_of(stream[0]) as other:
         waiting = [card["stream_row"] for card in inbox.waiting(0, 1000)["rows"]]
-        mine = numbers(inbox.next_rows("a", [], waiting[3:]))
-        assert numbers(other.next_rows("b", [], waiting[3:])) == list(set(waiting[:3]) - set(mine))
+        mine = numbers(inbox.next_rows("me", "a", [], waiting[3:]))
+        assert numbers(other.next_rows("he", "b", [], waiting[3:])) == list(
+            set(waiting[:3]) - set(mine)
+        )
         monkeypatch.setattr(leases, "LEASE_SECONDS", -1)
-        assert inbox.next_rows("a", mine, waiting)["kept"] == mine
+        assert inbox.next_rows("me", "a", mine, waiting)["kept"] == mine
         monkeypatch.undo()
-        assert numbers(other.next_rows("c", [], waiting[3:])) == mine
-        assert inbox.next_rows("a", mine, waiting)["kept"] == []
+        assert set(numbers(other.next_rows("you", "c", [], waiting[3:]))) == set(mine)
+        assert inbox.next_rows("me", "a", mine, waiting)["kept"] == []
         other.label("you", mine[0], "cat")
         with pytest.raises(ConflictError, match="you has labelled"):
             inbox.label("me", mine[0], "dog")
         with pytest.raises(ConflictError, match="no longer waits"):
             inbox.own_row("me", 1500)
+        for session in "abc":
+            inbox.leave(session)
     assert [file.name for file in stream[0].parent.iterdir()] == ["s"]
 
 
@@ -114,7 +122,7 @@ def test_signals_are_plotted_and_distrusted_readings_marked(tmp_path, rng):
     X["heat"][200] = 500
     Monitor(model, state=tmp_path / "s").assess({k: x[200:202] for k, x in X.items()})
     with inbox_of(tmp_path / "s") as inbox:
-        broken = inbox.next_rows("a", [], [])["rows"][0]
+        broken = inbox.next_rows("me", "a", [], [])["rows"][0]
     (signal,) = broken["signals"]
     np.testing.assert_allclose(signal["channels"], X["acc"][200])
     assert [(cell["value"], cell["distrusted"]) for cell in broken["readings"]] == [

@@ -2,115 +2,40 @@
 
 import re
 
-import numpy as np
 import pandas as pd
-import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.command import Server
-
-MARKUP = '<img src=x onerror="document.title=1"> </script><b>&amp;\n  {{ 1 + 1 }}'
-CLASSES = ["<i>cat</i>", "dog", "owl"]
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture
-def inbox(demur, browser):
-    """Start a review of a log, and open pages on it."""
-    servers = []
-    contexts = []
-    complaints = []
-
-    class Inbox:
-        def start(self, log, promise="--min-accuracy 0.9", **options):
-            log.assign(id=[f"r{row}" for row in range(len(log))]).to_csv(
-                demur.folder / "log.csv", index=False
-            )
-            demur.ok(f"review log.csv --id id --state s --seed 0 {promise}")
-            return self.serve(**options)
-
-        def serve(self, **options):
-            servers.append(Server(None, demur.folder / "s", **options))
-            return servers[-1]
-
-        def open(self, name, token=None):
-            contexts.append(browser.new_context())
-            page = contexts[-1].new_page()
-            home = f"http://127.0.0.1:{servers[-1].port}/"
-            page.on("pageerror", lambda error: complaints.append(error))
-            page.on(
-                "console", lambda line: "Security Policy" in line.text and complaints.append(line)
-            )
-            page.on("request", lambda sent: home in sent.url or complaints.append(sent.url))
-            page.goto(home)
-            page.get_by_label("Your name").fill(name)
-            if token:
-                page.get_by_label("Token").fill(token)
-            page.keyboard.press("Enter")
-            return page
-
-    yield Inbox()
-    for context in contexts:
-        context.close()
-    for server in servers:
-        server.kill()
-    assert not complaints
-
-
-def log_of(n_rows, classes=CLASSES):
-    rng = np.random.default_rng(0)
-    said = rng.choice(classes, n_rows)
-    confidence = 1 - 0.6 * rng.beta(0.4, 2.5, n_rows)
-    truth = np.where(rng.random(n_rows) < confidence, said, "a new <class>")
-    return pd.DataFrame({"label": said, "confidence": confidence, "text": MARKUP, "truth": truth})
-
-
-def shown_row(page):
-    expect(page.locator("#work")).to_be_visible()
-    return int(re.match(r"Row r(\d+)", page.inner_text("#row-name"))[1])
-
-
-def give(page, label):
-    """Label the row that is shown, by keyboard, and wait until the page has moved on."""
-    row = shown_row(page)
-    if label in CLASSES:
-        page.keyboard.press(str(CLASSES.index(label) + 1))
-    else:
-        page.keyboard.type(label)
-        page.keyboard.press("Enter")
-    expect(page.locator("#last")).to_contain_text(f"Saved r{row}:")
-    expect(
-        page.locator("#work:visible #row-name", has_text=re.compile(f"^Row r{row}$"))
-    ).to_have_count(0)
-    return row
-
-
-def labels(demur):
-    demur.ok("export s -o all.csv")
-    return {row["id"]: row for row in demur.read("all.csv") if row["truth"]}
+from demur._stream.sampling import second_opinion_draws
+from tests.inbox.pages import MARKUP, enter, give, labels, log_of, shown_row
 
 
 def test_two_people_take_a_log_to_its_finished_file_across_a_restart(demur, inbox):
     log = log_of(400)
-    server = inbox.start(log)
+    server = inbox.start(log, flags=[])
     pages = {name: inbox.open(name) for name in ("first", "<second>")}
     first = pages["first"]
     expect(first.locator("#progress-words")).to_contain_text(re.compile(r"About \d+ labels to go"))
     assert first.inner_text(".text") == MARKUP
     given = {}
+    row = give(first, "a new <class>", is_new=True)
+    log.loc[row, "truth"] = "a new <class>"
+    given[f"r{row}"] = "first"
+    pages["<second>"].reload()
     while not first.locator("#finished").is_visible():
         for name, page in pages.items():
             if not page.locator("#work").is_visible():
                 page.wait_for_timeout(50)
                 continue
             row = shown_row(page)
-            assert f"r{row}" not in given
-            given[f"r{row}"] = name
-            if len(given) == 12:
+            is_second_opinion = f"r{row}" in given
+            if is_second_opinion:
+                assert given[f"r{row}"] != name
+                assert second_opinion_draws([row + 1])[0] < 0.05
+            given.setdefault(f"r{row}", name)
+            if len(given) == 12 and not is_second_opinion:
                 server.kill()
-                page.keyboard.type(log.truth[row][:3])
-                page.keyboard.press("Enter")
+                enter(page, log.truth[row])
                 expect(page.get_by_role("alert")).to_contain_text("not saved yet")
                 assert shown_row(page) == row
                 server = inbox.serve(port=server.port)
@@ -183,7 +108,7 @@ def test_a_label_outlives_a_lost_connection_and_a_closed_tab(demur, inbox):
 def test_typing_finds_a_class_among_a_thousand_and_images_fit_a_phone(demur, inbox):
     log = log_of(6000, [f"class_{number}" for number in range(1000)]).assign(photo="a b.png")
     Image.new("RGB", (900, 300), "red").save(demur.folder / "a b.png")
-    inbox.start(log)
+    inbox.start(log, flags=["--suggestions"])
     page = inbox.open("me")
     page.set_viewport_size({"width": 340, "height": 640})
     row = shown_row(page)

@@ -15,8 +15,12 @@ from demur._stream.options import StreamOptions
 commands = Typer()
 _Host = Annotated[str, Option(help="Any address but a loopback one needs a token in DEMUR_TOKEN.")]
 _Port = Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")]
-_NoSuggestions = Annotated[
-    bool, Option("--no-suggestions", help="In the inbox, hide what the model said.")
+_Suggestions = Annotated[
+    bool,
+    Option(
+        "--suggestions/--no-suggestions",
+        help="In the inbox, show what the model said. People tend to copy it.",
+    ),
 ]
 
 
@@ -32,7 +36,7 @@ def serve(
         Path | None, Option(metavar="FILE", help="Its SQLite file. By default MODEL.sqlite.")
     ] = None,
     swap: o.Swap = False,
-    no_suggestions: _NoSuggestions = False,
+    suggestions: _Suggestions = False,
 ) -> None:
     """Serve decisions over HTTP, with quarantine and an audit that survive a restart."""
     from demur._cli.models import load_fitted
@@ -44,7 +48,7 @@ def serve(
     check_output(state, [path])
     opening = open_stream(state, load_fitted(path), replace(options, device=columns.device), swap)
     show_log()
-    api.serve(opening, state, (host, port), decides=True, suggests=not no_suggestions)
+    api.serve(opening, state, (host, port), decides=True, suggests=suggestions)
 
 
 @commands.command(epilog="Example: demur inbox log.state")
@@ -53,7 +57,7 @@ def inbox(
     state: o.StateFile,
     host: _Host = "127.0.0.1",
     port: _Port = 8001,
-    no_suggestions: _NoSuggestions = False,
+    suggestions: _Suggestions = False,
 ) -> None:
     """Serve the page on which people label the rows that wait, in a review or a stream."""
     from demur._service import api
@@ -61,4 +65,4 @@ def inbox(
 
     opening = reopen_stream(state, write=True)
     show_log()
-    api.serve(opening, state, (host, port), decides=False, suggests=not no_suggestions)
+    api.serve(opening, state, (host, port), decides=False, suggests=suggestions)

@@ -3,6 +3,8 @@
 import json
 from dataclasses import asdict, dataclass
 
+from demur._data.signal_shapes import channel_view
+
 RECORDING = "demur_recording"  # the array or column that holds it
 SAME_RATE = 1.15  # the ratio within which two steps are one
 
@@ -12,6 +14,15 @@ class Recording:
     channels: dict[str, list[str]]  # by signal
     steps: list[float]  # from sample to sample, one for each rate. None is known without times
     in_seconds: bool  # or else in whatever the log counted
+
+    @property
+    def channel_names(self) -> dict[str, str]:
+        """The log's own column for each channel, by the name of the channel's view."""
+        return {
+            channel_view(signal, at): name
+            for signal, names in self.channels.items()
+            for at, name in enumerate(names)
+        }
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

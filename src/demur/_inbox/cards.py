@@ -1,107 +1,83 @@
 """A row as a reviewer sees it. Nothing here may tell an audit from a referral."""
 
 import json
-import math
-from typing import Any
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
-import numpy as np
-
-from demur._core.arrays import Floats
 from demur._data.images.cells import is_data_url, names_an_image, source_of
 from demur._data.images.pixels import preview
 from demur._data.layout import Layout
+from demur._data.recording import Recording
 from demur._data.view_layout import ViewLayout
+from demur._inbox.readings import LONGEST_TEXT, shown_readings
 from demur._stream.entries import Entry, StoredReading
 from demur._stream.export import reading_columns
 from demur._stream.ledger import Ledger
 
-_MOST_READINGS = 200
-_MOST_POINTS = 600  # of a signal's channel
-_MOST_CHANNELS = 12
-_LONGEST_TEXT = 100_000  # characters; a browser stalls on many more
+_ENLARGED = 8000  # pixels, of an image's longer side
 
 Card = dict[str, Any]
+Detail = Literal["text", "usual", "whole"]  # with no images; as at first sight; with all there is
 
 
-def card_of(entry: Entry, ledger: Ledger, layout: Layout, with_images: bool = True) -> Card:
-    reading = ledger.reading(entry.number)
-    answer = entry.columns
-    context = json.loads((reading and reading.context) or "{}")
-    card: Card = {"id": answer["id"], "stream_row": entry.number, "readings": [], "signals": []}
-    version = ledger.version(entry.version)
-    # The readings of a model's outputs are its scores.
-    if reading and isinstance(layout, ViewLayout):
-        cells = {name: column[0] for name, column in reading_columns(version, [reading]).items()}
-        context = {name: cells.pop(name) for name in version.texts} | context
-        card |= _readings(cells, answer, layout)
-    context |= {role: str(answer[role]) for role in ("device", "segment") if answer.get(role)}
-    folder = reading.folder if reading else None
-    card["context"] = [
-        _shown(name, cell, folder) if with_images else {"name": name, "text": cell}
-        for name, cell in context.items()
-        if cell
-    ]
-    return card
+@dataclass(frozen=True)
+class CardMaker:
+    ledger: Ledger
+    layout: Layout
+    recording: Recording | None
+
+    def card(self, entry: Entry, detail: Detail) -> Card:
+        reading = self.ledger.reading(entry.number)
+        decision = entry.columns
+        context = json.loads((reading and reading.context) or "{}")
+        card: Card = {"id": decision["id"], "stream_row": entry.number}
+        card |= {"readings": [], "signals": []}
+        # The readings of a model's outputs are its scores.
+        if reading and isinstance(self.layout, ViewLayout):
+            version = self.ledger.version(entry.version)
+            cells = {name: cell for name, (cell,) in reading_columns(version, [reading]).items()}
+            context = {name: cells.pop(name) for name in version.texts} | context
+            card |= shown_readings(cells, decision, self.layout, self.recording, detail == "whole")
+        context |= {key: str(decision[key]) for key in ("device", "segment") if decision.get(key)}
+        folder = reading.folder if reading else None
+        card["context"] = [
+            {"name": name, **self._shown(cell, folder, detail)}
+            for name, cell in context.items()
+            if cell
+        ]
+        return card
+
+    def _shown(self, cell: str, folder: str | None, detail: Detail) -> dict[str, str]:
+        if detail == "text":
+            return {"text": cell}
+        if not (is_data_url(cell) or (folder and names_an_image(cell))):
+            return _shortened(cell)
+        text = "" if is_data_url(cell) else cell[:LONGEST_TEXT]
+        try:
+            source = source_of(cell, folder)
+            if isinstance(source, Path) and _is_prose(cell) and not os.path.isfile(source):
+                return _shortened(cell)
+            image = preview(source, _ENLARGED) if detail == "whole" else preview(source)
+        except ValueError as error:
+            cause = str(error)[:200].rstrip(".")
+            return {"text": text, "problem": f"This image cannot be shown: {cause}."}
+        return {"text": text, "image": image}
 
 
-def _shown(name: str, cell: str, folder: str | None) -> dict[str, str]:
-    if not (is_data_url(cell) or (folder and names_an_image(cell))):
-        return {"name": name, **_shortened(cell)}
-    text = "" if is_data_url(cell) else cell[:_LONGEST_TEXT]
-    try:
-        return {"name": name, "text": text, "image": preview(source_of(cell, folder))}
-    except ValueError as error:
-        cause = str(error)[:200].rstrip(".")
-        return {"name": name, "text": text, "problem": f"This image cannot be shown: {cause}."}
+def _is_prose(cell: str) -> bool:
+    """Whether a cell that ends like an image's name is rather a sentence."""
+    first_word, _, rest = cell.partition(" ")
+    return bool(rest) and not {"/", "\\"} & set(first_word)
 
 
 def _shortened(cell: str) -> dict[str, str]:
-    if len(cell) <= _LONGEST_TEXT:
+    if len(cell) <= LONGEST_TEXT:
         return {"text": cell}
-    note = f"These are the first {_LONGEST_TEXT:,} of {len(cell):,} characters. An export has all."
-    return {"text": cell[:_LONGEST_TEXT], "problem": note}
-
-
-def _readings(cells: dict[str, Any], answer: dict[str, Any], layout: ViewLayout) -> Card:
-    flagged = str(answer.get("flagged_views") or "").split(";")
-    repaired = set(str(answer.get("repaired") or "").split(";"))
-    every_name = (name for name, _ in layout.table_columns)
-    distrusted = set()
-    signals = []
-    for view, width in zip(layout.names, layout.widths, strict=True):
-        names = [next(every_name) for _ in range(width)]
-        spellings = zip(names, layout.cell_names[view], strict=True)
-        mended = {name for name, spelling in spellings if spelling in repaired}
-        distrusted |= mended or set(names if view in flagged else [])
-        if view in layout.signals and cells.keys() >= set(names):
-            samples = np.reshape([cells.pop(name) for name in names], layout.signals[view])
-            channels = [_outline(channel) for channel in samples[:_MOST_CHANNELS]]
-            is_flagged = any(name.startswith(view) for name in flagged)  # or a view made of it
-            signals.append({"name": view, "channels": channels, "distrusted": is_flagged})
-    names = list(cells)
-    if len(names) > _MOST_READINGS:
-        names.sort(key=lambda name: (name not in distrusted, cells[name] == 0))
-    readings = [
-        {"name": name, "value": _as_written(cells[name]), "distrusted": name in distrusted}
-        for name in names[:_MOST_READINGS]
-    ]
-    return {"readings": readings, "more_readings": len(names) - len(readings), "signals": signals}
-
-
-def _outline(samples: Floats) -> list[float]:
-    """Return a signal's points to draw: of a long one, the extremes of each stretch."""
-    if len(samples) <= _MOST_POINTS:
-        return list(samples.tolist())
-    stretches = np.array_split(samples, _MOST_POINTS // 2)
-    return [float(extreme.reduce(part)) for part in stretches for extreme in (np.fmin, np.fmax)]
-
-
-def _as_written(cell: str | float) -> str:
-    if isinstance(cell, str):
-        return cell if len(cell) <= _LONGEST_TEXT else f"{cell[:_LONGEST_TEXT]}..."
-    return "" if math.isnan(cell) else f"{cell:.10g}"
+    note = f"These are the first {LONGEST_TEXT:,} of {len(cell):,} characters. An export has all."
+    return {"text": cell[:LONGEST_TEXT], "problem": note}
 
 
 def likeliest_of(entry: Entry, reading: StoredReading | None) -> list[str]:
-    said = entry.answer
-    return [said, *json.loads((reading and reading.likeliest) or "[]")]
+    return [entry.answer, *json.loads((reading and reading.likeliest) or "[]")]

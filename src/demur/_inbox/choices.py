@@ -1,51 +1,91 @@
-"""The classes that a reviewer can pick, and those that are on the number keys."""
+"""The classes that a row's card offers. Unless asked to, they do not tell what the model said."""
 
-from collections import defaultdict
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-from demur._core.spelling import answer_key
-from demur._stream.vocabulary import Vocabulary
+from demur._core.class_list import ClassList
+from demur._inbox.keys import DIGITS, in_counting_order, keys_of
+from demur._stream.entries import N_LIKELIEST
 
-_KEYS = "1234567890"
+Confusions = Sequence[tuple[str, str, int]]  # what was said, what is true, and how often
 
 
 class Choices:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.is_free = vocabulary.class_list.is_free
-        self._classes: dict[str, str] = {}
-        for label in vocabulary.class_list.names:  # the commonest spelling stays
-            self._classes.setdefault(answer_key(label), label)
-        self._fixed = sorted(self._classes.values(), key=str.casefold)
+    """A few classes are all offered, each on a key of its own. Of many, some likely ones are."""
+
+    def __init__(self, class_list: ClassList, added: list[str], confusions: Confusions) -> None:
+        self.class_list = class_list
+        self._added = added
+        self._listed = in_counting_order(list(set(class_list.names) - set(added)))
         self._instead: dict[str, list[str]] = defaultdict(list)
-        for said, truth, _ in vocabulary.confusions:
-            self.learn(said, truth)
+        for said, truth, _ in confusions:
+            self._instead[said].append(truth)
+        self._beginning_with: dict[str, set[str]] = defaultdict(set)
+        for name in class_list.names:
+            self._beginning_with[name[:1]].add(name)
+        self.are_many = len(self._listed) > len(DIGITS) and not class_list.is_free
+        self._family_of = _families(self._listed, confusions) if self.are_many else {}
 
-    @property
-    def classes(self) -> list[str]:
-        return list(self._classes.values())
-
-    def learn(self, said: str, truth: str) -> None:
-        if truth and not self.is_free:
-            truth = self._classes.setdefault(answer_key(truth), truth)
-            if truth not in (said, *self._instead[said]):
-                self._instead[said].append(truth)
-
-    def on_keys(self, likeliest: list[str]) -> list[dict[str, Any]]:
-        """Return as many for one row as for any other. `likeliest` is empty if they are hidden.
-
-        A few classes keep their keys from row to row, so that the fingers learn them.
-        """
-        likeliest = [self._classes.get(answer_key(label), label) for label in likeliest]
-        said = likeliest[0] if likeliest else ""
-        keys = _KEYS
-        if len(self._fixed) > len(_KEYS) or self.is_free:
-            ranked = [*likeliest, *self._instead.get(said, []), *self.classes] if likeliest else []
-            labels = list(dict.fromkeys(filter(None, ranked)))[: len(_KEYS) - 1]
+    def offered(self, likeliest: list[str], suggests: bool) -> list[dict[str, Any]]:
+        """Return a row's buttons. `likeliest` begins with the model's answer."""
+        said = likeliest[0]
+        if self.class_list.is_free:  # no digit, since one may begin the right answer
+            return [{"key": "Enter", "label": said, "suggested": True}] if said else []
+        later = []
+        if not self.are_many:
+            labels = self._listed
+            later = self._added[: len(DIGITS)]
+            if suggests and said and said not in (*labels, *later):
+                later.append(said)
+        elif suggests:
+            ranked = [*likeliest, *self._instead.get(said, []), *self._listed[: len(DIGITS)]]
+            labels = list(dict.fromkeys(filter(None, ranked)))[: len(DIGITS) - 1]
         else:
-            labels = list(dict.fromkeys(filter(None, [*self._fixed, *self.classes, said])))
-            if set(self._fixed) <= set(_KEYS):  # a digit is its own key
-                keys = "".join(dict.fromkeys([*self._fixed, *_KEYS]))
+            labels = self._blind(likeliest)
+        keys = keys_of(labels, later)
         return [
-            {"key": key, "label": label, "suggested": label == said}
-            for key, label in zip(keys, labels, strict=False)
+            {
+                "key": self._unless_it_begins_another(keys.get(label), label),
+                "label": label,
+                "suggested": suggests and label == said,
+            }
+            for label in (*labels, *later)
         ]
+
+    def _blind(self, likeliest: list[str]) -> list[str]:
+        """Return classes that would be the same if the model had said any other of them."""
+        ranked = [label for label in dict.fromkeys(likeliest) if label in self._family_of]
+        if len(ranked) == N_LIKELIEST:
+            return in_counting_order(ranked)
+        if ranked:
+            return self._family_of[ranked[0]]
+        near = bisect_left(self._listed, likeliest[0].casefold(), key=str.casefold)
+        return self._family_of[self._listed[near - 1]]
+
+    def _unless_it_begins_another(self, key: str | None, label: str) -> str | None:
+        """Whoever types 10 must not save 1. Such a digit begins a search."""
+        return None if key is None or self._beginning_with[key] - {label} else key
+
+
+def _families(names: list[str], confusions: Confusions) -> dict[str, list[str]]:
+    """Part the classes into fixed groups, of those that are confused or else are near by name."""
+    confused: dict[str, Counter[str]] = defaultdict(Counter)
+    for said, truth, count in confusions:
+        confused[said][truth] += count
+        confused[truth][said] += count
+    left = set(names)
+    by_name = (name for name in names if name in left)
+    family_of = {}
+    for n_families_left in range(len(names) // N_LIKELIEST, 0, -1):
+        family = []
+        ties = Counter[str]()
+        for _ in range(len(left) // n_families_left):
+            closest = (name for name, _ in ties.most_common() if name in left)
+            name = next(closest, None) or next(by_name)
+            left.remove(name)
+            family.append(name)
+            ties.update(confused[name])
+        family_of.update(dict.fromkeys(family, in_counting_order(family)))
+    return family_of

@@ -1,21 +1,22 @@
-"""The inbox's work: which rows come next, for whom, and how far the labelling is."""
+"""The inbox's work: to hand out rows, take people's votes, and say how far the labelling is."""
 
-import random
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from demur._data.images.cells import is_data_url
 from demur._inbox import leases
-from demur._inbox.cards import Card, card_of, likeliest_of
-from demur._inbox.choices import Choices
+from demur._inbox.ballot import Ballot, open_ballot
+from demur._inbox.cards import Card, CardMaker, Detail, likeliest_of
+from demur._inbox.choices import Choices, Confusions
 from demur._inbox.leases import Leases
+from demur._inbox.order import is_finished, next_row
 from demur._stream.database import Database
-from demur._stream.entries import Entry
 from demur._stream.ledger import Ledger
 from demur._stream.progress import Progress
 from demur._stream.repeated_ids import ConflictError
@@ -24,9 +25,9 @@ from demur._stream.vocabulary import Vocabulary
 from demur._stream.voting import Labelling
 
 _IN_HAND = 2  # rows of a session: the one that it shows, and the next
-_HISTORY = 50
+_LISTED = 50  # of a person's labels or disputes at a time
 _PREVIEW = 120  # characters
-_CLASSES_KEPT = 50  # times as long as they took to read
+_CONFUSIONS_KEPT = 50  # times as long as they took to read
 
 
 class Inbox:
@@ -39,13 +40,12 @@ class Inbox:
         self._ledger = Ledger(Database(path))
         self._lock = threading.Lock()
         self._choices: Choices | None = None
-        self._choices_due = 0.0
-        self._sessions = set[str]()
+        self._choices_made_of: object = None
+        self._confusions: Confusions = []
+        self._confusions_due = 0.0
         self.name = stream.name()
 
     def close(self) -> None:
-        for session in list(self._sessions):
-            self.leave(session)
         leases.tidy(self.path)
         self._ledger.database.close()
 
@@ -54,43 +54,88 @@ class Inbox:
         with self._lock, self._ledger.database.transaction(write=False):
             yield self._ledger
 
-    def choices(self, may_be_old: bool = True) -> Choices:
+    # Classes
+
+    def classes(self) -> dict[str, Any]:
+        with self._reading() as ledger:
+            class_list = ledger.class_list()
+        return {"classes": class_list.names, "free": class_list.is_free, "state": self.name}
+
+    def refresh_confusions(self) -> None:
+        """Read anew which classes people put in place of which, if that is due. It may be slow."""
         start = time.monotonic()
-        is_due = start > self._choices_due and not may_be_old
-        if self._choices is None or is_due:
+        if start < self._confusions_due or not (self._choices and self._choices.are_many):
+            return
+        self._confusions_due = float("inf")  # for other threads
+        try:
             with closing(Database(self.path)) as database, database.transaction(write=False):
-                self._choices = Choices(Vocabulary.of(Ledger(database)))
-            self._choices_due = start + _CLASSES_KEPT * (time.monotonic() - start)
+                self._confusions = Vocabulary.of(Ledger(database)).confusions
+        finally:
+            self._confusions_due = start + _CONFUSIONS_KEPT * (time.monotonic() - start)
+
+    def _present_choices(self, ledger: Ledger) -> Choices:
+        added = ledger.votes.added_classes()
+        made_of = added, ledger.changes(1), self._confusions
+        if self._choices is None or made_of != self._choices_made_of:
+            self._choices = Choices(ledger.class_list(), added, self._confusions)
+            self._choices_made_of = made_of
         return self._choices
 
-    def next_rows(self, session: str, in_hand: list[int], skipped: list[int]) -> dict[str, Any]:
+    # Rows
+
+    def next_rows(
+        self, by: str, session: str, in_hand: list[int], skipped: list[int]
+    ) -> dict[str, Any]:
         """Return the rows of `in_hand` that a session may keep, and some more."""
-        self._sessions.add(session)
-        choices = self.choices()
         # The leases come first, so that a row which was labelled and let go is seen as labelled.
         with Leases.beside(self.path) as open_rows, self._reading() as ledger:
             progress = ledger.required("memory")
-            kept = open_rows.hold(session, [row for row in in_hand if _waits(ledger.entry(row))])
+            open_rows.end(session)
+            taken = open_rows.rows_of_others(by)
+            kept = [row for row in in_hand if row not in taken and _needs_vote(ledger, by, row)]
+            rows = [] if is_finished(progress) else kept
+            n_kept = len(rows)
             passed = [*open_rows.rows(), *skipped]
-            new = list[int]()
-            for _ in range(_IN_HAND - len(kept)):
-                new += _next_row(ledger, progress, passed + new)
-            open_rows.hold(session, kept + new)
+            while len(rows) < _IN_HAND and (row := next_row(ledger, progress, by, passed + rows)):
+                rows.append(row)
+            # A person's other page may be dead, and must not keep the last rows from them.
+            if not rows and (row := next_row(ledger, progress, by, taken + skipped)):
+                rows.append(row)
+            open_rows.hold(session, by, rows)
+            people = open_rows.people()
         with self._reading() as ledger:
-            cards = [
-                self._card(ledger, entry, choices) for entry in map(ledger.entry, new) if entry
-            ]
-        return {"kept": kept, "rows": cards, "progress": progress_of(progress)}
+            ballots = filter(None, (Ballot.of(ledger, by, row) for row in rows[n_kept:]))
+            return {
+                "kept": rows[:n_kept],
+                "rows": [self._card(ledger, ballot) for ballot in ballots],
+                "progress": progress_of(progress),
+                "disputes": ledger.votes.count_disputed_by(by),
+                "needs_someone_else": not rows and _needs_someone_else(ledger, progress, people),
+            }
 
     def leave(self, session: str) -> None:
-        self._sessions.discard(session)
         with Leases.beside(self.path) as open_rows:
-            open_rows.hold(session, [])
+            open_rows.end(session)
 
-    def _card(self, ledger: Ledger, entry: Entry, choices: Choices) -> Card:
-        likeliest = likeliest_of(entry, ledger.reading(entry.number)) if self._suggests else []
-        card = card_of(entry, ledger, self.stream.layout)
-        return card | {"choices": choices.on_keys(likeliest), "truth": entry.truth}
+    def own_row(self, by: str, row: int, detail: Detail = "usual") -> Card:
+        with self._reading() as ledger:
+            return self._card(ledger, open_ballot(Ballot.of(ledger, by, row)), detail)
+
+    @property
+    def _cards(self) -> CardMaker:
+        return CardMaker(self._ledger, self.stream.layout, self.stream.source.recording)
+
+    def _card(self, ledger: Ledger, ballot: Ballot, detail: Detail = "usual") -> Card:
+        entry = ballot.entry
+        likeliest = likeliest_of(entry, ledger.reading(entry.number))
+        return self._cards.card(entry, detail) | {
+            "choices": self._present_choices(ledger).offered(likeliest, self._suggests),
+            "own_label": ballot.own_label,
+            "others": ballot.disputing_votes,
+            "revision": ballot.revision,
+        }
+
+    # Lists
 
     def waiting(self, after: int, most: int) -> dict[str, Any]:
         """Return the rows that wait, in the order of the stream."""
@@ -99,77 +144,87 @@ class Inbox:
                 ledger.next_waiting(kind, after, [], most) for kind in (True, False)
             )
             entries = filter(None, map(ledger.entry, sorted(audits + referrals)[:most]))
-            rows = [
-                card_of(entry, ledger, self.stream.layout, with_images=False) for entry in entries
-            ]
+            rows = [self._cards.card(entry, "text") for entry in entries]
             return {"rows": rows, "waiting": ledger.required("memory").waiting}
 
-    def history(self, reviewer: str, skipped: int) -> list[dict[str, Any]]:
-        rows = []
+    def history(self, by: str, skipped: int) -> list[dict[str, Any]]:
+        """Return a person's own votes, newest first."""
         with self._reading() as ledger:
-            for number, truth, at in ledger.votes.latest_by(reviewer, _HISTORY, skipped):
-                entry = ledger.entries([number])[number]
-                card = card_of(entry, ledger, self.stream.layout, with_images=False)
-                texts = (part["text"] for part in card["context"])
-                longest = max(filterfalse(is_data_url, texts), key=len, default="")
-                label = {"truth": truth, "at": at}
-                rows.append(
-                    {"id": card["id"], "stream_row": entry.number, "preview": longest[:_PREVIEW]}
-                    | label
-                )
-        return rows
+            return [
+                self._line(ballot) | {"at": at}
+                for row, _, at in ledger.votes.latest_by(by, _LISTED, skipped)
+                if (ballot := Ballot.of(ledger, by, row))
+            ]
 
-    def own_row(self, reviewer: str, row: int) -> Card:
-        choices = self.choices()
+    def disputes(self, by: str, skipped: int) -> list[dict[str, Any]]:
+        """Return the disputed rows on which this person has voted."""
         with self._reading() as ledger:
-            return self._card(ledger, _open_to(reviewer, ledger.entry(row)), choices)
+            rows = ledger.votes.disputed_by(by, _LISTED, skipped)
+            ballots = filter(None, (Ballot.of(ledger, by, row) for row in rows))
+            return [self._line(ballot) for ballot in ballots]
+
+    def _line(self, ballot: Ballot) -> dict[str, Any]:
+        card = self._cards.card(ballot.entry, "text")
+        texts = (part["text"] for part in card["context"])
+        longest = max(filterfalse(is_data_url, texts), key=len, default="")
+        return {
+            "id": card["id"],
+            "stream_row": card["stream_row"],
+            "preview": longest[:_PREVIEW],
+            "own_label": ballot.own_label,
+            "others": ballot.disputing_votes,
+        }
 
     # These write, through the stream.
 
-    def label(self, reviewer: str, row: int, label: str) -> dict[str, Any]:
-        """Store a reviewer's label, where "" gives the row up. To send it again changes nothing."""
+    def label(
+        self, by: str, row: int, label: str, is_new_class: bool = False, revision: int | None = None
+    ) -> dict[str, Any]:
+        """Store a person's vote, where "" gives the row up. To send it again changes nothing.
+
+        `revision` is that of the card on which it was given, so that a late one replaces no newer.
+        """
         with self.stream.transaction():
-            entry = _open_to(reviewer, self.stream.entry(row))
-            self.stream.record_labels(Labelling([entry], [label], [reviewer]))
-            progress = self.stream.progress
-        if self._choices:
-            self._choices.learn(likeliest_of(entry, None)[0], label)
-        return {"progress": progress_of(progress)}
+            ballot = self._ballot_to_write(by, row)
+            class_list = self.stream.class_list()
+            if revision in (None, ballot.revision):
+                # Someone else may just have added the class, in their own spelling.
+                is_known = class_list.is_free or not label or class_list.classes_of([label])
+                new_classes = [label] if is_new_class and not is_known else []
+                self.stream.record_labels(Labelling([ballot.entry], [label], [by], new_classes))
+                ballot = replace(ballot, history=self.stream.votes_on(row))
+            elif ballot.own_label not in (label, class_list.spelt([label])[0]):
+                raise ConflictError("The row was corrected since, and that label stays.")
+            progress = progress_of(self.stream.progress)
+        return {"progress": progress, "label": ballot.own_label, "revision": ballot.revision}
 
-    def undo(self, reviewer: str, row: int) -> dict[str, Any]:
+    def undo(self, by: str, row: int) -> dict[str, Any]:
         with self.stream.transaction():
-            entry = _open_to(reviewer, self.stream.entry(row))
-            if entry.truth is not None:
-                self.stream.take_back_vote(entry, reviewer)
-        return {"row": self.own_row(reviewer, row)}
+            ballot = self._ballot_to_write(by, row)
+            if ballot.has_voted:
+                self.stream.take_back_vote(ballot.entry, by)
+        with self._reading() as ledger:
+            ballot_now = Ballot.of(ledger, by, row)  # which others' votes may settle by themselves
+            is_open = ballot_now and ballot_now.needs_vote
+            return {"row": self._card(ledger, ballot_now) if ballot_now and is_open else None}
+
+    def _ballot_to_write(self, by: str, row: int) -> Ballot:
+        """Read it once the stream's transaction has begun, so that no other vote comes between."""
+        with self._reading() as ledger:
+            return open_ballot(Ballot.of(ledger, by, row))
 
 
-def _waits(entry: Entry | None) -> bool:
-    return bool(entry and entry.asked and entry.truth is None)
+def _needs_vote(ledger: Ledger, by: str, row: int) -> bool:
+    ballot = Ballot.of(ledger, by, row)
+    return bool(ballot and ballot.needs_vote)
 
 
-def _open_to(reviewer: str, entry: Entry | None) -> Entry:
-    """Return the row if it waits or this reviewer labelled it, or else refuse."""
-    if entry is None or not entry.asked:
-        raise ConflictError("This row no longer waits for a label.")
-    if entry.truth is not None and entry.labelled_by != reviewer:
-        raise ConflictError(f"{entry.labelled_by or 'Someone'} has labelled this row meanwhile.")
-    return entry
-
-
-def _next_row(ledger: Ledger, progress: Progress, passed: list[int]) -> list[int]:
-    """Return the next row in a list, which is empty if no row is free."""
-    referral = ledger.next_waiting(False, 0, passed, 1)
-    if progress.review:  # at random, since a file may be sorted by its score
-        start = random.randrange(progress.review.rows)
-        return ledger.next_waiting(False, start, passed, 1) or referral
-    audit = ledger.next_waiting(True, 0, passed, 1)
-    if not (audit and referral and progress.policy):
-        return sorted(audit + referral)[:1]
-    # Audits hold the gate up, so they come soon. Referrals of the same age come between them.
-    if random.random() < 0.5:
-        return audit
-    return ledger.next_waiting(False, audit[0], passed, 1) or referral
+def _needs_someone_else(ledger: Ledger, progress: Progress, people: list[str]) -> bool:
+    """Whether rows wait, and each of these people has voted on all of them."""
+    open_to_them = (
+        ledger.next_waiting(is_audit, 0, [], 1, by) for by in people for is_audit in (False, True)
+    )
+    return bool(progress.waiting) and not any(open_to_them)
 
 
 def progress_of(progress: Progress) -> dict[str, Any]:
@@ -184,7 +239,6 @@ def progress_of(progress: Progress) -> dict[str, Any]:
         cost = "The row gets no label, and nothing is learnt from it."
     return {
         "waiting": progress.waiting,
-        "labels": progress.labels,
         "review": review and review.facts | {"obstacle": review.obstacle},
         "cost_of_giving_up": cost,
     }

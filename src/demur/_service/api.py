@@ -1,10 +1,13 @@
 """The routes of the service, and the server that carries them."""
 
 import asyncio
+import errno
 import logging
+import os
 import signal
 import socket
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +120,43 @@ def _add_decisions(app: FastAPI, handler: Handler, intake: Intake) -> None:
         return Response(generate_latest(facts), media_type=CONTENT_TYPE_LATEST)
 
 
+@contextmanager
+def app_of(
+    stream: Stream, path: Path, token: str | None, decides: bool, suggests: bool
+) -> Iterator[FastAPI]:
+    """Yield the routes of a state's inbox and, if it `decides`, those of its decisions too."""
+    with ExitStack() as stack:
+        stream.set_write_ahead(True)
+        stack.callback(stream.set_write_ahead, False)
+        handler = Handler(stream)
+        inbox = stack.enter_context(closing(Inbox(stream, path, suggests)))
+        intake = stack.enter_context(closing(Intake(handler)))
+        app = _bare_app(token)
+        app.include_router(inbox_routes(inbox, handler, intake))
+        if decides:
+            _add_decisions(app, handler, intake)
+        yield app
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise ValueError(
+                f"The port {port} is in use, perhaps by an inbox that still runs. Stop that, or "
+                "give another --port. With --port 0, a free one is taken."
+            ) from None
+        code = error.errno or 0
+        cause = os.strerror(code) if code > 0 else "the name is unknown"
+        raise ValueError(
+            f"Cannot listen on {host}, port {port}: {cause}. Give another --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
 def serve(
     opening: AbstractContextManager[Stream],
     path: Path,
@@ -127,10 +167,8 @@ def serve(
     """Serve the inbox of a state and, if it `decides`, its decisions too."""
     host = address[0]
     token = token_for(host)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with ExitStack() as stack:
-        listener = stack.enter_context(socket.create_server(address, family=family))
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener = stack.enter_context(_listen(*address))
         if decides:
             stack.enter_context(alone_with(path, "serving", 1))
             with opening as stream:  # its first transaction ends here
@@ -138,16 +176,7 @@ def serve(
         else:
             stream = stack.enter_context(opening)
         stack.callback(stream.close)
-        stream.set_write_ahead(True)
-        stack.callback(stream.set_write_ahead, False)
-        handler = Handler(stream)
-        inbox = stack.enter_context(closing(Inbox(stream, path, suggests)))
-        intake = stack.enter_context(closing(Intake(handler)))
-
-        app = _bare_app(token)
-        app.include_router(inbox_routes(inbox, handler, intake))
-        if decides:
-            _add_decisions(app, handler, intake)
+        app = stack.enter_context(app_of(stream, path, token, decides, suggests))
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)
         server = uvicorn.Server(config)
         # Uvicorn raises the signal again once it has stopped. Being told to stop is no failure.

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import secrets
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,7 +14,7 @@ from starlette.responses import Response
 TOKEN_VARIABLE = "DEMUR_TOKEN"
 INBOX = "/inbox"
 # They tell nothing of the rows. The page must load before a token can be typed into it.
-_OPEN = ("/", INBOX, f"{INBOX}/", f"{INBOX}/inbox.js", f"{INBOX}/inbox.css")
+_OPEN = re.compile(rf"/|{INBOX}(/|/\w+\.js|/inbox\.css)?")
 # What proxies and tunnels add to a request, beside the headers that begin with X-Forwarded-.
 _PROXY_HEADERS = ("forwarded", "via", "x-real-ip", "true-client-ip", "cf-connecting-ip")
 _POLICY = (
@@ -86,7 +87,7 @@ class Guard:
         is_local = _names_this_machine(headers.get("host", "localhost"))
         if path != "/health" and not self._expected and _came_through_a_proxy(headers):
             return _refused(403, f"A request through a proxy needs a token: set {TOKEN_VARIABLE}.")
-        if path == "/health" or (path in _OPEN and (self._expected or is_local)):
+        if path == "/health" or (_OPEN.fullmatch(path) and (self._expected or is_local)):
             return None
         if self._expected:
             given = headers.get("authorization", "").encode("latin-1")

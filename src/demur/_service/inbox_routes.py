@@ -13,6 +13,7 @@ from starlette.responses import FileResponse, HTMLResponse, RedirectResponse
 
 from demur._core.notes import gathered_notes
 from demur._files.results import write_results
+from demur._inbox.cards import Detail
 from demur._inbox.inbox import Inbox
 from demur._reports.rendering import rendered
 from demur._reports.stream_pages import status_content
@@ -23,6 +24,7 @@ from demur._service.intake import Intake, as_json
 from demur._stream.opening import reopen_stream
 
 _STATIC = files("demur._inbox") / "static"
+_SCRIPTS = {file.name[:-3]: file for file in _STATIC.iterdir() if file.name.endswith(".js")}
 _MOST_LISTED = 1000
 _RowNumber = Annotated[int, Field(ge=0, lt=2**62)]
 _Name = Annotated[
@@ -38,13 +40,16 @@ class _Message(BaseModel):
     row: _RowNumber = 0
     state: str = ""
     label: Annotated[str, StringConstraints(strip_whitespace=True)] | None = None
+    is_new_class: bool = False
+    is_whole: bool = False
+    revision: _RowNumber | None = None
     in_hand: Annotated[list[_RowNumber], Field(max_length=10)] = []
     skipped: Annotated[list[_RowNumber], Field(max_length=10_000)] = []
     offset: _RowNumber = 0
 
 
-def _json(content: Any) -> Response:
-    return Response(as_json(content), media_type="application/json")
+def _json(content: Any, then: BackgroundTask | None = None) -> Response:
+    return Response(as_json(content), media_type="application/json", background=then)
 
 
 def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
@@ -53,11 +58,16 @@ def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
 
     async def parsed(request: Request) -> _Message:
         try:
-            return _Message.model_validate_json(await intake.body_of(request))
+            message = _Message.model_validate_json(await intake.body_of(request))
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "The body"
             raise RefusalError(422, f"{place}: {first['msg']}.") from None
+        is_label = message.label is not None
+        # A page may outlive its server, and find another state on the same port.
+        if message.state not in ("", inbox.name) or (is_label and not message.state):
+            raise RefusalError(409, "This page is of another review or stream. Reload it.")
+        return message
 
     body = Depends(parsed)
 
@@ -90,9 +100,11 @@ def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
     def with_a_slash() -> Response:
         return RedirectResponse(f"..{INBOX}")
 
-    @page.get("/inbox.js")
-    def script() -> Response:
-        return Response((_STATIC / "inbox.js").read_bytes(), media_type="text/javascript")
+    @page.get("/{name}.js")
+    def script(name: str) -> Response:
+        if name not in _SCRIPTS:
+            raise RefusalError(404, "There is no such script.")
+        return Response(_SCRIPTS[name].read_bytes(), media_type="text/javascript")
 
     @page.get("/inbox.css")
     def style() -> Response:
@@ -101,12 +113,12 @@ def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
 
     @page.get("/classes")
     def classes() -> Response:
-        choices = inbox.choices(may_be_old=False)
-        return _json({"classes": choices.classes, "free": choices.is_free, "state": inbox.name})
+        return _json(inbox.classes())
 
     @page.post("/next")
     def next_rows(message: _Message = body) -> Response:
-        return _json(inbox.next_rows(message.session, message.in_hand, message.skipped))
+        reply = inbox.next_rows(message.reviewer, message.session, message.in_hand, message.skipped)
+        return _json(reply, then=BackgroundTask(inbox.refresh_confusions))
 
     @page.post("/leave")
     def leave(message: _Message = body) -> Response:
@@ -117,9 +129,8 @@ def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
     async def label(message: _Message = body) -> Response:
         if (text := message.label) is None:
             raise RefusalError(422, 'label is missing. "" gives the row up.')
-        if message.state != inbox.name:  # a browser may hold a label from another state's inbox
-            raise RefusalError(409, "It was given for another review or stream. Reload the page.")
-        return await written(lambda: inbox.label(message.reviewer, message.row, text))
+        terms = message.is_new_class, message.revision
+        return await written(lambda: inbox.label(message.reviewer, message.row, text, *terms))
 
     @page.post("/undo")
     async def undo(message: _Message = body) -> Response:
@@ -129,9 +140,14 @@ def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
     def history(message: _Message = body) -> Response:
         return _json({"rows": inbox.history(message.reviewer, message.offset)})
 
+    @page.post("/disputes")
+    def disputes(message: _Message = body) -> Response:
+        return _json({"rows": inbox.disputes(message.reviewer, message.offset)})
+
     @page.post("/row")
     def own_row(message: _Message = body) -> Response:
-        return _json(inbox.own_row(message.reviewer, message.row))
+        detail: Detail = "whole" if message.is_whole else "usual"
+        return _json(inbox.own_row(message.reviewer, message.row, detail))
 
     @page.get("/status")
     def status() -> Response:

@@ -25,7 +25,7 @@ from demur._gate.scorer import Referral
 from demur._stream.sampling import NO_MARKING
 
 GIVEN_UP = ""  # as a truth
-_LIKELIEST = 5
+N_LIKELIEST = 5  # classes that are kept of a row, for the inbox
 _ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
 
 
@@ -166,10 +166,14 @@ def readings_to_keep(layout: Layout, rows: Rows, result: Assessment) -> list[Sto
 
 
 def _likeliest(result: Assessment) -> list[str | None]:
+    """Return each row's likeliest classes, without those that only tie with all the rest."""
     if result.classes is None or result.probabilities is None:
         return [None] * len(result)
-    top = np.argsort(-result.probabilities, axis=1, kind="stable")[:, :_LIKELIEST]
-    return [json.dumps(labels) for labels in texts_of(result.classes)[top].tolist()]
+    top = np.argsort(-result.probabilities, axis=1, kind="stable")[:, : N_LIKELIEST + 1]
+    chances = np.take_along_axis(result.probabilities, top, axis=1)
+    n_ahead = (chances > chances[:, -1:]).sum(axis=1).tolist()
+    ranked = texts_of(result.classes)[top].tolist()
+    return [json.dumps(labels[:n]) for labels, n in zip(ranked, n_ahead, strict=True)]
 
 
 def _objects_of(columns: dict[str, Labels], n_rows: int) -> list[str | None]:

@@ -9,7 +9,7 @@ from demur._review.votes import Vote, person
 from demur._stream.database import Database
 
 AMONG = "IN (SELECT value FROM json_each(?))"
-_NOT_VOTED = "NOT EXISTS (SELECT 1 FROM votes WHERE votes.number = wanted.number AND person = ?)"
+_VOTED = "EXISTS (SELECT 1 FROM votes WHERE votes.number = wanted.number AND person = ?)"
 
 
 class VoteTable:
@@ -82,13 +82,23 @@ class VoteTable:
         return [number for (number,) in self._run(sql, most)]
 
     def count_disputed(self) -> int:
-        return int(self._run("SELECT count(*) FROM wanted WHERE is_disputed")[0][0])
+        return int(self._run("SELECT count(*) FROM wanted WHERE is_disputed = 1")[0][0])
+
+    def disputed_by(self, by: str, most: int, skipped: int) -> list[int]:
+        """Return the disputed rows on which this person has voted."""
+        sql = f"SELECT number FROM wanted WHERE is_disputed = 1 AND {_VOTED} ORDER BY number"
+        rows = self._run(f"{sql} LIMIT ? OFFSET ?", person(by), most, skipped)
+        return [number for (number,) in rows]
+
+    def count_disputed_by(self, by: str) -> int:
+        sql = f"SELECT count(*) FROM wanted WHERE is_disputed = 1 AND {_VOTED}"
+        return int(self._run(sql, person(by))[0][0])
 
     def next_wanted(self, by: str, is_disputed: bool, passed: list[int]) -> list[int]:
         """Return the first dispute, or second opinion, that this person can give a vote to."""
         sql = (
             f"SELECT number FROM wanted WHERE is_disputed = ? AND number NOT {AMONG} "
-            f"AND {_NOT_VOTED} ORDER BY number LIMIT 1"
+            f"AND NOT {_VOTED} ORDER BY number LIMIT 1"
         )
         return [number for (number,) in self._run(sql, is_disputed, json.dumps(passed), person(by))]
 

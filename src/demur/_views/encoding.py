@@ -26,6 +26,7 @@ from demur._data.encoders.sentences import SentenceEncoder
 from demur._data.encoders.signals import SignalEncoder
 from demur._data.encoders.text import WAYS, TextEncoder
 from demur._data.encoders.written import CODES, DATES, DURATIONS, IMAGES, TEXT
+from demur._data.signal_shapes import channel_view
 from demur._data.view_layout import ViewLayout, ViewRows
 
 _FOLDS = 10
@@ -158,7 +159,7 @@ def fit_encoding(
         windows = rows.matrices[given.names.index(view)].reshape(len(rows), channels, -1)
         for at in range(channels):
             signal = SignalEncoder.fit(windows[:, at], n_channels, rng)
-            derived.append(Derived(f"{view}, channel {at}", signal, [], view, at))
+            derived.append(Derived(channel_view(view, at), signal, [], view, at))
     for at in columns[TEXT] if texts is not None else []:
         assert texts is not None
         ways = {way: TextEncoder.fit(texts[:, at], way, rng) for way in WAYS}

@@ -148,7 +148,7 @@ def thumbnail(source: Path | Ints) -> bytes:
     return buffer.getvalue()
 
 
-def preview(source: Path | bytes) -> str:
+def preview(source: Path | bytes, longest: int | None = None) -> str:
     """Return an image as a data URL, encoded anew so that nothing but its pixels gets out.
 
     Whatever is wrong with the image, the error is a ValueError that gives the cause.
@@ -156,24 +156,30 @@ def preview(source: Path | bytes) -> str:
     # Path.is_file would raise on a name that is too long, or a folder that is closed.
     if isinstance(source, Path) and not os.path.isfile(source):
         raise ValueError("there is no such file")
+    longest = longest or _PREVIEW
     with _opened(source) as stored:
         _check_size(stored)
-        stored.draft(None, (_PREVIEW, _PREVIEW))
+        stored.draft(None, (longest, longest))
         kind = "jpeg" if stored.format == "JPEG" else "png"
-        image = _in_eight_bits(_upright(stored, 2 * _PREVIEW))
+        white_is_zero = getattr(stored, "tag_v2", {}).get(_PHOTOMETRIC) == 0
+        image = _in_eight_bits(_upright(stored, 2 * longest), white_is_zero)
         image = image.convert("RGB" if kind == "jpeg" else "RGBA")
-        image.thumbnail((_PREVIEW, _PREVIEW))
+        image.thumbnail((longest, longest))
         image.info.clear()
         buffer = io.BytesIO()
         image.save(buffer, kind, quality=92, compress_level=1)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
+def _in_eight_bits(image: Image.Image, white_is_zero: bool) -> Image.Image:
     """Return an image of more bits stretched to 8, where Pillow would clip it."""
     if not image.mode.startswith(("I", "F")):
         return image
-    values = np.nan_to_num(np.array(image, dtype=float), copy=False, posinf=0, neginf=0)
-    values -= values.min()
+    values = np.array(image, dtype=float)
+    if white_is_zero:  # Pillow turns only those of up to 8 bits
+        values *= -1
+    is_finite = np.isfinite(values)
+    values -= values.min(where=is_finite, initial=np.inf) if is_finite.any() else 0
+    values[~is_finite] = 0
     values *= 255 / (values.max() or 1)
     return Image.fromarray(values.round(out=values).astype(np.uint8))
