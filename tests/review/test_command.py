@@ -99,9 +99,6 @@ def test_a_state_holds_one_review_of_one_file(demur, log):
     assert "one promise" in demur.refused(
         "review log.csv --state t --max-error 0.1 --min-accuracy 0.9"
     )
-    assert "without segments" in demur.refused(
-        "review log.csv --state t --max-error 0.1 --segment text"
-    )
     assert not (demur.folder / "t").exists()
 
 

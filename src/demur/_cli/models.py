@@ -84,7 +84,7 @@ def gate_arguments(spec: GateSpec, classes: Labels) -> dict[str, Any]:
         raise ValueError(
             "There is no bound to certify: give --max-error, --max-miss or --max-referred."
         )
-    spec = replace(spec, max_miss=_misses_by_label(spec.max_miss, classes))
+    spec = replace(spec, max_miss=misses_by_label(spec.max_miss, classes.tolist()))
     spec_for_classes(spec, classes)
     changed = {
         name: value for name, value in vars(spec).items() if value != getattr(GateSpec(), name)
@@ -92,18 +92,17 @@ def gate_arguments(spec: GateSpec, classes: Labels) -> dict[str, Any]:
     return {"max_error": None} | changed
 
 
-def _misses_by_label(typed: dict[str, float], classes: Labels) -> dict[Any, float] | float:
+def misses_by_label(typed: dict[str, float], labels: list[Any]) -> dict[Any, float] | float:
     """Flags name classes as people type them, and several with commas between them."""
     if list(typed) == [EVERY_CLASS]:
         return typed[EVERY_CLASS]
-    labels = classes.tolist()
     misses = dict.fromkeys(labels, typed[EVERY_CLASS]) if EVERY_CLASS in typed else {}
     for name, rate in typed.items():
         if name == EVERY_CLASS:
             continue
-        is_one_class = matched([name], classes)  # which may have a comma in its name
+        is_one_class = matched([name], labels)  # which may have a comma in its name
         words = [name] if is_one_class else [word.strip() for word in name.split(",")]
-        codes = matched(words, classes)
+        codes = matched(words, labels)
         named = tuple(labels[codes[word]] if word in codes else word for word in words)
         misses[named if len(named) > 1 else named[0]] = rate
     return misses

@@ -10,17 +10,19 @@ from demur._cli import options as o
 from demur._cli.console import Summary, command, progress
 from demur._cli.options import Flags
 from demur._data.source import Source
+from demur._gate.spec import parse_misses
 from demur._stream.options import StreamOptions
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from demur._core.arrays import Floats
     from demur._data.rows import Rows
     from demur._files.inputs import Inputs
     from demur._files.model_files import ModelFiles
     from demur._files.output_study import LogFlags, OutputStudy
     from demur._gate.estimator import GatedEstimator
-    from demur._review.progress import Terms
+    from demur._review.terms import Terms
 
 commands = Typer()
 _ROLES = ("id", "group", "segment", "device")
@@ -49,6 +51,13 @@ def review(
     min_accuracy: Annotated[
         float | None, Option(callback=o.fraction, help="Or the least right, of the finished file.")
     ] = None,
+    max_miss: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CLASS=R",
+            help="The most of a class that the finished file may miss, as in hate=0.1. Repeatable.",
+        ),
+    ] = None,
     confidence_level: Annotated[
         float, Option(callback=o.fraction, help="How sure the promise is.")
     ] = 0.95,
@@ -63,16 +72,21 @@ def review(
 ) -> None:
     """Find the rows of one file that a person must label, and certify the rest."""
     from demur._cli.logs import say_log_columns
-    from demur._cli.models import load_fitted
+    from demur._cli.models import load_fitted, misses_by_label
     from demur._core.paths import check_output
     from demur._files.inputs import Inputs
     from demur._files.output_study import LogFlags
-    from demur._review.progress import Terms
+    from demur._gate.estimator import predictor_of
+    from demur._review.lot import misses_of
+    from demur._review.terms import Terms
     from demur._store.container import is_container
 
-    if max_error is None and min_accuracy is None:
-        raise ValueError("There is nothing to promise: give --max-error or --min-accuracy.")
-    terms = Terms.of(max_error, min_accuracy, confidence_level, seed, options.agree or 1)
+    if max_error is None and min_accuracy is None and not max_miss:
+        raise ValueError(
+            "There is nothing to promise: give --min-accuracy, --max-error or --max-miss."
+        )
+    typed_misses = parse_misses(max_miss)
+    probabilities = {}
     has_model = is_container(paths[0])
     inputs = Inputs(paths[has_model:], None, columns, header)
     check_output(state, [paths[0], *inputs.files])
@@ -82,6 +96,7 @@ def review(
         if options.show is None:
             is_narrow = len(study.context_columns) <= _MOST_SHOWN
             options = replace(options, show=study.context_columns if is_narrow else [])
+        probabilities = study.probabilities() if max_miss else {}
         say_log_columns(summary, study, shown=options.show or ())
     elif not inputs.paths:
         raise ValueError(f"{paths[0]} is a model. Give the files of its rows after it.")
@@ -89,9 +104,19 @@ def review(
         raise ValueError("A model knows its columns and classes: those flags are for a log alone.")
     else:
         model = load_fitted(paths[0])
+    class_list = predictor_of(model).class_list.extended(probabilities)
+    terms = Terms.of(
+        max_error,
+        min_accuracy,
+        confidence_level,
+        seed,
+        agree=options.agree or 1,
+        max_miss=misses_of(misses_by_label(typed_misses, class_list.names), class_list),
+        by_segment=columns.segment is not None,
+    )
     with progress() as stage:
         stage("Reading")
-        status = start_review(model, inputs, state, terms, options)
+        status = start_review(model, inputs, state, terms, options, probabilities)
 
     summary.say("\n".join(status["summary"]), review=status["review"], state=str(state))
     if columns.group:
@@ -109,15 +134,23 @@ def review(
 
 
 def start_review(
-    model: "GatedEstimator", inputs: "Inputs", state: Path, terms: "Terms", options: StreamOptions
+    model: "GatedEstimator",
+    inputs: "Inputs",
+    state: Path,
+    terms: "Terms",
+    options: StreamOptions,
+    probabilities: dict[str, "Floats"] | None = None,
 ) -> dict[str, Any]:
     """Open the review of these files in the state, and return its status."""
     from demur._cli.models import files_for
     from demur._stream.opening import open_stream
+    from demur._stream.reviewing import ReviewedFile
 
     files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
     with open_stream(state, model, options) as stream:
-        stream.start_review(terms, _batches(files), inputs.digest(), files.source.id or "id")
+        id_column = files.source.id or "id"
+        file = ReviewedFile(_batches(files), inputs.digest(), id_column, probabilities or {})
+        stream.start_review(terms, file)
         status = stream.status()
     stream.close()
     return status
@@ -128,7 +161,7 @@ def model_of_log(inputs: "Inputs", flags: "LogFlags") -> tuple["GatedEstimator",
     from demur import ModelReference
     from demur._files.dataset import rows_counted_from
     from demur._files.output_study import read_output_study
-    from demur._gate.estimator import remember_source, settle
+    from demur._gate.estimator import predictor_of, remember_source, settle
 
     with rows_counted_from(1):
         study = read_output_study(inputs, flags, has_labels=False)
@@ -143,6 +176,8 @@ def model_of_log(inputs: "Inputs", flags: "LogFlags") -> tuple["GatedEstimator",
             outputs[name].checked(repr(name), None).refuse_two_readings(repr(name))
         settle(model, outputs)
     remember_source(model, replace(study.source, has_listed_classes=bool(flags.classes)))
+    if study.source.answers:
+        predictor_of(model).class_list.check_no_twins()
     return model, study
 
 

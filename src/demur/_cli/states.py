@@ -29,7 +29,7 @@ def status(
     ] = None,
 ) -> None:
     """Say how a stream stands: rows accepted, labels, the audit, quarantines and swaps."""
-    from demur._cli.summaries import say_agreement, say_audit, say_drift
+    from demur._cli.summaries import say_agreement, say_audit, say_drift, say_shares
     from demur._core.paths import check_outputs
     from demur._reports.stream_pages import write_status
     from demur._stream.opening import reopen_stream
@@ -48,6 +48,7 @@ def status(
     if not (facts["review"] or facts["stopped"]):
         summary.say(f"{overview['headline']} {overview['estimate']}".strip())
     summary.say("\n".join(facts["summary"]), overview=overview)
+    say_shares(summary, overview["shares"])
     say_agreement(summary, overview["agreement"])
     say_audit(summary, facts["audit"])
     if len(facts["models"]) > 1 and not facts["review"]:

@@ -140,6 +140,22 @@ def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
         summary.say("\n".join([audit["verdict"], *lines, *more, audit["basis"]]), audit=audit)
 
 
+def say_shares(summary: Summary, shares: dict[str, dict[str, Any]] | None) -> None:
+    if not shares or all(own["precision"] is None for own in shares.values()):
+        return
+    summary.say("Each class's share of the file. These are measurements, with 95% intervals.")
+    rows = [
+        [
+            name,
+            f"{own['share']:.1%} ({own['low']:.1%} to {own['high']:.1%})",
+            f"{own['counted']:.1%}",
+            *("" if own[key] is None else f"{own[key]:.0%}" for key in ("precision", "recall")),
+        ]
+        for name, own in shares.items()
+    ]
+    summary.table(["class", "estimated", "plain count", "model's precision", "recall"], rows)
+
+
 def say_agreement(summary: Summary, agreement: dict[str, Any] | None) -> None:
     if not agreement:
         return

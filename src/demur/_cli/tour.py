@@ -24,7 +24,7 @@ from demur._files.results import write_results
 from demur._gate.estimator import read_for
 from demur._reports.stream_pages import write_replay
 from demur._reports.tally import Outcomes
-from demur._review.progress import Terms
+from demur._review.terms import Terms
 from demur._stream.options import StreamOptions
 from demur._stream.quarantine import told_events
 from demur._stream.replay import History, replayed

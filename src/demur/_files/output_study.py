@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.arrays import Labels, Mask
+from demur._core.arrays import Floats, Labels, Mask, dense
 from demur._core.spelling import folded
 from demur._core.splits import hold_out_groups
 from demur._core.time_series import Timeline
@@ -39,7 +39,8 @@ from demur._files.log_columns import (
 )
 from demur._files.log_errors import NAME_THE_ANSWER, unreadable_log_error
 from demur._files.outputs import ABSENT_MODEL, choose_classes, choose_outputs, find_outputs
-from demur._files.roles import Sheet, check_roles_found
+from demur._files.roles import Sheet, check_roles_found, named_columns
+from demur._files.table import Block
 
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,15}")
 
@@ -71,6 +72,15 @@ class OutputStudy:
         if self.source.answers:
             return answers_of(self.batch, self.dataset, self.source.answers)
         return dict(self.batch.parts)
+
+    def probabilities(self) -> dict[str, Floats]:
+        """Read the probability columns beside a lone file's answers, by class."""
+        sheets = self.dataset.sheets
+        if len(sheets) > 1 or not self.probability_columns:
+            return {}
+        columns = named_columns(sheets[0], list(self.probability_columns.values()))
+        numbers = Block.joined(list(sheets[0].table.read(columns, []))).numbers
+        return dict(zip(self.probability_columns, dense(numbers).T, strict=True))
 
     def labels(self) -> Labels:
         """Return each row's class, or None."""

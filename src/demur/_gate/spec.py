@@ -41,7 +41,7 @@ def _number(text: str, usage: str) -> float:
         raise ValueError(f"{usage}, such as 0.05, not {text.strip()!r}.") from None
 
 
-def _parse_misses(typed: list[str] | None) -> dict[str, float]:
+def parse_misses(typed: list[str] | None) -> dict[str, float]:
     misses = {}
     for text in typed or []:
         classes, _, rate = text.rpartition("=")
@@ -69,7 +69,7 @@ class GateSpec:
         "The highest share of a class that may be accepted under another label. Repeatable.",
         metavar="[CLASS,...=]R",
         typed_as=list[str] | None,
-        parse=_parse_misses,
+        parse=parse_misses,
     )
     min_confidence: float | str = option(
         "auto",

@@ -4,13 +4,14 @@ It looks for the one round that would end the review with the fewest labels, if 
 right. Then it takes a part of that, so that the labels can correct the risks.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import logit, ndtr
 
-from demur._core.arrays import Floats
+from demur._core.arrays import Floats, Mask
 from demur._review.bound import Evidence, charge
 
 _LEVELS = 200  # of risk
@@ -35,92 +36,152 @@ _PACE = (
     (1.0, 1.0, 3.0),
     (1.0, 1.0, 6.0),
 )
+# Where the budget moves with the labels, early stakes mostly fall on rows that are referred later,
+# and add only noise. So the first rounds stake less, and refer only what a hopeful plan would.
+_PATIENT_PACE = (
+    (0.05, 0.35, -1.0),
+    (0.08, 0.4, -1.0),
+    (0.15, 0.5, -1.0),
+    (0.25, 0.6, -0.5),
+    (0.4, 0.7, -0.5),
+    (0.7, 0.8, -0.5),
+    *_PACE[6:],
+)
+# Under a bound on the share of errors, a large sample uses up the rows that earn the budget.
+_BOLDEST_STAKE = 0.09
+_LAST_MARGIN = _PACE[-1][2]
+_WORTH_A_TRY = 0.001  # of the unseen rows, that a doubtful plan is expected to save
 _STAKE_ON_NEWS = 0.05
 _SMALL_ROUND = 15  # labels. A smaller plan is not worth taking in parts
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The wrong rows that may stay unseen: so many, plus a share of the unseen rows."""
+    """The faults that may stay unseen: so many, and more for each unseen row or each find.
+
+    A *find* is one more row that a label shows to be of a class whose misses are bounded.
+    """
 
     rows: float
-    share: float
+    per_unseen: float = 0.0
+    per_find: float = 0.0
 
-    def of(self, n_unseen: Any) -> Any:
-        return self.rows + self.share * n_unseen
+    def of(self, n_unseen: Any, n_finds: Any = 0) -> Any:
+        return self.rows + self.per_unseen * n_unseen + self.per_find * n_finds
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """All that a plan for one target goes by."""
+
+    risk: Floats  # that an unseen row is a fault, by stratum
+    rows: Floats  # the unseen rows that may be faults, by stratum
+    evidence: Evidence
+    budget: Budget
+    # The unseen rows that the model gave a bounded class. None is a miss, but each may be a find.
+    claimed: int = 0
+    precision: float = 0.0  # the share of those that are expected to be finds
 
 
 @dataclass(frozen=True)
 class Plan:
     stake: float
     chance: Floats  # for each stratum
-    labels: float  # that are expected until the review ends
+    claimed_chance: float = 0.0  # for the claimed rows
+
+    def scaled(self, share: float) -> "Plan":
+        """Return a plan with this share of each chance, and as much less of a stake."""
+        stake = float(-np.log1p(share * np.expm1(-self.stake)))
+        return Plan(stake, share * self.chance, share * self.claimed_chance)
 
 
-def next_round(
-    risk: Floats, unseen: Floats, evidence: Evidence, budget: Budget, n_rounds: int
-) -> Plan:
-    """Plan a round from each stratum's `risk` and its `unseen` rows. The first is a pilot."""
-    odds = logit(risk.clip(1e-6, 1 - 1e-6))
+def next_round(prospect: Prospect, n_rounds: int) -> tuple[Plan, Plan]:
+    """Return the next round, and the one that would end the review. The first is a pilot."""
+    odds = logit(prospect.risk.clip(1e-6, 1 - 1e-6))
     levels = ((odds - odds.min()) / max(np.ptp(odds), 1e-9) * (_LEVELS - 1)).astype(int)
-    rows = np.bincount(levels, unseen, _LEVELS).astype(float)
-    risks = (np.bincount(levels, unseen * risk, _LEVELS) / np.maximum(rows, 1)).clip(1e-6)
-    stake_share, referral_share, margin = _PACE[np.clip(n_rounds - 1, 0, len(_PACE) - 1)]
-    stake, chance = _cheapest_finish(risks, rows, evidence, budget, margin)
-    labels = float(chance @ rows)
+    rows = np.bincount(levels, prospect.rows, _LEVELS).astype(float)
+    faults = np.bincount(levels, prospect.rows * prospect.risk, _LEVELS)
+    risk = (faults / np.maximum(rows, 1)).clip(1e-6)
+    budget = prospect.budget
+    pace = _PATIENT_PACE if budget.per_unseen or budget.per_find else _PACE
+    stake_share, referral_share, margin = pace[np.clip(n_rounds - 1, 0, len(pace) - 1)]
+    finish = _cheapest_finish(replace(prospect, risk=risk, rows=rows), margin)
+    if budget.per_unseen and margin < 1:
+        stake_share *= min(_BOLDEST_STAKE / finish.stake, 1)
+    plan = finish
     if not n_rounds:
-        stake, chance = _pilot(risks, rows)
-    elif labels > _SMALL_ROUND and stake_share < 1:
-        stake, chance = _part_of(stake, chance, rows, stake_share, referral_share)
-    return Plan(stake, chance[levels], labels)
+        plan = _pilot(risk, rows, prospect.claimed)
+    elif finish.chance @ rows > _SMALL_ROUND and stake_share < 1:
+        plan = _part_of(finish, rows, stake_share, referral_share)
+    # No row of the target is out of the draw, so that the labels can also estimate the shares.
+    least = min(-math.expm1(-plan.stake) / _LEVERAGES[-1], 1)
+    plan = replace(plan, claimed_chance=max(plan.claimed_chance, least))
+    return replace(plan, chance=plan.chance[levels]), replace(finish, chance=finish.chance[levels])
 
 
-def _pilot(risk: Floats, rows: Floats) -> tuple[float, Floats]:
+def _pilot(risk: Floats, rows: Floats, n_claimed: int) -> Plan:
     """Draw from all rows, and more from those with low scores."""
     weight = np.sqrt(risk)
     chance = np.minimum(_PILOT * np.sqrt(rows.sum()) * weight / (weight @ rows), 1)
-    return float(chance[rows > 0].min()) / 4, chance
+    claimed_chance = min(_PILOT / math.sqrt(max(n_claimed, 1)), 1)
+    return Plan(float(chance[rows > 0].min()) / 4, chance, claimed_chance)
 
 
-def _cheapest_finish(
-    risk: Floats, rows: Floats, evidence: Evidence, budget: Budget, margin: float
-) -> tuple[float, Floats]:
+def _cheapest_finish(prospect: Prospect, margin: float) -> Plan:
     """For each stake, find the highest cut in risk that meets the budget. Take the cheapest."""
+    risk, rows, evidence, budget = prospect.risk, prospect.rows, prospect.evidence, prospect.budget
     stakes = evidence.stakes + _STAKES
+    # To label a claimed row adds as much room as to refer a row of this risk does.
+    claimed_risk = max(prospect.precision * budget.per_find / (1 + budget.per_find), 1e-9)
 
-    def chances(cut: Floats) -> Floats:
+    def chances(cut: Floats) -> tuple[Floats, Floats]:
         # Where one more label lowers the bound as much as a referral at the cut does.
         leverage = np.interp(stakes * (cut - risk) / risk, _GAINS, _LEVERAGES)
-        return np.asarray(np.minimum(-np.expm1(-_STAKES) / leverage, 1))
+        claimed = np.clip(0.5 + 2 * np.log(claimed_risk / cut[:, 0]), 0, 1)
+        return np.minimum(-np.expm1(-_STAKES) / leverage, 1), claimed
 
-    def is_enough(chance: Floats) -> Floats:
-        each = charge(_STAKES, chance) - stakes
+    def room(cut: Floats) -> tuple[Floats, Floats]:
+        """Return by how much the charges are expected to stay under the budget, and their sd."""
+        chance, claimed = chances(cut)
+        each = charge(_STAKES, chance) - stakes * (1 + budget.per_find)
         found = rows * risk * chance
         mean = evidence.charges + (found * each).sum(axis=1)
         spread = np.sqrt((found * (1 - risk * chance) * each**2).sum(axis=1))
-        allowed = budget.of((1 - chance) @ rows)
-        return np.asarray(mean + margin * spread <= stakes[:, 0] * allowed)
+        allowed = budget.of((1 - chance) @ rows, claimed * prospect.claimed * prospect.precision)
+        return stakes[:, 0] * allowed - mean, spread
 
-    low = np.full_like(_STAKES, np.log(max(budget.share, 1e-6)))
+    def is_enough(cut: Floats) -> Mask:
+        expected, spread = room(cut)
+        return np.asarray(expected >= margin * spread)
+
+    low = np.full_like(_STAKES, np.log(max(budget.per_unseen, 1e-6)))
     high = np.full_like(_STAKES, np.log(100.0))
-    is_possible = is_enough(chances(np.exp(low)))
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        holds = is_enough(chances(np.exp(middle)))[:, None]
-        low, high = np.where(holds, middle, low), np.where(holds, high, middle)
-    chance = chances(np.exp(low))
-    if not is_possible.any():  # it takes every row, unless the labels bring better news
-        return _STAKE_ON_NEWS, np.ones(len(risk))
-    best = int(np.where(is_possible, chance @ rows, np.inf).argmin())
-    return float(_STAKES[best, 0]), chance[best]
+    is_possible = is_enough(np.exp(low))
+    if is_possible.any():
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            holds = is_enough(np.exp(middle))[:, None]
+            low, high = np.where(holds, middle, low), np.where(holds, high, middle)
+    chance, claimed = chances(np.exp(low))
+    if is_possible.any():
+        labels = chance @ rows + claimed * prospect.claimed
+        best = int(np.where(is_possible, labels, np.inf).argmin())
+        return Plan(float(_STAKES[best, 0]), chance[best], float(claimed[best]))
+    # No plan is sure enough. Any that may succeed is better than to label every row.
+    expected, spread = room(np.exp(low))
+    success = ndtr(expected / np.maximum(spread, 1e-9))
+    saved = success * ((1 - chance) @ rows)
+    best = int(saved.argmax())
+    if saved[best] < _WORTH_A_TRY * rows.sum() or margin >= _LAST_MARGIN:
+        return Plan(_STAKE_ON_NEWS, np.ones(len(risk)), 1.0)
+    return Plan(float(_STAKES[best, 0]), chance[best], float(claimed[best]))
 
 
-def _part_of(
-    stake: float, chance: Floats, rows: Floats, stake_share: float, referral_share: float
-) -> tuple[float, Floats]:
+def _part_of(finish: Plan, rows: Floats, stake_share: float, referral_share: float) -> Plan:
     """Scale the sample down, and refer only the riskiest of the rows that the plan refers."""
-    referred = np.where(chance == 1, rows, 0)
+    part = finish.scaled(stake_share)
+    referred = np.where(finish.chance == 1, rows, 0)
     riskier = referred[::-1].cumsum()[::-1] - referred
     taken = ((referral_share * referred.sum() - riskier) / np.maximum(rows, 1)).clip(0, 1)
-    part = np.maximum(stake_share * chance, np.where(chance == 1, taken, 0))
-    return float(-np.log1p(stake_share * np.expm1(-stake))), part
+    chance = np.maximum(part.chance, np.where(finish.chance == 1, taken, 0))
+    return Plan(part.stake, chance, referral_share * finish.claimed_chance)

@@ -1,122 +1,80 @@
-"""What a review promises, and how far it has come, as facts and in words."""
+"""How far a review has come, as facts and in words."""
 
 import math
-import secrets
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from demur._core.arrays import Floats
-from demur._core.options import both_spellings, check_count, check_fraction
 from demur._gate.guarantees.base import percent
-from demur._review.plan import Budget
+from demur._review.terms import Terms
 
-MAX_ERROR = 0.02
 _FUTILE = 0.95  # of the rows
 _TELLING_LABELS = 10  # of which none is the model's answer
+# The labels still needed, as multiples of the guess: before any label, after the pilot, and later.
+# They were set so that the range held in about nine runs of ten, on a dozen real files.
+_RANGES = ((0.45, 2.1), (0.6, 1.5), (0.5, 1.6))
+_LATE_SURPRISE = 0.1  # of all labels, which a round that was to be the last may add
 
 
 @dataclass(frozen=True)
-class Terms:
-    max_error: float | None
-    min_accuracy: float | None
-    level: float
-    secret: str = field(repr=False)  # decides the coins
-    agree: int = 1  # the people who must give a row the same label
+class Tally:
+    """How one promise ended in one segment."""
 
-    @classmethod
-    def of(
-        cls,
-        max_error: float | None,
-        min_accuracy: float | None,
-        level: float,
-        random_state: Any,
-        agree: int = 1,
-    ) -> "Terms":
-        if max_error is not None and min_accuracy is not None:
-            raise ValueError(
-                f"A review keeps one promise: give {both_spellings('max_error')} or "
-                f"{both_spellings('min_accuracy')}, and not both."
-            )
-        if min_accuracy is None:
-            max_error = check_fraction("max_error", MAX_ERROR if max_error is None else max_error)
-        else:
-            min_accuracy = check_fraction("min_accuracy", min_accuracy)
-        draw = (
-            secrets.token_bytes if random_state is None else check_random_state(random_state).bytes
-        )
-        return cls(
-            max_error,
-            min_accuracy,
-            check_fraction("confidence_level", level),
-            draw(16).hex(),
-            check_count("agree", agree),
-        )
-
-    def budget(self, n_rows: int, n_given_up: int) -> Budget:
-        """Return the wrong rows that may stay unseen. Given-up rows use up `min_accuracy`'s."""
-        if self.min_accuracy is None:
-            return Budget(0, self.max_error or 0)
-        return Budget(math.floor((1 - self.min_accuracy) * n_rows + 1e-9) - n_given_up, 0)
-
-    def with_agree(self, agree: int) -> "Terms":
-        """Return the terms of a running review that asks more people for each row."""
-        if check_count("agree", agree) < self.agree:
-            raise ValueError(
-                f"This review settles a row by {self.agree} people who agree, and its promise "
-                "rests on that. It can ask for more, and not for fewer."
-            )
-        return replace(self, agree=agree)
-
-    @property
-    def allowed_error(self) -> float:
-        """The share of rows that the promise lets be wrong."""
-        return self.max_error or round(1 - (self.min_accuracy or 0), 12)
-
-    @property
-    def assumption(self) -> str:
-        if self.agree == 1:
-            return 'Here "right" means what one of the reviewers would say, unchecked by another.'
-        return f'Here "right" means the label that {self.agree} of the reviewers would agree on.'
-
-    @property
-    def target(self) -> str:
-        if self.min_accuracy is None:
-            return f"at most {percent(self.max_error or 0)} wrong among the rows that nobody saw"
-        return f"at least {percent(self.min_accuracy)} of the finished file right"
+    promise: int  # its place among the terms' promises
+    segment: str
+    unseen: int
+    most_faults: int  # among those
+    is_met: bool
 
 
 @dataclass(frozen=True)
 class ReviewProgress:
-    """A review's terms, the stake of each round, and its counts of rows."""
+    """A review's terms, the stakes of each round, and its counts of rows."""
 
     terms: Terms
     rows: int
-    stakes: Floats = field(default_factory=partial(np.empty, 0))  # of each round
+    # (rounds, promises, segments)
+    stakes: Floats = field(default_factory=partial(np.empty, (0, 0, 0)))
     later_labels: float = 0.0  # that were expected after the last round, when it was drawn
     waiting: int = 0
     labelled: int = 0
     given_up: int = 0
-    most_wrong: int | None = None  # among the unseen rows, once it is done
     wrong: int = 0  # of the labelled rows, as of the last draw
     right: int = 0
     asked_again: int = 0  # given-up rows that were asked for once more, since the last draw
+    # Once it is done:
+    most_wrong: int | None = None  # among the unseen rows
+    tallies: list[Tally] = field(default_factory=list)
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.stakes)
+
+    def stakes_of(self, promise: int, segment: int) -> Floats:
+        return self.stakes[:, promise, segment] if self.n_rounds else np.empty(0)
+
+    def after_draw(self, stakes: Floats, later_labels: float) -> "ReviewProgress":
+        """Add a round with these (promises, segments) stakes."""
+        every = np.array([*self.stakes, stakes])
+        return replace(self, stakes=every, later_labels=float(later_labels), asked_again=0)
+
+    def reopened(self) -> "ReviewProgress":
+        return replace(self, most_wrong=None, tallies=[])
 
     @property
     def is_done(self) -> bool:
         return self.most_wrong is not None
 
     @property
-    def unseen(self) -> int:
-        return self.rows - self.waiting - self.labelled - self.given_up
+    def is_met(self) -> bool:
+        return self.is_done and all(tally.is_met for tally in self.tallies)
 
     @property
-    def is_met(self) -> bool:
-        allowed = self.terms.budget(self.rows, self.given_up).of(self.unseen)
-        return self.most_wrong is not None and self.most_wrong <= allowed + 1e-9
+    def unseen(self) -> int:
+        return self.rows - self.waiting - self.labelled - self.given_up
 
     @property
     def accepted(self) -> int:
@@ -124,75 +82,103 @@ class ReviewProgress:
         return self.unseen if self.is_met else 0
 
     @property
-    def _most_imperfect(self) -> int:
-        """How many rows of the finished file `min_accuracy` lets be wrong or lack a label."""
-        return int(self.terms.budget(self.rows, 0).rows)
-
-    @property
-    def is_out_of_reach(self) -> bool:
-        """Whether the given-up rows alone break the promise."""
-        return self.terms.budget(self.rows, self.given_up).rows < 0
-
-    @property
     def labels_left(self) -> int:
         return 0 if self.is_done else self.waiting + min(round(self.later_labels), self.unseen)
+
+    @property
+    def labels_range(self) -> tuple[int, int]:
+        """The fewest and the most labels that are still needed, in most runs."""
+        if self.is_done:
+            return 0, 0
+        low, high = _RANGES[min(max(self.n_rounds - 1, 0), len(_RANGES) - 1)]
+        in_all = self.labelled + self.labels_left
+        most = high * self.labels_left + _LATE_SURPRISE * in_all
+        fewest = max(round(low * self.labels_left), self.waiting)
+        return fewest, min(round(most), self.waiting + self.unseen)
 
     @property
     def is_futile(self) -> bool:
         """Whether nearly all rows will need a label. Only the first round's labels can tell."""
         in_all = self.labelled + self.given_up + self.labels_left
-        return len(self.stakes) > 1 and not self.is_done and in_all >= _FUTILE * self.rows
+        return self.n_rounds > 1 and not self.is_done and in_all >= _FUTILE * self.rows
 
     @property
     def facts(self) -> dict[str, Any]:
+        terms = self.terms
         return {
-            "max_error": self.terms.max_error,
-            "min_accuracy": self.terms.min_accuracy,
-            "level": self.terms.level,
-            "agree": self.terms.agree,
+            "max_error": terms.max_error,
+            "min_accuracy": terms.min_accuracy,
+            "max_miss": {",".join(classes): rate for classes, rate in terms.max_miss.items()},
+            "by_segment": terms.by_segment,
+            "level": terms.level,
+            "agree": terms.agree,
             "rows": self.rows,
             "labelled": self.labelled,
             "given_up": self.given_up,
             "waiting": self.waiting,
             "labels_left": self.labels_left,
-            "round": len(self.stakes),
+            "labels_range": list(self.labels_range),
+            "round": self.n_rounds,
             "done": self.is_done,
             "met": self.is_met,
             "accepted": self.accepted,
             "most_wrong": self.most_wrong,
+            "targets": [
+                {
+                    "promise": terms.promises[tally.promise].target,
+                    "segment": tally.segment or None,
+                    "unseen": tally.unseen,
+                    "most": tally.most_faults,
+                    "met": tally.is_met,
+                }
+                for tally in self.tallies
+            ],
             "statement": str(self),
         }
 
     def __str__(self) -> str:
-        return self._certificate() if self.is_done else self._progress()
+        if not self.is_done:
+            return self._unfinished()
+        return self._certificate() if self.is_met else self._failure()
 
-    def _progress(self) -> str:
+    def _unfinished(self) -> str:
         words = (
             f"The review of {self.rows:,} rows is not done, and certifies nothing yet. "
             f"{self.labelled:,} are labelled and {self.waiting:,} wait."
         )
-        if self.is_out_of_reach or self.asked_again:
+        if self.asked_again or self._has_given_up_too_many:
             return f"{words} {self.obstacle}"
-        guess = ", by a first guess" if len(self.stakes) == 1 else ""
-        expected = f"It expects to need about {self.labels_left:,} more labels{guess}."
+        fewest, most = self.labels_range
+        needed = f"{fewest:,} to {most:,}" if fewest < most else f"{most:,}"
+        guess = "By a first guess, it" if self.n_rounds == 1 else "It"
+        expected = f"{guess} expects to need {needed} more labels."
+        if self.terms.max_miss and self.n_rounds == 1:
+            expected += " A rare class is dear: only a large sample shows that few are missed."
         return " ".join(filter(None, [words, expected, self.obstacle]))
 
     @property
+    def _has_given_up_too_many(self) -> bool:
+        """Whether the given-up rows alone break a promise, as far as the counts can tell."""
+        n_possible = self.rows - self.given_up
+        budgets = (p.budget(self.rows, self.given_up, n_possible) for p in self.terms.promises)
+        return any(budget.rows < 0 for budget in budgets)
+
+    @property
     def obstacle(self) -> str:
-        """Say what keeps an unfinished review from its promise, or from saving labels, if any."""
+        """What keeps an unfinished review from its promise, or from saving labels, if anything."""
         target = self.terms.target
-        room = f"For {target}, at most {self._most_imperfect:,} rows may be wrong or lack a label."
         if self.is_done:
             return ""
         if self.asked_again:
             return (
-                f"{room} {self.asked_again:,} were given up, so those are asked for once more. "
-                "The more of them get a label, the fewer other rows need one."
+                f"{self.asked_again:,} rows were given up, which is too many for {target}. So they "
+                "are asked for once more. The more of them get a label, the fewer others need one."
             )
-        if self.is_out_of_reach:
+        if self._has_given_up_too_many:
             return (
-                f"{room} {self.given_up:,} were given up, so the promise cannot be met as it "
-                "stands. They will be asked for once more when no other row waits."
+                f"{self.given_up:,} were given up, so the promise cannot be met as it stands: that "
+                f"is too many for {target}. They will be asked for once more when no other row "
+                "waits."
             )
         if not self.is_futile:
             return ""
@@ -202,37 +188,40 @@ class ReviewProgress:
                 "the classes. If so, label again in the model's words, or start anew from a log "
                 "in those of the labels."
             )
-        if self.terms.min_accuracy and self.given_up > self._most_imperfect / 2:
-            return (
-                f"{room} {self.given_up:,} were given up, so few labels will be saved unless some "
-                "of those get one."
-            )
-        return (
+        words = (
             f"For {target}, this model will save few labels or none. That would take a better "
             "model, a looser promise or a larger file."
         )
+        if not (self.given_up and (self.terms.min_accuracy or self.terms.max_miss)):
+            return words
+        counted = f"The {self.given_up:,} rows that were given up count against {target}."
+        if self.terms.max_miss or self.given_up > self.terms.allowed_error * self.rows / 2:
+            return f"{counted} Few labels will be saved unless some of those get one."
+        return words
+
+    def _failure(self) -> str:
+        return (
+            f"Of {self.rows:,} rows, {self.labelled:,} were labelled and {self.given_up:,} were "
+            f"given up, so it cannot have {self.terms.target}, and no row keeps the model's label "
+            "unseen. To go on, label some of the given-up rows."
+        )
 
     def _certificate(self) -> str:
+        terms = self.terms
         words = f"Of {self.rows:,} rows, {self.labelled:,} were labelled"
-        if not self.is_met:
-            return (
-                f"{words} and {self.given_up:,} were given up, so it cannot have "
-                f"{self.terms.target}, and no row keeps the model's label unseen. To go on, label "
-                f"at least {self.given_up - self._most_imperfect:,} of the given-up rows."
-            )
         if self.given_up:
             words += f", {self.given_up:,} were given up and have no label,"
         if not self.unseen:
-            return f"{words} and none keeps the model's label unseen."
-        words += (
-            f" and {self.unseen:,} keep the model's label; with {percent(self.terms.level)} "
-            f"confidence at most {self.most_wrong:,} of those are wrong"
-        )
-        if self.terms.min_accuracy is None:
-            bound = percent(self.terms.max_error or 0)
-            return f"{words}, which is within {bound}. {self.terms.assumption}"
-        promise = f"at least {percent(self.terms.min_accuracy)} of the file is right"
-        return f"{words}, so {promise}. {self.terms.assumption}"
+            return f"{words} and none keeps the model's label unseen. {terms.assumption}"
+        words += f" and {self.unseen:,} keep the model's label"
+        confidence = f"with {percent(terms.level)} confidence"
+        if terms.by_segment:
+            n_segments = len(self.tallies) // len(terms.promises)
+            targets = " and ".join(promise.target for promise in terms.promises)
+            each = f"Each of the {n_segments:,} segments has, {confidence} of its own, {targets}"
+            return f"{words}. {each.replace('the finished file', 'its rows')}. {terms.assumption}"
+        conclusions = (terms.promises[t.promise].conclusion(t.most_faults) for t in self.tallies)
+        return f"{words}; {confidence} {'; and '.join(conclusions)}. {terms.assumption}"
 
     def statement_without(self, n_erased: int) -> str:
         """Say what holds of the finished file once some of its rows are erased."""

@@ -1,25 +1,32 @@
 """A review of any model's labels and scores, in memory."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demur._core.arrays import Ints, Labels, Mask
-from demur._core.checks import as_labels, check_scores
+from demur._core.arrays import Floats, Ints, Labels, Mask
+from demur._core.checks import as_array, as_labels, check_scores
 from demur._core.class_list import ClassList
 from demur._core.frames import index_of, paired
+from demur._core.labels import listed_codes
 from demur._core.notes import warn
 from demur._core.spelling import as_text, distinct, is_no_answer, texts_of
 from demur._gate.risk import Cues
 from demur._review.agreement import agreement_of
-from demur._review.progress import ReviewProgress, Terms
+from demur._review.lot import Lot, misses_of
+from demur._review.progress import ReviewProgress
 from demur._review.rounds import Outcome, Rounds
-from demur._review.strata import Strata
+from demur._review.shares import shares_of
+from demur._review.terms import Terms
 from demur._review.votes import Quorum, Vote, checked_name, has_voted
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Review:
@@ -40,6 +47,14 @@ class Review:
         At most this share of the rows that nobody saw is wrong. 0.02 if no promise is given.
     min_accuracy : float, optional
         Or at least this share of the finished file is right.
+    max_miss : dict, optional
+        For a class or a tuple of classes, the most of its rows that the finished file may have
+        under another label. It may stand alone, or beside one of the two above.
+    probabilities : data frame, optional
+        The model's probability of each class, in a column with its name. `max_miss` then takes
+        fewer labels.
+    segment : (rows,) array, optional
+        Each promise holds in each of its values, such as a field or a site.
     confidence_level : float
     random_state : int or RandomState, optional
         Decides the draws. By default a secret.
@@ -59,6 +74,8 @@ class Review:
         At most this many accepted rows are wrong. Until it is done, all that lack a label.
     labels_left_ : int
         How many more labels it expects to need.
+    labels_range_ : (int, int)
+        The fewest and the most, in most runs.
     done_ : bool
 
     Examples
@@ -82,10 +99,12 @@ class Review:
         random_state: Any = None,
         *,
         min_accuracy: float | None = None,
+        max_miss: Mapping[Any, float] | float | None = None,
+        probabilities: Any = None,
+        segment: ArrayLike | None = None,
         classes: ArrayLike | None = None,
         agree: int = 1,
     ) -> None:
-        terms = Terms.of(max_error, min_accuracy, confidence_level, random_state, agree)
         said = np.array(as_labels(label))
         values = check_scores(paired(score, index_of(label), "score"))
         if said.shape != values.shape or not len(values):
@@ -97,19 +116,38 @@ class Review:
         self._classes = None if classes is None else np.array(as_labels(classes)).ravel()
         self._votes: dict[int, list[list[Any]]] = {}  # each row's history, as the fields of Votes
         self._typed: dict[str, Any] = {}  # each label as it was given, by its text
-        self._listed.check_no_twins()
-        strata = Strata.of(Cues.of(values, said))
-        self._rounds = Rounds.unseen(ReviewProgress(terms, len(said)), strata)
+        by_column = _columns_of(paired(probabilities, index_of(label), "probabilities"), len(said))
+        self._columns = list(by_column) or None
+        class_list = self._listed
+        class_list.check_no_twins()
+        if segment is not None:
+            segment = as_labels(paired(segment, index_of(label), "segment"))
+            if segment.shape != said.shape:
+                raise ValueError(f"segment needs one value for each of {len(said)} rows.")
+        terms = Terms.of(
+            max_error,
+            min_accuracy,
+            confidence_level,
+            random_state,
+            agree=agree,
+            max_miss=misses_of(max_miss, class_list),
+            by_segment=segment is not None,
+        )
+        by_class = dict(zip(class_list.spelt(by_column), by_column.values(), strict=True))
+        cues = Cues.of(values, said, segment)
+        lot = Lot.of(terms, cues, texts_of(said), class_list, segment, by_class)
+        self._rounds = Rounds.unseen(ReviewProgress(terms, len(said)), lot)
         self._rounds.refer(self._lacks_an_answer())
         self._rounds.advance()
 
     @cached_property
     def _listed(self) -> ClassList:
-        """The classes that were given, or that the answers show."""
+        """The classes that were given, or that the answers and the probabilities show."""
         if self._classes is not None:
             return ClassList.of_classes(texts_of(self._classes), is_closed=True)
         answers = texts_of(self._said).tolist()
-        return ClassList.of_log(text for text in answers if not is_no_answer(text))
+        listed = ClassList.of_log(text for text in answers if not is_no_answer(text))
+        return listed.extended(self._columns or [])
 
     def _lacks_an_answer(self) -> Mask:
         values, places = distinct(self._said)
@@ -188,6 +226,46 @@ class Review:
         self._settle(list(self._votes))
         return self
 
+    def shares(self, *, details: bool = False) -> "pandas.DataFrame":
+        """Estimate each class's share of the file, from the labels so far. It is a measurement.
+
+        To count the finished file would be off, since its unseen rows keep the model's errors.
+
+        Parameters
+        ----------
+        details : bool
+            Add the columns `counted`, which is that plain count, and the model's own `precision`
+            and `recall`.
+
+        Returns
+        -------
+        data frame
+            By class, with the `share` and its 95% interval from `low` to `high`.
+        """
+        import pandas
+
+        class_list = self._class_list
+        if class_list.is_free:
+            raise ValueError("These answers are free, and so no classes. Give classes=.")
+        answers = class_list.spelt(texts_of(self._said).tolist())
+        rows = np.flatnonzero(self._rounds.outcome != Outcome.UNSEEN)
+        n_said = Counter(dict.fromkeys(class_list.names, 0))
+        n_said.update(text for text in answers.tolist() if not is_no_answer(text))
+        truths = self._settled_labels(rows.tolist())
+        shares = shares_of(self._rounds, n_said, rows, answers[rows].tolist(), truths)
+        typed = self._typed_classes()
+        index = pandas.Index([typed.get(name, name) for name in shares], name="class")
+        frame = pandas.DataFrame(list(shares.values()), index, dtype=float)
+        return frame if details else frame[["share", "low", "high"]]
+
+    def _typed_classes(self) -> dict[str, Any]:
+        """Return each class in the type that `classes`, the answers or the labels gave it."""
+        given = [
+            *distinct(self._said)[0],
+            *([] if self._classes is None else self._classes.tolist()),
+        ]
+        return self._typed | {as_text(value): value for value in given} | {"": None}
+
     def agreement(self) -> dict[str, Any] | None:
         """Return how often two people agree, as `demur status` does, or None if no row has two."""
         histories = map(self._history, self._votes)
@@ -240,7 +318,8 @@ class Review:
         counts = ~is_open | (rounds.outcome[positions] != Outcome.UNSEEN)
         for at in np.flatnonzero(~counts).tolist():
             counts[at] = self._quorum.is_disputed(self._history(rows[at]))
-        rounds.record(positions[counts], outcomes[counts])
+        truths = listed_codes(texts, list(rounds.lot.classes), self._class_list)
+        rounds.record(positions[counts], outcomes[counts], truths[counts])
         for row in rounds.advance().tolist():
             del self._votes[row]
         if (obstacle := rounds.progress.obstacle) and not had_obstacle:
@@ -259,9 +338,7 @@ class Review:
         class_list = self._class_list
         values, places = distinct(self._said)
         answers = list(map(as_text, values))
-        classes = [] if self._classes is None else self._classes.tolist()
-        typed = self._typed | dict(zip(answers, values, strict=True))
-        typed |= {as_text(name): name for name in classes} | {"": None}
+        typed = self._typed_classes()
         spelt = answers if class_list.is_free else class_list.spelt(answers).tolist()
         labels = np.array([typed.get(text, text) for text in spelt], dtype=object)[places]
         labels[~self.accepted_] = None
@@ -284,5 +361,23 @@ class Review:
     def labels_left_(self) -> int:
         return self._rounds.progress.labels_left
 
+    @property
+    def labels_range_(self) -> tuple[int, int]:
+        return self._rounds.progress.labels_range
+
     def __str__(self) -> str:
         return str(self._rounds.progress)
+
+
+def _columns_of(probabilities: Any, n_rows: int) -> dict[str, Floats]:
+    """Return each class's probabilities, by the name of its column."""
+    if probabilities is None:
+        return {}
+    values = as_array(probabilities).astype(float)
+    if values.ndim != 2 or len(values) != n_rows:
+        raise ValueError(
+            f"probabilities needs a row for each of {n_rows} rows and a column for each class, "
+            f"not {values.shape}."
+        )
+    labels = getattr(probabilities, "columns", range(values.shape[1]))
+    return dict(zip(map(as_text, labels), values.T, strict=True))

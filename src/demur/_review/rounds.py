@@ -1,15 +1,21 @@
-"""A review's rows: which were asked for, in which round, and what came of them."""
+"""A review's rows: which were asked for, in which round, and what came of them.
 
+A *target* is one promise in one segment. All targets share one draw: a row's chance is the highest
+that any of them wants. Each has its own stakes, evidence and budget.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from demur._core.arrays import Floats, Ints, Mask
+from demur._core.arrays import Floats, Ints, Mask, members
 from demur._review.bound import Evidence
-from demur._review.plan import Budget, next_round
-from demur._review.progress import ReviewProgress
-from demur._review.strata import Strata
+from demur._review.lot import Lot
+from demur._review.plan import Budget, Plan, Prospect, next_round
+from demur._review.progress import ReviewProgress, Tally
 
 
 class Outcome(IntEnum):
@@ -20,20 +26,52 @@ class Outcome(IntEnum):
     GIVEN_UP = 4
 
 
+class Target(NamedTuple):
+    """How one promise stands in one segment."""
+
+    promise: int  # its place among the terms' promises
+    segment: int
+    unseen: Ints  # the rows that may be faults
+    claimed: Ints  # the other unseen rows, to which the model gave a class of `max_miss`
+    n_of_class: int  # rows that were asked for, and are of such a class
+    evidence: Evidence
+    budget: Budget
+
+    @property
+    def most_faults(self) -> int:
+        return self.evidence.most_wrong(len(self.unseen))
+
+    @property
+    def is_met(self) -> bool:
+        return bool(self.most_faults <= self.budget.of(len(self.unseen)) + 1e-9)
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether given-up rows break the promise, even if every unseen row were a find."""
+        return bool(self.budget.of(0, len(self.unseen) + len(self.claimed)) < -1e-9)
+
+
 @dataclass
 class Rounds:
     progress: ReviewProgress
-    strata: Strata
+    lot: Lot
     # For each row:
     outcome: Ints
+    truth: Ints  # its label, coded as `lot.said` is
     round: Ints  # in which it was drawn, or during which it was labelled unasked
     chance: Floats  # with which it was drawn, or NaN
 
     @classmethod
-    def unseen(cls, progress: ReviewProgress, strata: Strata) -> "Rounds":
+    def unseen(cls, progress: ReviewProgress, lot: Lot) -> "Rounds":
         n_rows = progress.rows
-        outcome = np.full(n_rows, Outcome.UNSEEN, np.int8)
-        return cls(progress, strata, outcome, np.zeros(n_rows, np.int32), np.full(n_rows, np.nan))
+        return cls(
+            progress,
+            lot,
+            outcome=np.full(n_rows, Outcome.UNSEEN, np.int8),
+            truth=np.full(n_rows, len(lot.classes), np.int32),
+            round=np.zeros(n_rows, np.int32),
+            chance=np.full(n_rows, np.nan),
+        )
 
     def rows_with(self, outcome: Outcome) -> Ints:
         return np.flatnonzero(self.outcome == outcome.value)
@@ -42,9 +80,10 @@ class Rounds:
         """Ask for these rows in any case. It comes before the first round."""
         self.outcome[rows] = Outcome.WAITING
 
-    def record(self, rows: Ints, outcomes: Ints) -> None:
-        self.round[rows[self.outcome[rows] == Outcome.UNSEEN]] = len(self.progress.stakes)
+    def record(self, rows: Ints, outcomes: Ints, truths: Ints) -> None:
+        self.round[rows[self.outcome[rows] == Outcome.UNSEEN]] = self.progress.n_rounds
         self.outcome[rows] = outcomes
+        self.truth[rows] = truths
 
     def advance(self) -> Ints:
         """Unless labels are awaited, end the review or draw its next round.
@@ -52,21 +91,29 @@ class Rounds:
         Return the given-up rows that it asks for once more, whose votes the caller must drop.
         """
         self._count()
-        while not (self.progress.waiting and len(self.progress.stakes)):
-            progress = self.progress
-            if progress.is_out_of_reach and not progress.asked_again:
+        while not (self.progress.waiting and self.progress.n_rounds):
+            targets = self.targets()
+            is_lost = any(target.is_out_of_reach for target in targets)
+            if is_lost and not self.progress.asked_again:
                 return self._ask_again()
-            evidence = self.evidence()
-            budget = progress.terms.budget(progress.rows, progress.given_up)
-            most_wrong = evidence.most_wrong(progress.unseen)
-            is_enough = not progress.unseen or most_wrong <= budget.of(progress.unseen) + 1e-9
-            if is_enough or progress.is_out_of_reach:
-                if not progress.waiting:
-                    self.progress = replace(progress, most_wrong=most_wrong)
+            if is_lost or all(target.is_met for target in targets):
+                if not self.progress.waiting:
+                    self._conclude(targets)
                 break
-            self._draw(evidence, budget)
+            self._draw(targets)
             self._count()
         return np.empty(0, dtype=int)
+
+    def _count(self) -> None:
+        counts = np.bincount(self.outcome, minlength=len(Outcome)).tolist()
+        self.progress = replace(
+            self.progress.reopened(),
+            waiting=counts[Outcome.WAITING],
+            labelled=counts[Outcome.RIGHT] + counts[Outcome.WRONG],
+            given_up=counts[Outcome.GIVEN_UP],
+            wrong=counts[Outcome.WRONG],
+            right=counts[Outcome.RIGHT],
+        )
 
     def _ask_again(self) -> Ints:
         """Have the given-up rows wait once more, since no other label can save the promise."""
@@ -76,48 +123,125 @@ class Rounds:
         self._count()
         return rows
 
-    def _count(self) -> None:
-        counts = np.bincount(self.outcome, minlength=len(Outcome)).tolist()
-        self.progress = replace(
-            self.progress,
-            waiting=counts[Outcome.WAITING],
-            labelled=counts[Outcome.RIGHT] + counts[Outcome.WRONG],
-            given_up=counts[Outcome.GIVEN_UP],
-            wrong=counts[Outcome.WRONG],
-            right=counts[Outcome.RIGHT],
-            most_wrong=None,
-        )
+    # The evidence
 
-    def evidence(self) -> Evidence:
-        rows = np.r_[self.rows_with(Outcome.WRONG), self.rows_with(Outcome.GIVEN_UP)]
-        is_known = self.outcome[rows] == Outcome.WRONG
+    def _kinds_of_rows(self, promise: int) -> tuple[Mask, Mask, Mask]:
+        """Return the rows that may be a promise's faults, those known to be, and its finds."""
+        terms = self.progress.terms.promises[promise]
+        if not terms.classes:
+            nothing = np.zeros(len(self.outcome), dtype=bool)
+            return ~nothing, self.outcome == Outcome.WRONG, nothing
+        is_labelled = (self.outcome == Outcome.RIGHT) | (self.outcome == Outcome.WRONG)
+        is_of_class = is_labelled & self.lot.is_of(terms, self.truth)
+        may_be_fault = ~self.lot.is_of(terms, self.lot.said)
+        # A label that nobody asked for earns no credit, and so adds nothing to the budget.
+        was_asked = ~np.isnan(self.chance) | (self.round == 0)
+        return may_be_fault, may_be_fault & is_of_class, is_of_class & was_asked
+
+    def targets(self, level: float | None = None) -> list[Target]:
+        """Return how each promise stands in each segment, by default at its own confidence."""
+        terms = self.progress.terms
+        promises = range(len(terms.promises))
+        segments = members(self.lot.segment)
+        level = level or terms.level_of_each
+        return [target for at in promises for target in self._targets_of(at, segments, level)]
+
+    def _targets_of(self, promise: int, segments: list[Ints], level: float) -> Iterator[Target]:
+        may_be_fault, is_fault, is_find = self._kinds_of_rows(promise)
+        is_unseen = self.outcome == Outcome.UNSEEN
+        is_given_up = self.outcome == Outcome.GIVEN_UP
+        is_charged = is_fault | (is_given_up & may_be_fault)
+        budget_for = self.progress.terms.promises[promise].budget
+        for segment, rows in enumerate(segments):
+            charged = rows[is_charged[rows]]
+            unseen = rows[is_unseen[rows]]
+            n_of_class = int(is_find[rows].sum())
+            evidence = Evidence.of(
+                self.progress.stakes_of(promise, segment),
+                level,
+                self.round[charged],
+                self.chance[charged],
+                is_fault[charged],
+            )
+            yield Target(
+                promise=promise,
+                segment=segment,
+                unseen=unseen[may_be_fault[unseen]],
+                claimed=unseen[~may_be_fault[unseen]],
+                n_of_class=n_of_class,
+                evidence=evidence,
+                budget=budget_for(len(rows), int(is_given_up[rows].sum()), n_of_class),
+            )
+
+    def _conclude(self, targets: list[Target]) -> None:
+        terms = self.progress.terms
+        n_segments = len(self.lot.segments)
+        most_wrong = self.progress.unseen
+        if not terms.promises[0].classes:
+            # A sum over the segments holds only if each of them is that much surer.
+            level = 1 - (1 - terms.level_of_each) / n_segments
+            surer = targets if n_segments == 1 else self.targets(level)
+            most_wrong = sum(target.most_faults for target in surer if target.promise == 0)
+        tallies = [
+            Tally(
+                promise=target.promise,
+                segment=self.lot.segments[target.segment],
+                unseen=len(target.unseen) + len(target.claimed),
+                most_faults=target.most_faults,
+                is_met=target.is_met,
+            )
+            for target in targets
+        ]
+        self.progress = replace(self.progress, most_wrong=most_wrong, tallies=tallies)
+
+    # The draw
+
+    def _draw(self, targets: list[Target]) -> None:
+        """Draw a round for the targets that are not met. The others place no stake."""
         progress = self.progress
-        return Evidence.of(
-            progress.stakes, progress.terms.level, self.round[rows], self.chance[rows], is_known
-        )
+        stakes = np.zeros((len(progress.terms.promises), len(self.lot.segments)))
+        chance, chance_to_finish = np.zeros((2, progress.rows))
+        risks = list(map(self._risks, range(len(stakes))))
+        for target in targets:
+            if target.is_met:
+                continue
+            strata = self.lot.strata[target.promise]
+            risk, precision = risks[target.promise]
+            plan = finish = Plan(0.0, np.ones(len(risk)), 1.0)  # where only finds can help
+            if len(target.unseen):
+                prospect = Prospect(
+                    risk=risk,
+                    rows=strata.count(target.unseen),
+                    evidence=target.evidence,
+                    budget=target.budget,
+                    claimed=len(target.claimed),
+                    precision=precision,
+                )
+                plan, finish = next_round(prospect, progress.n_rounds)
+            stakes[target.promise, target.segment] = plan.stake
+            for wanted, planned in ((chance, plan), (chance_to_finish, finish)):
+                own = planned.chance[strata.of_rows[target.unseen]]
+                wanted[target.unseen] = np.maximum(wanted[target.unseen], own)
+                wanted[target.claimed] = np.maximum(wanted[target.claimed], planned.claimed_chance)
 
-    def _draw(self, evidence: Evidence, budget: Budget) -> None:
-        strata = self.strata
-        stakes = self.progress.stakes
-        rows = self.rows_with(Outcome.UNSEEN)
-        wrong = strata.count(self.rows_with(Outcome.WRONG))
-        risk = strata.risks(wrong + strata.count(self.rows_with(Outcome.RIGHT)), wrong)
-        plan = next_round(risk, strata.count(rows), evidence, budget, len(stakes))
-        chance = plan.chance[strata.of_rows[rows]]
-        is_drawn = self.coins()[rows] < chance
-        drawn = rows[is_drawn]
+        drawn = np.flatnonzero(self.coins() < chance)
         self.outcome[drawn] = Outcome.WAITING
-        self.round[drawn] = len(stakes) + 1
-        self.chance[drawn] = chance[is_drawn]
-        self.progress = replace(
-            self.progress,
-            stakes=np.r_[stakes, plan.stake],
-            later_labels=max(plan.labels - len(drawn), 0),
-            asked_again=0,
-        )
+        self.round[drawn] = progress.n_rounds + 1
+        self.chance[drawn] = chance[drawn]
+        self.progress = progress.after_draw(stakes, max(chance_to_finish.sum() - len(drawn), 0))
+
+    def _risks(self, promise: int) -> tuple[Floats, float]:
+        """Return each stratum's risk of a fault, and the share of claimed rows that are finds."""
+        may_be_fault, is_fault, is_find = self._kinds_of_rows(promise)
+        is_labelled = (self.outcome == Outcome.RIGHT) | (self.outcome == Outcome.WRONG)
+        strata = self.lot.strata[promise]
+        labelled = strata.count(np.flatnonzero(is_labelled & may_be_fault))
+        risk = strata.risks(labelled, strata.count(np.flatnonzero(is_fault)))
+        checked = is_labelled & ~may_be_fault
+        return risk, float((is_find & checked).sum() + 2) / (checked.sum() + 3)
 
     def coins(self) -> Floats:
         """Return a uniform number for each row, which is new in each round."""
         progress = self.progress
-        rng = np.random.default_rng([int(progress.terms.secret, 16), len(progress.stakes)])
-        return rng.random(progress.rows)[self.strata.position]
+        rng = np.random.default_rng([int(progress.terms.secret, 16), progress.n_rounds])
+        return rng.random(progress.rows)[self.lot.strata[0].position]

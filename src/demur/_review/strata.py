@@ -1,8 +1,9 @@
 """A file's rows, grouped by all that is known of them, and each group's risk by the labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import expit, logit
 from scipy.stats import rankdata
 
@@ -18,7 +19,7 @@ _SPREADS = np.geomspace(0.2, 1.5, 12)
 _SPREAD_DOUBT = 0.5
 _USUAL_LINE = (-2.5, -1.1)
 # Its offsets are in units of each kind's spread.
-_PRIOR = Prior((2.5, 0.5, *[0.2] * len(_BENDS)), (1.2, 0.5, 0.5, 0.7), 6)
+_PRIOR = Prior((2.5, 0.5, *[0.2] * len(_BENDS)), (1.2, 0.5, 0.5, 0.7), 20)
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Strata:
     rank: Floats  # of each stratum, as a logit
     places: dict[int, Ints]  # of each stratum's keys, by kind
     n_keys: int
+    prior_shift: float = 0.0  # of the log odds that are expected before any label
 
     @classmethod
     def of(cls, cues: Cues) -> "Strata":
@@ -52,6 +54,13 @@ class Strata:
             len(distinct_keys),
         )
 
+    def expecting(self, mean_risk: float) -> "Strata":
+        """Return strata whose risks average this, until labels say otherwise."""
+        rows = np.bincount(self.of_rows, minlength=len(self.rank))
+        odds = _USUAL_LINE[0] + _USUAL_LINE[1] * self.rank
+        shift = brentq(lambda by: np.average(expit(odds + by), weights=rows) - mean_risk, -40, 40)
+        return replace(self, prior_shift=float(shift))
+
     def count(self, rows: Ints) -> Floats:
         return np.bincount(self.of_rows[rows], minlength=len(self.rank)).astype(float)
 
@@ -59,7 +68,7 @@ class Strata:
         """Return each stratum's risk, from its counts of labelled and of wrong rows."""
         bends = np.maximum((self.rank[:, None] - _BENDS) * np.where(_BENDS < 0, -1, 1), 0)
         terms = np.column_stack([np.ones(len(self.rank)), self.rank, bends])
-        odds = terms[:, :2] @ _USUAL_LINE
+        odds = terms[:, :2] @ _USUAL_LINE + self.prior_shift
         known = np.flatnonzero(labelled)
         places = {kind: places[known] for kind, places in self.places.items()}
         counts = labelled[known]

@@ -114,16 +114,21 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # Reviews
     "Review": (
         "_review.review.Review",
-        "said=_said votes=_votes typed=_typed rounds=_rounds classes=_classes",
+        "said=_said votes=_votes typed=_typed rounds=_rounds classes=_classes columns=_columns",
     ),
-    "Rounds": ("_review.rounds.Rounds", "standing=progress strata outcome round chance"),
+    "Rounds": ("_review.rounds.Rounds", "standing=progress strata=lot outcome truth round chance"),
     "Standing": (
         "_review.progress.ReviewProgress",
         "terms rows stakes later_labels waiting labelled given_up most_wrong wrong right "
-        "asked_again",
+        "asked_again tallies",
     ),
-    "Terms": ("_review.progress.Terms", "max_error min_accuracy level secret agree"),
-    "Strata": ("_review.strata.Strata", "of_rows position rank places n_keys"),
+    "Tally": ("_review.progress.Tally", "promise segment unseen most_faults is_met"),
+    "Terms": (
+        "_review.terms.Terms",
+        "max_error min_accuracy level secret agree max_miss by_segment",
+    ),
+    "Lot": ("_review.lot.Lot", "strata classes said segments segment"),
+    "Strata": ("_review.strata.Strata", "of_rows position rank places n_keys prior_shift"),
     # Views
     "ViewScorer": ("_views.scorer.ViewScorer", "layout used model classes derived"),
     "Layout": (

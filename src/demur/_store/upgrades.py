@@ -296,9 +296,9 @@ def _digests(rows: list[list[str]]) -> Any:
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "Source": {"encoding": None, "has_listed_classes": False},
     "Options": {"default_audit": 0.0, "agree": None},
-    "Review": {"classes": None},
+    "Review": {"classes": None, "columns": None},
     "Standing": {"asked_again": 0, "wrong": 0, "right": 0},
-    "Terms": {"agree": 1},
+    "Terms": {"agree": 1, "max_miss": {}, "by_segment": False},
     "Memory": {"id_column": "id"},
 }
 
@@ -313,9 +313,33 @@ def from_4(part: Part) -> Part:
         given = new.pop("given")
         new["votes"] = {row: [["", as_text(label), 1]] for row, label in given.items()}
         new["typed"] = {as_text(label): label for label in given.values()}
+    if part.kind == "Rounds":
+        new["truth"] = np.zeros(len(new["outcome"]), np.int32)
+    if part.kind == "Standing":
+        new |= {"stakes": new["stakes"].reshape(-1, 1, 1), "tallies": _tallies(new)}
+    if part.kind == "Strata":  # a review had one promise, and no segments
+        zeros = np.zeros(len(new["of_rows"]), np.int32)
+        strata = [Part("Strata", new | {"prior_shift": 0.0})]
+        lot = {"strata": strata, "classes": [], "said": zeros, "segments": [""], "segment": zeros}
+        return Part("Lot", lot)
     if part.kind == "Decider":
         new["class_list"] = _class_list(new["classes"])
     return Part(part.kind, new)
+
+
+def _tallies(review: dict[str, Any]) -> list[Part]:
+    """A finished review had met its promise, unless too many rows were given up."""
+    if review["most_wrong"] is None:
+        return []
+    accuracy = review["terms"].fields["min_accuracy"]
+    tally = {
+        "promise": 0,
+        "segment": "",
+        "unseen": review["rows"] - review["labelled"] - review["given_up"],
+        "most_faults": review["most_wrong"],
+        "is_met": not accuracy or review["given_up"] <= (1 - accuracy) * review["rows"] + 1e-9,
+    }
+    return [Part("Tally", tally)]
 
 
 def _class_list(classes: Any) -> Part:

@@ -386,6 +386,11 @@ class Ledger:
             "FROM rows WHERE round IS NOT NULL"
         )
 
+    def seen_labels(self) -> list[tuple[int, Any, str | None]]:
+        """Return each seen row's number, the model's answer and its truth, unless it is erased."""
+        sql = f"SELECT number, {_SAID}, truth FROM rows WHERE round IS NOT NULL AND id IS NOT NULL"
+        return self._run(sql)
+
     def ask(self, rows: Iterable[tuple[int, float, int]]) -> None:
         """Have rows wait for a label, each given as its round, its chance and its number."""
         self.database.run_for(

@@ -8,6 +8,7 @@ from demur._review.agreement import agreement_of
 from demur._review.votes import Quorum
 from demur._stream.estimate import ErrorEstimate
 from demur._stream.ledger import Ledger
+from demur._stream.reviewing import shares_in
 from demur._stream.state import StreamState
 from demur._stream.status import refutation
 from demur._stream.vocabulary import Vocabulary
@@ -46,6 +47,7 @@ def overview_of(
             for said, truth, count in vocabulary.confusions[:_CONFUSIONS]
         ],
         "new_classes": dict(new_classes.most_common()),
+        "shares": review and shares_in(review, ledger),
         "agreement": agreement_of(
             ledger.votes.contested_histories(),
             Quorum(agree, vocabulary.class_list.is_free),

@@ -13,7 +13,7 @@ from demur._stream.entries import GIVEN_UP, Entry
 from demur._stream.fleet import Fleet
 from demur._stream.labels import Settled, store_labels
 from demur._stream.ledger import Ledger
-from demur._stream.reviewing import resume_review
+from demur._stream.reviewing import keep_codes_of_erased, resume_review
 from demur._stream.state import ERASE, StreamState
 
 
@@ -56,6 +56,8 @@ def erase_rows(state: StreamState, ledger: Ledger, ids: list[str]) -> tuple[Stre
     audits = [entry for entry in entries if entry.accepted and entry.chance and entry.truth is None]
     progress = store_labels(state.progress, ledger, dict.fromkeys(audits, Settled(GIVEN_UP)))
     state = state.with_progress(progress)
+    if progress.review:
+        keep_codes_of_erased(progress.review, ledger, numbers)
     if ledger.has_learnable(numbers):
         state = _drop_refit(state, ledger)
     state, pruned = _forget(state, ledger, numbers)

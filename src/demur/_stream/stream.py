@@ -20,7 +20,8 @@ from demur._data.source import Source
 from demur._gate.assessment import Assessment
 from demur._gate.estimator import GatedEstimator
 from demur._gate.predictor import Predictor
-from demur._review.progress import ReviewProgress, Terms
+from demur._review.progress import ReviewProgress
+from demur._review.terms import Terms
 from demur._review.votes import NOBODY, Vote
 from demur._stream.auditor import Auditor
 from demur._stream.deciding import Decider
@@ -37,7 +38,7 @@ from demur._stream.pruning import Pruned, erase_rows, prune_old_rows, scrub
 from demur._stream.quarantine import Event
 from demur._stream.refit import RefitJob, RefitOutcome, check_refits, contest, refit_job
 from demur._stream.returned_rows import answers_for, entries_meant
-from demur._stream.reviewing import open_review
+from demur._stream.reviewing import ReviewedFile, open_review
 from demur._stream.state import REFIT, SWAP, SavedMonitor, StreamState, check_swap
 from demur._stream.status import events_of, quarantines_of, status_of
 from demur._stream.timeline import Timeline, timeline_of
@@ -292,12 +293,10 @@ class Stream:
         """Return the first row of the files with this digest, and note it if they are new."""
         return self.ledger.store_run(digest, self.last_row + 1)
 
-    def start_review(
-        self, terms: Terms, batches: Iterable[Rows], digest: bytes, id_column: str
-    ) -> None:
-        """Review the files that have this digest, or go on with their review."""
+    def start_review(self, terms: Terms, file: ReviewedFile) -> None:
+        """Review a file, or go on with its review."""
         with self.transaction():
-            self.state = open_review(self.state, self.ledger, terms, batches, digest, id_column)
+            self.state = open_review(self.state, self.ledger, terms, file)
 
     def _refuse_if_review(self) -> None:
         if self.review:
