@@ -144,6 +144,8 @@ def test_a_review_says_what_it_took_and_that_columns_are_models(demur):
     [
         ({"gold": TRUTH}, "'gold' holds labels too", "--label gold"),
         ({"check": ["accept", "reject"] * 100}, "holds verdicts", "--ignore check"),
+        ({"is_correct": [True, False] * 100}, "holds verdicts", "--ignore is_correct"),
+        ({"label": None}, "--classes", "--classes no,yes --show text"),
         ({"answer": ["accept", "reject"] * 100}, "verdicts on 'label'", "--ignore answer"),
         ({"label": None, "Yhat": LOG["label"]}, "--prediction", "--prediction Yhat"),
         ({"confidence": None, "sure": _SURE}, "--confidence", "--confidence sure"),
@@ -151,7 +153,7 @@ def test_a_review_says_what_it_took_and_that_columns_are_models(demur):
 )
 def test_a_doubtful_or_missing_column_is_refused_with_a_way_out(demur, columns, advice, way_out):
     write(demur, "a.csv", LOG.assign(**columns).dropna(axis=1))
-    assert advice in demur.refused(f"review a.csv {REVIEW}")
+    assert advice in demur.refused(f"review a.csv --show text {REVIEW}")
     assert demur.ok(f"review a.csv {way_out} {REVIEW}")["columns"]["shown"] == ["text"]
 
 

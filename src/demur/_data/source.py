@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from demur._core.options import option
-from demur._core.spelling import folded
 from demur._data.recording import Recording
 
 ROLES = ("id", "label", "group", "segment", "time")
@@ -77,7 +76,7 @@ class Source:
 def check_fair_sample(columns: Collection[str], place: str) -> None:
     """Refuse rows that a review or a stream asked for, where they must stand for all rows."""
     for marker, origin in ((FROM_A_REVIEW, "a review"), (FROM_A_STREAM, "a stream")):
-        if marker in map(folded, columns):
+        if marker in (name.strip().lower() for name in columns):
             raise ValueError(
                 f"{place} comes from {origin}, which asks mostly for risky rows. Its labels are no "
                 "fair sample, so they cannot certify or measure a model. Train on them, and "

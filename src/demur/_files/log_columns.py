@@ -25,6 +25,7 @@ _ROUNDING = 0.05  # how far a row's probabilities may sum from 1
 _LEAST_KAPPA = 0.3  # with the answers, of a column of labels. Chance gives 0, and a copy 1
 _FEWEST_CELLS = 10  # on which a column is judged
 _LONGEST_NAME = 200
+_ASKS_FOR_A_VERDICT = re.compile(r"(?<![a-z])(correct|verdict|approved)(?![a-z])", re.IGNORECASE)
 
 
 def sample_of(table: Table, columns: Sequence[int]) -> dict[int, Labels]:
@@ -150,10 +151,14 @@ def _are_shares(cells: Labels) -> bool:
     return not any(map(is_word, cells)) and not (np.abs(_numbers(cells) - 0.5) > 0.501).any()
 
 
-def refuse_verdicts(table: Table, columns: Sequence[int]) -> None:
-    """Refuse a column that says of some rows that their label is wrong."""
+def refuse_verdicts(table: Table, columns: Sequence[int], has_truth: bool) -> None:
+    """Refuse a column that says of some rows that their label is wrong.
+
+    Beside true labels, a column such as `correct` with yes and no only repeats what they tell.
+    """
     for at, cells in sample_of(table, columns[:_MOST_JUDGED]).items():
-        if holds_verdicts(cells):
+        asks_for_one = not has_truth and bool(_ASKS_FOR_A_VERDICT.search(table.columns[at]))
+        if holds_verdicts(cells, may_be_yes_or_no=asks_for_one):
             raise ValueError(
                 f"{table.place}: the column {table.columns[at]!r} holds verdicts, such as accept "
                 "and reject, so some labels are known to be wrong. Correct those, or pass over "
@@ -161,11 +166,11 @@ def refuse_verdicts(table: Table, columns: Sequence[int]) -> None:
             )
 
 
-def holds_verdicts(cells: Labels) -> bool:
+def holds_verdicts(cells: Labels, may_be_yes_or_no: bool = False) -> bool:
     """Whether every filled cell is a verdict, and some object."""
     verdicts = set()
     for cell in filter(None, set(cells)):
-        verdicts.add(verdict_of(cell, may_be_yes_or_no=False))
+        verdicts.add(verdict_of(cell, may_be_yes_or_no))
         if None in verdicts:
             return False
     return False in verdicts

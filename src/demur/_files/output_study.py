@@ -117,6 +117,8 @@ def read_output_study(inputs: Inputs, flags: LogFlags, has_labels: bool = True) 
     else:
         narrowed = [with_probabilities_alone(s, flags.shown, flags.logits) for s in sheets]
         picks, columns = choose_outputs(narrowed)
+        if columns and len(columns) == 1 and not (classes or has_labels):
+            _refuse_lone_confidence(sheets[0], columns[0])
         others = _other_columns(sheets, picks)
         _refuse_verdicts(sheets, picks, flags.shown)
         sheets = narrowed
@@ -193,7 +195,7 @@ def _refuse_doubtful_columns(
     shown = set(map(table.find, flags.shown))
     others = [at for at in _other_columns(sheets, picks)[pick.sheet] if at not in shown]
     passes_over_label = not flags.prediction and table.find("label") not in (None, pick.columns[0])
-    if passes_over_label and holds_verdicts(*sample_of(table, pick.columns[:1]).values()):
+    if passes_over_label and holds_verdicts(sample_of(table, pick.columns[:1])[pick.columns[0]]):
         raise unreadable_log_error(
             table,
             f"the column {answer!r} may hold the model's answers, or verdicts on 'label'",
@@ -210,11 +212,23 @@ def _refuse_doubtful_columns(
 
 
 def _refuse_verdicts(sheets: list[Sheet], picks: dict[str, Pick], shown: Sequence[str]) -> None:
+    has_truth = any("label" in sheet.roles for sheet in sheets)
     for number, others in _other_columns(sheets, picks).items():
         table = sheets[number].table
         columns = [*others, *sheets[number].spare]
         if columns := [at for at in columns if at not in map(table.find, shown)]:
-            refuse_verdicts(table, columns)
+            refuse_verdicts(table, columns, has_truth)
+
+
+def _refuse_lone_confidence(sheet: Sheet, name: str) -> None:
+    """Refuse to take a column such as `confidence` for the probability of a nameless class."""
+    if is_plain_score(name):
+        raise unreadable_log_error(
+            sheet.table,
+            f"no column is known to hold the answers that {name!r} belongs to",
+            f"{NAME_THE_ANSWER}. If it is the second class's probability, name both classes with "
+            "--classes.",
+        )
 
 
 def _refuse_own_labels(sheet: Sheet, pick: Pick, is_told: bool) -> None:
