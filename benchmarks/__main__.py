@@ -34,6 +34,7 @@ from benchmarks import (
     reviews,
     service,
     speed,
+    targets,
 )
 
 PARTS = {
@@ -44,6 +45,7 @@ PARTS = {
     "deployment": deployment.run,
     "segments": deployment.by_segment,
     "review": reviews.run,
+    "targets": targets.run,
     "adapting": adapting.run,
     "refitting": adapting.with_refits,
     "signals": logs.accuracy,

@@ -22,6 +22,12 @@ FILES = {
     "gas": 0.95,
     "dsads": 0.95,
 }
+ERROR_BOUNDS = (
+    ("imagenet", 10_000, 0.03),
+    ("imagenet", 50_000, 0.05),
+    ("tickets", None, 0.03),
+    ("dsads", None, 0.05),
+)
 SEEDS = range(400, 420)
 DELTA = 0.05
 PAC_SAMPLES = (0.05, 0.1, 0.2)  # of the rows. The best is reported
@@ -37,11 +43,14 @@ def read(data: Path, name: str) -> tuple[Labels, Floats, Labels]:
     return log.label.to_numpy(), log.confidence.to_numpy(), log.truth.to_numpy()
 
 
-def by_review(said: Labels, score: Floats, truth: Labels, accuracy: float, seed: int) -> Mask:
-    review = Review(said, score, min_accuracy=accuracy, random_state=seed)
+def finished(review: Review, truth: Labels) -> Review:
     while len(rows := review.ask()):
         review.update(rows, truth[rows])
-    return review.accepted_
+    return review
+
+
+def by_review(said: Labels, score: Floats, truth: Labels, accuracy: float, seed: int) -> Mask:
+    return finished(Review(said, score, min_accuracy=accuracy, random_state=seed), truth).accepted_
 
 
 def by_pac_labels(score: Floats, wrong: Mask, accuracy: float, share: float, seed: int) -> Mask:
@@ -99,6 +108,32 @@ def savings(data: Path) -> Iterator[list[object]]:
         yield [name, f"{accuracy:.0%}", *cells, 100 * (wrong[order].cumsum() <= budget).mean()]
 
 
+def under_max_error(data: Path) -> Iterator[list[object]]:
+    for name, n_rows, bound in ERROR_BOUNDS:
+        said, score, truth = read(data, name)
+        rows = np.random.default_rng(SEEDS[0]).permutation(len(said))[:n_rows]
+        said, score, truth = said[rows], score[rows], truth[rows]
+        wrong = said != truth
+        unseen = []
+        n_held = 0
+        for seed in SEEDS:
+            review = Review(said, score, max_error=bound, random_state=seed)
+            fewest, most = review.labels_range_
+            unseen.append(finished(review, truth).accepted_)
+            n_held += fewest <= (~unseen[-1]).sum() <= most
+        n_false = sum((own & wrong).sum() > bound * own.sum() for own in unseen)
+        errors = wrong[np.argsort(-score)].cumsum() / np.arange(1, len(score) + 1)
+        hindsight = 100 * (np.flatnonzero(errors <= bound).max(initial=-1) + 1) / len(score)
+        saved = f"{100 * np.mean(unseen):.1f} ({n_false})"
+        yield [
+            f"{name}, {len(rows):,} rows",
+            f"{bound:.0%}",
+            saved,
+            hindsight,
+            f"{n_held} of {len(SEEDS)}",
+        ]
+
+
 def costs() -> Iterator[list[object]]:
     rng = np.random.default_rng(0)
     score = 1 - 0.6 * rng.beta(0.4, 2.5, 1_000_000)
@@ -125,3 +160,5 @@ def run(data: Path, work: Path) -> None:
     show("1,000,000 rows", ["rounds", "the slowest choice (ms)", "in sorts", "MB"], costs())
     header = ["file", "accuracy", "`Review`", "PAC labels", "BARGAIN", "hindsight"]
     show("Rows that nobody labels (%), and false certificates", header, savings(data))
+    header = ["file", "`max_error`", "`Review`", "hindsight", "the first range held"]
+    show("The same, under max_error", header, under_max_error(data))

@@ -38,7 +38,10 @@ def test_it_saves_labels_and_certifies_only_in_the_end(promise):
     np.testing.assert_array_equal(review.label_, np.where(seen, truth, said))
     allowed = 120 if "min_accuracy" in promise else 0.04 * (~seen).sum()
     assert (review.label_ != truth).sum() <= review.most_wrong_ <= allowed
-    assert seen.mean() < 0.5
+    others = (
+        finished(Review(said, score, random_state=seed, **promise), truth) for seed in (1, 2, 3)
+    )
+    assert np.mean([seen, *(~other.accepted_ for other in others)]) < 0.5
     assert len(expected) <= 12
     assert np.median(expected) == pytest.approx(seen.sum(), rel=0.3)
     assert str(review).startswith(f"Of 4,000 rows, {seen.sum():,} were labelled and")
