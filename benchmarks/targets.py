@@ -22,7 +22,7 @@ def tweets(data: Path) -> pd.DataFrame:
 
 
 def with_votes(said: Ints, score: Floats, counts: Ints, agree: int, seed: int) -> list[float]:
-    """Each label is a real person's, from `counts`. Return the share right, and the labels given."""
+    """Return the share right and the labels given. Each is a real person's, from `counts`."""
     rng = np.random.default_rng(seed)
     classes = np.arange(counts.shape[1])
     votes = np.array([np.resize(rng.permutation(classes.repeat(n)), LABELLERS) for n in counts])

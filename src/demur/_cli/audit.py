@@ -36,7 +36,7 @@ def audit(
     """Test the bound on later labels. The exit status is 3 if it is refuted."""
 
     from demur._cli.models import load_fitted
-    from demur._cli.summaries import say_audit
+    from demur._cli.state_summaries import say_audit
     from demur._core.labels import is_open, labels_as_classes
     from demur._files.decisions import labels_for, read_decisions
     from demur._files.inputs import Inputs

@@ -193,7 +193,8 @@ def triage(
     """Write a table of decisions, and a report with thumbnails of the referred images."""
     require("torch", "images")
     summary.rewordings = _OWN_FLAGS
-    from demur._cli.summaries import say_audit, say_tally
+    from demur._cli.state_summaries import say_audit
+    from demur._cli.summaries import say_tally
     from demur._core.paths import check_outputs
     from demur._files.results import check_results_path, write_results
     from demur.torch._device import choose_device

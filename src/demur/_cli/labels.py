@@ -44,7 +44,7 @@ def label(
     ] = False,
 ) -> None:
     """Record true labels in a state. A person's second label for a row corrects their first."""
-    from demur._cli.summaries import say_audit
+    from demur._cli.state_summaries import say_audit
     from demur._files.inputs import Inputs
     from demur._files.later_labels import read_labels
     from demur._stream.opening import reopen_stream

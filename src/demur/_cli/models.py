@@ -4,9 +4,7 @@ import glob
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import pandas
+from typing import TYPE_CHECKING, Any
 
 from demur._core.arrays import Labels
 from demur._core.options import check_choice
@@ -21,12 +19,14 @@ from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of, read_
 from demur._gate.guarantees import spec_for_classes
 from demur._gate.spec import EVERY_CLASS, GateSpec
 from demur._store.model_file import load
-from demur._views.classifier import MultiViewClassifier
-from demur._views.heads.kinds import HEADS
+
+if TYPE_CHECKING:
+    from demur._reference.estimator import ModelReference
+    from demur._views.classifier import MultiViewClassifier
 
 
-def load_fitted(path: Path) -> GatedEstimator:
-    model: GatedEstimator = load(path)
+def load_fitted(path: Path) -> "MultiViewClassifier | ModelReference":
+    model: MultiViewClassifier | ModelReference = load(path)
     if not is_fitted(model):
         raise ValueError(f"{path} holds no fitted MultiViewClassifier or ModelReference.")
     return model
@@ -34,7 +34,10 @@ def load_fitted(path: Path) -> GatedEstimator:
 
 def unfitted(
     head: str, alpha: float, seed: int, believe: list[str] | None, encoders: list[str] | None
-) -> MultiViewClassifier:
+) -> "MultiViewClassifier":
+    from demur._views.classifier import MultiViewClassifier
+    from demur._views.heads.kinds import HEADS
+
     check_choice("--head", head, HEADS)
     encoder = dict(given.partition("=")[::2] for given in encoders or [])
     if not all([*encoder, *encoder.values()]):
@@ -62,6 +65,8 @@ def files_for(
 
 def roles_to_certify(batch: Batch, source: Source) -> dict[str, Any]:
     """Return the columns that `certify` takes beside X and y."""
+    import pandas
+
     segment = batch.texts.get("segment")
     return {
         "groups": batch.texts.get("group"),

@@ -151,7 +151,8 @@ def _predict_in_order(
 ) -> None:
     from demur._cli.batches import StreamRun, write_decisions
     from demur._cli.models import files_for
-    from demur._cli.summaries import say_audit, say_events, say_tally
+    from demur._cli.state_summaries import say_audit
+    from demur._cli.summaries import say_events, say_tally
     from demur._gate.scorer import REASONS, Referral
     from demur._stream.opening import open_stream, resume_stream
     from demur._stream.state import SavedMonitor

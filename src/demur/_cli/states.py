@@ -29,9 +29,8 @@ def status(
     ] = None,
 ) -> None:
     """Say how a stream stands: rows accepted, labels, the audit, quarantines and swaps."""
-    from demur._cli.summaries import say_agreement, say_audit, say_drift, say_shares
+    from demur._cli.state_summaries import say_agreement, say_audit, say_drift, say_shares
     from demur._core.paths import check_outputs
-    from demur._reports.stream_pages import write_status
     from demur._stream.opening import reopen_stream
     from demur._stream.quarantine import told_events
 
@@ -41,6 +40,8 @@ def status(
             facts = stream.status()
             overview = stream.overview(facts)
             if output:
+                from demur._reports.stream_pages import write_status
+
                 write_status(output, stream)
         events = stream.events()
         can_quarantine = stream.can_quarantine

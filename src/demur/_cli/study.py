@@ -175,7 +175,8 @@ def report(
     import numpy as np
 
     from demur._cli.models import files_for, load_fitted
-    from demur._cli.summaries import say_audit, say_events, say_subgroups, say_tally
+    from demur._cli.state_summaries import say_audit
+    from demur._cli.summaries import say_events, say_subgroups, say_tally
     from demur._core.paths import check_output
     from demur._files.dataset import rows_counted_from
     from demur._files.inputs import Inputs

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from demur._cli.console import Summary
+from demur._cli.state_summaries import say_drift
 from demur._core.checks import listed
-from demur._core.notes import warn
 from demur._data.encoders.written import CODES, DATES, DURATIONS, IMAGES, TEXT
 from demur._files.dataset import Dataset, column_names
-from demur._gate.assessment import drift_message
 from demur._gate.certificate import assumptions, promise, shortened
 from demur._gate.estimator import GatedEstimator
 from demur._gate.guarantees.base import percent
@@ -100,14 +99,6 @@ def _say_health(summary: Summary, health: list[ViewHealth], alpha: float) -> Non
     summary.table(header, rows, alpha=alpha, views=list(map(asdict, health)))
 
 
-def say_drift(summary: Summary, drifted: list[str], adaptive: bool) -> None:
-    summary.facts["drift"] = drifted
-    if drifted and adaptive:
-        summary.say(f"Drift in: {', '.join(drifted[:6])}. The adaptive bound holds all the same.")
-    elif drifted:
-        warn(f"Drift. {drift_message(drifted)}")
-
-
 def say_events(
     summary: Summary,
     events: list[Event],
@@ -131,46 +122,6 @@ def say_events(
         summary.say("\n".join(lines))
     summary.facts["events"] = [asdict(event) for event in events]
     summary.facts |= {name: status[name] for name in ("quarantined", "quarantined_by_device")}
-
-
-def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
-    if audit:
-        lines = audit["lines"][:_LISTED]
-        more = [f"And {left} more."] if (left := len(audit["lines"]) - _LISTED) > 0 else []
-        summary.say("\n".join([audit["verdict"], *lines, *more, audit["basis"]]), audit=audit)
-
-
-def say_shares(summary: Summary, shares: dict[str, dict[str, Any]] | None) -> None:
-    if not shares or all(own["precision"] is None for own in shares.values()):
-        return
-    summary.say("Each class's share of the file. These are measurements, with 95% intervals.")
-    rows = [
-        [
-            name,
-            f"{own['share']:.1%} ({own['low']:.1%} to {own['high']:.1%})",
-            f"{own['counted']:.1%}",
-            *("" if own[key] is None else f"{own[key]:.0%}" for key in ("precision", "recall")),
-        ]
-        for name, own in shares.items()
-    ]
-    summary.table(["class", "estimated", "plain count", "model's precision", "recall"], rows)
-
-
-def say_agreement(summary: Summary, agreement: dict[str, Any] | None) -> None:
-    if not agreement:
-        return
-    summary.say(agreement["statement"])
-    for kind in ("labeller", "class"):
-        rows = [
-            [
-                name,
-                f"{own['rows']:,}",
-                f"{own['share']:.0%} ({own['low']:.0%} to {own['high']:.0%})",
-            ]
-            for name, own in agreement[f"by_{kind}"].items()
-        ]
-        if rows:
-            summary.table([kind, "rows with two votes", "both the same"], rows)
 
 
 def say_columns(

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.stats import binom
-from sklearn.metrics import euclidean_distances
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense, members
 from demur._core.repeats import FEW_READINGS, Repeats, text_digests
@@ -109,6 +108,8 @@ class FittedRows:
         `kept` has some of the fitted rows, in their order. A row of `table` is found where it is
         far nearer to one of them than they are to each other.
         """
+        from sklearn.metrics import euclidean_distances
+
         kept, asked = _standardised(kept, table)
         blocks = np.arange(len(kept))
         if self.order_is_time:
@@ -128,7 +129,7 @@ class FittedRows:
 
 
 def _is_beyond_chance(n_matches: int, asked: int, chance: float) -> bool:
-    return bool(binom.sf(n_matches - 1, asked, min(chance, 1)) <= _FALSE_REFUSAL_RATE)
+    return bool(scipy.stats.binom.sf(n_matches - 1, asked, min(chance, 1)) <= _FALSE_REFUSAL_RATE)
 
 
 def _standardised(kept: Matrix, asked: Matrix) -> tuple[Floats, Floats]:

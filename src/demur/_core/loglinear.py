@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from demur._core.arrays import Floats, Ints, log_normalised
 
@@ -42,5 +42,7 @@ def fit_log_linear(
         return float(loss + pull @ (weights - start) / 2), slope + pull
 
     bounds = [(low, None) for low in np.broadcast_to(lowest, len(terms))]
-    fit = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6)
+    fit = scipy.optimize.minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6
+    )
     return fit.x, float(fit.fun)

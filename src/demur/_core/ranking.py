@@ -21,3 +21,9 @@ def reliability_bins(confidence: Floats, correct: Mask, n_bins: int) -> tuple[In
     used = rows > 0
     stated, observed = (np.bincount(bins, values[order])[used] for values in (confidence, correct))
     return rows[used], stated / rows[used], observed / rows[used]
+
+
+def mean_ranks(values: Floats) -> Floats:
+    """Return ranks from 1, with ties at their mean. SciPy's would take half a second to import."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - (counts - 1) / 2)[places])

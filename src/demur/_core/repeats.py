@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from hashlib import blake2b
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from demur._core.arrays import Ints, Mask, Matrix, dense
 from demur._core.splits import shuffled_by_content
@@ -77,7 +76,9 @@ class Repeats:
             return records
         size = n_rows + groups.max() + 1
         links = sparse.coo_array((np.ones(n_rows), (records, n_rows + groups)), shape=(size, size))
-        return np.asarray(connected_components(links, directed=False)[1][records])
+        return np.asarray(
+            scipy.sparse.csgraph.connected_components(links, directed=False)[1][records]
+        )
 
     def counted_once(self, wrong: Mask) -> Ints:
         """Return the rows that are left when each record counts once.
@@ -164,7 +165,7 @@ def _crowded(views: Sequence[Matrix], distinct: Ints, repeated: Mask) -> bool:
     x = x.clip(-1e100, 1e100) / steps
     asked = x[repeated][:: 1 + repeated.sum() // _SAMPLED_ROWS]
     # Two steps, since two probabilities move together.
-    nearest = KDTree(x).query(asked, [2], p=1, distance_upper_bound=2.1)[0]
+    nearest = scipy.spatial.KDTree(x).query(asked, [2], p=1, distance_upper_bound=2.1)[0]
     return bool(np.isfinite(nearest).mean() > _CROWDED_SHARE)
 
 

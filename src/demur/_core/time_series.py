@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from scipy import sparse
 from scipy.special import chdtri
-from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints, Mask, Matrix, dense, members
 
@@ -124,7 +124,7 @@ def likeness_of_columns(views: Sequence[Matrix], y: Ints) -> Floats:
         return np.zeros(0)
     table = np.hstack(tables)
     table = table[:, :: 1 + table.shape[1] // _MOST_COLUMNS]
-    ranks = rankdata(table[:, ~is_sorted(table)], axis=0, nan_policy="omit")
+    ranks = scipy.stats.rankdata(table[:, ~is_sorted(table)], axis=0, nan_policy="omit")
     return neighbour_likeness(within_classes(ranks, y[:_MOST_ROWS]))
 
 

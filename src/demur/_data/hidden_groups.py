@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import sparse
 from scipy.special import chdtri
-from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints, Labels, Matrix
 from demur._core.frames import cells_of, column_names, non_numeric_columns, paired
@@ -120,7 +120,9 @@ def _ranks_of_measurements(readings: Sequence[Matrix], n_rows: int) -> Floats:
     table = np.hstack([np.empty((n_rows, 0)), *tables])
     table = table[:, :: 1 + table.shape[1] // _JUDGED_COLUMNS]
     table = table[:, [len(np.unique(column)) >= FEW_READINGS for column in table.T]]
-    return np.asarray(rankdata(table, axis=0, nan_policy="omit")) if table.size else table
+    return (
+        np.asarray(scipy.stats.rankdata(table, axis=0, nan_policy="omit")) if table.size else table
+    )
 
 
 def _vary_within(table: Floats, groups: Ints) -> Ints:

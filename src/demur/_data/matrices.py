@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from demur._core.arrays import Floats, Ints, Labels, Matrix, dense
 from demur._core.checks import RowError, as_array, listed
@@ -55,6 +54,8 @@ def _is_gap(cell: Any) -> bool:
 
 
 def as_matrix(part: Any, view: str, categories: Mapping[int, Categories]) -> Matrix:
+    from sklearn.utils import check_array
+
     if type(part) is np.ndarray and part.dtype in (np.float64, np.float32) and not categories:
         return part
     if special := sorted({*non_numeric_columns(part), *categories}):
@@ -146,6 +147,8 @@ def _is_2d(part: Any) -> bool:
 
 
 def as_table(X: Any, view: str | None = None) -> Any:
+    from sklearn.utils import check_array
+
     if (type(X) is np.ndarray and X.ndim == 2 and X.size) or is_frame(X):
         return X
     if getattr(X, "ndim", 2) > 2 and view is None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
@@ -48,6 +47,8 @@ def _check_certificate(path: Path, names: Labels | None, certificate: str) -> No
 
 def read_decisions(path: Path, source: Source, certificate: str) -> Decisions:
     """Read a file of decisions, which the gate with the id `certificate` should have made."""
+    import pandas
+
     (table,) = Inputs([path], None, Source(), None).tables(["label", "accepted", "confidence"])
     columns = {name: table.find(name) for name in _READ}
     columns |= {"id": table.find(source.id or "id"), "group": table.find(source.group)}

@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import StandardScaler
 
 from demur._core.arrays import Labels, Mask, dense
 from demur._core.checks import listed
@@ -50,6 +48,9 @@ def labelled_mask(rows: Batch, classes: Collection[object]) -> Mask:
 
 def classes_named_like_gaps(rows: Batch, na_is_class: bool | None) -> list[str]:
     """Return labels such as NA that are real classes: as told, or as their rows stand apart."""
+    from sklearn.neighbors import NearestNeighbors
+    from sklearn.preprocessing import StandardScaler
+
     labels = rows.texts["label"]
     distinct = set(labels.tolist())
     doubtful = [t for t in distinct if t and folded(t) in MISSING_WORDS]

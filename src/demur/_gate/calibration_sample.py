@@ -7,8 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.tree import DecisionTreeClassifier
+import scipy
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, members
 from demur._core.checks import as_labels, encode_groups, listed
@@ -310,8 +309,10 @@ def chances_to_keep(decision: Decision, labelled: Mask, segments: Ints) -> Float
 
 def _strata(score: Floats, predicted: Ints, labelled: Mask) -> Ints:
     """Cut the rows where their rate of labels changes, with the score or the predicted class."""
+    from sklearn.tree import DecisionTreeClassifier
+
     commonest = np.argsort(-np.bincount(predicted), kind="stable")[:_NAMED_CLASSES]
-    features = np.column_stack([rankdata(score), predicted[:, None] == commonest])
+    features = np.column_stack([scipy.stats.rankdata(score), predicted[:, None] == commonest])
     tree = DecisionTreeClassifier(
         criterion="entropy",
         min_samples_leaf=max(int(_SMALLEST_SHARE * len(score)), _FEWEST_ROWS),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 
 from demur._core.arrays import Ints, Labels, Mask, alike_rows
 from demur._core.checks import encode_groups, listed
@@ -89,7 +89,7 @@ def check_ungrouped(
         {name: cells[labelled] for name, cells in id_columns.items()},
         truth,
         rows.matrices,
-        outcomes=[1.0 * (decision.predicted != truth), rankdata(decision.score)],
+        outcomes=[1.0 * (decision.predicted != truth), scipy.stats.rankdata(decision.score)],
     )
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import scipy
 from scipy.special import chdtrc, rel_entr
-from scipy.stats import rankdata
 
 from demur._core.arrays import Counts, Floats, Ints
 from demur._core.time_series import design_effect, memory_of
@@ -148,7 +148,7 @@ def watched_values(reading: Reading, decision: Decision) -> Floats:
 def dependence_of(reading: Reading, decision: Decision, groups: Ints | None) -> Floats:
     """Return how many rows are worth one, for each quantity and last for the class shares."""
     measure = memory_of if groups is None else partial(design_effect, groups=groups)
-    ranks = rankdata(watched_values(reading, decision), axis=0, nan_policy="omit")
+    ranks = scipy.stats.rankdata(watched_values(reading, decision), axis=0, nan_policy="omit")
     shown = decision.predicted[:, None] == np.unique(decision.predicted)
     return np.append(measure(ranks), measure(shown.astype(float)).max())
 

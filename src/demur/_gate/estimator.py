@@ -3,9 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-
 from demur._data.rows import Rows
 from demur._data.source import Source
 from demur._gate.assessment import Assessment
@@ -14,7 +11,7 @@ from demur._gate.drift import FEWEST_ROWS
 from demur._gate.predictor import Predictor
 
 
-class GatedEstimator(BaseEstimator):  # type: ignore[misc]
+class GatedEstimator:
     _predictor: Predictor
 
     @property
@@ -38,13 +35,21 @@ class GatedEstimator(BaseEstimator):  # type: ignore[misc]
         return ""
 
 
+def not_fitted(message: str) -> Exception:
+    """Return scikit-learn's error. It is imported only now, which takes a second."""
+    from sklearn.exceptions import NotFittedError
+
+    error: Exception = NotFittedError(message)
+    return error
+
+
 def is_fitted(model: object) -> bool:
     return isinstance(model, GatedEstimator) and hasattr(model, "_predictor")
 
 
 def predictor_of(model: GatedEstimator) -> Predictor:
     if not is_fitted(model):
-        raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
+        raise not_fitted(f"This {type(model).__name__} is not fitted yet. Call fit first.")
     return model._predictor
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 
 from demur._core.arrays import Floats, Ints, Mask
 from demur._core.splits import shuffled_by_content
@@ -46,7 +46,7 @@ def come_in_bursts(
 
     `scores_count` is False where the rows are sorted by something that the scores follow.
     """
-    series = np.column_stack([wrong[:_GLANCED_ROWS], rankdata(score[:_GLANCED_ROWS])])
+    series = np.column_stack([wrong[:_GLANCED_ROWS], scipy.stats.rankdata(score[:_GLANCED_ROWS])])
     is_trend = is_sorted(series)
     if is_trend[1] and np.ptp(series[:, 1]):  # sorted by score, so the order says nothing more
         return False
@@ -65,7 +65,7 @@ def stretches(
     Errors are too rare to show their own memory. So it is the longest of theirs, the scores' and
     that of each class's runs, by which a bound on misses counts episodes.
     """
-    ranks = rankdata(score) / len(score)
+    ranks = scipy.stats.rankdata(score) / len(score)
     weighted_errors = np.where(wrong, ranks, 0)  # those with high scores are the ones accepted
     series = np.column_stack([wrong, weighted_errors, ranks, ranks <= _LOW_SCORES, *classes])
     for y in sorted_by:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import bdtr, bdtrik
 
 from demur._core.arrays import Floats, Ints, Mask
@@ -37,7 +37,7 @@ def rival_rates(n_rows: int, max_error: float, delta: float) -> tuple[float, ...
         return rows * _divergence(rate, max_error) + math.log(delta)
 
     return tuple(
-        brentq(surplus, 0, max_error, (rows,)) if surplus(0, rows) > 0 else 0.0
+        scipy.optimize.brentq(surplus, 0, max_error, (rows,)) if surplus(0, rows) > 0 else 0.0
         for rows in (share * n_rows for share in _ACCEPTED_SHARES)
     )
 

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import NotFittedError
 
 from demur._core.arrays import Labels, Mask
 from demur._core.checks import as_array, as_labels, listed
@@ -14,6 +13,7 @@ from demur._core.fitted_rows import FittedRows
 from demur._core.frames import column_names, is_frame
 from demur._core.labels import known_labels, named_classes
 from demur._core.options import check_choice, check_fraction
+from demur._core.parameters import Parameters
 from demur._core.repeats import Repeats
 from demur._core.spelling import texts_of
 from demur._data.answers import Answers, models_in_table
@@ -23,7 +23,7 @@ from demur._data.rows import Rows, rows_to_keep
 from demur._data.source import check_fair_sample
 from demur._gate.assessment import Assessment, warn_of_drift
 from demur._gate.certifying import certify_predictor, check_ungrouped
-from demur._gate.estimator import GatedEstimator, is_fitted, predictor_of
+from demur._gate.estimator import GatedEstimator, is_fitted, not_fitted, predictor_of
 from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
 from demur._reference.answer_scorer import (
@@ -66,7 +66,7 @@ class Diagnosis:
     gap_ensemble: float
 
 
-class ModelReference(GatedEstimator):
+class ModelReference(Parameters, GatedEstimator):
     """Confidence in a main model's predictions, from several models' outputs for the same rows.
 
     `outputs` is a sequence or dict with one (rows, classes) array, tensor or data frame per model,
@@ -238,7 +238,7 @@ class ModelReference(GatedEstimator):
             The main model's output alone.
         """
         if not is_fitted(self) or self._current().gate is None:
-            raise NotFittedError("Which rows need the references is set by certify: call it first.")
+            raise not_fitted("Which rows need the references is set by certify: call it first.")
         scorer = reference_scorer(self._current())
         if is_frame(main_output):
             models = models_in_table(main_output, self.prediction, self.confidence)
@@ -319,11 +319,11 @@ class ModelReference(GatedEstimator):
 
     def _current(self) -> Predictor:
         if not is_fitted(self):
-            raise NotFittedError(
+            raise not_fitted(
                 f"method={self.method!r} needs fit, on other rows than those given to certify."
             )
         if reference_scorer(predictor_of(self)).settings != self._settings():
-            raise NotFittedError("The parameters have changed: call fit or certify again.")
+            raise not_fitted("The parameters have changed: call fit or certify again.")
         return predictor_of(self)
 
     def _check_parameters(self) -> None:

@@ -5,9 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
 
-from demur import metrics
 from demur._core.arrays import Floats, Ints, log_normalised, safe_log
 from demur._data.outputs import Block, OutputRows
 from demur._reference import confidence
@@ -156,9 +154,13 @@ class PNorm(Method):
         return confidence.normalised_logit(logits, block.label, order)
 
     def fit(self, block: OutputBlock, y: Ints) -> Floats:
+        from sklearn.linear_model import LogisticRegression
+
         correct = block.label == y
         scores = {order: self._score(block, order) for order in confidence.PNORM_ORDERS}
-        order = min(scores, key=lambda order: metrics.aurc(scores[order], correct))
+        from demur.metrics import aurc
+
+        order = min(scores, key=lambda order: aurc(scores[order], correct))
         # The score is no probability, so a logistic curve maps it to one. Two made-up rows keep
         # that finite when every prediction is right.
         score = scores[order]

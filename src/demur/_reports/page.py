@@ -123,7 +123,7 @@ def write_report(
     A `stream` decides them in order. `other_columns` define subgroups.
     """
     rows = predictor.with_segment_numbers(rows)
-    extras: dict[str, Any] = {"alpha": model.get_params().get("alpha")}
+    extras: dict[str, Any] = {"alpha": getattr(model, "alpha", None)}
     if stream:
         result = stream.decide(stream.read(rows))
         extras["in_order"] = True

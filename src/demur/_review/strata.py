@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import expit, logit
-from scipy.stats import rankdata
 
 from demur._core.arrays import Floats, Ints
+from demur._core.ranking import mean_ranks
 from demur._gate.risk import NO_KEY, Cues, Prior, likeliest_moves, places_of
 
 _BANDS = np.linspace(-6, 6, 73)  # of the logit of a score's rank
@@ -33,7 +33,7 @@ class Strata:
 
     @classmethod
     def of(cls, cues: Cues) -> "Strata":
-        ranks = logit(rankdata(cues.score) / (len(cues.score) + 1))
+        ranks = logit(mean_ranks(cues.score) / (len(cues.score) + 1))
         bands = np.digitize(ranks, (_BANDS[1:] + _BANDS[:-1]) / 2)
         keys = [_common(column) for column in cues.keys.T]
         code = bands
@@ -58,7 +58,9 @@ class Strata:
         """Return strata whose risks average this, until labels say otherwise."""
         rows = np.bincount(self.of_rows, minlength=len(self.rank))
         odds = _USUAL_LINE[0] + _USUAL_LINE[1] * self.rank
-        shift = brentq(lambda by: np.average(expit(odds + by), weights=rows) - mean_risk, -40, 40)
+        shift = scipy.optimize.brentq(
+            lambda by: np.average(expit(odds + by), weights=rows) - mean_risk, -40, 40
+        )
         return replace(self, prior_shift=float(shift))
 
     def count(self, rows: Ints) -> Floats:

@@ -1,13 +1,11 @@
 """What a review promises. Each promise allows so many of some rows to stay unseen."""
 
 import math
-import secrets
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from sklearn.utils import check_random_state
-
 from demur._core.options import both_spellings, check_count, check_fraction
+from demur._core.seeds import secret_from
 from demur._gate.guarantees.base import percent
 from demur._review.plan import Budget
 
@@ -132,14 +130,11 @@ class Terms:
             )
         if max_error is None and min_accuracy is None and not max_miss:
             max_error = MAX_ERROR
-        draw = (
-            secrets.token_bytes if random_state is None else check_random_state(random_state).bytes
-        )
         return cls(
             max_error=_fraction_or_none("max_error", max_error),
             min_accuracy=_fraction_or_none("min_accuracy", min_accuracy),
             level=check_fraction("confidence_level", level),
-            secret=draw(16).hex(),
+            secret=secret_from(random_state),
             agree=check_count("agree", agree),
             max_miss=max_miss or {},
             by_segment=by_segment,

@@ -4,7 +4,6 @@ docs/proofs.md has the theorem.
 """
 
 import math
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,10 +11,10 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from demur._core.arrays import Floats, Ints, Mask
 from demur._core.options import check_count, check_fraction, check_share
+from demur._core.seeds import secret_from
 from demur._gate.guarantees.base import percent
 from demur._gate.risk import Cues
 from demur._gate.scorer import Referral
@@ -201,16 +200,13 @@ class AdaptivePolicy:
     def start(
         cls, max_error: float, audit: float, level: float, max_waiting: int, random_state: Any
     ) -> "AdaptivePolicy":
-        draw = (
-            secrets.token_bytes if random_state is None else check_random_state(random_state).bytes
-        )
         return cls(
             Balance(
                 check_fraction("max_error", max_error),
                 check_share("audit", audit),
                 check_fraction("confidence_level", level),
                 check_count("max_waiting", max_waiting),
-                draw(16).hex(),
+                secret_from(random_state),
             )
         )
 

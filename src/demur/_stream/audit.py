@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from demur._core.arrays import Floats, Ints, Mask
@@ -156,4 +156,4 @@ def lowest_rate(events: int, trials: int, delta: float) -> float:
         tilted = _TILTS * events - trials * np.log1p(rate * np.expm1(_TILTS))
         return float(np.logaddexp.reduce(tilted) + math.log(delta / len(_TILTS)))
 
-    return float(brentq(surplus, 0, 1)) if surplus(0) > 0 else 0.0
+    return float(scipy.optimize.brentq(surplus, 0, 1)) if surplus(0) > 0 else 0.0

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 
 from demur._core.checks import as_labels
 from demur._core.frames import index_of, paired
@@ -314,6 +313,8 @@ def _awaits_rows(model: object) -> bool:
 
 
 def _seed(random_state: Any) -> int:
+    from sklearn.utils import check_random_state
+
     check_random_state(random_state)
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))

@@ -3,10 +3,10 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, members, stacked_rows
 from demur._core.options import both_spellings
@@ -126,6 +126,8 @@ def contest(job: RefitJob) -> RefitOutcome:
 
 
 def _fitted(job: RefitJob) -> GatedEstimator:
+    from sklearn.base import clone
+
     given = job.deployment.given
     predictor = job.deployment.given_predictor
     learnt = np.flatnonzero(~job.tested)
@@ -142,7 +144,7 @@ def _fitted(job: RefitJob) -> GatedEstimator:
     for rows in members(np.unique(y, return_inverse=True)[1]):
         newest[rows[-_KEPT_OF_A_CLASS:]] = True
     newest[-_MOST_ROWS:] = True
-    model: GatedEstimator = clone(given)
+    model = clone(given)
     if model.random_state is None:  # so that a restart changes nothing
         model.random_state = int(job.numbers[-1])
     written = None if job.texts is None else np.concatenate(texts)[usable[newest]]
@@ -151,7 +153,7 @@ def _fitted(job: RefitJob) -> GatedEstimator:
     )
     remember_source(model, predictor.source)
     forget_training_rows(model)  # the next refit starts from the ledger again
-    return model
+    return cast("GatedEstimator", model)
 
 
 def _of(texts: Labels | None, rows: Ints) -> Labels | None:

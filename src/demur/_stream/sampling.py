@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.labels import UNLABELLED
@@ -90,7 +90,7 @@ def next_measurement(measured_at: int) -> int:
 
 def spacing_shown_by(score: Floats) -> float:
     """Return the spacing that a stream's scores call for. One sudden change is no memory."""
-    ranks = rankdata(score, nan_policy="omit")[:, None]
+    ranks = scipy.stats.rankdata(score, nan_policy="omit")[:, None]
     if not neighbour_likeness(ranks).any():
         return 1.0
     pieces = np.array_split(ranks, max(len(ranks) // _PIECE_ROWS, 1))

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -41,7 +41,7 @@ from demur._views.screens.kinds import SCREENS
 _KEPT_FOR_REFITS = 4_000_000, 300, 3000  # cells, and the fewest and most rows
 
 
-class MultiViewClassifier(ClassifierMixin, GatedEstimator):  # type: ignore[misc]
+class MultiViewClassifier(ClassifierMixin, BaseEstimator, GatedEstimator):  # type: ignore[misc]
     """Fit one head per view, screen the views of each new row, and fuse their evidence.
 
     X is a list or dict of 2-D arrays, data frames or sparse matrices, one per view; or one table

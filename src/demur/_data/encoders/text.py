@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 
 from demur._core.arrays import Floats, Labels, Matrix
 from demur._core.caches import WithoutCaches
@@ -49,6 +48,8 @@ class TextEncoder(WithoutCaches):
 
     @classmethod
     def fit(cls, texts: Labels, way: str, rng: np.random.Generator) -> "TextEncoder | None":
+        from sklearn.feature_extraction.text import CountVectorizer
+
         sample = rng.permutation([row for row, text in enumerate(texts) if not is_empty(text)])
         sample = texts[sample.astype(int)]
         sample = sample[np.cumsum(list(map(len, sample))) <= _SAMPLED_CHARACTERS]
@@ -74,6 +75,8 @@ class TextEncoder(WithoutCaches):
 
     @cached_property
     def _counter(self) -> Any:
+        from sklearn.feature_extraction.text import CountVectorizer
+
         return CountVectorizer(
             preprocessor=folded,
             token_pattern=self.pattern,
