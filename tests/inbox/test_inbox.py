@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import random
+import socket
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -209,3 +211,41 @@ def test_status_leads_with_the_estimate_and_names_the_new_classes(demur):
     assert "100% of all corrections: 'emu'" in overview["next_steps"][0]
     assert sum(day["labels"] for day in overview["days"]) == monitor.status()["labels"]
     assert overview["labels_saved"] == 6000 - monitor.status()["labels"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_step_back_in_the_ids_does_not_tell_an_audit(tmp_path):
+    X, y = log(6000, 1)
+    X.loc[::5, "confidence"] = 0.4
+    y[::5] = "dog"
+    monitor = Monitor(certified(), adapt=True, state=tmp_path / "s", random_state=0)
+    random.seed(0)
+    is_audit = np.zeros(6001, dtype=bool)
+    served = []
+    with inbox_of(tmp_path / "s") as inbox:
+        for rows in np.split(np.arange(6000), 15):
+            is_audit[rows + 1] = monitor.assess([X.iloc[rows]]).audited
+            for _ in range(30):
+                for card in inbox.next_rows("me", "a", [], [])["rows"][:1]:
+                    served.append(row := card["stream_row"])
+                    inbox.label("me", row, y[row - 1])
+    steps_back = np.diff(served) < 0
+    audits = is_audit[served[1:]]
+    assert steps_back.sum() > 50
+    assert abs(audits[steps_back].mean() - audits[~steps_back].mean()) < 0.15
+
+
+def test_open_rows_outlast_a_restart_but_a_dead_page_keeps_none_from_its_owner(stream):
+    with inbox_of(stream[0]) as inbox:
+        last, *skipped = (card["stream_row"] for card in inbox.waiting(0, 1000)["rows"])
+        assert inbox.next_rows("ann", "dead", [], skipped)["rows"]
+    with inbox_of(stream[0]) as inbox:
+        assert not inbox.next_rows("bob", "b", [], skipped)["rows"]
+        assert inbox.next_rows("ann", "reloaded", [], skipped)["rows"][0]["stream_row"] == last
+
+
+def test_a_port_in_use_and_a_table_for_a_state_get_the_way_out(demur, stream):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "another --port" in demur.refused(f"inbox s --port {taken.getsockname()[1]}")
+    demur.write("log.csv", [["label", "confidence"], ["cat", 0.5]])
+    assert "log.csv is no state file" in demur.refused("inbox log.csv --port 0")

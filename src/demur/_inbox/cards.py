@@ -56,7 +56,7 @@ class CardMaker:
             return _shortened(cell)
         text = "" if is_data_url(cell) else cell[:LONGEST_TEXT]
         try:
-            source = source_of(cell, folder)
+            source = self._image_source(cell, folder)
             if isinstance(source, Path) and _is_prose(cell) and not os.path.isfile(source):
                 return _shortened(cell)
             image = preview(source, _ENLARGED) if detail == "whole" else preview(source)
@@ -64,6 +64,13 @@ class CardMaker:
             cause = str(error)[:200].rstrip(".")
             return {"text": text, "problem": f"This image cannot be shown: {cause}."}
         return {"text": text, "image": image}
+
+    def _image_source(self, cell: str, folder: str | None) -> Path | bytes:
+        """Look where the table lay, or else where that is now, if it has moved with the state."""
+        source = source_of(cell, folder)
+        if isinstance(source, bytes) or os.path.isfile(source):
+            return source
+        return self.ledger.moved_along(source)
 
 
 def _is_prose(cell: str) -> bool:

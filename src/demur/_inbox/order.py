@@ -40,7 +40,7 @@ def _next_waiting(ledger: Ledger, progress: Progress, by: str, passed: list[int]
         return sorted(audits[:1] + referrals(0))[:1]
 
     # Audits hold the gate up, so they come soon: shuffled, with as many referrals of their age.
-    last = audits[-1] + _NEAR
+    last = max(audits[-1], audits[0] + _NEAR)
     as_old = [row for row in referrals(audits[0] - _NEAR, len(audits)) if row <= last]
     if len(as_old) == len(audits):  # there may be far more, so take one from beside any audit
         beside = referrals(random.choice(audits) - random.randint(1, _NEAR))

@@ -55,6 +55,12 @@ def read_container(path: Path) -> tuple[int, Any, dict[str, Floats]]:
     return _verified(header, arrays, path)
 
 
+def looks_like_container(path: Path) -> bool:
+    """Whether a file begins as one does: with its header's length in 8 bytes, and then JSON."""
+    with path.open("rb") as file:
+        return file.read(9)[7:] == b"\0{"
+
+
 def unpacked(blob: bytes, place: object) -> tuple[int, Any, dict[str, Floats]]:
     """Like `read_container`, from memory."""
     with _reading(place):

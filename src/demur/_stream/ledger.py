@@ -6,7 +6,9 @@ model is a `decider`, a decision an `answer`, and the check of a device a `devic
 """
 
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -55,6 +57,8 @@ _SINCE_VERSION_4 = (
     "CREATE INDEX votes_by_row ON votes (number, person)",
     "CREATE INDEX votes_by_person ON votes (person) WHERE person != ''",
     "CREATE TABLE wanted (number INTEGER PRIMARY KEY, is_disputed INTEGER)",
+    "CREATE INDEX wanted_by_kind ON wanted (is_disputed)",
+    "CREATE INDEX rows_given_up ON rows (number) WHERE truth = ''",
     "CREATE TABLE added_classes (name TEXT PRIMARY KEY)",
 )
 _DEVICE_ROWS = (
@@ -131,6 +135,14 @@ class Ledger:
         self.create_devices()
         self.add_columns_of_version_3()
         self.add_tables_of_version_4()
+
+    def moved_along(self, path: Path) -> Path:
+        """Return where a file is now, if it has moved as the state has since that was made."""
+        home = self.kept("home")
+        if not (home and self.database.path):
+            return path
+        now = self.database.path.absolute().parent
+        return Path(os.path.normpath(now / os.path.relpath(path, home)))
 
     # What a stream goes on from
 
@@ -336,6 +348,9 @@ class Ledger:
         stored = self._run("SELECT * FROM readings WHERE number = ?", number)
         return StoredReading(*stored[0][1:]) if stored else None
 
+    def count_given_up(self) -> int:
+        return self._number("SELECT count(*) FROM rows WHERE truth = ''")
+
     def count_answers(self) -> list[tuple[Any, int]]:
         """Return all that the models said, with how often."""
         return self._run(f"SELECT {_SAID}, count(*) FROM rows WHERE answer IS NOT NULL GROUP BY 1")
@@ -373,7 +388,7 @@ class Ledger:
         )
         labelled = self._run(
             "SELECT CAST(labelled_at / 86400 AS INTEGER), count(*), count(DISTINCT labelled_by) "
-            "FROM rows WHERE labelled_at IS NOT NULL AND truth IS NOT NULL GROUP BY 1"
+            "FROM rows WHERE labelled_at IS NOT NULL AND truth != '' GROUP BY 1"
         )
         return decided, labelled
 
@@ -639,6 +654,8 @@ class Ledger:
     def add_tables_of_version_4(self) -> None:
         for sql in _SINCE_VERSION_4:
             self._run(sql)
+        if self.database.path:
+            self.keep("home", str(self.database.path.absolute().parent))
         self.database.stamp()
 
     def signed_truths(self) -> list[tuple[int, str, str | None, float | None]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from demur._core.paths import check_output
 from demur._gate.estimator import GatedEstimator
 from demur._gate.predictor import Predictor
+from demur._store.container import looks_like_container
 from demur._stream.database import STATE_VERSION, Database, is_database
 from demur._stream.deployment import Deployment
 from demur._stream.fleet import Fleet
@@ -89,6 +90,11 @@ def reopen_stream(path: Path, write: bool) -> Iterator[Stream]:
     """Yield a state as its last run left it. To be only read, an older one is copied."""
     if not path.is_file():
         raise FileNotFoundError(f"There is no state file {path}.")
+    if not (is_database(path) or looks_like_container(path)):
+        raise ValueError(
+            f"{path} is no state file. Name the file that --state made. To label a log, first "
+            "run `demur review LOG --min-accuracy 0.95 --state log.state`."
+        )
     if write:
         convert_if_saved_monitor(path, None)
     if is_database(path):

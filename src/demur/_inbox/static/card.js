@@ -5,7 +5,7 @@ import { $, dialog, element, inWords, say, thousands, votesInWords } from "./dom
 import { ask } from "./server.js";
 import { signalPlots } from "./signals.js";
 
-const LONG_LABEL = 14; // characters, past which two do not fit side by side on a phone
+const LONG_LABEL = 10; // characters, past which two do not fit side by side on a phone
 
 const wholeOf = (row) => ask("row", { row: row.stream_row, is_whole: true });
 
