@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
@@ -60,7 +61,21 @@ def while_deciding(service: Server, inbox: Server, truth: "pd.Series[int]") -> l
         sender.join()
 
 
-def cases(work: Path) -> Iterator[list[object]]:
+def status_waits(server: Server) -> list[float]:
+    """Return the wait for Status when it is first opened, and again after one more label."""
+    message = {"reviewer": "me", "state": server.ok("/inbox/classes")["state"]}
+    spent = []
+    for _ in range(2):
+        row = server.ok("/inbox/next", message)["rows"][0]["stream_row"]
+        server.ok("/inbox/label", message | {"row": row, "label": "0"})
+        start = time.perf_counter()
+        with urlopen(f"http://127.0.0.1:{server.port}/inbox/status") as page:
+            page.read()
+        spent.append(1e3 * (time.perf_counter() - start))
+    return spent
+
+
+def cases(work: Path, of_status: list[list[object]]) -> Iterator[list[object]]:
     log = made_up_log(N_ROWS, 0)
     log.drop(columns="truth").to_parquet(work / "log.parquet")
     held = made_up_log(5000, 1)
@@ -79,6 +94,7 @@ def cases(work: Path) -> Iterator[list[object]]:
         yield ["a stream", *waits(service, log.truth)]
         yield ["in a service that decides", *while_deciding(service, service, log.truth)]
         yield ["beside it", *while_deciding(service, beside, log.truth)]
+        of_status += [["a review", *status_waits(review)], ["a stream", *status_waits(beside)]]
     finally:
         for server in (review, service, beside):
             server.kill()
@@ -86,4 +102,6 @@ def cases(work: Path) -> Iterator[list[object]]:
 
 def run(data: Path, work: Path) -> None:
     header = ["inbox", "next row, median", "99%", "label stored, median", "99%"]
-    show("Waits (ms)", header, cases(work))
+    of_status: list[list[object]] = []
+    show("Waits (ms)", header, cases(work, of_status))
+    show("Waits for Status (ms)", ["inbox", "first", "after a label"], of_status)

@@ -17,7 +17,8 @@ def counted_from(ledger):
     rows = ledger.database.run("SELECT id, accepted, asked, truth, chance FROM rows")
     counts = Counter()
     for name, accepted, asked, truth, chance in rows:
-        counts["labels"] += truth is not None
+        counts["labels"] += bool(truth)
+        counts["given_up"] += truth == ""
         counts["accepted"] += bool(accepted)
         counts["waiting"] += bool(name and asked and truth is None)
         counts["held"] += bool(name and accepted == 0 and not asked)
@@ -71,7 +72,7 @@ def test_counts_equal_the_ledgers_under_random_events(tmp_path, seed, adapt):
         status = monitor.status()
         assert status["rows"] == sum(status["decisions"].values()) == n_rows
         assert status["decisions"].get("accepted", 0) == counts["accepted"]
-        for name in ("labels", "waiting", "held"):
+        for name in ("labels", "given_up", "waiting", "held"):
             assert status[name] == counts[name], name
         if adapt:
             assert status["adaptive"]["waiting_audits"] == counts["audits"]

@@ -11,6 +11,7 @@ import numpy as np
 from demur._cli.console import progress
 from demur._core.arrays import Labels
 from demur._core.notes import warn
+from demur._data.recording import Recording
 from demur._files.dataset import Batch, rows_counted_from
 from demur._files.inputs import Inputs
 from demur._files.model_files import ModelFiles
@@ -103,6 +104,7 @@ class StreamRun:
     status: dict[str, Any] = field(init=False)
     events: list[Event] = field(init=False)
     can_quarantine: bool = field(init=False)
+    recording: Recording | None = field(init=False)
 
     def batches(self) -> Batches:
         with self.opening as stream:
@@ -112,6 +114,7 @@ class StreamRun:
             self.status = stream.status()
             self.events = stream.events()
             self.can_quarantine = stream.can_quarantine
+            self.recording = stream.source.recording
         stream.close()
 
     def _decided(self, stream: Stream) -> Batches:

@@ -173,7 +173,7 @@ def _predict_in_order(
     if refuted := refutation(status):
         summary.say(refuted, stopped=status["stopped"])
     say_tally(summary, run.model, totals.tally, status["drift"], status["adaptive"], bool(refuted))
-    say_events(summary, run.events, status, run.can_quarantine, run.rows_before)
+    say_events(summary, run.events, status, run.can_quarantine, run.rows_before, run.recording)
     summary.facts["adaptive"] = status["adaptive"]
     if n_held := totals.tally.referred.get(REASONS[Referral.LABELS_OVERDUE]):
         summary.say(

@@ -5,13 +5,14 @@ from typing import Any
 from demur._cli.console import Summary
 from demur._core.notes import warn
 from demur._gate.assessment import drift_message
+from demur._stream.verdict import lines_beside_estimate
 
 _LISTED = 8
 
 
-def say_audit(summary: Summary, audit: dict[str, Any] | None) -> None:
+def say_audit(summary: Summary, audit: dict[str, Any] | None, has_estimate: bool = False) -> None:
     if audit:
-        lines = audit["lines"][:_LISTED]
+        lines = (lines_beside_estimate(audit) if has_estimate else audit["lines"])[:_LISTED]
         more = [f"And {left} more."] if (left := len(audit["lines"]) - _LISTED) > 0 else []
         summary.say("\n".join([audit["verdict"], *lines, *more, audit["basis"]]), audit=audit)
 

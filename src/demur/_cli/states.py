@@ -43,7 +43,7 @@ def status(
                 from demur._reports.stream_pages import write_status
 
                 write_status(output, stream)
-        events = stream.events()
+        events = told_events(stream.events(), stream.source.recording)
         can_quarantine = stream.can_quarantine
 
     if not (facts["review"] or facts["stopped"]):
@@ -51,7 +51,9 @@ def status(
     summary.say("\n".join(facts["summary"]), overview=overview)
     say_shares(summary, overview["shares"])
     say_agreement(summary, overview["agreement"])
-    say_audit(summary, facts["audit"])
+    say_audit(
+        summary, facts["audit"], has_estimate=bool(overview["error"] and not facts["stopped"])
+    )
     if len(facts["models"]) > 1 and not facts["review"]:
         for model in facts["models"]:
             outcome = f" {model['audit']['lines'][0]}" if model["audit"] else ""
@@ -60,7 +62,7 @@ def status(
                 f"({model['cause']}).{outcome}"
             )
     if (can_quarantine or events) and not facts["review"]:
-        summary.say("\n".join(told_events(events)[-_EVENTS_TOLD:] or ["Nothing was quarantined."]))
+        summary.say("\n".join(events[-_EVENTS_TOLD:] or ["Nothing was quarantined."]))
     if facts["adaptive"]:  # otherwise the summary has said it
         say_drift(summary, facts["drift"], adaptive=True)
     summary.facts |= facts

@@ -216,7 +216,13 @@ def report(
     is_refuted = bool(findings.verdict and findings.verdict.broken)
     say_tally(summary, model, Tally.of(result), result.drift, is_refuted=is_refuted)
     if in_order:
-        say_events(summary, in_order.events(), in_order.status(), in_order.can_quarantine)
+        say_events(
+            summary,
+            in_order.events(),
+            in_order.status(),
+            in_order.can_quarantine,
+            recording=in_order.source.recording,
+        )
     summary.say(f"Wrote {output}.", output=str(output))
 
 

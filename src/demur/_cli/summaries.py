@@ -9,6 +9,7 @@ from demur._cli.console import Summary
 from demur._cli.state_summaries import say_drift
 from demur._core.checks import listed
 from demur._data.encoders.written import CODES, DATES, DURATIONS, IMAGES, TEXT
+from demur._data.recording import Recording
 from demur._files.dataset import Dataset, column_names
 from demur._gate.certificate import assumptions, promise, shortened
 from demur._gate.estimator import GatedEstimator
@@ -105,9 +106,10 @@ def say_events(
     status: dict[str, Any],
     can_quarantine: bool,
     rows_before: int = 0,
+    recording: Recording | None = None,
 ) -> None:
     events = [e for e in events if e.last_row is None or e.last_row >= rows_before - 3 * STRIDE]
-    lines = told_events(events) or ["Nothing was quarantined."]
+    lines = told_events(events, recording) or ["Nothing was quarantined."]
     if len(lines) > _EVENTS_TOLD:
         lines[_EVENTS_TOLD:] = [f"And {len(lines) - _EVENTS_TOLD:,} more, which --json lists."]
     if events and not status["adaptive"]:

@@ -1,6 +1,7 @@
 """What the samples of some windows meant. Their files and their models both remember it."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 
 from demur._data.signal_shapes import channel_view
@@ -23,6 +24,12 @@ class Recording:
             for signal, names in self.channels.items()
             for at, name in enumerate(names)
         }
+
+    def with_own_names(self, text: str) -> str:
+        """Return a text for people, with the log's own name in place of each channel's number."""
+        names = self.channel_names
+        channel = rf"(?<!\w)(?:{'|'.join(map(re.escape, self.channels))}), channel \d+"
+        return re.sub(channel, lambda found: names.get(found[0], found[0]), text)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

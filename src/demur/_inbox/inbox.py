@@ -54,6 +54,11 @@ class Inbox:
         with self._lock, self._ledger.database.transaction(write=False):
             yield self._ledger
 
+    def last_change(self) -> tuple[int, bool]:
+        """Return a number that moves whenever the state does, and if its review is finished."""
+        with self._lock, self._ledger.database.transaction(write=False) as change:
+            return change, is_finished(self._ledger.required("memory"))
+
     # Classes
 
     def classes(self) -> dict[str, Any]:

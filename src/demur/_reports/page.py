@@ -124,6 +124,7 @@ def write_report(
     """
     rows = predictor.with_segment_numbers(rows)
     extras: dict[str, Any] = {"alpha": getattr(model, "alpha", None)}
+    extras["recording"] = predictor.source and predictor.source.recording
     if stream:
         result = stream.decide(stream.read(rows))
         extras["in_order"] = True

@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from demur._core.paths import replacing
+from demur._data.recording import Recording
 from demur._gate.certificate import assumptions, particulars, promise
 from demur._gate.guarantees.base import percent
 
@@ -17,8 +18,15 @@ def _share(value: float | None) -> str:
     return ">99.9%" if 0.999 < value < 1 else "<0.1%" if 0 < value < 0.001 else f"{value:.1%}"
 
 
-def rendered(template: str, **content: Any) -> str:
+def rendered(template: str, recording: Recording | None = None, **content: Any) -> str:
+    """Fill a template. With a `recording`, the page calls each channel by the log's own name."""
+
+    def as_shown(value: Any) -> Any:
+        is_plain_text = isinstance(value, str) and not hasattr(value, "__html__")
+        return recording.with_own_names(value) if recording and is_plain_text else value
+
     templates = Environment(
+        finalize=as_shown,
         loader=PackageLoader("demur._reports"),
         autoescape=True,
         undefined=StrictUndefined,

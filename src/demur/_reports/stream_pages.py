@@ -9,10 +9,13 @@ import numpy as np
 from demur._core.arrays import Floats, Mask
 from demur._reports.charts import timeline
 from demur._reports.rendering import render
+from demur._stream.next_steps import next_steps
+from demur._stream.overview import bound_of
 from demur._stream.quarantine import told_events
 from demur._stream.replay import Replayed
 from demur._stream.status import adaptive_lines
 from demur._stream.stream import Stream
+from demur._stream.verdict import lines_beside_estimate
 
 # of a step
 _STEPS = 40
@@ -43,10 +46,22 @@ def status_content(stream: Stream) -> dict[str, Any]:
         events = stream.events()
         n_rows = max(stream.last_row, 1)
         step = _step(n_rows)
-        along = stream.timeline(step)
-    bound = (status["adaptive"] or {}).get("max_error") or (status["certificate"] or {}).get(
-        "bound"
-    )
+        along = stream.timeline(step) if not status["review"] else None
+    content = {
+        "title": "How the review stands" if status["review"] else "How the stream stands",
+        "in_inbox": False,
+        "is_old": False,
+        "time": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "recording": stream.source.recording,
+        "status": status,
+        "overview": overview,
+        "steps": next_steps(status, overview),
+    }
+    if along is None:
+        return content
+    audit = status["audit"]
+    audit_lines = audit and (lines_beside_estimate(audit) if overview["error"] else audit["lines"])
+    bound = bound_of(status)
     ends = np.minimum(step * np.arange(len(along.rows) + 1) / n_rows, 1)
     panels = {
         "Accepted": timeline({"all": _share(along.accepted, along.rows)}, ends),
@@ -55,11 +70,9 @@ def status_content(stream: Stream) -> dict[str, Any]:
             {"all": _share(along.wrong, along.audited)}, ends, bound
         ),
     }
-    return {
-        "title": "How the review stands" if status["review"] else "How the stream stands",
-        "overview": overview,
+    return content | {
+        "audit_lines": audit_lines,
         "dates": list(map(_date_of, along.times)),
-        "status": status,
         "rows": n_rows,
         "step": step,
         "panels": panels,

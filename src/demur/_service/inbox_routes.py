@@ -16,11 +16,11 @@ from demur._files.results import write_results
 from demur._inbox.cards import Detail
 from demur._inbox.inbox import Inbox
 from demur._reports.rendering import rendered
-from demur._reports.stream_pages import status_content
 from demur._service.bodies import RefusalError
 from demur._service.guard import INBOX
 from demur._service.handling import Handler
 from demur._service.intake import Intake, as_json
+from demur._service.status_page import StatusPage
 from demur._stream.opening import reopen_stream
 
 _STATIC = files("demur._inbox") / "static"
@@ -54,6 +54,7 @@ def _json(content: Any, then: BackgroundTask | None = None) -> Response:
 
 def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
     routes = APIRouter()
+    status_page = StatusPage(inbox)
     page = APIRouter(prefix=INBOX, include_in_schema=False)
 
     async def parsed(request: Request) -> _Message:
@@ -151,8 +152,12 @@ def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
 
     @page.get("/status")
     def status() -> Response:
-        with reopen_stream(inbox.path, write=False) as stream:
-            return HTMLResponse(rendered("status.html", **status_content(stream)))
+        return HTMLResponse(status_page.html(is_a_file=False))
+
+    @page.get("/status.html")
+    def status_file() -> Response:
+        saved_as = {"Content-Disposition": 'attachment; filename="status.html"'}
+        return HTMLResponse(status_page.html(is_a_file=True), headers=saved_as)
 
     @page.get("/finished.csv")
     def finished() -> Response:

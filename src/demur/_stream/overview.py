@@ -3,19 +3,18 @@
 from datetime import date, timedelta
 from typing import Any
 
-from demur._core.checks import listed
 from demur._review.agreement import agreement_of
 from demur._review.votes import Quorum
 from demur._stream.estimate import ErrorEstimate
 from demur._stream.ledger import Ledger
+from demur._stream.next_steps import next_steps
 from demur._stream.reviewing import shares_in
 from demur._stream.state import StreamState
-from demur._stream.status import refutation
 from demur._stream.vocabulary import Vocabulary
 
 _DAYS = 14
 _CONFUSIONS = 10
-_TELLING = 0.1  # of the corrections
+_FOR_PEOPLE = ("labels", "given_up", "waiting", "held")
 _HEADLINES = {
     "met": "The target is met.",
     "too early": "It is too early to tell whether the target is met.",
@@ -37,7 +36,7 @@ def overview_of(
     overview = (
         _of_review(status["review"]) if status["review"] else _of_stream(state, ledger, status)
     )
-    n_unlabelled = status["rows"] - status["labels"] - status["waiting"] - status["held"]
+    n_unlabelled = status["rows"] - sum(status[key] for key in _FOR_PEOPLE)
     overview |= {
         "labels_saved": min(n_unlabelled, status["decisions"].get("accepted", 0)),
         "days": _days(ledger),
@@ -51,12 +50,12 @@ def overview_of(
         "agreement": agreement_of(
             ledger.votes.contested_histories(),
             Quorum(agree, vocabulary.class_list.is_free),
-            review.terms.allowed_error if review else _bound_of(status),
+            review.terms.allowed_error if review else bound_of(status),
         ),
     }
     if (overview["agreement"] or {}).get("needs_two") and overview["verdict"] != "missed":
         overview |= {"verdict": "labellers differ", "headline": _HEADLINES["labellers differ"]}
-    return overview | {"next_steps": _next_steps(status, overview)}
+    return overview | {"next_steps": list(map(str, next_steps(status, overview)))}
 
 
 def _of_review(review: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +63,7 @@ def _of_review(review: dict[str, Any]) -> dict[str, Any]:
     return {"verdict": verdict, "headline": _HEADLINES[verdict], "estimate": "", "error": None}
 
 
-def _bound_of(status: dict[str, Any]) -> float | None:
+def bound_of(status: dict[str, Any]) -> float | None:
     if status["adaptive"]:
         return float(status["adaptive"]["max_error"])
     bound: float | None = status["certificate"] and status["certificate"]["bound"]
@@ -72,7 +71,7 @@ def _bound_of(status: dict[str, Any]) -> float | None:
 
 
 def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> dict[str, Any]:
-    bound = _bound_of(status)
+    bound = bound_of(status)
     if status["adaptive"]:
         versions = [n for n in ledger.version_numbers() if ledger.version(n).adaptive]
     else:
@@ -84,12 +83,23 @@ def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> di
     if error and bound and verdict == "too early":
         audits_needed = error.audits_to_show(bound)
         estimate += f" {_what_it_takes(error, audits_needed)}"
+    headline = _HEADLINES[verdict]
+    if earlier := _earlier_audits(ledger, versions):
+        estimate += f" Before the last change of model or gate: {earlier.in_words(None)}"
+        if verdict == "unmeasured":
+            headline = "Nobody has measured the error since the model or the gate changed."
     return {
         "verdict": verdict,
-        "headline": _HEADLINES[verdict],
-        "estimate": estimate,
+        "headline": headline,
+        "estimate": estimate.strip(),
         "error": error and error.facts | {"audits_needed": audits_needed},
     }
+
+
+def _earlier_audits(ledger: Ledger, versions: list[int]) -> ErrorEstimate | None:
+    """Sum up the audits of other versions, whose rows were accepted under another promise."""
+    others = [number for number in ledger.version_numbers() if number not in versions]
+    return ledger.audit_sums(others) if others else None
 
 
 def _verdict(error: ErrorEstimate | None, bound: float | None, status: dict[str, Any]) -> str:
@@ -127,38 +137,3 @@ def _days(ledger: Ledger) -> list[dict[str, Any]]:
         | dict(zip(names, [*decided.get(day, (0, 0)), *labelled.get(day, (0, 0))], strict=True))
         for day in sorted({*decided, *labelled})[-_DAYS:]
     ]
-
-
-def _next_steps(status: dict[str, Any], overview: dict[str, Any]) -> list[str]:
-    review = status["review"]
-    steps = [refutation(status)]
-    if overview["verdict"] == "labellers differ":
-        steps.append(overview["agreement"]["statement"])
-    if status["disputed"]:
-        steps.append(f"Settle the {status['disputed']:,} rows on which people differ.")
-    if review and review["done"] and not review["met"]:
-        steps.append("Label some of the rows that were given up.")
-    elif review and review["done"]:
-        steps.append("Take the finished file: `demur export` writes it, with `final_label`.")
-    elif status["waiting"]:
-        steps.append(
-            f"Label the {status['waiting']:,} rows that wait, in the inbox (`demur inbox`)."
-        )
-    if status["held"]:
-        steps.append(f"Then send the {status['held']:,} held rows again.")
-    new_classes = overview["new_classes"]
-    share = sum(new_classes.values()) / max(overview["corrections"], 1)
-    if share >= _TELLING:
-        steps.append(
-            f"Teach the model {len(new_classes):,} new classes, which are {share:.0%} of all "
-            f"corrections: {listed(new_classes)}. `demur export --labelled` has their rows."
-        )
-    if status["quarantined"]:
-        steps.append(f"Mend what is in quarantine: {listed(status['quarantined'])}.")
-    if status["adaptive"]:
-        steps.append(status["adaptive"]["why_few"])
-    elif overview["verdict"] == "unmeasured" and not status["waiting"]:
-        steps.append("Have some accepted rows labelled: give `--audit 0.1`.")
-    elif status["drift"] or overview["verdict"] == "at risk":
-        steps.append("The data may have drifted. Certify on recent rows, or go on with `--adapt`.")
-    return list(filter(None, steps))

@@ -9,6 +9,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask, row_blocks
 from demur._core.threads import threaded_map
+from demur._data.recording import Recording
 from demur._data.rows import Hidden
 from demur._gate.scorer import STRIDE, WINDOW, Inspector, Recent
 
@@ -68,7 +69,7 @@ def _told(alike: Sequence[Event]) -> str:
     )
 
 
-def told_events(events: Sequence[Event]) -> list[str]:
+def told_events(events: Sequence[Event], recording: Recording | None = None) -> list[str]:
     """Return a sentence for each event. Many columns that failed together share one."""
     together: dict[object, list[Event]] = {}
     for event in events:
@@ -84,7 +85,7 @@ def told_events(events: Sequence[Event]) -> list[str]:
         lines += map(_told, by_look[:_LOOKS_TOLD])
         if others := [e for alike in by_look[_LOOKS_TOLD:] for e in alike]:
             lines.append(_told([replace(e, looks="faulty in other ways") for e in others]))
-    return lines
+    return list(map(recording.with_own_names, lines)) if recording else lines
 
 
 @dataclass

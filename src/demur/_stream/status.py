@@ -31,6 +31,7 @@ def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) ->
     certificate = None if progress.policy or progress.review else deployment.predictor.certificate
     verdict = Auditor(ledger, progress.version).verdict() if ledger else None
     quarantined, by_device = quarantines_of(state, fleet)
+    n_given_up = ledger.count_given_up() if ledger else 0
     status = {
         "certificate": certificate and asdict(certificate) | {"promise": promise(certificate)},
         "quarantined": quarantined,
@@ -39,7 +40,8 @@ def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) ->
         "events": [str(event) for event in events_of(state.window, fleet)],
         "decisions": dict(progress.outcomes),
         "rows": state.last_row - progress.decided_again - progress.held_again,
-        "labels": progress.labels,
+        "labels": progress.labels - n_given_up,
+        "given_up": n_given_up,
         "waiting": progress.waiting,
         "adaptive": progress.policy and _adaptive(progress.policy, state),
         "models": _models(ledger, progress.version) if ledger else [],
@@ -192,6 +194,8 @@ def _summary(status: dict[str, Any]) -> list[str]:
         f"{accepted:,} of {decided:,} rows were accepted ({accepted / max(decided, 1):.1%}). "
         f"People have labelled {status['labels']:,} rows, and {status['waiting']:,} more wait."
     ]
+    if status["given_up"]:
+        lines[0] += f" {status['given_up']:,} were given up, and have no label."
     if refuted := refutation(status):
         lines.insert(0, refuted)
     if adaptive := status["adaptive"]:

@@ -61,15 +61,20 @@ class Finding:
         return low, 1 - lowest_rate(labels - errors, labels + at_risk, self.delta / 2)
 
     def __str__(self) -> str:
+        return self.in_words(with_interval=True)
+
+    def in_words(self, with_interval: bool) -> str:
         labels, errors, waiting, *_ = self.counts
         if self.lacks_referred_rows:
             return f"Not tested: that {self.words}. It takes labels for referred rows too."
         if not labels:
             return f"No label yet tests that {self.words}."
-        counts = (
-            f"{errors:,} of {labels:,} labelled rows went against it ({errors / labels:.1%}; the "
-            "true rate lies between {:.1%} and {:.1%})".format(*self.interval)
-        ) + (f", and {waiting:,} more wait for a label" if waiting else "")
+        rate = f"{errors / labels:.1%}"
+        if with_interval:
+            rate += "; the true rate lies between {:.1%} and {:.1%}".format(*self.interval)
+        counts = f"{errors:,} of {labels:,} labelled rows went against it ({rate})"
+        if waiting:
+            counts += f", and {waiting:,} more wait for a label"
         trouble = self.trouble
         if not trouble:
             return f"Not refuted: that {self.words}. {counts}."
@@ -83,6 +88,7 @@ class Finding:
     def facts(self) -> dict[str, Any]:
         return {
             "promise": self.words,
+            "outcome": self.in_words(with_interval=False),
             "bound": self.rate,
             "broken": bool(self.trouble),
             "since": self.since,
@@ -137,6 +143,15 @@ class Verdict:
             "lines": self.lines,
             "basis": self.basis,
         }
+
+
+def lines_beside_estimate(audit: dict[str, Any]) -> list[str]:
+    """Return an audit's lines without their intervals, where Status has given its own.
+
+    Those are wider, since they hold however often one looks. Two for one set of audits mislead.
+    """
+    promises = sorted(audit["promises"], key=lambda promise: not promise["broken"])
+    return [promise["outcome"] for promise in promises]
 
 
 def promises_of(certificate: Certificate, adaptive: bool = False) -> list[Guarantee]:

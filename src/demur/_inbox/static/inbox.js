@@ -22,7 +22,8 @@ async function drawStatus() {
   const content = await call("status");
   // The server has escaped all text in it, and the content security policy would run none.
   const page = new DOMParser().parseFromString(await content.text(), "text/html");
-  if (page.body.innerHTML !== $("status-page").innerHTML) $("status-page").replaceChildren(...page.body.childNodes);
+  const isChanged = page.body.innerHTML !== $("status-page").innerHTML; // or else its tables stay scrolled
+  if (isChanged) $("status-page").replaceChildren(...page.body.childNodes);
 }
 
 async function openPage() {
