@@ -29,9 +29,10 @@ def filled_state(path: Path, model: MultiViewClassifier, n_decisions: int) -> li
             ledger, state = stream.ledger, stream.state
             entries = list(map(Entry._make, ledger.database.run("SELECT * FROM rows")))
             for start in range(REAL_ROWS, n_decisions, REAL_ROWS):
-                ledger.add(
+                copies = (
                     e._replace(number=start + e.number, id=f"{start}-{e.number}") for e in entries
                 )
+                ledger.add_rows(dict(zip(Entry._fields, zip(*copies, strict=True), strict=True)))
             state.window.quarantine.rows_seen = n_decisions
             stream.state = replace(state, traced=n_decisions)
             stream._transactions.auditor.seal_full_blocks(n_decisions)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from demur._stream.stream import Stream
 
 commands = Typer()
+_QUICK_LABELS = 20_000  # are recorded before anyone looks for a sign of life
 
 
 @commands.command(epilog="Example: demur label log.state round.xlsx --by ann")
@@ -53,6 +54,8 @@ def label(
     with progress() as stage, reopen_stream(state, write=True) as stream:
         source = replace(stream.source, id=stream.id_column)
         file = read_labels(Inputs([], labels, columns, header).for_model(source), columns.label)
+        if len(file.labels) > _QUICK_LABELS:
+            stage("Recording")
         with stream.transaction():
             counts = _record_file(stream, file, by, new_class or [], give_up, bool(columns.label))
         if job := stream.begin_refit():

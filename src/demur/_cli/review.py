@@ -1,5 +1,6 @@
 """The command that starts the review of a file."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -92,7 +93,9 @@ def review(
     check_output(state, [paths[0], *inputs.files])
     if not has_model:
         flags = LogFlags(o.class_names(classes), logits, prediction, confidence, options.show or ())
-        model, study = model_of_log(inputs, flags)
+        with progress() as stage:
+            stage("Reading")
+            model, study = model_of_log(inputs, flags)
         if options.show is None:
             is_narrow = len(study.context_columns) <= _MOST_SHOWN
             options = replace(options, show=study.context_columns if is_narrow else [])
@@ -115,8 +118,11 @@ def review(
         by_segment=columns.segment is not None,
     )
     with progress() as stage:
-        stage("Reading")
-        status = start_review(model, inputs, state, terms, options, probabilities)
+
+        def show_rows(n_rows: int) -> None:
+            stage("Storing", detail=f"({n_rows:,} rows)")
+
+        status = start_review(model, inputs, state, terms, options, probabilities, show_rows)
 
     summary.say("\n".join(status["summary"]), review=status["review"], state=str(state))
     if columns.group:
@@ -140,6 +146,7 @@ def start_review(
     terms: "Terms",
     options: StreamOptions,
     probabilities: dict[str, "Floats"] | None = None,
+    on_rows: Callable[[int], None] | None = None,
 ) -> dict[str, Any]:
     """Open the review of these files in the state, and return its status."""
     from demur._cli.models import files_for
@@ -149,7 +156,9 @@ def start_review(
     files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
     with open_stream(state, model, options) as stream:
         id_column = files.source.id or "id"
-        file = ReviewedFile(_batches(files), inputs.digest(), id_column, probabilities or {})
+        file = ReviewedFile(
+            _batches(files, on_rows), inputs.digest(), id_column, probabilities or {}
+        )
         stream.start_review(terms, file)
         status = stream.status()
     stream.close()
@@ -181,7 +190,7 @@ def model_of_log(inputs: "Inputs", flags: "LogFlags") -> tuple["GatedEstimator",
     return model, study
 
 
-def _batches(files: "ModelFiles") -> "Iterator[Rows]":
+def _batches(files: "ModelFiles", on_rows: Callable[[int], None] | None) -> "Iterator[Rows]":
     from demur._files.dataset import rows_counted_from
 
     n_rows = 0
@@ -189,4 +198,6 @@ def _batches(files: "ModelFiles") -> "Iterator[Rows]":
         with rows_counted_from(n_rows + 1):
             rows = files.rows(batch)
         n_rows += len(rows)
+        if on_rows:
+            on_rows(n_rows)
         yield rows

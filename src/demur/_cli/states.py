@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option, Typer
 
 from demur._cli import options as o
-from demur._cli.console import Summary, command
+from demur._cli.console import Summary, command, progress
 from demur._cli.options import Flags
 from demur._data.source import Source
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 commands = Typer()
 _EVENTS_TOLD = 20
+_QUICK_ROWS = 20_000  # are written before anyone looks for a sign of life
 
 
 @commands.command(epilog="Example: demur status line.state -o status.html")
@@ -117,9 +118,15 @@ def export(
         nonlocal n_rows
         for batch in batches:
             n_rows += len(next(iter(batch.values())))
+            if n_rows > _QUICK_ROWS:
+                stage("Writing", detail=f"({n_rows:,} rows)")
             yield batch
 
-    with reopen_stream(state, write=False) as stream, stream.transaction(write=False):
+    with (
+        progress() as stage,
+        reopen_stream(state, write=False) as stream,
+        stream.transaction(write=False),
+    ):
         batches = counted(
             stream.export(selection, None if by is None else checked_name(by), suggestions)
         )

@@ -80,7 +80,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
         "_stream.progress.Progress",
         "decider=version changes outcomes decided_again labels waiting refuted keeps_readings "
         "policy refit_tried_at learnt_up_to last_refit refers_if_refuted last_counted "
-        "groups_chosen_up_to held held_again review id_column",
+        "groups_chosen_up_to held held_again review id_column blanks",
     ),
     "AdaptiveGate": (
         "_stream.adaptive_gate.AdaptiveGate",

@@ -299,7 +299,7 @@ _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "Review": {"classes": None, "columns": None},
     "Standing": {"asked_again": 0, "wrong": 0, "right": 0},
     "Terms": {"agree": 1, "max_miss": {}, "by_segment": False},
-    "Memory": {"id_column": "id"},
+    "Memory": {"id_column": "id", "blanks": {}},
 }
 
 

@@ -7,7 +7,7 @@ from demur._gate.assessment import Assessment
 from demur._gate.scorer import Referral
 from demur._stream.adaptive import HELD
 from demur._stream.auditor import Auditor
-from demur._stream.entries import Entry, entries_of, readings_to_keep
+from demur._stream.entries import Entry, blanks_of, entries_of, readings_to_keep
 from demur._stream.ledger import Ledger
 from demur._stream.progress import Progress
 from demur._stream.repeated_ids import digests_of
@@ -35,20 +35,24 @@ def store_decisions(
         counted, last_counted = auditor.choose_counted(
             result.drawn, is_grouped, first_row, result.score, last_counted
         )
-        counted = np.full(len(rows), None) if is_grouped else counted
     layout = state.deployment.predictor.scorer.layout
     is_held = result.referral == HELD
     if is_held.any():
         digests = digests or digests_of(layout, rows)  # by which they are known again
-        counted = counted if rows.group is not None else counted & ~is_held
+        counted &= ~is_held
     is_kept = (result.referral != Referral.NONE) | result.audited
     asked = is_kept & ~is_held
-    ledger.add(entries_of(auditor.number, rows, result, asked, counted, ids, digests))
+    # Which row of a group counts is chosen later.
+    is_open = rows.group is not None and not progress.is_stopped
+    ledger.add_rows(
+        entries_of(auditor.number, rows, result, asked, None if is_open else counted, ids, digests)
+    )
     if progress.keeps_readings and is_kept.any():
         kept = np.flatnonzero(is_kept)
         readings = readings_to_keep(layout, rows.take(kept), result.take(kept))
         ledger.add_readings(result.stream_row[is_kept].tolist(), readings)
     auditor.seal_full_blocks(state.last_row)
+    progress = progress.with_columns(blanks_of(result.columns()))
     return progress.after_storing(int(asked.sum()), int(is_held.sum()), last_counted)
 
 

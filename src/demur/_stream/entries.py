@@ -3,15 +3,14 @@
 import json
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from demur._core.arrays import Labels, Mask, Matrix
+from demur._core.arrays import Floats, Labels, Mask, Matrix
 from demur._core.checks import RowError
 from demur._core.class_list import ClassList
 from demur._core.spelling import as_text, is_whole_text, texts_of
@@ -22,11 +21,12 @@ from demur._gate.assessment import Assessment
 from demur._gate.certificate import Certificate
 from demur._gate.risk import Cues
 from demur._gate.scorer import Referral
+from demur._stream.json_columns import as_json_lists, as_json_objects, from_json_objects
 from demur._stream.sampling import NO_MARKING
 
 GIVEN_UP = ""  # as a truth
 N_LIKELIEST = 5  # classes that are kept of a row, for the inbox
-_ENCODER = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False)
+_BLANKS = {str: "", bool: False}
 
 
 class Entry(NamedTuple):
@@ -64,7 +64,7 @@ class Entry(NamedTuple):
     @property
     def columns(self) -> dict[str, Any]:
         """The decision as it was sent."""
-        return decision_from_json(self.decision or "", None)
+        return decisions_from_json([self.decision], [None])[0]
 
     @property
     def answer(self) -> str:
@@ -101,26 +101,26 @@ class StoredReading(NamedTuple):
 
 
 def decision_as_json(decision: dict[str, Any]) -> str:
-    """Return a decision in JSON, with null for NaN and infinity."""
-    finite = {
-        name: None if type(value) is float and not math.isfinite(value) else value
-        for name, value in decision.items()
-    }
-    return _ENCODER.encode(finite)
+    return as_json_objects({name: [cell] for name, cell in decision.items()})[0]
 
 
-def decision_from_json(stored: str, score: float | None) -> dict[str, Any]:
-    """Parse a stored decision. SQLite could not, since state version 2 may hold NaN."""
-    try:
-        decision: dict[str, Any] = json.loads(stored)
-        is_whole = {"id", "label"} <= decision.keys()
-    except (AttributeError, TypeError, ValueError):
-        is_whole = False
-    if not is_whole:
-        raise ValueError(f"The state is damaged: {stored!r:.60} is no decision.")
-    if decision.get("score") is None and score is not None:
-        decision["score"] = score  # which may be infinite
-    return decision
+def decisions_from_json(
+    stored: Sequence[str | None], scores: Sequence[float | None]
+) -> list[dict[str, Any]]:
+    """Parse stored decisions. JSON has no infinity, so a score that is null comes from `scores`."""
+    decisions = from_json_objects(stored)
+    for decision, score in zip(decisions, scores, strict=True):
+        if "id" not in decision or "label" not in decision:
+            raise ValueError(f"The state is damaged: {decision!r:.60} is no decision.")
+        if score is not None and decision.get("score") is None:
+            decision["score"] = score
+    return decisions
+
+
+def blanks_of(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what stands in each of these columns for a row that lacks it."""
+    firsts = {name: np.asarray(cells[:1], dtype=object)[0] for name, cells in columns.items()}
+    return {name: _BLANKS.get(type(cell), math.nan) for name, cell in firsts.items()}
 
 
 def cues_of(entries: Sequence[Entry]) -> Cues:
@@ -132,12 +132,10 @@ def cues_of(entries: Sequence[Entry]) -> Cues:
     return Cues.of(np.array([entry.score or 0.0 for entry in entries]), label, segment, device)
 
 
-def readings_of(layout: Layout, rows: Rows) -> list[StoredReading]:
-    numbers = _packed(layout.table(rows))
-    if rows.texts is None:
-        return numbers
-    pairs = zip(numbers, rows.texts.tolist(), strict=True)
-    return [reading._replace(texts=json.dumps(texts)) for reading, texts in pairs]
+def readings_of(layout: Layout, rows: Rows) -> dict[str, Sequence[Any]]:
+    """Return what the model read of these rows, as those fields of StoredReading that they need."""
+    columns = _packed(layout.table(rows))
+    return columns if rows.texts is None else columns | {"texts": as_json_lists(rows.texts)}
 
 
 def check_storable(rows: Rows) -> None:
@@ -151,35 +149,29 @@ def check_storable(rows: Rows) -> None:
             raise RowError("a text", row, "it holds half a character. Send it as whole text.")
 
 
-def readings_to_keep(layout: Layout, rows: Rows, result: Assessment) -> list[StoredReading]:
+def readings_to_keep(layout: Layout, rows: Rows, result: Assessment) -> dict[str, Sequence[Any]]:
     """Return all that was sent of these rows, and not only what the model read."""
-    strays = _objects_of(rows.as_sent, len(rows))
-    context = _objects_of(rows.context, len(rows))
+    columns = readings_of(layout, rows)
+    for name, cells in (("strays", rows.as_sent), ("context", rows.context)):
+        if cells:
+            columns[name] = as_json_objects(cells)
+    if result.classes is not None and result.probabilities is not None:
+        columns["likeliest"] = _likeliest(result.classes, result.probabilities)
     names_images = np.zeros(len(rows), dtype=bool)
-    for cells in (*rows.context.values(), *rows.as_sent.values()):
-        names_images |= np.array(list(map(names_an_image, cells)), dtype=bool)
-    folders = [rows.folder if is_named else None for is_named in names_images.tolist()]
-    columns = zip(
-        readings_of(layout, rows), strays, context, _likeliest(result), folders, strict=True
-    )
-    return [StoredReading(*reading[:3], *more) for reading, *more in columns]
+    for texts in (*rows.context.values(), *rows.as_sent.values()):
+        names_images |= np.fromiter(map(names_an_image, texts), bool, len(rows))
+    if names_images.any():
+        columns["folder"] = [rows.folder if is_named else None for is_named in names_images]
+    return columns
 
 
-def _likeliest(result: Assessment) -> list[str | None]:
+def _likeliest(classes: Labels, probabilities: Floats) -> list[str]:
     """Return each row's likeliest classes, without those that only tie with all the rest."""
-    if result.classes is None or result.probabilities is None:
-        return [None] * len(result)
-    top = np.argsort(-result.probabilities, axis=1, kind="stable")[:, : N_LIKELIEST + 1]
-    chances = np.take_along_axis(result.probabilities, top, axis=1)
+    top = np.argsort(-probabilities, axis=1, kind="stable")[:, : N_LIKELIEST + 1]
+    chances = np.take_along_axis(probabilities, top, axis=1)
     n_ahead = (chances > chances[:, -1:]).sum(axis=1).tolist()
-    ranked = texts_of(result.classes)[top].tolist()
+    ranked = texts_of(classes)[top].tolist()
     return [json.dumps(labels[:n]) for labels, n in zip(ranked, n_ahead, strict=True)]
-
-
-def _objects_of(columns: dict[str, Labels], n_rows: int) -> list[str | None]:
-    if not columns:
-        return [None] * n_rows
-    return [json.dumps(row) for row in as_rows(columns)]
 
 
 def texts_in(readings: Sequence[StoredReading], width: int) -> Labels | None:
@@ -187,15 +179,17 @@ def texts_in(readings: Sequence[StoredReading], width: int) -> Labels | None:
     return np.array(rows, dtype=object) if width else None
 
 
-def _packed(table: Matrix) -> list[StoredReading]:
+def _packed(table: Matrix) -> dict[str, Sequence[Any]]:
     def canonical(values: Any) -> Any:
         return np.where(values == values, values + 0.0, np.nan).astype("<f8", copy=False)
 
     if not sparse.issparse(table):
-        return [StoredReading(row.tobytes()) for row in canonical(table)]
-    parts = canonical(table.data), table.indices.astype("<i4")
-    pairs = zip(*(np.split(part, table.indptr[1:-1]) for part in parts), strict=True)
-    return [StoredReading(cells.tobytes(), columns.tobytes()) for cells, columns in pairs]
+        return {"cells": [row.tobytes() for row in canonical(table)]}
+    parts = {"cells": canonical(table.data), "columns": table.indices.astype("<i4")}
+    return {
+        name: [row.tobytes() for row in np.split(part, table.indptr[1:-1])]
+        for name, part in parts.items()
+    }
 
 
 def table_of(readings: Sequence[StoredReading], width: int) -> Matrix:
@@ -224,31 +218,33 @@ def entries_of(
     rows: Rows,
     result: Assessment,
     asked: Mask,
-    counted: Mask,
+    counted: Mask | None,
     ids: list[str],
     digests: list[bytes] | None,
-) -> Iterator[tuple[Any, ...]]:
-    """Return the entries of newly decided rows, as plain tuples, which are quicker to make."""
+) -> dict[str, Sequence[Any]]:
+    """Return newly decided rows, as those fields of Entry that are not None for all of them."""
+    n_rows = len(rows)
     accepted = result.referral == Referral.NONE
-    marks = (
-        np.full(len(rows), NO_MARKING) if result.drawn is None else 1 * (result.drawn & accepted)
-    )
+    marks = np.full(n_rows, NO_MARKING) if result.drawn is None else result.drawn & accepted
     typed_ids = ids if np.asarray(result.id).dtype.kind == "M" else result.id
-    columns: dict[str, Iterable[Any]] = {
+    # SQLite is much quicker to take whole numbers than True, False or None.
+    columns: dict[str, Sequence[Any]] = {
         "number": np.asarray(result.stream_row).tolist(),
-        "version": repeat(version),
+        "version": [version] * n_rows,
         "label": result.predicted.tolist(),
-        "segment": repeat(0) if rows.segment_number is None else rows.segment_number.tolist(),
-        "accepted": accepted.tolist(),
-        "asked": asked.tolist(),
-        "mark": marks.tolist(),
-        "counted": counted.tolist(),
-        "chance": result.audit_chance.tolist(),
+        "segment": [0] * n_rows if rows.segment_number is None else rows.segment_number.tolist(),
+        "accepted": (1 * accepted).tolist(),
+        "asked": (1 * asked).tolist(),
+        "mark": (1 * marks).tolist(),
         "score": result.score.tolist(),
         "id": ids,
-        "digest": digests or repeat(None),
-        "member_of": repeat(None) if rows.group is None else texts_of(rows.group).tolist(),
-        "decided_at": repeat(int(time.time())),
-        "decision": map(decision_as_json, as_rows({"id": typed_ids} | result.columns())),
+        "decided_at": [int(time.time())] * n_rows,
+        "decision": as_json_objects({"id": typed_ids} | result.columns()),
     }
-    return zip(*(columns.get(name, repeat(None)) for name in Entry._fields), strict=False)
+    if not np.isnan(result.audit_chance).all():
+        columns["chance"] = result.audit_chance.tolist()
+    if digests:
+        columns["digest"] = digests
+    if rows.group is not None:
+        columns["member_of"] = texts_of(rows.group).tolist()
+    return columns if counted is None else columns | {"counted": (1 * counted).tolist()}

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import groupby, islice
-from typing import Any
+from operator import attrgetter, methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +20,20 @@ from demur._data.output_layout import ModelLayout
 from demur._data.source import FROM_A_REVIEW, FROM_A_STREAM, Source
 from demur._gate.segments import UNKNOWN_SEGMENT
 from demur._review.votes import has_voted, standing_votes
-from demur._stream.entries import ModelVersion, StoredReading, table_of, texts_in
+from demur._stream.entries import (
+    ModelVersion,
+    StoredReading,
+    decisions_from_json,
+    table_of,
+    texts_in,
+)
+from demur._stream.json_columns import from_json_objects
 from demur._stream.ledger import ExportedRow, Ledger, Selection
-from demur._stream.reviewing import decision_of
+from demur._stream.reviewing import outcomes_of
 from demur._stream.state import StreamState
 
-_BLANKS = {str: "", bool: False}
 _ADDED = ("truth", "final_label", "labelled_by", "labelled_at", "votes", "by")
-_BATCH_CELLS = 500_000
+_BATCH_CELLS = 100_000
 
 Columns = dict[str, list[Any]]
 
@@ -48,20 +55,18 @@ class Exporter:
         """Yield every decision with its truth and its final label: a review's finished file."""
         ledger = self.ledger
         review = self.state.progress.review
-        blanks = _blank_cells(ledger)
+        blanks = self.state.progress.blanks or {"label": ""}
         has_groups = ledger.has_groups()
         has_labellers = ledger.has_labellers()
-        shown = ledger.shown_columns("all") if review else []
-        for rows, truths, _ in _batches(ledger, "all", len(blanks), bool(shown)):
-            decided = [
-                row.decision | decision_of(review, row.truth) if review else row.decision
-                for row in rows
-            ]
-            columns = self._ids(rows, blanks) | _decision_columns(decided, blanks)
+        shown = ledger.shown_columns("all", among_first=1) if review else []  # all rows are alike
+        for rows, decided, truths, _ in _batches(ledger, "all", len(blanks)):
+            columns = self._ids(decided, blanks) | _decision_columns(decided, blanks)
+            if review:
+                columns |= outcomes_of(review, [row.truth for row in rows])
             if has_groups:
                 columns[self._group_column(blanks)] = [row.group for row in rows]
             columns["truth"] = truths
-            columns["final_label"] = self._final_labels(rows, decided, truths)
+            columns["final_label"] = self._final_labels(rows, columns)
             if has_labellers:
                 columns["labelled_by"] = [row.labelled_by or "" for row in rows]
                 columns["labelled_at"] = [_as_time(row.labelled_at) for row in rows]
@@ -82,17 +87,17 @@ class Exporter:
         ledger = self.ledger
         review = self.state.progress.review
         has_answer = suggests or self._class_list.is_free
-        roles = [role for role in ("device", "segment") if ledger.has_column(selection, role)]
+        roles = [role for role in ("device", "segment") if role in self.state.progress.blanks]
         blanks = dict.fromkeys(["label"] * has_answer + ["stream_row", *roles], "")
         has_groups = ledger.has_groups()
         shown = ledger.shown_columns(selection)
         # The readings of a model's outputs are its answers and its scores.
         shows_readings = not isinstance(self.state.deployment.predictor.scorer.layout, ModelLayout)
-        for rows, _, readings in _batches(ledger, selection, len(blanks), bool(shown)):
-            told = _decision_columns([row.decision for row in rows], blanks)
+        for rows, decided, _, readings in _batches(ledger, selection, len(blanks)):
+            told = _decision_columns(decided, blanks)
             if has_groups:
                 told[self._group_column(blanks)] = [row.group for row in rows]
-            ids = self._ids(rows, {*blanks, "label"})
+            ids = self._ids(decided, {*blanks, "label"})
             taken = {*ids, *told, *_ADDED, "id", "label", FROM_A_REVIEW, FROM_A_STREAM}
             columns = ids | _context(rows, shown, taken) | {"truth": [None] * len(rows)} | told
             if review:
@@ -109,12 +114,12 @@ class Exporter:
         source = self.source
         # Beside features, context would be learnt too. Beside answers, it is what to train on.
         shown = self.ledger.shown_columns("labelled") if source.answers else []
-        for rows, truths, readings in _batches(self.ledger, "labelled", 3, bool(shown)):
-            columns = self._ids(rows, ())
+        for rows, decided, truths, readings in _batches(self.ledger, "labelled", 3):
+            columns = self._ids(decided, ())
             if source.group:
                 columns[source.group] = [row.group for row in rows]
             if source.segment and source.segment not in readings:
-                columns[source.segment] = list(map(_segment_of, rows))
+                columns[source.segment] = list(map(_segment_of, rows, decided))
             columns |= {source.label or "label": truths} | readings
             if self.state.progress.review:
                 columns[FROM_A_REVIEW] = [True] * len(rows)
@@ -128,25 +133,26 @@ class Exporter:
         source = self.source
         mixed = {self.id_column, "id", source.group or "group", source.label, "label", *_ADDED}
         for batch in batches:
-            yield batch | {name: list(map(as_text, batch[name])) for name in batch if name in mixed}
+            yield batch | {name: _as_texts(batch[name]) for name in batch if name in mixed}
 
-    def _ids(self, rows: list[ExportedRow], taken: Collection[str]) -> Columns:
+    def _ids(self, decided: list[dict[str, Any]], taken: Collection[str]) -> Columns:
         if self.id_column is None:
             return {}
         is_taken = self.id_column in (*taken, *_ADDED)
-        return {"id" if is_taken else self.id_column: [row.decision["id"] for row in rows]}
+        return {"id" if is_taken else self.id_column: [decision["id"] for decision in decided]}
 
     def _group_column(self, taken: Collection[str]) -> str:
         name = self.source.group
         return name if name and name not in (*taken, *_ADDED) else "group"
 
-    def _final_labels(
-        self, rows: list[ExportedRow], decided: list[dict[str, Any]], truths: list[Any]
-    ) -> list[Any]:
+    def _final_labels(self, rows: list[ExportedRow], columns: Columns) -> list[Any]:
         """Return people's label or an accepted answer, with each class spelt in one way."""
+        accepted = columns.get("accepted") or [False] * len(rows)
         labels = [
-            decision["label"] if row.truth is None and decision.get("accepted") else truth
-            for row, decision, truth in zip(rows, decided, truths, strict=True)
+            answer if is_accepted and row.truth is None else truth
+            for row, answer, is_accepted, truth in zip(
+                rows, columns["label"], accepted, columns["truth"], strict=True
+            )
         ]
         if self._class_list.is_free:
             return labels
@@ -177,10 +183,18 @@ class Exporter:
 
 
 def _decision_columns(decided: list[dict[str, Any]], blanks: dict[str, Any]) -> Columns:
-    return {
-        name: [blank if (cell := decision.get(name)) is None else cell for decision in decided]
-        for name, blank in blanks.items()
-    }
+    columns = {}
+    for name, blank in blanks.items():
+        cells = list(map(methodcaller("get", name), decided))
+        columns[name] = [blank if c is None else c for c in cells] if None in cells else cells
+    return columns
+
+
+def _as_texts(cells: list[Any]) -> list[str]:
+    kinds = set(map(type, cells))
+    if kinds <= {str, type(None)}:
+        return [cell or "" for cell in cells]
+    return list(map(str, cells) if kinds == {int} else map(as_text, cells))
 
 
 def _as_time(seconds: float | None) -> str:
@@ -190,7 +204,7 @@ def _as_time(seconds: float | None) -> str:
 
 
 def _context(rows: list[ExportedRow], names: list[str], taken: Collection[str]) -> Columns:
-    stored = [json.loads((row.reading and row.reading.context) or "{}") for row in rows]
+    stored = from_json_objects([row.context for row in rows]) if names else []
     return {context_name(name, taken): [cells.get(name, "") for cells in stored] for name in names}
 
 
@@ -198,25 +212,19 @@ def context_name(name: str, taken: Collection[str]) -> str:
     return f"shown_{name}" if folded(name) in map(folded, taken) else name
 
 
-def _blank_cells(ledger: Ledger) -> dict[str, Any]:
-    """Return every column of a decision but its id, with what stands in it for the others."""
-    types: dict[str, type] = {}
-    for decision in ledger.every_decision():
-        if not decision.keys() <= types.keys():
-            types |= {name: type(value) for name, value in decision.items()}
-    blanks = {name: _BLANKS.get(kind, np.nan) for name, kind in types.items() if name != "id"}
-    return blanks or {"label": ""}
+def _segment_of(row: ExportedRow, decision: dict[str, Any]) -> str:
+    return str(decision.get("segment") or json.loads(row.strays or "{}").get(UNKNOWN_SEGMENT, ""))
 
 
-def _segment_of(row: ExportedRow) -> str:
-    strays = json.loads((row.reading and row.reading.strays) or "{}")
-    return str(row.decision.get("segment") or strays.get(UNKNOWN_SEGMENT, ""))
+class _Batch(NamedTuple):
+    rows: list[ExportedRow]
+    decisions: list[dict[str, Any]]
+    truths: list[Any]  # in the type of the model's classes
+    readings: Columns
 
 
-def _batches(
-    ledger: Ledger, selection: Selection, width: int, with_context: bool
-) -> Iterator[tuple[list[ExportedRow], list[Any], Columns]]:
-    """Yield rows with their truths and readings, at least once.
+def _batches(ledger: Ledger, selection: Selection, width: int) -> Iterator[_Batch]:
+    """Yield at least one batch of rows, whose decisions have `width` columns.
 
     Each batch is of one version of the model, and has the readings' columns of them all.
     """
@@ -226,9 +234,7 @@ def _batches(
     is_text |= {name: True for version in versions for name in version.texts}
     size = 1 + _BATCH_CELLS // (width + len(is_text))
     is_empty = True
-    for number, rows in groupby(
-        ledger.exported(selection, with_context or bool(versions)), lambda row: row.version
-    ):
+    for number, rows in groupby(ledger.exported(selection, bool(versions)), attrgetter("version")):
         version = ledger.version(number)
         classes = {str(label): label for label in named_classes(version.classes)}
         while batch := list(islice(rows, size)):
@@ -238,13 +244,13 @@ def _batches(
             if number in with_readings:
                 readings |= reading_columns(version, [row.reading for row in batch])
             is_empty = False
-            yield (
-                batch,
-                [classes.get(row.truth or "", row.truth or None) for row in batch],
-                readings,
+            decided = decisions_from_json(
+                [row.decision for row in batch], [row.score for row in batch]
             )
+            truths = [classes.get(row.truth, row.truth) if row.truth else None for row in batch]
+            yield _Batch(batch, decided, truths, readings)
     if is_empty:
-        yield [], [], {}
+        yield _Batch([], [], [], {})
 
 
 def reading_columns(version: ModelVersion, rows: Sequence[StoredReading | None]) -> Columns:

@@ -7,7 +7,8 @@ model is a `decider`, a decision an `answer`, and the check of a device a `devic
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,7 +19,7 @@ from demur._core.class_list import ClassList
 from demur._review.votes import person
 from demur._store.model_file import from_bytes, to_bytes
 from demur._stream.database import Database
-from demur._stream.entries import Entry, ModelVersion, StoredReading, decision_from_json
+from demur._stream.entries import Entry, ModelVersion, StoredReading, decisions_from_json
 from demur._stream.estimate import ErrorEstimate
 from demur._stream.vote_table import AMONG, VoteTable
 
@@ -78,6 +79,7 @@ _SAID = (
     "CASE iif(json_valid(answer), json_type(answer, '$.label'), 'null') WHEN 'null' THEN NULL "
     "WHEN 'true' THEN 'True' WHEN 'false' THEN 'False' ELSE json_extract(answer, '$.label') END"
 )
+_STORED_AS = {"version": "decider", "decision": "answer"}
 _REMEMBERED_VERSIONS = 16
 _EXPORTS = {
     "all": "1",
@@ -101,12 +103,24 @@ class Change(NamedTuple):
 class ExportedRow(NamedTuple):
     number: int
     version: int
-    decision: dict[str, Any]
+    decision: str  # in JSON
+    score: float | None
     group: str | None
     truth: str | None
     labelled_by: str | None
     labelled_at: float | None
-    reading: StoredReading | None
+    context: str | None
+    # Of its StoredReading, if that was asked for:
+    cells: bytes | None = None
+    columns: bytes | None = None
+    texts: str | None = None
+    strays: str | None = None
+
+    @property
+    def reading(self) -> StoredReading | None:
+        if self.cells is None:
+            return None
+        return StoredReading(self.cells, self.columns, self.texts, self.strays)
 
 
 class LabelledRow(NamedTuple):
@@ -213,14 +227,17 @@ class Ledger:
 
     # Decisions and labels
 
-    def add(self, entries: Iterable[Sequence[Any]]) -> None:
-        """Store new rows, each with the fields of an Entry in their order."""
-        sql = f"INSERT INTO rows VALUES ({', '.join('?' * len(Entry._fields))})"
-        self.database.run_for(sql, entries)
+    def add_rows(self, columns: Mapping[str, Sequence[Any]]) -> None:
+        """Store new rows, given as some fields of Entry."""
+        self._insert("rows", {_STORED_AS.get(name, name): x for name, x in columns.items()})
 
-    def add_readings(self, numbers: Sequence[int], readings: Sequence[StoredReading]) -> None:
-        rows = ((number, *reading) for number, reading in zip(numbers, readings, strict=True))
-        self.database.run_for("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    def add_readings(self, numbers: Sequence[int], columns: Mapping[str, Sequence[Any]]) -> None:
+        """Store these rows' readings, given as some fields of StoredReading."""
+        self._insert("readings", {"number": numbers, **columns})
+
+    def _insert(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        self.database.run_for(sql, zip(*columns.values(), strict=True))
 
     def entries_with(self, ids: Sequence[str]) -> list[Entry]:
         """Return all rows with these ids, oldest first."""
@@ -233,11 +250,8 @@ class Ledger:
 
     def decisions(self, numbers: list[int]) -> list[dict[str, Any]]:
         sql = f"SELECT number, answer, score FROM rows WHERE number {AMONG}"
-        stored = {
-            number: decision_from_json(answer, score)
-            for number, answer, score in self._run(sql, json.dumps(numbers))
-        }
-        return [stored[number] for number in numbers]
+        stored = {number: row for number, *row in self._run(sql, json.dumps(numbers))}
+        return decisions_from_json(*zip(*map(stored.__getitem__, numbers), strict=True))
 
     def withdraw(self, numbers: list[int]) -> set[int]:
         """Take back decisions. Return the versions whose rows these were."""
@@ -483,12 +497,7 @@ class Ledger:
 
     def every_decision(self) -> Iterator[dict[str, Any]]:
         for (answer,) in self.database.each("SELECT answer FROM rows WHERE answer IS NOT NULL"):
-            yield decision_from_json(answer, None)
-
-    def has_column(self, selection: Selection, name: str) -> bool:
-        """Whether any of these rows' decisions has this column."""
-        sql = f"SELECT 1 {_live_rows(selection)} AND instr(answer, ?) LIMIT 1"
-        return bool(self._run(sql, f'"{name}":'))
+            yield from decisions_from_json([answer], [None])
 
     def has_groups(self) -> bool:
         return bool(self._run("SELECT 1 FROM rows WHERE member_of IS NOT NULL LIMIT 1"))
@@ -496,8 +505,8 @@ class Ledger:
     def has_labellers(self) -> bool:
         return bool(self._run("SELECT 1 FROM votes WHERE person != '' LIMIT 1"))
 
-    def shown_columns(self, selection: Selection) -> list[str]:
-        sql = f"SELECT context {_live_rows(selection)} AND context IS NOT NULL"
+    def shown_columns(self, selection: Selection, among_first: int = -1) -> list[str]:
+        sql = f"SELECT context {_live_rows(selection)} AND context IS NOT NULL LIMIT {among_first}"
         return list(
             dict.fromkeys(name for (row,) in self.database.each(sql) for name in json.loads(row))
         )
@@ -510,15 +519,12 @@ class Ledger:
         return [version for (version,) in self._run(sql)]
 
     def exported(self, selection: Selection, with_readings: bool) -> Iterator[ExportedRow]:
-        readings = "cells, columns, texts, strays, context" if with_readings else "NULL"
+        readings = ", cells, columns, texts, strays" * with_readings
         sql = (
-            f"SELECT number, decider, answer, score, member_of, truth, labelled_by, labelled_at, "
-            f"{readings} {_live_rows(selection)} ORDER BY number"
+            "SELECT number, decider, answer, score, member_of, truth, labelled_by, labelled_at, "
+            f"context{readings} {_live_rows(selection)} ORDER BY number"
         )
-        for number, version, text, score, group, truth, by, at, *reading in self.database.each(sql):
-            stored = None if reading[0] is None else StoredReading(*reading)
-            decision = decision_from_json(text, score)
-            yield ExportedRow(number, version, decision, group, truth, by, at, stored)
+        return starmap(ExportedRow, self.database.each(sql))
 
     def counts_by_step(self, step: int) -> list[Any]:
         """Return each step's rows, accepted rows and audits, by whether labelled and wrong.

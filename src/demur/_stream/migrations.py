@@ -4,7 +4,9 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +21,12 @@ from demur._store.model_file import load
 from demur._stream.auditor import Auditor
 from demur._stream.database import Database, alone_with, is_database
 from demur._stream.deployment import RecentWindow
-from demur._stream.entries import Entry, decision_as_json
+from demur._stream.entries import Entry, blanks_of, decision_as_json
 from demur._stream.ledger import Ledger
 from demur._stream.sampling import NO_MARKING
 from demur._stream.state import START, SavedMonitor, StreamState, is_same_model, refuse_other_model
+
+_BATCH_ROWS = 10_000
 
 
 def from_saved_monitor(path: Path, model: GatedEstimator | None) -> tuple[StreamState, Ledger]:
@@ -72,7 +76,9 @@ def upgrade_from_version_1(ledger: Ledger) -> StreamState:
             markings.add(entry.mark != NO_MARKING)
             yield entry
 
-    ledger.add(entries())
+    rows = entries()
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        ledger.add_rows(dict(zip(Entry._fields, zip(*batch, strict=True), strict=True)))
     _code_truths(ledger)
     for marked in markings:
         auditor.store_basis(marked, grouped=False)
@@ -85,6 +91,7 @@ def upgrade_from_version_1(ledger: Ledger) -> StreamState:
         waiting=ledger.count_rows("waiting"),
         refuted=auditor.is_refuted(),
         id_column=(source and source.id) or "id",
+        blanks=_blanks_in(ledger),
     )
     _store_truths_as_votes(ledger)
     ledger.drop_version_1()
@@ -123,7 +130,15 @@ def upgrade_from_version_3(ledger: Ledger) -> None:
     progress = ledger.required("memory")
     source = predictor_of(ledger.required("model")).source
     id_column = (source and source.id) or ("id" if ledger.has_own_ids() else None)
-    ledger.keep("memory", replace(progress, id_column=id_column))
+    ledger.keep("memory", replace(progress, id_column=id_column, blanks=_blanks_in(ledger)))
+
+
+def _blanks_in(ledger: Ledger) -> dict[str, Any]:
+    blanks: dict[str, Any] = {}
+    for decision in ledger.every_decision():
+        if not decision.keys() <= blanks.keys():
+            blanks |= blanks_of({name: [cell] for name, cell in decision.items()})
+    return {name: blank for name, blank in blanks.items() if name != "id"}
 
 
 def _store_truths_as_votes(ledger: Ledger) -> None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 from demur._core.notes import warn
 from demur._core.options import both_spellings
@@ -43,6 +43,8 @@ class Progress:
     last_counted: int = 0  # the newest row of a log that the audit may count
     groups_chosen_up_to: int = 0  # the groups that came by this row have their row in the audit
     id_column: str | None = None  # the name of the rows' own ids, once some have had one
+    # Each column that some decision has had, with what stands in it for the others.
+    blanks: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_stopped(self) -> bool:
@@ -95,6 +97,10 @@ class Progress:
 
     def with_id_column(self, name: str) -> Self:
         return replace(self, id_column=name)
+
+    def with_columns(self, blanks: dict[str, Any]) -> Self:
+        new = {name: blank for name, blank in blanks.items() if name not in self.blanks}
+        return replace(self, blanks=self.blanks | new) if new else self
 
     def after_storing(self, n_asked: int, n_held: int, last_counted: int) -> Self:
         """Count the new rows of the ledger that wait for a person, and those that are held."""

@@ -48,8 +48,11 @@ def digests_of(layout: Layout, rows: Rows) -> list[bytes]:
     digests = []
     for block in row_blocks(len(rows), _DIGESTED_ROWS):
         part = rows if len(rows) <= _DIGESTED_ROWS else rows.take(block)
-        for reading in readings_of(layout, part):
-            content = reading.cells + (reading.columns or b"") + (reading.texts or "").encode()
+        readings = readings_of(layout, part)
+        columns = readings.get("columns") or [b""] * len(part)
+        texts = readings.get("texts") or [""] * len(part)
+        for cells, places, text in zip(readings["cells"], columns, texts, strict=True):
+            content = cells + places + text.encode()
             digests.append(blake2b(content, digest_size=16, salt=next(salts)).digest())
     return digests
 

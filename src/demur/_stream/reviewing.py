@@ -21,7 +21,14 @@ from demur._review.progress import ReviewProgress
 from demur._review.rounds import Outcome, Rounds
 from demur._review.shares import shares_of
 from demur._review.terms import Terms
-from demur._stream.entries import GIVEN_UP, Entry, check_storable, entries_of, readings_to_keep
+from demur._stream.entries import (
+    GIVEN_UP,
+    Entry,
+    blanks_of,
+    check_storable,
+    entries_of,
+    readings_to_keep,
+)
 from demur._stream.ledger import Ledger
 from demur._stream.progress import Progress
 from demur._stream.repeated_ids import ids_as_text
@@ -71,7 +78,8 @@ def _start(state: StreamState, ledger: Ledger, terms: Terms, file: ReviewedFile)
     for rows in file.batches:
         if rows.id is not None:
             state = state.with_progress(state.progress.with_id_column(file.id_column))
-        result = _store_rows(state, ledger, rows, n_rows)
+        result, blanks = _store_rows(state, ledger, rows, n_rows)
+        state = state.with_progress(state.progress.with_columns(blanks))
         parts.append(_Part.of(result, rows, class_list, missed))
         n_rows += len(rows)
     if not n_rows:
@@ -93,8 +101,10 @@ def _start(state: StreamState, ledger: Ledger, terms: Terms, file: ReviewedFile)
     return state.with_progress(_advance(state.progress, ledger, rounds, np.zeros(n_rows, bool)))
 
 
-def _store_rows(state: StreamState, ledger: Ledger, rows: Rows, n_before: int) -> Assessment:
-    """Store rows as undecided, and return what the model makes of them."""
+def _store_rows(
+    state: StreamState, ledger: Ledger, rows: Rows, n_before: int
+) -> tuple[Assessment, dict[str, Any]]:
+    """Store rows as undecided, and return what the model makes of them, and their blank cells."""
     deployment = state.deployment
     predictor = deployment.predictor
     segment = rows.segment
@@ -122,9 +132,9 @@ def _store_rows(state: StreamState, ledger: Ledger, rows: Rows, n_before: int) -
         shortlisted=None,
     )
     version = state.progress.version
-    ledger.add(entries_of(version, rows, undecided, nothing, nothing, ids_as_text(ids), None))
+    ledger.add_rows(entries_of(version, rows, undecided, nothing, nothing, ids_as_text(ids), None))
     ledger.add_readings(numbers.tolist(), readings_to_keep(predictor.scorer.layout, rows, result))
-    return result
+    return result, blanks_of(undecided.columns())
 
 
 class _Part(NamedTuple):
@@ -248,9 +258,12 @@ def _advance(progress: Progress, ledger: Ledger, rounds: Rounds, was_asked: Mask
     return resume_review(progress, ledger) if ledger.give_up_erased(UNLABELLED) else progress
 
 
-def decision_of(review: ReviewProgress, truth: str | None) -> dict[str, object]:
-    """Return the columns of a row's decision that follow from the review."""
-    if truth is not None:
-        return {"accepted": False, "why_referred": REASONS[Referral.LABELLED]}
-    why = Referral.NONE if review.is_met else Referral.IN_REVIEW
-    return {"accepted": review.is_met, "why_referred": REASONS[why]}
+def outcomes_of(review: ReviewProgress, truths: list[str | None]) -> dict[str, list[Any]]:
+    """Return the columns of rows' decisions that follow from the review."""
+    is_met = review.is_met
+    unseen = str(REASONS[Referral.NONE if is_met else Referral.IN_REVIEW])
+    seen = str(REASONS[Referral.LABELLED])
+    return {
+        "accepted": [is_met and truth is None for truth in truths],
+        "why_referred": [unseen if truth is None else seen for truth in truths],
+    }
