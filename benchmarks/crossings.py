@@ -13,10 +13,13 @@ RUNS = 2  # of each crossing. There are thousands, so false certificates are cou
 
 def run(data: Path, work: Path) -> None:
     measured = defaultdict(list)
-    for seed, crossing in enumerate(c for c in crossings.every_crossing() if not c.is_refused):
+    every = [*crossings.every_crossing(), *crossings.every_crossing_of_three()]
+    for seed, crossing in enumerate(c for c in every if not c.is_refused):
         n_false, accepted = crossings.false_certificates(crossing, RUNS, seed)
         untested = crossings.untested_rows(crossing, seed)
-        measured[crossing.asked].append([100 * accepted, 100 * n_false / RUNS, untested])
+        measured[crossing.asked + ", of three classes" * (crossing.n_classes == 3)].append(
+            [100 * accepted, 100 * n_false / RUNS, untested]
+        )
     rows = [
         [asked, len(own), *np.mean(own, axis=0)[:2], sum(row[2] for row in own)]
         for asked, own in measured.items()

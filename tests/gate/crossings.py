@@ -10,6 +10,7 @@ import itertools
 import warnings
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import softmax
@@ -19,7 +20,6 @@ from demur._data.answers import Answers
 from demur._gate.certificate import spec_of
 from demur._gate.estimator import predictor_of
 from demur._gate.guarantees import guarantees_of, spec_for_classes
-from demur._gate.risk_control import passes
 from demur._gate.spec import GateSpec
 from tests.samples import assess_quietly
 
@@ -66,6 +66,7 @@ class Crossing:
     segments: bool
     ties: bool
     dtypes: str
+    n_classes: ClassVar[int] = 2
 
     def __str__(self):
         return "-".join(map(str, vars(self).values()))
@@ -101,7 +102,23 @@ class Crossing:
 
     @property
     def spec(self):
-        return spec_for_classes(GateSpec(confidence_level=LEVEL, **ASKED[self.asked]), np.arange(2))
+        asked = GateSpec(confidence_level=LEVEL, **ASKED[self.asked])
+        return spec_for_classes(asked, np.arange(self.n_classes))
+
+
+class CrossingOfThree(Crossing):
+    """With three classes, misses are bounded by each class's own probability."""
+
+    n_classes = 3
+
+    def __str__(self):
+        return f"three-{super().__str__()}"
+
+
+def every_crossing_of_three():
+    factors = FACTORS | {"asked": ["max_miss", "error and misses"]}
+    every = itertools.starmap(CrossingOfThree, itertools.product(*factors.values()))
+    return [crossing for crossing in every if crossing.exists]
 
 
 def every_crossing():
@@ -137,11 +154,13 @@ def covering_all_pairs():
     return chosen
 
 
-def readings(n_rows, rng, spikes):
+def readings(n_rows, rng, spikes, n_classes):
     """Shaken rows say nothing of their class, and are the ones with cells to repair."""
-    y, shaken = rng.integers(2, size=n_rows), rng.random(n_rows) < 0.35
+    y, shaken = rng.integers(n_classes, size=n_rows), rng.random(n_rows) < 0.35
     shown = np.where(shaken, 0.5, y)
     x = rng.normal(size=(n_rows, 9)) + 1.8 * shown[:, None]
+    if n_classes == 3:  # each class has a column of each view
+        x += 2.2 * np.tile(np.eye(3)[y], 3) * ~shaken[:, None] - 1.8 * shown[:, None]
     if spikes:
         shaken &= rng.random(n_rows) < 0.4
         x[shaken, rng.choice([0, 4, 7], shaken.sum())] = 500
@@ -154,8 +173,8 @@ def with_key_column(x, y, rng):
 
 
 @cache
-def fitted(model, has_key_column):
-    (x, y), views = readings(400, rng := np.random.default_rng(0), False), VIEWS[model]
+def fitted(model, has_key_column, n_classes):
+    (x, y), views = readings(400, rng := np.random.default_rng(0), False, n_classes), VIEWS[model]
     if has_key_column:
         x, views = with_key_column(x, y, rng), views | {"a": [*views["a"], 9, 10, 11, 12]}
     return MultiViewClassifier(views, head="kernel", random_state=0).fit(x, y)
@@ -163,16 +182,18 @@ def fitted(model, has_key_column):
 
 def population(crossing, rng):
     """Return a table or several models' outputs, with rows first, and the labels."""
+    k = crossing.n_classes
     if crossing.model in VIEWS:
-        x, y = readings(POPULATION, rng, crossing.parts == "repaired")
+        x, y = readings(POPULATION, rng, crossing.parts == "repaired", k)
         x = with_key_column(x, y, rng) if crossing.parts == "empty column" else x
     else:
-        y = rng.integers(2, size=POPULATION)
-        shared = 1.6 * np.eye(2)[y] + 0.6 * rng.normal(size=(POPULATION, 2))
-        x = softmax(2 * (shared[:, None] + 0.8 * rng.normal(size=(POPULATION, 3, 2))), axis=2)
+        y = rng.integers(k, size=POPULATION)
+        shared = 1.6 * np.eye(k)[y] + 0.6 * rng.normal(size=(POPULATION, k))
+        x = softmax(2 * (shared[:, None] + 0.8 * rng.normal(size=(POPULATION, 3, k))), axis=2)
     if crossing.ties:  # few readings, each of them with both labels
         kinds = rng.integers(40, size=POPULATION)
-        x, y = x[kinds], y[kinds] ^ (rng.random(POPULATION) < np.linspace(0, 0.12, 40)[kinds])
+        is_other = rng.random(POPULATION) < np.linspace(0, 0.12, 40)[kinds]
+        x, y = x[kinds], (y[kinds] + is_other) % k
     return x, y
 
 
@@ -188,7 +209,9 @@ def as_input(crossing, x, dtype, without=None):
         x[without, slice(6, 9) if crossing.model in VIEWS else slice(1, 3)] = np.nan
     if "answers" in crossing.model:
         said = np.where(np.isnan(x[..., 0]), None, x.argmax(axis=2))
-        return [Answers(*pair) for pair in zip(said.T, x.max(axis=2).T, strict=True)]
+        beside = {f"prob_{label}": column for label, column in enumerate(x[:, 0].T)}
+        pairs = zip(said.T, x.max(axis=2).T, strict=True)
+        return [Answers(*pair, beside=beside) for pair in pairs]
     return x if crossing.model in VIEWS else list(x.swapaxes(0, 1))
 
 
@@ -207,8 +230,11 @@ def certified(crossing, x, y, rng):
         held = held * (1 + 1e-4 * rng.normal(size=held.shape))
     held = as_input(crossing, held, crossing.dtypes.split()[0], without)
     model = ModelReference(**OPTIONS.get(crossing.model, {}))
+    if model.classes:
+        model.classes = list(range(crossing.n_classes))
     if crossing.model in VIEWS:
-        model = copy.copy(fitted(crossing.model, crossing.parts == "empty column"))
+        has_key_column = crossing.parts == "empty column"
+        model = copy.copy(fitted(crossing.model, has_key_column, crossing.n_classes))
     labels = y[rows]
     if crossing.sample == "selective labels":
         score = assess_quietly(model, held).score
@@ -228,7 +254,7 @@ def deployed(crossing, model, x):
         without = slice(None) if crossing.parts == "go missing" else None
         return assess_quietly(model, as_input(crossing, x, dtype, without), segment)
     x, monitor = x.copy(), Monitor(model)
-    x[:, 2] = 0.25 if crossing.model in VIEWS else [0.7, 0.3]
+    x[:, 2] = 0.25 if crossing.model in VIEWS else [0.7, 0.3, 0][: crossing.n_classes]
     monitor.assess(
         as_input(crossing, x[:600], dtype), segment=segment[:600] if crossing.segments else None
     )
@@ -240,7 +266,7 @@ def is_false(certificate, result, y, rows):
         (guarantee.rate, trial)
         for guarantee in guarantees_of(spec_of(certificate))
         for trial in guarantee.trials(
-            result.label[rows].astype(int), y[rows], result.accepted[rows], np.arange(2)
+            result.label[rows].astype(int), y[rows], result.accepted[rows], np.unique(y)
         )
     )
     return any((t.rows & t.failed).sum() > rate * t.rows.sum() + 1e-9 for rate, t in trials)
@@ -279,14 +305,20 @@ def untested_rows(crossing, seed=0):
         [[own.thresholds, (own.spared or own).thresholds] for own in rule.by_segment or [rule]]
     )
     stage = 0 if spared is None else 1 * spared
-    thresholds = table[rows.segment if crossing.segments else 0, stage, sample.predicted]
-    passed, wrong = (
-        sample.eligible & passes(sample.score, thresholds),
-        result.predicted != rows.truth,
-    )
+    own = table[rows.segment if crossing.segments else 0, stage, :]
+    own = np.broadcast_to(own, (len(sample.score), table.shape[2]))
+    thresholds = own[np.arange(len(own)), sample.predicted]
+    passed = sample.eligible & (sample.score >= thresholds) & (thresholds < np.inf)
+    is_close = np.abs(sample.score - thresholds) <= 2 * scorer.rounding
+    assert (sample.clearances is not None) == (crossing.n_classes == 3)
+    if sample.clearances is not None:
+        limits = own[:, len(scorer.classes) :]
+        passed &= (sample.clearances >= limits).all(axis=1)
+        is_close |= np.isclose(sample.clearances, limits, 0, 6 * scorer.rounding).any(axis=1)
+    wrong = result.predicted != rows.truth
     unsafe = np.where(
         wrong, result.accepted & ~passed, passed & ~result.accepted & ~sample.discounted
     )
-    excused = sample.discounted | (np.abs(sample.score - thresholds) <= 2 * scorer.rounding)
+    excused = sample.discounted | is_close
     relabelled = result.accepted & (result.predicted != sample.predicted)
     return int((unsafe | relabelled | ((passed != result.accepted) & ~excused)).sum())

@@ -134,6 +134,32 @@ def test_error_and_misses_hold_together_by_enumeration():
     assert accepting > chance
 
 
+@pytest.mark.parametrize(("max_error", "level"), [(None, 0.7), (0.275, 0.4)])
+def test_misses_by_clearance_hold_by_enumeration(max_error, level):
+    """Cells are (score, clearance of class 1, predicted, truth). The two rank misses unlike."""
+    cells = np.array([(2, 2, 0, 1), (0, 4, 0, 1), (0, 4, 0, 0), (0, 0, 0, 2), (1, np.inf, 1, 1)])
+    score, clearance, (predicted, truth) = cells[:, 0], cells[:, 1:2], cells[:, 2:].T.astype(int)
+    mass, classes = np.array([0.1, 0.085, 0.3, 0.115, 0.4]), np.arange(3)
+    asked = GateSpec(max_error, level, max_miss={1: 0.31}, min_confidence=0, uses_clearances=True)
+    spec = spec_for_classes(asked, classes)
+    conditions, chance, accepting = Conditions(classes, delta_of(spec), level), 0, 0
+    for drawn, probability in outcomes(mass, 11):
+        columns = score[drawn], predicted[drawn], truth[drawn], drawn >= 0, drawn < 0
+        sample = Sample(*columns, clearances=clearance[drawn])
+        *by_label, limit = thresholds_for(spec, [sample], conditions)[0]
+        if max_error is None:
+            missed = clearance[drawn[drawn < 2], 0].tolist()
+            assert limit == slow_exceedance(missed, (truth[drawn] == 1).sum(), 0.31, 1 - level)
+        accepted = (score >= np.array(by_label)[predicted]) & (clearance[:, 0] >= limit)
+        wrong = accepted & (predicted != truth)
+        is_false = mass[wrong & (truth == 1)].sum() > 0.31 * mass[truth == 1].sum()
+        is_false |= mass[wrong].sum() > (max_error or 1) * mass[accepted].sum()
+        chance += probability * is_false
+        accepting += probability * accepted.any()
+    assert 0 < chance <= 1 - level
+    assert accepting > chance
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_classes_and_guarantees_share_the_level(seed):
     outputs, y = model_probabilities(900, n_classes=3, seed=seed)

@@ -160,6 +160,7 @@ def reference(
     with progress() as stage, rows_counted_from(1):
         stage("Certifying")
         study = read_output_study(inputs, flags)
+        study = study.with_probabilities() if gate.max_miss else study
         y = study.labels()
         arguments = gate_arguments(
             gate,
@@ -251,6 +252,7 @@ def certify(
         if refusal := refusal_of(gate, scorer):
             raise ValueError(refusal)
         files = files_for(model, inputs, ROLES)
+        files = files.with_probabilities(columns.ignore) if gate.max_miss else files
         source = files.source
         # Without its group or time column, a model's certificate would claim too much.
         check_roles_found(

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix
-from demur._core.checks import RowError, check_column
+from demur._core.checks import RowError, check_column, listed
 from demur._core.class_list import ClassList
+from demur._core.dotted_paths import with_paths_as_fields
 from demur._core.labels import (
     UNLABELLED,
     encode_some_labels,
@@ -20,13 +21,15 @@ from demur._core.labels import (
 )
 from demur._core.spelling import as_text, distinct, folded, is_no_answer, texts_of
 from demur._data.answer_columns import LONE_MODEL, TOP_TOKENS, answer_columns
-from demur._data.answers import LOG_PROBABILITY, Answers
+from demur._data.answers import LOG_PROBABILITY, PAST_RANGE, Answers
+from demur._data.class_columns import columns_beside, probabilities_in
 from demur._data.layout import JSON_NUMBER, json_number
 from demur._data.output_layout import ModelLayout
 from demur._data.outputs import aligned, check_lengths
 from demur._data.rows import ModelRows
 
 CODE, SCORE, DOUBT = range(3)  # the columns of a model's matrix
+BY_CLASS = slice(3, None)  # the main model's further ones, for `probability_columns`
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,9 @@ class AnswerRows(ModelRows):
         return np.column_stack([matrix[:, at] for matrix in self.matrices])
 
     def without(self, models: Mask) -> Self:
-        nothing = np.broadcast_to(np.nan, self.matrices[0].shape)
         pairs = zip(self.matrices, models, strict=True)
-        return replace(self, matrices=[nothing if is_hidden else x for x, is_hidden in pairs])
+        matrices = [np.broadcast_to(np.nan, x.shape) if is_hidden else x for x, is_hidden in pairs]
+        return replace(self, matrices=matrices)
 
     def readings_alone(self) -> Self:
         return replace(super().readings_alone(), texts=None)
@@ -60,6 +63,7 @@ class AnswerLayout(ModelLayout):
     scales: list[str]
     allowed: Labels | None  # the classes, if they were given
     class_list: ClassList
+    probability_columns: list[str]  # of the bounded classes, if the certificate rests on them
 
     def read(self, X: Any) -> AnswerRows:
         if isinstance(X, AnswerRows):
@@ -85,7 +89,20 @@ class AnswerLayout(ModelLayout):
                 values, places = distinct(given[name].cells)
                 texts[:, model] = np.array(list(map(self._text, values)), dtype=object)[places]
                 scores[:, model] = given[name].on_scale(name, self.scales[model])
-        return replace(self.from_table(scores, texts), index=index)
+        table = np.column_stack([scores, *self._probabilities(X, list(parts.values())[self.main])])
+        return replace(self.from_table(table, texts), index=index)
+
+    def _probabilities(self, X: Any, main_part: Any) -> list[Floats]:
+        readers = columns_beside(X, main_part) if self.probability_columns else {}
+        self._check_probabilities_among(readers)
+        return [probabilities_in(name, readers[name]()) for name in self.probability_columns]
+
+    def _check_probabilities_among(self, columns: Mapping[str, Any]) -> None:
+        if lacking := [name for name in self.probability_columns if name not in columns]:
+            raise ValueError(
+                f"the column {listed(lacking)} is lacking, and max_miss was certified on it. Give "
+                "it beside the answers, or certify on a log without it."
+            )
 
     def _text(self, answer: object) -> str:
         text = as_text(answer)
@@ -109,6 +126,7 @@ class AnswerLayout(ModelLayout):
             score = np.where(is_usable[:, model], table[:, model], np.nan)
             doubt = -np.expm1(score) if scale == LOG_PROBABILITY else 1 - score
             matrices.append(np.c_[np.where(texts[:, model] != "", codes, np.nan), score, doubt])
+        matrices[self.main] = np.c_[matrices[self.main], table[:, self.n_models :]]
         return AnswerRows(matrices, texts=texts)
 
     def _codes(self, texts: Labels, answers: Labels) -> Ints:
@@ -138,13 +156,12 @@ class AnswerLayout(ModelLayout):
         return np.where(texts == "", UNLABELLED, self._codes(texts, rows.texts))
 
     def table(self, rows: AnswerRows) -> Floats:
-        return rows.column(SCORE)
+        return np.hstack([rows.column(SCORE), rows.matrices[self.main][:, BY_CLASS]])
 
     @cached_property
     def table_columns(self) -> list[tuple[str, list[str]]]:
-        return [
-            (f"{name}_{scale}", []) for name, scale in zip(self.names, self.scales, strict=True)
-        ]
+        scores = [f"{name}_{scale}" for name, scale in zip(self.names, self.scales, strict=True)]
+        return [(name, []) for name in (*scores, *self.probability_columns)]
 
     @cached_property
     def text_columns(self) -> list[str]:
@@ -163,9 +180,13 @@ class AnswerLayout(ModelLayout):
             {"type": ["object", "array"], "description": "Top tokens, with log probabilities."},
             answer,
         ]
+        fields: dict[str, Any] = {
+            self.prediction or "label": answer,
+            self.confidence or "confidence": JSON_NUMBER,
+        }
         if self.n_models > 1:
-            return {name: {"anyOf": forms} for name in self.names}
-        return {self.prediction or "label": answer, self.confidence or "confidence": JSON_NUMBER}
+            fields = {name: {"anyOf": forms} for name in self.names}
+        return fields | dict.fromkeys(self.probability_columns, JSON_NUMBER)
 
     @cached_property
     def json_fields(self) -> set[str]:
@@ -173,7 +194,8 @@ class AnswerLayout(ModelLayout):
 
     def nested(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return a row with the columns of the table and of the texts."""
-        others = dict(row)
+        others = dict(with_paths_as_fields(dict(row), self.probability_columns))
+        self._check_probabilities_among(others)
         given = self._models_in(others)
         if self.names[self.main] not in given:
             raise ValueError(f"the column {next(iter(self.properties))!r} is lacking.")
@@ -218,6 +240,9 @@ class AnswerLayout(ModelLayout):
         return answers.cells[0], float(answers.on_scale(name, self.scales[model])[0])
 
     def from_json(self, row: Mapping[str, Any]) -> Floats:
+        for name in self.probability_columns:
+            if abs(json_number(row[name], name) - 0.5) > 0.5 + PAST_RANGE:
+                raise ValueError(f"{name}: the probability {row[name]:g} is not between 0 and 1.")
         return np.array([json_number(row[name], name) for name, _ in self.table_columns])
 
 

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,7 @@ class Answers:
     scores: Labels | None = None
     scale: str | None = None  # if the scores' name or form tells it
     doubtful_column: str | None = None  # of scores, whose name leaves open what they are of
+    beside: Mapping[str, Floats] = field(default_factory=dict)  # a file's probability columns
 
     @classmethod
     def of(
@@ -132,7 +133,9 @@ class Answers:
         if self.scores.dtype.kind in "fiub":
             return replace(self, scores=self.scores.astype(float))
         cells = self.scores.tolist()
-        numbers = np.array([_number(cell, name, row) for row, cell in enumerate(cells)], float)
+        numbers = np.array(
+            [number_in_cell(cell, f"model {name}", row) for row, cell in enumerate(cells)], float
+        )
         are_percentages = np.array(list(map(is_percentage, cells)), dtype=bool)
         if are_percentages.any():
             cause = "the score {:g} has no percent sign, and others have one. Write all alike."
@@ -282,14 +285,14 @@ def _first_filled(cells: Labels) -> Any:
     return next((cell for cell in cells if _is_nested(cell) or as_text(cell)), None)
 
 
-def _number(cell: Any, name: str, row: int) -> float:
+def number_in_cell(cell: Any, place: str, row: int) -> float:
     if isinstance(cell, float):
         return cell
     text = as_text(cell)
     try:
         return _number_in(text)
     except ValueError:
-        raise RowError(f"model {name}", row, f"the score {text[:40]!r} is no number.") from None
+        raise RowError(place, row, f"the score {text[:40]!r} is no number.") from None
 
 
 def _number_in(text: str) -> float:

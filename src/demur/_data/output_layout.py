@@ -19,6 +19,7 @@ from demur._data.outputs import (
     UNKNOWN_ANSWER,
     ModelOutput,
     OutputRows,
+    models_that_answer,
     named_outputs,
     read_outputs,
     sum_tolerance,
@@ -58,6 +59,7 @@ class OutputLayout(ModelLayout):
     needs_every_model: bool  # or else files may leave the references out
     method: str
     reads_only_the_label: bool  # the method needs no probability but that of the main label
+    needs_every_class: bool  # the gate reads a class's own probability, so none may be made up
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -66,9 +68,18 @@ class OutputLayout(ModelLayout):
     def read(self, X: Any) -> OutputRows:
         if isinstance(X, OutputRows):
             return X
-        return read_outputs(
-            self.parts_of(X), self.classes, self.logits, self.main, graded=self.graded
-        )
+        parts = self.parts_of(X)
+        for name in models_that_answer(parts, self.classes) if self.needs_every_class else ():
+            self._refuse_spreading(f"model {name}")
+        return read_outputs(parts, self.classes, self.logits, self.main, graded=self.graded)
+
+    def _refuse_spreading(self, place: str) -> None:
+        """Refuse to spread what an output leaves over the other classes, if the gate reads them."""
+        if self.needs_every_class:
+            raise ValueError(
+                f"{place} needs a probability for every class, with a sum of 1, since max_miss was "
+                "certified on those. Give them, or certify on answers with their scores."
+            )
 
     @property
     def required(self) -> list[str]:
@@ -159,6 +170,7 @@ class OutputLayout(ModelLayout):
         classes = self.class_names
         place = f"model {name}"
         if answers := self._answers_in(given, model):
+            self._refuse_spreading(place)
             graded = None if self.graded is None else bool(self.graded[model])
             try:
                 chances = answers.probabilities(name, self.classes, graded)[0]
@@ -191,6 +203,7 @@ class OutputLayout(ModelLayout):
         lost = 1 - chances.sum()
         if self.logits or not (chances.min() >= 0 and sum_tolerance(len(chances)) < lost < 1):
             return list(chances)
+        self._refuse_spreading(place)
         top = int(chances.argmax())
         answer = Answers(self.classes[[top]], chances[[top]])
         return list(answer.probabilities(place, self.classes, graded=True)[0])
@@ -202,6 +215,7 @@ class OutputLayout(ModelLayout):
         if self.logits or not self.reads_only_the_label:
             reads = "logits" if self.logits else f"the method {self.method!r}"
             raise ValueError(f"{lacking}, and with {reads} the score takes every class.")
+        self._refuse_spreading(place)
         chances = [json_number(value, place) for value in top.values()]
         n_others = len(self.class_names) - len(top)
         rest = max(1 - sum(chances), 0) / n_others

@@ -241,6 +241,11 @@ def check_lengths(lengths: Mapping[str, int]) -> int:
     return n_rows
 
 
+def models_that_answer(parts: Mapping[str, Any], classes: Labels) -> list[str]:
+    """Return the models that give answers, and not each class's probability."""
+    return [name for name, part in parts.items() if part is not None and Answers.of(part, classes)]
+
+
 def read_outputs(
     parts: Mapping[str, Any],
     classes: Labels,

@@ -1,8 +1,9 @@
 """Which columns of which files hold each model's answers and scores, and how they are read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from demur._core.arrays import dense
 from demur._core.checks import listed
 from demur._core.notes import warn
 from demur._core.spelling import as_text, folded
@@ -16,6 +17,7 @@ from demur._files.outputs import ABSENT_MODEL
 from demur._files.roles import Sheet, named_columns, names_of_files, with_data
 
 _MOST_SEARCHED = 100  # columns, and rows, for a list of answers and scores
+_PROBABILITY = "probability column "  # begins the name of each among a dataset's parts
 
 
 def choose_answers(
@@ -172,6 +174,18 @@ def answer_dataset(
     return Dataset(sheets, scores, [*roles, *text_roles], ABSENT_MODEL, short_texts=answer_roles)
 
 
+def reading_probabilities(dataset: Dataset, model: str, names: Iterable[str]) -> Dataset:
+    """Return a dataset that also reads those of these columns that the model's file has."""
+    pick = dataset.picks[model]
+    if pick is None:
+        return dataset
+    found = {name: dataset.sheets[pick.sheet].table.find(name) for name in names}
+    added = {
+        _PROBABILITY + name: Pick(pick.sheet, [at]) for name, at in found.items() if at is not None
+    }
+    return replace(dataset, picks=dataset.picks | added) if added else dataset
+
+
 def answer_role(model: str) -> str:
     return _role(model, 0)
 
@@ -202,6 +216,11 @@ def answers_of(
 ) -> dict[str, Answers | None]:
     """Return each model's answers as ModelReference takes them."""
     answers: dict[str, Answers | None] = dict.fromkeys(columns)
+    beside = {
+        name.removeprefix(_PROBABILITY): dense(part)[:, 0]
+        for name, part in batch.parts.items()
+        if name not in columns and part is not None
+    }
     for name, names in columns.items():
         if (scores := batch.parts[name]) is None:
             continue
@@ -209,5 +228,6 @@ def answers_of(
         cells = [said if (said == "").any() else dataset.as_stored(_role(name, 0), said)]
         if names[1:]:
             cells.append(scores[:, 0] if scores.shape[1] else batch.texts[_role(name, 1)])
-        answers[name] = Answers.of_columns(dict(zip(names, cells, strict=True)))
+        given = Answers.of_columns(dict(zip(names, cells, strict=True)))
+        answers[name] = replace(given, beside=beside)
     return answers

@@ -1,7 +1,7 @@
 """What a log's other columns hold: context, probabilities, or what must not be passed over."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -13,6 +13,7 @@ from demur._core.checks import listed
 from demur._core.spelling import answer_key, bare_names, folded, is_number
 from demur._core.verdicts import verdict_of
 from demur._data.answer_columns import is_plain_score, is_prediction
+from demur._data.class_columns import columns_named_by_class
 from demur._files.formats.cells import is_word
 from demur._files.log_errors import NAME_BOTH, NAME_THE_ANSWER, unreadable_log_error
 from demur._files.roles import Sheet
@@ -120,26 +121,9 @@ def _keys(cells: Labels) -> Labels:
 def probability_columns(
     table: Table, others: Sequence[int], classes: Collection[str]
 ) -> dict[str, str]:
-    """Return, by class, the columns that hold probabilities and are named as in prob_CLASS.
-
-    The names that fit most of the `classes` also tell of classes that are not among them.
-    """
-    names = {table.columns[at]: at for at in others if len(table.columns[at]) <= _LONGEST_NAME}
-    class_of = {folded(name): name for name in classes if name}
-    fitting = defaultdict[tuple[str, str], dict[str, str]](dict)
-    for name in names:
-        cuts = {0, len(name)} | {
-            at for piece in re.finditer(r"[^\W\d_]+|\d+", name) for at in piece.span()
-        }
-        for start, end in ((start, end) for start in sorted(cuts) for end in sorted(cuts)):
-            if known := class_of.get(folded(name[start:end])):
-                fitting[name[:start], name[end:]][name] = known
-    for (before, after), found in sorted(fitting.items(), key=lambda pair: -len(pair[1])):
-        if len(found) < 2 and not re.search(r"prob|^p[\W_]*$", folded(before + after)):
-            continue
-        pattern = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
-        rest = filter(None, map(pattern.fullmatch, names)) if before or after else ()
-        found = {match[0]: match[1] for match in rest} | found
+    """Return, by class, the columns that hold probabilities and are named as in prob_CLASS."""
+    names = {table.columns[at]: at for at in others}
+    for found in columns_named_by_class(names, classes):
         first = next(table.read([], [names[name] for name in found])).texts[:_SAMPLED_ROWS]
         pairs = zip(found.items(), first.T, strict=True)
         if columns := {label: name for (name, label), cells in pairs if _are_shares(cells)}:

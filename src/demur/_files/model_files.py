@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from demur._core.arrays import Labels
 from demur._core.checks import listed
 from demur._core.notes import warn
+from demur._core.spelling import folded
+from demur._data.answer_layout import AnswerLayout
 from demur._data.encoders.written import written_cells
 from demur._data.layout import Layout
 from demur._data.matrices import as_matrix
@@ -20,10 +23,12 @@ from demur._files.answer_logs import (
     answers_of,
     column_names_of,
     find_answers,
+    reading_probabilities,
 )
 from demur._files.dataset import Batch, Dataset
 from demur._files.formats.nested import with_path_columns
 from demur._files.inputs import Inputs
+from demur._files.log_columns import probability_columns
 from demur._files.outputs import ABSENT_MODEL, find_outputs
 from demur._files.roles import check_roles_found, named_columns
 from demur._files.views import find_views, reading_categories, reading_written
@@ -58,6 +63,25 @@ class ModelFiles:
         }
         folders = (_folder_of(_SHOWN + name, self.dataset) for name in context)
         return replace(rows, context=context, folder=rows.folder or next(folders, None))
+
+    def with_probabilities(self, ignored: Sequence[str]) -> "ModelFiles":
+        """Return the files set to read any columns prob_CLASS beside the answers, but `ignored`."""
+        if not isinstance(self.layout, AnswerLayout):
+            return self
+        main = self.layout.names[self.layout.main]
+        pick = self.dataset.picks[main]
+        assert pick is not None
+        sheet = self.dataset.sheets[pick.sheet]
+        others = [
+            at
+            for at, name in enumerate(sheet.table.columns)
+            if at not in (*pick.columns, *sheet.roles.values())
+            and not any(fnmatchcase(folded(name), folded(pattern)) for pattern in ignored)
+        ]
+        names = probability_columns(sheet.table, others, self.layout.class_list.names).values()
+        models = {name: self.dataset.picks[name] for name in self.source.answers or {}}
+        dataset = reading_probabilities(replace(self.dataset, picks=models), main, names)
+        return replace(self, dataset=dataset)
 
     def showing(self, names: Sequence[str]) -> "ModelFiles":
         """Return the files set to read these columns too, as the context of their rows."""
@@ -170,6 +194,7 @@ def _find_views(layout: ViewLayout, inputs: Inputs) -> tuple[Dataset, Source]:
 
 def _find_outputs(layout: ModelLayout, inputs: Inputs, main_alone: bool) -> tuple[Dataset, Source]:
     remembered = inputs.source
+    main = layout.names[layout.main]
     known = [name for names in (remembered.answers or {}).values() for name in names]
     known += filter(None, (layout.prediction, layout.confidence))
     class_columns = []
@@ -182,8 +207,10 @@ def _find_outputs(layout: ModelLayout, inputs: Inputs, main_alone: bool) -> tupl
     if answers := source.answers or answers_in(sheets, layout):
         picks = find_answers(sheets, answers, layout)
         answers = answers | column_names_of(sheets, picks)
-        return answer_dataset(sheets, picks, []), replace(source, answers=answers)
-    main = layout.names[layout.main]
+        dataset = answer_dataset(sheets, picks, [])
+        if isinstance(layout, AnswerLayout):
+            dataset = reading_probabilities(dataset, main, layout.probability_columns)
+        return dataset, replace(source, answers=answers)
     if not isinstance(layout, OutputLayout):
         table = sheets[0].table
         raise ValueError(

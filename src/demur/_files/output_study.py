@@ -22,6 +22,7 @@ from demur._files.answer_logs import (
     column_names_of,
     is_taken_as_truth,
     lone_column_of_scored_answers,
+    reading_probabilities,
     with_lists_of_one_unwrapped,
 )
 from demur._files.dataset import Batch, Dataset, Pick
@@ -81,6 +82,14 @@ class OutputStudy:
         columns = named_columns(sheets[0], list(self.probability_columns.values()))
         numbers = Block.joined(list(sheets[0].table.read(columns, []))).numbers
         return dict(zip(self.probability_columns, dense(numbers).T, strict=True))
+
+    def with_probabilities(self) -> "OutputStudy":
+        """Return the study with the probability columns among its answers' `outputs`."""
+        if not self.probability_columns:
+            return self
+        first = next(iter(self.dataset.picks))
+        dataset = reading_probabilities(self.dataset, first, self.probability_columns.values())
+        return replace(self, batch=replace(self.batch, parts=dataset.whole().parts))
 
     def labels(self) -> Labels:
         """Return each row's class, or None."""

@@ -23,7 +23,7 @@ from demur._data.answer_layout import AnswerLayout
 from demur._data.layout import Layout
 from demur._data.rows import Rows
 from demur._data.times import as_times
-from demur._gate.guarantees.base import classes_in
+from demur._gate.clearance import classes_in
 from demur._gate.logs import (
     ORDER_AS_TIME,
     come_in_bursts,

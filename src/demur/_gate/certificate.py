@@ -57,6 +57,7 @@ class Certificate:
     threshold : float or dict
         The lowest accepted score of a complete row, infinite if none is accepted. With `by_class`
         or `max_miss`, one per predicted class. In a cascade, it is for rows that need no reference.
+        A limit on a bounded class's own probability, which `note` tells of, comes on top.
     by_true_class : dict
         (accepted, errors) for each true class. These are counts, not guarantees. Of answers, the
         rare ones are counted together, as "any other".

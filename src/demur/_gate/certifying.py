@@ -13,10 +13,12 @@ from demur._core.checks import encode_groups, listed
 from demur._core.labels import ANY_OTHER, UNLABELLED, is_open, named_classes
 from demur._core.notes import warn
 from demur._core.options import check_count
+from demur._data.answer_layout import AnswerLayout
 from demur._data.hidden_groups import refuse_hidden_groups
 from demur._data.rows import Rows, rows_to_keep
 from demur._gate.calibration_sample import calibration_sample
 from demur._gate.certificate import OR_REVIEW, Certificate, identified
+from demur._gate.clearance import can_use_clearances
 from demur._gate.drift import DriftCheck, dependence_of
 from demur._gate.guarantees import delta_of, refusal_of, spec_for_classes, strictest_rate
 from demur._gate.judge import CertifiedGate, GateResult, Judge, judge_of
@@ -39,6 +41,8 @@ def certify_predictor(
     predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: int
 ) -> Predictor:
     spec = spec_for_classes(spec, predictor.scorer.classes)
+    if predictor.scorer.has_class_probabilities:
+        spec = replace(spec, uses_clearances=can_use_clearances(spec, predictor.scorer.classes))
     truth = predictor.truth(rows, y, may_be_missing=True)
     if refusal := refusal_of(spec, predictor.scorer):
         raise ValueError(refusal)
@@ -60,7 +64,7 @@ def certify_predictor(
             f" These {sample.log_rows:,} rows of a log are worth only {n_counted:,} independent "
             "ones."
         )
-    note = "\n".join(sample.notes)
+    note = "\n".join([*sample.notes, *_clearance_notes(judge)])
     certificate = replace(certificate, advice=advice, log_rows=sample.log_rows, note=note)
     if advice:
         warn(f"{advice} {OR_REVIEW}", CannotCertifyWarning, stacklevel=3)
@@ -72,6 +76,15 @@ def certify_predictor(
         certificate=certificate,
         held_out=_for_refits(judge),
     )
+
+
+def _clearance_notes(judge: Judge) -> list[str]:
+    if not judge.gate.spec.uses_clearances:
+        return []
+    note = "Beside its score, a row must pass a limit on each bounded class's own probability"
+    if isinstance(layout := judge.scorer.layout, AnswerLayout):
+        note += f", so new rows need the column {listed(layout.probability_columns)}"
+    return [f"{note}."]
 
 
 def check_ungrouped(

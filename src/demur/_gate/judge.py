@@ -12,10 +12,10 @@ from demur._core.labels import is_open
 from demur._core.splits import shuffled_by_content
 from demur._core.threads import threaded_map
 from demur._data.rows import Rows
+from demur._gate.clearance import leads_of
 from demur._gate.drift import DriftCheck
 from demur._gate.guarantees import guarantees_of, strictest_rate
 from demur._gate.key_columns import KeyColumns, does_harm, find_key_columns
-from demur._gate.risk_control import passes
 from demur._gate.rules import PatternRows, Rule, RuleMaker, failures_and_allowances
 from demur._gate.scorer import Decision, Reading, Referral, Scorer
 from demur._gate.scoring import Scored, gap_limits, patterns_of
@@ -162,10 +162,10 @@ class Judge:
         tests = (scored.patterns, True), (scored.certified.surviving, scored.discounted)
         for parts, concerned in tests:
             for rule, rows in rules_of(parts, (referral == Referral.NONE) & concerned):
-                thresholds = (rule.limits if limits_only else rule.thresholds)[predicted[rows]]
-                why = np.where(thresholds < math.inf, Referral.UNSURE, Referral.NO_CERTIFICATE)
-                passed = passes(scored.score[rows], thresholds)
-                referral[rows] = np.where(passed, Referral.NONE, why)
+                thresholds = rule.limits if limits_only else rule.thresholds
+                can_pass = thresholds[predicted[rows]] < math.inf
+                why = np.where(can_pass, Referral.UNSURE, Referral.NO_CERTIFICATE)
+                referral[rows] = np.where(scored.reaching(thresholds, rows), Referral.NONE, why)
 
         cuts = np.full(len(referral), -np.inf)
         listed = np.asarray(scored.patterns.any(axis=1)) & gate.has_shortlist
@@ -458,6 +458,7 @@ def score_rows(
         score=certified.score,
         confidence=certified.confidence,
         obstacle=certified.referral,
+        leads=leads_of(certified, spec, scorer.classes),
     )
     for guarantee in guarantees_of(spec):
         scored = guarantee.restricted(scorer, reading, scored)

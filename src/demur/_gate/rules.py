@@ -28,10 +28,14 @@ _JOINT_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Rule:
-    """The thresholds that rows of one pattern must reach. Arrays of them are (classes,)."""
+    """The thresholds that rows of one pattern must reach.
+
+    An array of them has one for the score of each predicted class. If the spec uses clearances,
+    one for each bounded set follows.
+    """
 
     pattern: Mask
-    thresholds: Floats  # by predicted class
+    thresholds: Floats
     limits: Floats  # the part of them that the bounds on all rows and a floor by hand ask for
     shortlist_cut: float = -math.inf  # the lowest log probability on a shortlist
     floor: float = -math.inf
@@ -77,12 +81,17 @@ class PatternRows:
         return np.asarray((self.scored.patterns == self.pattern).all(axis=1))
 
 
+def _n_thresholds(spec: GateSpec, classes: Labels) -> int:
+    return len(classes) + (len(spec.max_miss) if spec.uses_clearances else 0)
+
+
 def thresholds_for(
     spec: GateSpec, samples: Sequence[Sample], conditions: Conditions
 ) -> tuple[Floats, Floats, str]:
     """Return the thresholds that keep every guarantee on every sample, their limits, and advice."""
     firm_floor = spec.max_error is None or spec.min_confidence != "auto"
-    limits = np.full(len(conditions.classes), conditions.floor if firm_floor else -math.inf)
+    floor = conditions.floor if firm_floor else -math.inf
+    limits = np.full(_n_thresholds(spec, conditions.classes), floor)
     advice = []
     # These hold at any higher threshold, so they go first.
     for guarantee in (g for g in guarantees_of(spec) if g.counts_referred):
@@ -117,7 +126,7 @@ class RuleMaker:
     wants_advice: bool
 
     def rule(self, pattern: Mask, n_segments: int | None = None) -> Rule:
-        never = np.full(len(self.scorer.classes), math.inf)
+        never = np.full(_n_thresholds(self.spec, self.scorer.classes), math.inf)
         if refusal := refusal_of(self.spec, self.scorer):
             return Rule(pattern, never, never, advice=f"Every row is referred: {refusal}")
         if n_segments is None:
@@ -183,9 +192,8 @@ class RuleMaker:
             choices.insert(0, (first, second))
 
         def accepted(choice: tuple[Rule, Rule]) -> int:
-            thresholds = np.array([rule.thresholds for rule in choice])
-            cuts = thresholds[1 * spared, rows.scored.certified.predicted]
-            return int(passes(rows.scored.score, cuts).sum())
+            stages = zip(choice, (~spared, spared), strict=True)
+            return sum(int(rows.scored.reaching(own.thresholds, at).sum()) for own, at in stages)
 
         consulting, alone = max(choices, key=accepted)
         return replace(consulting, spared=alone)
@@ -287,7 +295,7 @@ class RuleMaker:
 
     def _is_doubted(self, sample: Sample, thresholds: Floats) -> bool:
         """Whether these rows go against a promise more often than chance readily explains."""
-        accepted = sample.eligible & passes(sample.score, thresholds[sample.predicted])
+        accepted = sample.eligible & sample.reaching(thresholds)
         outcome = sample.predicted, sample.truth, accepted, self.scorer.classes
         trials = [(g.rate, trial) for g in guarantees_of(self.spec) for trial in g.trials(*outcome)]
         return any(

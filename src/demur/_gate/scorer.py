@@ -84,6 +84,7 @@ class Decision:
     log_probabilities: Callable[[], Floats]
     repaired: list[tuple[Ints, Ints]] | None = None  # by part, its repaired rows and columns
     spared: Mask | None = None  # in a cascade, the rows that call for no other part
+    leads: Floats | None = None  # (rows, bounded sets), of answers: see clearance.py
 
     @property
     def referral(self) -> Ints:
@@ -155,6 +156,10 @@ class ScorerOf(Protocol[OwnRows, OwnReading]):
     @property
     def columns(self) -> Columns | None:
         """None where a part has no gaps unless it is missing altogether."""
+
+    @property
+    def has_class_probabilities(self) -> bool:
+        """Whether every row that can be accepted comes with those of the bounded classes."""
 
     @property
     def is_cascade(self) -> bool: ...

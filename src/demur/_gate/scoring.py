@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask
+from demur._gate.clearance import ROUNDINGS, clearances_of, reaches
 from demur._gate.scorer import Decision, Referral
 
 # A part counts as missing once it has lost this much more of its cells than nearly all
@@ -30,14 +31,26 @@ class Sample:
     misleading: Floats | None = None  # its highest score for a wrong label with one part hidden
     share: float = 1.0  # of the confidence level
     rounding: float = 0.0
+    clearances: Floats | None = None  # (rows, bounded sets), rounded like the score
 
-    def counted(self, rows: Mask | bool = True, lead: Floats | float = 0.0) -> tuple[Floats, Mask]:
+    def reaching(self, thresholds: Floats) -> Mask:
+        return reaches(thresholds, self.score, self.predicted, self.clearances)
+
+    def ranking(self, lead: Floats) -> Floats:
+        """Return, for each row, the highest t at which it reaches the thresholds t - `lead`."""
+        score = self.score + lead[self.predicted]
+        if self.clearances is None:
+            return np.asarray(score)
+        led = self.clearances + lead[-self.clearances.shape[1] :]
+        return np.asarray(np.minimum(score, led.min(axis=1)))
+
+    def counted(self, rows: Mask | bool = True, lead: Floats | None = None) -> tuple[Floats, Mask]:
         """Return the scores and outcomes that the error test may use."""
         correct = self.predicted == self.truth
         # The test cannot see a discounted row's second threshold. Counting such rows only when
         # they are wrong keeps the bound true, whichever of them that threshold removes.
         counted = self.eligible & ~(self.discounted & correct) & rows
-        score = self.score + lead
+        score = self.score if lead is None else self.ranking(lead)
         return (score, correct) if counted.all() else (score[counted], correct[counted])
 
 
@@ -51,6 +64,13 @@ class Scored:
     confidence: Floats
     obstacle: Ints
     runs: Sequence[Decision] = ()  # with each part hidden, if a guarantee asks for that
+    leads: Floats | None = None  # (rows, bounded sets), if the spec uses clearances
+
+    def reaching(self, thresholds: Floats, rows: Ints | Mask) -> Mask:
+        """Return which of these rows reach a rule's thresholds."""
+        score = self.score[rows]
+        clearances = clearances_of(score, None if self.leads is None else self.leads[rows])
+        return reaches(thresholds, score, self.certified.predicted[rows], clearances)
 
     @property
     def discounted(self) -> Mask:
@@ -66,19 +86,29 @@ class Scored:
             confidence=self.confidence[rows],
             obstacle=self.obstacle[rows],
             runs=[run.take(rows) for run in self.runs],
+            leads=None if self.leads is None else self.leads[rows],
         )
 
     def sample(self, truth: Ints, rounding: float, among: Mask, share: float = 1.0) -> Sample:
         """Return rows for the tests, each rounded the way that harms them."""
         predicted = self.certified.predicted
         misleading = None
-        score = self.score + np.where(predicted == truth, -rounding, rounding)
+        harm = np.where(predicted == truth, -rounding, rounding)
+        score = self.score + harm
+        clearances = clearances_of(self.score + ROUNDINGS * harm, self.leads)
         if self.runs:
             wrong = [np.where(run.predicted != truth, run.score, -np.inf) for run in self.runs]
             misleading = np.max(wrong, axis=0)[among] + rounding
         eligible = self.obstacle == Referral.NONE
         columns = score[among], predicted[among], truth[among], eligible[among]
-        return Sample(*columns, self.discounted[among], misleading, share, rounding)
+        return Sample(
+            *columns,
+            discounted=self.discounted[among],
+            misleading=misleading,
+            share=share,
+            rounding=rounding,
+            clearances=None if clearances is None else clearances[among],
+        )
 
 
 def gap_limits(decision: Decision) -> Floats:

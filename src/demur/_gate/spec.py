@@ -88,6 +88,7 @@ class GateSpec:
         metavar="R",
     )
     earned: float | None = None  # the bound on errors that `max_referred` was found to earn
+    uses_clearances: bool = False  # `max_miss` is kept by each bounded class's own probability
 
     def __post_init__(self) -> None:
         check_options(self)

@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from demur._core.labels import named_classes
 from demur._core.options import OptionError
 from demur._core.repeats import text_digests
 from demur._core.spelling import answer_key, as_text, is_no_answer, matched_answers, texts_of
-from demur._data.answer_layout import CODE, DOUBT, SCORE, AnswerLayout, AnswerRows
+from demur._data.answer_layout import BY_CLASS, CODE, DOUBT, SCORE, AnswerLayout, AnswerRows
 from demur._data.answers import ANY_SCORE, LOG_PROBABILITY
 from demur._gate.scorer import Decision, Referral
 from demur._gate.spec import GateSpec
@@ -37,6 +37,12 @@ class AnswerScorer(ReferenceScorer[AnswerRows]):
     allowed: Labels | None  # the classes, if they were given
     answer_type: str  # NumPy's kind of the main model's answers
     class_list: ClassList
+    # For each set of classes that `max_miss` bounds, the columns of its probabilities.
+    set_columns: list[list[str]] = field(default_factory=list)
+
+    @property
+    def has_class_probabilities(self) -> bool:
+        return bool(self.set_columns)
 
     @cached_property
     def layout(self) -> AnswerLayout:
@@ -50,6 +56,7 @@ class AnswerScorer(ReferenceScorer[AnswerRows]):
             scales=self.scales,
             allowed=self.allowed,
             class_list=self.class_list,
+            probability_columns=list(dict.fromkeys(chain(*self.set_columns))),
         )
 
     @cached_property
@@ -141,11 +148,30 @@ class AnswerScorer(ReferenceScorer[AnswerRows]):
         decision = super().decide(reading)
         is_unscored = (decision.score == -np.inf) & (decision.obstacle == Referral.NONE)
         is_raw = self._has_any_score[self.heeded].any()
+        leads = self._leads(reading.outputs, decision) if self.set_columns else None
+        if leads is not None:
+            is_unscored |= np.isnan(leads).any(axis=1) & (decision.obstacle == Referral.NONE)
         return replace(
             decision,
+            leads=leads,
             obstacle=np.where(is_unscored, Referral.NO_DATA, decision.obstacle),
             uncertainty=np.full(len(is_unscored), np.nan) if is_raw else decision.uncertainty,
         )
+
+    def _leads(self, rows: AnswerRows, decision: Decision) -> Floats:
+        """Return each row's lead over each bounded set, which is NaN if a probability is lacking.
+
+        The probabilities are the main model's, so another model's answer gets no lead.
+        """
+        main = rows.matrices[self.main]
+        columns = self.layout.probability_columns
+        places = [list(map(columns.index, names)) for names in self.set_columns]
+        of_sets = np.column_stack([main[:, BY_CLASS][:, at].sum(axis=1) for at in places])
+        belief, doubt = (column[:, [self.main]] for column in self._beliefs(rows))
+        against_sets = safe_log(1 - of_sets.clip(0, 1)) - safe_log(of_sets.clip(0, 1))
+        leads = against_sets - (safe_log(belief) - safe_log(doubt))
+        is_mains = (main[:, CODE] == decision.predicted) & ~np.isnan(main[:, SCORE])
+        return np.where(is_mains[:, None], np.where(np.isnan(of_sets), np.nan, leads), 0)
 
     def log_probabilities(self, outputs: AnswerRows, reads: Mask) -> Floats:
         return np.empty((len(outputs), 0))
@@ -155,7 +181,7 @@ class AnswerScorer(ReferenceScorer[AnswerRows]):
         counted = np.flatnonzero(among & rows.has(model))
         if len(counted) and rows.texts is not None:
             sureness = self._beliefs(rows)[0][counted, model]
-            code, score, _ = rows.matrices[model][counted].T
+            code, score = rows.matrices[model][counted][:, [CODE, SCORE]].T
             # A few bits tell one answer from the next, and do not give it away.
             digests = text_digests(rows.texts[counted, model]) % 251 + np.nan_to_num(
                 np.arctan(score)

@@ -35,6 +35,7 @@ from demur._reference.answer_scorer import (
 from demur._reference.contributions import with_contributions_noted
 from demur._reference.methods import ESCALATE, METHOD_NAMES, method_named
 from demur._reference.output_scorer import OutputScorer
+from demur._reference.own_probabilities import with_own_probabilities
 from demur._reference.scorer import ReferenceScorer
 from demur._reference.vocabulary import check_same_vocabulary
 
@@ -75,7 +76,8 @@ class ModelReference(Parameters, GatedEstimator):
 
     A model may also give answers, which need no list of classes: a list of them, a tuple of
     answers and their scores, or a list of each row's top log probabilities. Or `outputs` is one
-    table, with the columns label and confidence, or MODEL_answer and MODEL_logprob.
+    table, with the columns label and confidence, or MODEL_answer and MODEL_logprob. `max_miss`
+    also reads its columns prob_CLASS.
 
     Parameters
     ----------
@@ -207,6 +209,9 @@ class ModelReference(Parameters, GatedEstimator):
         if isinstance(predictor.scorer, AnswerScorer):
             check_listed_by_rows(predictor.scorer, spec, groups is not None)
             spec = predictor.scorer.with_floor(spec)
+        assert isinstance(predictor.scorer, AnswerScorer | OutputScorer)
+        scorer, rows = with_own_probabilities(predictor.scorer, outputs, rows, spec)
+        predictor = replace(predictor, scorer=scorer)
         rows = rows.with_roles(outputs, groups=groups, segment=segment, time=time)
         check_ungrouped(predictor, rows, y, id_columns_of(outputs, rows))
         predictor = certify_predictor(predictor, rows, y, spec, random_state)
@@ -244,7 +249,10 @@ class ModelReference(Parameters, GatedEstimator):
             models = models_in_table(main_output, self.prediction, self.confidence)
             main_output = models.get(scorer.parts[scorer.main], main_output)
         alone = [main_output if m == scorer.main else None for m in range(scorer.n_models)]
-        return scorer.needs(self._read(alone)[1])
+        if isinstance(scorer, AnswerScorer):  # which rows consult turns on their scores alone
+            scorer = replace(scorer, set_columns=[])
+        rows: Any = scorer.layout.read(alone)
+        return scorer.needs(rows)
 
     def diagnose(self, outputs: Any, y: ArrayLike) -> Diagnosis:
         """Compare DMR with the deep ensemble on labelled rows, whatever `method` is."""
@@ -280,7 +288,8 @@ class ModelReference(Parameters, GatedEstimator):
         if self._needs_fit() and not self._answers_in(parts, known_labels(y)[0]):
             predictor = self._current()
             assert isinstance(predictor.scorer, OutputScorer)
-            return predictor, replace(predictor.scorer, graded=None).layout.read(X)
+            fitted = replace(predictor.scorer, needs_every_class=False)
+            return replace(predictor, scorer=fitted), replace(fitted, graded=None).layout.read(X)
         scorer, rows = self._fresh(X, y, spec)
         source = predictor_of(self).source if self._same_files(scorer) else None
         return Predictor(scorer, source=source), rows

@@ -21,6 +21,11 @@ class OutputScorer(ReferenceScorer[OutputRows]):
     fitted: Floats = field(default_factory=partial(np.empty, 0))
     cutoff: float | None = None
     graded: Mask | None = None  # the models that gave more than bare answers, once certified
+    needs_every_class: bool = False  # the certificate rests on each class's own probability
+
+    @property
+    def has_class_probabilities(self) -> bool:
+        return self.needs_every_class
 
     @property
     def logits(self) -> bool:
@@ -40,6 +45,7 @@ class OutputScorer(ReferenceScorer[OutputRows]):
             needs_every_model=not self.is_cascade and bool(self.heeded.all()),
             method=self.method,
             reads_only_the_label=method_named(self.method).reads_only_the_label,
+            needs_every_class=self.needs_every_class,
         )
 
     def digests(self, rows: OutputRows) -> Ints:

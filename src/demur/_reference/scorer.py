@@ -69,6 +69,10 @@ class ReferenceScorer(WithoutCaches, ABC, Generic[Outputs]):
     @abstractmethod
     def layout(self) -> ModelLayout: ...
 
+    @property
+    @abstractmethod
+    def has_class_probabilities(self) -> bool: ...
+
     @abstractmethod
     def digests(self, rows: Outputs) -> Ints: ...
 

@@ -50,7 +50,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "Target": (
         "_gate.spec.GateSpec",
         "max_error level=confidence_level by_class max_miss min_confidence coverage tolerate "
-        "max_referred earned",
+        "max_referred earned uses_clearances",
     ),
     "Rule": (
         "_gate.rules.Rule",
@@ -212,13 +212,14 @@ SCHEMA: dict[str, tuple[str, str]] = {
     # Model reference
     "ReferenceScorer": (
         "_reference.output_scorer.OutputScorer",
-        "settings classes method main n_models keys fitted cutoff consult cut consulted graded",
+        "settings classes method main n_models keys fitted cutoff consult cut consulted graded "
+        "needs_every_class",
     ),
     "ModelOutputs": ("_data.outputs.OutputRows", "matrices formats"),
     "AnswerScorer": (
         "_reference.answer_scorer.AnswerScorer",
         "settings classes method main n_models keys consult cut consulted "
-        "scales allowed answer_type class_list",
+        "scales allowed answer_type class_list set_columns",
     ),
     "ClassList": ("_core.class_list.ClassList", "names is_free is_closed"),
     "AnswerRows": ("_data.answer_layout.AnswerRows", "matrices"),

@@ -298,6 +298,9 @@ _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "Options": {"default_audit": 0.0, "agree": None},
     "Review": {"classes": None, "columns": None},
     "Standing": {"asked_again": 0, "wrong": 0, "right": 0},
+    "Target": {"uses_clearances": False},
+    "ReferenceScorer": {"needs_every_class": False},
+    "AnswerScorer": {"set_columns": []},
     "Terms": {"agree": 1, "max_miss": {}, "by_segment": False},
     "Memory": {"id_column": "id", "blanks": {}},
 }

@@ -104,6 +104,10 @@ class ViewScorer(WithoutCaches):
         return [self.encoded_layout.names[view] for view in self.used]
 
     @property
+    def has_class_probabilities(self) -> bool:
+        return True
+
+    @property
     def watched_names(self) -> list[str]:
         return [f"view {name}" for name in self.parts for _ in range(MONITORED)]
 

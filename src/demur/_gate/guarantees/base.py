@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
-import numpy as np
-
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._gate.scorer import Reading, Scorer
 from demur._gate.scoring import Sample, Scored
@@ -16,12 +14,6 @@ from demur._gate.spec import GateSpec
 
 def percent(share: float) -> str:
     return f"{100 * share:.6g}%"
-
-
-def classes_in(label: object, classes: Labels) -> Mask:
-    """Return which classes a label, or a tuple of them, names."""
-    named = label if isinstance(label, tuple) else (label,)
-    return np.array([name in named for name in classes.tolist()])
 
 
 @dataclass(frozen=True)
@@ -95,7 +87,7 @@ class Guarantee(ABC):
     def thresholds(
         self, samples: Sequence[Sample], conditions: Conditions, limits: Floats
     ) -> tuple[Floats, str]:
-        """Return thresholds by class, from `limits` up, that pass on every sample; and advice."""
+        """Return a rule's thresholds, from `limits` up, that pass on every sample; and advice."""
 
     @abstractmethod
     def trials(self, label: Ints, truth: Ints, accepted: Mask, classes: Labels) -> list[Trial]:

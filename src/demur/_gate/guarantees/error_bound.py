@@ -11,13 +11,15 @@ from scipy.special import bdtri
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.labels import named_classes
-from demur._gate.guarantees.base import Conditions, Guarantee, Trial, classes_in, percent
-from demur._gate.risk_control import certified_threshold, flawless_rows, passes, rows_to_certify
+from demur._gate.clearance import classes_in
+from demur._gate.guarantees.base import Conditions, Guarantee, Trial, percent
+from demur._gate.risk_control import certified_threshold, flawless_rows, rows_to_certify
 from demur._gate.scoring import Sample
 from demur._gate.spec import GateSpec
 
 # Leads in score that the error test may give to a class that no miss bound holds back.
 _LEADS = (1.0, 2.0, 4.0)
+_CLEARANCE_LEADS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0)  # a clearance's limit can lie further up
 
 
 @dataclass(frozen=True)
@@ -49,26 +51,28 @@ class ErrorBound(Guarantee):
         # It is run on a few orders of rows that are fixed in advance, and which share the level.
         delta = conditions.delta / 2 if self.favoured else conditions.delta
         orders: list[tuple[Floats, float]] = [(np.zeros(len(limits)), delta)]
-        if sets := [classes_in(label, conditions.classes) for label in self.favoured]:
+        if sets := self._favoured_thresholds(len(limits), conditions.classes):
             freest = min(sets, key=lambda inside: limits[inside].max())
-            orders += [(lead * freest, delta / len(_LEADS) / len(sets)) for lead in _LEADS]
+            leads = _LEADS if samples[0].clearances is None else _CLEARANCE_LEADS
+            orders += [(lead * freest, delta / len(leads) / len(sets)) for lead in leads]
         best, *others = (self._along(samples, *order, limits, conditions.floor) for order in orders)
         if others:
-            score = samples[0].score
-            predicted = samples[0].predicted
-            best = max([best, *others], key=lambda cuts: passes(score, cuts[predicted]).sum())
+            best = max([best, *others], key=lambda cuts: samples[0].reaching(cuts).sum())
         if np.isposinf(best).all():
             return best, self._advice(*samples[-1].counted(), samples[-1].share * delta, conditions)
         return best, ""
 
+    def _favoured_thresholds(self, n_thresholds: int, classes: Labels) -> list[Mask]:
+        """Return, for each miss bound, the thresholds that it does not hold back."""
+        if n_thresholds == len(classes):
+            return [classes_in(label, classes) for label in self.favoured]
+        return [np.arange(n_thresholds) != at for at in range(len(classes), n_thresholds)]
+
     def _along(
         self, samples: Sequence[Sample], lead: Floats, delta: float, limits: Floats, floor: float
     ) -> Floats:
-        led = lead.any()
-        tests = [
-            (*sample.counted(lead=lead[sample.predicted] if led else 0.0), sample.share * delta)
-            for sample in samples
-        ]
+        order = lead if self.favoured else None
+        tests = [(*sample.counted(lead=order), sample.share * delta) for sample in samples]
         lowest = float((limits + lead).max())
         threshold = certified_threshold(tests, self.rate, lowest, floor + lead.max())
         return np.asarray(np.maximum(threshold - lead, limits))

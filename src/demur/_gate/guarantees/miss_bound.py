@@ -11,7 +11,8 @@ from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
 from demur._core.labels import encode_labels, named_classes
 from demur._core.options import OptionError, check_fraction
-from demur._gate.guarantees.base import Conditions, Guarantee, Trial, classes_in, percent
+from demur._gate.clearance import classes_in
+from demur._gate.guarantees.base import Conditions, Guarantee, Trial, percent
 from demur._gate.risk_control import exceedance_threshold, flawless_rows
 from demur._gate.scoring import Sample
 from demur._gate.spec import GateSpec
@@ -22,10 +23,11 @@ _LISTED_BOUNDS = 4
 @dataclass(frozen=True)
 class MissBound(Guarantee):
     label: Any  # or a tuple of them, which count as one
+    place: int = 0  # among the bounded sets
 
     @classmethod
     def asked_by(cls, spec: GateSpec) -> list[Self]:
-        return [cls(rate, label) for label, rate in spec.max_miss.items()]
+        return [cls(rate, label, at) for at, (label, rate) in enumerate(spec.max_miss.items())]
 
     @property
     def words(self) -> str:
@@ -58,7 +60,12 @@ class MissBound(Guarantee):
         for sample in samples:
             of_class = inside[sample.truth]
             delta = sample.share * conditions.delta
-            missed = sample.score[of_class & sample.eligible & ~inside[sample.predicted]]
+            if sample.clearances is None:
+                tested, limited = sample.score, ~inside
+            else:
+                tested = sample.clearances[:, self.place]
+                limited = np.arange(len(limits)) == len(inside) + self.place
+            missed = tested[of_class & sample.eligible & ~inside[sample.predicted]]
             count = int(of_class.sum())
             limit = exceedance_threshold(missed, count, self.rate, delta)
             if limit == math.inf:
@@ -68,7 +75,7 @@ class MissBound(Guarantee):
                     f"{conditions.failure(what, count, least, f' of {self._whom}')}: it takes at "
                     f"least {least} {conditions.unit} of that class."
                 )
-            limits = np.where(inside, limits, np.maximum(limits, limit))
+            limits = np.where(limited, np.maximum(limits, limit), limits)
         return limits, ""
 
     def trials(self, label: Ints, truth: Ints, accepted: Mask, classes: Labels) -> list[Trial]:

@@ -1,0 +1,87 @@
+"""The columns beside a model's answers that hold a class's own probability, as prob_CLASS does."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from demur._core.arrays import Floats, Labels, Mask
+from demur._core.checks import RowError
+from demur._core.frames import cells_of, column_names, is_frame
+from demur._core.spelling import folded
+from demur._data.answers import PAST_RANGE, Answers, number_in_cell
+
+_LONGEST_NAME = 200
+
+Readers = Mapping[str, Callable[[], Labels]]  # by column, what gives its cells
+
+
+def columns_named_by_class(
+    names: Iterable[str], classes: Collection[str]
+) -> Iterator[dict[str, str]]:
+    """Yield each family of columns that are named alike, as the class of each. The widest is first.
+
+    The names that fit most of the `classes` also tell of classes that are not among them.
+    """
+    names = [name for name in names if len(name) <= _LONGEST_NAME]
+    class_of = {folded(name): name for name in classes if name}
+    fitting = defaultdict[tuple[str, str], dict[str, str]](dict)
+    for name in names:
+        cuts = {0, len(name)} | {
+            at for piece in re.finditer(r"[^\W\d_]+|\d+", name) for at in piece.span()
+        }
+        for start, end in ((start, end) for start in sorted(cuts) for end in sorted(cuts)):
+            if known := class_of.get(folded(name[start:end])):
+                fitting[name[:start], name[end:]][name] = known
+    for (before, after), found in sorted(fitting.items(), key=lambda pair: -len(pair[1])):
+        if len(found) < 2 and not re.search(r"prob|^p[\W_]*$", folded(before + after)):
+            continue
+        pattern = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
+        rest = filter(None, map(pattern.fullmatch, names)) if before or after else ()
+        yield {match[0]: match[1] for match in rest} | found
+
+
+def columns_beside(outputs: Any, main_part: Any) -> Readers:
+    """Return the columns that came with the main model's answers: in one table, or in its own."""
+    table = outputs if is_frame(outputs) else main_part
+    if is_frame(table):
+        return {n: partial(cells_of, table, at) for at, n in enumerate(column_names(table) or [])}
+    beside = main_part.beside if isinstance(main_part, Answers) else {}
+    return {name: partial(np.asarray, cells) for name, cells in beside.items()}
+
+
+def probabilities_in(name: str, cells: Labels) -> Floats:
+    """Return a column as numbers from 0 to 1, with NaN for an empty cell."""
+    place = f"The column {name!r}"
+    if cells.dtype.kind not in "fiub":
+        cells = np.array([number_in_cell(cell, place, row) for row, cell in enumerate(cells)])
+    values = cells.astype(float)
+    if (outside := np.abs(values - 0.5) > 0.5 + PAST_RANGE).any():
+        row = int(outside.argmax())
+        raise RowError(place, row, f"the probability {values[row]:g} is not between 0 and 1.")
+    return np.asarray(values.clip(0, 1))
+
+
+def columns_of_sets(
+    readers: Readers, sets: Sequence[Sequence[str]], classes: Collection[str], needed: Mask
+) -> list[list[str]]:
+    """Return the probability columns of each set of classes, or none unless all have theirs.
+
+    They must be filled in the `needed` rows. A limit that was set on gaps would not hold for later
+    rows that have none.
+    """
+
+    def is_filled(name: str) -> bool:
+        try:
+            return not np.isnan(probabilities_in(name, readers[name]())[needed]).any()
+        except RowError:
+            return False
+
+    for family in columns_named_by_class(readers, classes):
+        column_of = {label: name for name, label in family.items()}
+        if all(label in column_of and is_filled(column_of[label]) for own in sets for label in own):
+            return [[column_of[label] for label in own] for own in sets]
+    return []
