@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.commands import WITH_PANDAS
 from benchmarks.speed import peak_of_command, side_by_side
 from benchmarks.tables import show
 from tests.command import Command
 
 ROWS = 200_000
 CALIBRATION_ROWS = 10_000
-WITH_PANDAS = "import pandas; pandas.read_csv('log.csv').to_csv('copy.csv', index=False)"
 
 
 def logs(data: Path) -> dict[str, pd.DataFrame]:

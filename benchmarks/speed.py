@@ -67,9 +67,10 @@ def peak_megabytes(work: Callable[[], object]) -> float:
     return peak / 1e6
 
 
-def peak_of_command(*line: object) -> float:
+def peak_of_command(*line: object, cwd: Path | None = None) -> float:
     command = [sys.executable, "-c", PEAK_OF_COMMAND, *map(str, line)]
-    return int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]) / 1e3
+    printed = subprocess.run(command, cwd=cwd, capture_output=True, check=True).stdout
+    return int(printed.split()[-1]) / 1e3
 
 
 def digits_like(pool: Ints, n_rows: int) -> tuple[dict[str, Floats], Ints]:

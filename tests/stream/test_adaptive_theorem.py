@@ -132,7 +132,7 @@ def opponent_who_asks_again(monkeypatch, tmp_path):
 
 
 def known_coin(monkeypatch):
-    monkeypatch.setattr(adaptive.secrets, "token_bytes", bytes)
+    monkeypatch.setattr(adaptive, "secret_from", lambda random_state: "00" * 16)
 
 
 def chance_after_the_outcome(monkeypatch):

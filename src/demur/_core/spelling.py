@@ -107,7 +107,9 @@ def texts_of(column: Labels) -> Labels:
     if column.dtype.kind in "iu":
         return np.fromiter(map(str, column.tolist()), object, len(column))
     column = column.astype(f"{column.dtype.kind}8[us]") if column.dtype.kind in "Mm" else column
-    return np.fromiter(map(as_text, column.tolist()), object, len(column))
+    cells = column.tolist()
+    spell = str.strip if set(map(type, cells)) == {str} else as_text  # the same, and far quicker
+    return np.fromiter(map(spell, cells), object, len(cells))
 
 
 def meaning(label: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import operator
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -90,12 +91,11 @@ def _cells(column: Any) -> list[Any]:
     Most columns have no gap and no formula, which shows without a look at each cell.
     """
     cells = _plain(column)
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
-        is_plain = (column == column).all()
+    kinds = set(map(type, cells))
+    if kinds == {str}:
+        is_plain = {cell[:1] for cell in cells}.isdisjoint(FORMULA_STARTS)
     else:
-        is_plain = set(map(type, cells)) == {str} and {cell[:1] for cell in cells}.isdisjoint(
-            FORMULA_STARTS
-        )
+        is_plain = kinds <= {bool, int, float, type(None)} and all(map(operator.eq, cells, cells))
     return cells if is_plain else list(map(_cell, cells))
 
 
