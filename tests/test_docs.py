@@ -71,6 +71,9 @@ def test_demo_shows_a_real_difference(demo):
             *fault["broken"]
         }
     assert summary["quarantined"] == {"profile": list(range(0, 216, 6))}
+    assert (
+        "zernike[" not in (command.folder / "report.html").read_text("utf-8").split("filled in")[0]
+    )
     after = {name: found["after"] for name, found in summary["stream"].items()}
     assert after["demur"]["risk"] < 0.02 < after["logistic regression"]["risk"]
     assert after["demur"]["accepted"] > 0.9 * after["demur"]["rows"]

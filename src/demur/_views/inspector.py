@@ -232,9 +232,9 @@ class ViewInspector:
             others = np.where(still | aside, 0, excesses[worse])
             aside |= others >= min(others.max(), max(2, 0.8 * others.max()))
         faulty = aside & (far_off | (excesses[rank] > 1))
-        return np.asarray(
-            faulty | self._shifted_blocks(z, gaps | still | faulty, alike, quarantined)
-        )
+        # The blocks are not shown the far readings of a fault that has only just begun either.
+        unread = gaps | still | faulty | (aside & far)
+        return np.asarray(faulty | self._shifted_blocks(z, unread, alike, quarantined))
 
     def _shifted_blocks(self, z: Floats, unread: Mask, alike: float, quarantined: Mask) -> Mask:
         """Return the columns of the block that the others contradict most, as a whole and each."""
