@@ -5,7 +5,8 @@ import copy
 import numpy as np
 import pytest
 
-from demur import ModelReference, Monitor, MultiViewClassifier, report
+from demur import ModelReference, Monitor, MultiViewClassifier, load, report
+from demur._reports import charts
 from tests.samples import assess_quietly, model_probabilities, take
 
 
@@ -27,6 +28,18 @@ def show(browser):
 
 def sections(page):
     return page.eval_on_selector_all("[id]", "parts => parts.map(part => part.id)")
+
+
+def assert_readable(page):
+    """On a desktop and on a phone, no chart's label is small or cut off, and nothing sticks out."""
+    for width in (1100, 390):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        boxes = page.locator("svg text").evaluate_all(
+            "labels => labels.map(label => label.getBoundingClientRect().toJSON())"
+        )
+        assert min(box["height"] for box in boxes) >= 13
+        assert all(0 <= box["left"] < box["right"] <= width for box in boxes)
 
 
 def test_views_report_gives_the_answer_and_shows_when_a_sensor_broke(certified, tmp_path, show):
@@ -58,6 +71,28 @@ def test_views_report_gives_the_answer_and_shows_when_a_sensor_broke(certified, 
     assert page.locator("#to-check td").first.inner_text() == str(first + 1)
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    assert_readable(page)
+
+
+def test_a_value_above_a_charts_axis_is_marked(tmp_path, show):
+    outputs, y = model_probabilities(700)
+    model = ModelReference().certify(outputs[:, :400], y[:400], max_error=0.1)
+    result = assess_quietly(model, outputs[:, 400:])
+    truth, surest = result.label.copy(), result.score.argmax()
+    truth[surest] = truth[surest] == 0  # the one error is the first row that is accepted
+    report(model, outputs[:, 400:], truth, path=tmp_path / "r.html")
+    page = show(tmp_path / "r.html")
+    assert "above the axis, of up to 100.0%" in page.inner_text("#risk-coverage")
+    for chart in ("#risk-coverage", "#audit"):
+        assert page.locator(f"{chart} .beyond").first.is_visible()
+    assert "It is lowest at 1% referred" in page.inner_text("#budgets")
+
+
+@pytest.mark.parametrize("n_rows", [20, 500])
+def test_each_budgets_bound_is_drawn_where_it_is_or_marked(n_rows):
+    curve = charts.budget_curve(np.arange(1.0 * n_rows), np.ones(n_rows, dtype=bool), 0.95)
+    drawn = {share: up * curve["top"] for share, up in curve["points"]} | dict(curve["clipped"])
+    assert list(drawn.values()) == pytest.approx(curve["bounds"])
 
 
 def test_report_names_repaired_cells_and_what_a_monitor_quarantines(certified, tmp_path, show):
@@ -66,7 +101,11 @@ def test_report_names_repaired_cells_and_what_a_monitor_quarantines(certified, t
     X[1][300:, 2] = -9999
     monitor = Monitor(model)
     report(monitor, X, y, path=tmp_path / "r.html")
-    said = show(tmp_path / "r.html").inner_text("#faults")
+    page = show(tmp_path / "r.html")
+    shaded = [strip.locator(".quarantined").count() for strip in page.locator(".strip").all()]
+    assert shaded == [0, 18, 0]  # of 62 stretches, those from row 361 on
+    assert "quarantined\nin 28.0% of rows" in page.inner_text("#health")
+    said = page.inner_text("#faults")
     assert "view1[2]: stuck at -9999, from about row 301 on. Quarantined from row 361." in said
     assert "filled in: view1[2] (60)" in said
     assert not monitor.events_
@@ -80,6 +119,7 @@ def test_models_report_compares_every_method(tmp_path, show):
     assert page.locator("#methods svg").count() == 8
     assert "dmr (in use)" in page.inner_text("#methods")
     assert not page.locator(".alert").count()
+    assert_readable(page)
     report(model, outputs[:, 800:], np.roll(y[800:], 1), path=tmp_path / "r.html")
     assert "More accepted rows are wrong than the bound" in show(tmp_path / "r.html").inner_text(
         "body"
@@ -173,3 +213,16 @@ def test_replay_page_shows_the_gates_side_by_side(demur, plant, show):
     )
     assert page.locator(".timeline .curve").count() == 9
     assert "allowance of 746 rows" in page.inner_text("#promise")
+    assert_readable(page)
+
+
+def test_replay_page_gives_each_gate_its_own_bound_and_audits(demur, plant, show):
+    demur.write("d.csv", plant[1])
+    runs = demur.ok("replay -o r.html --max-error 0.33", plant[0], "d.csv")["replay"]
+    rows = show(demur.folder / "r.html").locator("#answer tr").all()[1:]
+    cells = [row.locator("td").all_inner_texts() for row in rows]
+    certified = load(plant[0]).certificate_.bound
+    assert [own[1] for own in cells] == [f"{certified:.0%}", "33%", "33%"]
+    for own, run in zip(cells, runs.values(), strict=True):
+        audits = run["labels"] - (run["rows"] - run["accepted"])
+        assert own[4] == f"{audits / run['accepted']:.1%}"

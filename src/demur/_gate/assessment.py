@@ -136,6 +136,7 @@ class Assessment:
     # What can be large is worked out on demand.
     log_probabilities: Callable[[], Floats] | None = _by_row()
     shortlisted: Callable[[], Mask] | None = _by_row()
+    view_quarantined: Mask | None = _by_row()  # some column of the view was not read
     voters: list[str] | None = field(default=None, repr=False)  # the views or models
     votes: Callable[[], Ints] | None = _by_row()  # negative for none
     answers: Labels | None = (

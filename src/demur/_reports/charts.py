@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from demur import metrics
-from demur._core.arrays import Floats, Ints, Mask
+from demur._core.arrays import Floats, Ints, Mask, members
 from demur._core.ranking import reliability_bins
 from demur._gate.certificate import Certificate
 from demur._gate.guarantees.review_budget import ReviewBudget
@@ -18,6 +18,7 @@ from demur._stream.audit import Audit
 _CURVE_POINTS = 300
 _BUDGETS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 _STRIP_BINS = 80
+_MOST_MARKS = 24  # side by side on a phone
 _RELIABILITY_BINS = 15
 
 
@@ -27,6 +28,20 @@ class RiskCurve:
     points: list[tuple[float, float]]
     bound: float | None
     operating: tuple[float, float] | None
+    clipped: list[tuple[float, float]]
+
+
+def _drawn(x: Floats, y: Floats, top: float) -> list[tuple[float, float]]:
+    """Return the points as shares of the axis. Those above it are held at its top."""
+    return list(zip(x.tolist(), np.minimum(y / top, 1).tolist(), strict=True))
+
+
+def _clipped(x: Floats, y: Floats, top: float) -> list[tuple[float, float]]:
+    """Return where to mark values above the axis: the highest of each stretch, with its value."""
+    above = np.flatnonzero(y > top)
+    stretches = members((x[above] * _MOST_MARKS).astype(int)) if len(above) else []
+    highest = (above[own[y[above[own]].argmax()]] for own in stretches if len(own))
+    return [(float(x[at]), float(y[at])) for at in highest]
 
 
 def risk_curve(score: Floats, outcomes: Outcomes, bound: float | None, gated: bool) -> RiskCurve:
@@ -39,10 +54,13 @@ def risk_curve(score: Floats, outcomes: Outcomes, bound: float | None, gated: bo
     # The first few rows' error rate is noise, which must not set the scale.
     highest = max(risk[coverage >= 0.05].max(), bound or 0, point[1] if point else 0, 0.008)
     top = min(_round_up(1.1 * highest), 1)
-    points = list(
-        zip(coverage[kept].tolist(), np.minimum(risk[kept] / top, 1).tolist(), strict=True)
+    return RiskCurve(
+        top=top,
+        points=_drawn(coverage[kept], risk[kept], top),
+        bound=bound and bound / top,
+        operating=point and (point[0], point[1] / top),
+        clipped=_clipped(coverage, risk, top),
     )
-    return RiskCurve(top, points, bound and bound / top, point and (point[0], point[1] / top))
 
 
 def audit_trail(
@@ -58,10 +76,13 @@ def audit_trail(
         points.append(((rows[stretch[-1]] + 1) / n_rows, audit.error_, *audit.interval_))
     x, error, low, high = np.array(points).T
     top = min(_round_up(1.2 * max(2 * certificate.bound, high[-1], *error[len(x) // 10 :])), 1)
-    line, lower, upper = (
-        list(zip(x, np.minimum(y / top, 1), strict=True)) for y in (error, low, high)
-    )
-    return {"top": top, "bound": certificate.bound / top, "line": line, "band": lower + upper[::-1]}
+    return {
+        "top": top,
+        "bound": certificate.bound / top,
+        "line": _drawn(x, error, top),
+        "band": _drawn(x, low, top) + _drawn(x, high, top)[::-1],
+        "clipped": _clipped(x, np.maximum(high, error), top),
+    }
 
 
 def budget_curve(score: Floats, correct: Mask, level: float) -> dict[str, Any]:
@@ -71,10 +92,15 @@ def budget_curve(score: Floats, correct: Mask, level: float) -> dict[str, Any]:
         score, nowhere.view(np.int8), (~correct).view(np.int8), score > -np.inf, nowhere
     )
     bounds = [ReviewBudget(0.5, budget=share).earned(sample, 1 - level) for share in _BUDGETS]
-    top = min(_round_up(1.1 * max(bounds[:4])), 1)
+    # A bound that rests on a handful of rows must not flatten the others.
+    top = min(_round_up(1.05 * min(max(bounds), 4 * max(bounds[:4]))), 1)
+    x, y = np.array([_BUDGETS, bounds])
     return {
         "top": top,
-        "points": [(x, min(y / top, 1), y) for x, y in zip(_BUDGETS, bounds, strict=True)],
+        "points": _drawn(x, y, top),
+        "bounds": bounds,
+        "best": _BUDGETS[y.argmin()],
+        "clipped": _clipped(x, y, top),
     }
 
 

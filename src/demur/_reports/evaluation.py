@@ -209,7 +209,7 @@ def _tested(
 
 def _of_views(result: Assessment, by_view: Floats, names: list[str]) -> tuple[Assessment, Floats]:
     at = list(map((result.view_names or []).index, names))
-    fields = ("pvalues", "flagged", "reason", "weight")
+    fields = ("pvalues", "flagged", "reason", "weight", "quarantined")
     changed = {f"view_{name}": getattr(result, f"view_{name}")[:, at] for name in fields}
     assert result.repaired is not None
     repaired = Repaired.of({name: result.repaired[name] for name in names}, result.repaired.names)

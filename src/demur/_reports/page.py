@@ -162,8 +162,10 @@ def _model_sections(
     can_study = len(known) >= _ROWS_TO_STUDY
     sections: dict[str, Any] = {}
     if isinstance(scorer, ViewScorer) and isinstance(rows, ViewRows):
-        strips = map(health_strip, np.asarray(result.view_reason).T)
-        sections["health"] = list(zip(view_health(scorer, Tally.of(result)), strips, strict=True))
+        quarantined = np.asarray(result.view_quarantined).T
+        strips = map(health_strip, np.asarray(result.view_reason).T, quarantined)
+        health = view_health(scorer, Tally.of(result))
+        sections["health"] = list(zip(health, strips, quarantined.mean(axis=1), strict=True))
         if can_study:
             sections["rehearsal"] = rehearsal(
                 predictor, scorer.encoded, rows.take(known), scorer.classes[codes[known]]

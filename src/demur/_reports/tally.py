@@ -126,8 +126,8 @@ def _chance(flagged: int, rows: int, clean: Floats, threshold: float) -> float:
     )
 
 
-def health_strip(reasons: Labels) -> list[dict[str, Any]]:
-    """Return the flagged and missing share of each stretch of one view's rows."""
+def health_strip(reasons: Labels, quarantined: Mask) -> list[dict[str, Any]]:
+    """Return the flagged, missing and quarantined share of each stretch of one view's rows."""
     edges = np.linspace(0, len(reasons), int(np.clip(len(reasons) // 8, 1, _STRIP_BINS)) + 1)
     stretches = zip(edges[:-1].astype(int), edges[1:].astype(int), strict=True)
     return [
@@ -136,6 +136,7 @@ def health_strip(reasons: Labels) -> list[dict[str, Any]]:
             "last": end,
             "missing": (missing := (reasons[start:end] == "missing").mean()),
             "flagged": (reasons[start:end] != "").mean() - missing,
+            "quarantined": quarantined[start:end].mean(),
         }
         for start, end in stretches
     ]

@@ -69,6 +69,20 @@ class Replayed:
     refit_every: int | None
 
     @property
+    def bound(self) -> float | None:
+        """The error rate that this run's gate was set to: its own, or else its certificate's."""
+        adaptive = self.status["adaptive"]
+        bound: float | None = (
+            adaptive["max_error"] if adaptive else self.status["certificate"]["bound"]
+        )
+        return bound
+
+    @property
+    def share_audited(self) -> float | None:
+        """The share of the accepted rows whose label was asked for."""
+        return float(self.asked[self.accepted].mean()) if self.accepted.any() else None
+
+    @property
     def facts(self) -> dict[str, Any]:
         accepted = int(self.accepted.sum())
         errors = int((self.accepted & self.wrong).sum())

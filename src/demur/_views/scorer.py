@@ -295,6 +295,10 @@ class ViewScorer(WithoutCaches):
             if len(cells[0]):
                 repaired[name] = repaired[name].copy()
                 repaired[name][cells] = True
+        quarantined = np.zeros(missing.shape, dtype=bool)
+        if reading.quarantined and self.model.columns:
+            positions = self.model.columns.view_of[reading.quarantined.channels]
+            quarantined[:, np.array(used)[positions]] = True
         prior = self.model.screen.scaling.log_prior
         return {
             "voters": self.parts,
@@ -304,6 +308,7 @@ class ViewScorer(WithoutCaches):
             "view_flagged": reasons != _SOUND,
             "view_reason": _REASONS[reasons],
             "view_weight": weights,
+            "view_quarantined": quarantined,
             "repaired": Repaired.of(repaired, layout.cell_names),
         }
 
