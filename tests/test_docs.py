@@ -10,7 +10,8 @@ import pytest
 import typer
 
 import demur.torch
-from demur._cli.app import app
+from demur._cli.app import _FAMILIES, app
+from demur._cli.demo import _NEXT_STEPS
 from tests.command import Command, Server
 from tests.samples import Sensors, vibrations
 from tests.stored_models import write_stripes
@@ -152,3 +153,26 @@ def test_reference_lists_every_public_name_and_flag():
     names = [name for m in (demur, demur.metrics, demur.faults, demur.torch) for name in m.__all__]
     names += flags(typer.main.get_command(app)) - {"--version"}
     assert [name for name in names if not re.search(rf"[`.]{name}[`(]", text)] == []
+
+
+def test_the_demos_next_steps_run(demo, run_once):
+    lines = re.findall(r"^ +demur (.*)", _NEXT_STEPS, re.MULTILINE)
+    assert len(lines) == 5
+    assert lines[0] == "inbox review.state"  # which would block
+    assert run_once("status review.state")["waiting"] > 0
+    for line in lines[1:]:
+        assert (demo[0].folder / run_once(line)["output"]).exists()
+
+
+def test_help_lists_every_command_under_its_tool():
+    declared = {i.callback.__name__ for f in _FAMILIES for i in f.commands.registered_commands}
+    listed = typer.main.get_command(app).commands
+    assert set(listed) == declared | {"images"}
+    assert listed["reference"].rich_help_panel.startswith("A certificate")
+
+
+@pytest.mark.parametrize("files", ["log.csv", "log.csv labels.csv"])
+def test_certify_sends_a_log_to_reference(tmp_path, files):
+    (tmp_path / "log.csv").write_text("label,confidence,truth\na,0.9,a\n")
+    message = Command(tmp_path).refused(f"certify {files} --max-error 0.05 -o gate.demur")
+    assert "`demur reference`" in " ".join(message.replace("│", " ").split())

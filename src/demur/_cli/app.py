@@ -1,4 +1,4 @@
-"""The command line: its list of commands, in the order of --help."""
+"""The command line: its commands, grouped as --help shows them."""
 
 import gc
 import io
@@ -23,10 +23,33 @@ from demur._cli import (
     windows,
 )
 
-app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _family in (demo, review, train, windows, predict, serve, labels, states, audit, study):
-    app.add_typer(_family.commands)
-app.add_typer(images.commands, name="images")
+_FAMILIES = (demo, review, train, windows, predict, serve, labels, states, audit, study)
+_OTHERS = "Prepare data, and measure"
+_PANELS = {
+    "See it work": "demo",
+    "A review: one file, which can wait for labels. It needs none beforehand": "review",
+    "A certificate: for new rows of steady data. It needs labelled rows": (
+        "reference fit certify predict serve audit"
+    ),
+    "The adaptive gate: for data that drifts. Give predict or serve --adapt": "replay",
+    "Labels and results, for all three": "inbox label status export prune",
+    _OTHERS: "windows evaluate report",
+}
+
+
+def _app() -> Typer:
+    root = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    declared = [info for family in _FAMILIES for info in family.commands.registered_commands]
+    by_name = {info.callback.__name__: info for info in declared}
+    for panel, names in _PANELS.items():
+        for name in names.split():
+            info = by_name[name]
+            root.command(epilog=info.epilog, rich_help_panel=panel)(info.callback)
+    root.add_typer(images.commands, name="images", rich_help_panel=_OTHERS)
+    return root
+
+
+app = _app()
 
 
 def main() -> None:

@@ -10,6 +10,17 @@ from demur._cli.console import Summary, command, progress
 
 commands = Typer()
 _MARK = ".demur-demo"
+_NEXT_STEPS = """\
+- one file of a model's answers to check: a review has begun here, so label it.
+    demur inbox review.state
+- a model or a language model that runs every day: certify its outputs.
+    demur reference main.csv --labels labels.csv --id id --max-error 0.05 -o gate.demur
+- a few hundred patients: see what cross-validation says.
+    demur evaluate train.csv --label digit --id id -o study.html
+- machines whose sensors may fail: fit a model, for `demur predict --stream`.
+    demur fit train.csv --label digit --id id --max-error 0.02 -o mine.demur
+- networks of your own: let the others score the first.
+    demur reference main.csv second.csv third.csv --labels labels.csv --id id -o gate.demur"""
 
 
 @commands.command(epilog="Example: demur demo -o playground")
@@ -21,7 +32,7 @@ def demo(
     ] = Path("demur-demo"),
 ) -> None:
     """Train on real data, break some views, and see what is caught."""
-    from demur._cli.tour import REVIEW_STATE, Tour
+    from demur._cli.tour import Tour
     from demur._core.threads import single_threaded_blas
 
     if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARK).exists():
@@ -32,12 +43,7 @@ def demo(
     with progress() as stage, single_threaded_blas():
         Tour(summary, folder).run(stage)
     summary.say(
-        f"\nIn {folder}, open report.html, reference.html and drift.html. Then try, there:\n"
-        "  demur fit train.csv --label digit --id id --max-error 0.02 -o mine.demur\n"
-        "  demur predict mine.demur new.csv --stream -o decisions.csv\n"
-        "  demur reference main.csv second.csv third.csv --labels labels.csv --id id "
-        "--max-error 0.02 -o gate.demur\n"
-        "It also left a review, of a model's answers for some images. To label them:\n"
-        f"  demur inbox {shlex.quote(str(folder / REVIEW_STATE))}",
+        f"\nNext, cd {shlex.quote(str(folder))}, where report.html, reference.html and drift.html "
+        f"show all this. Then, if you have\n{_NEXT_STEPS}",
         output=str(folder),
     )

@@ -42,7 +42,6 @@ _FAULTS = {
     "2 swapped": ("swap", ["fourier", "profile"]),
 }
 _VIEW_OF_MODEL = {"main": "karhunen", "second": "profile", "third": "fourier"}
-REVIEW_STATE = "review.state"
 _REVIEW_ACCURACY = 0.95
 _DRIFT_VIEWS = ("fourier", "karhunen", "zernike")
 _FIRST_NEW_DIGIT = 8
@@ -204,7 +203,7 @@ class Tour:
             write_picture(pixels, self.folder / path)
         log = {"label": chances[rows].argmax(axis=1), "confidence": chances[rows].max(axis=1)}
         write_results(self.folder / "answers.csv", [{"id": _ids(rows), **log, "image": paths}])
-        state = self.folder / REVIEW_STATE
+        state = self.folder / "review.state"
         if not state.exists():  # someone may have begun to label it
             inputs = Inputs([self.folder / "answers.csv"], None, Source(id="id"), None)
             model, study = model_of_log(inputs, LogFlags())

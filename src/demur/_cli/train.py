@@ -4,7 +4,7 @@ import glob
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
 
 from demur._cli import options as o
 from demur._cli.console import Summary, command, progress
@@ -95,7 +95,9 @@ def fit(
 
 
 @commands.command(
-    epilog="Example: demur reference deployed.npy second.npy third.npy --labels truth.csv "
+    epilog="Examples:\n\n"
+    "demur reference log.csv --label truth --max-error 0.02 -o gate.demur\n\n"
+    "demur reference deployed.npy second.npy third.npy --labels truth.csv "
     "--max-error 0.02 -o gate.demur"
 )
 @command
@@ -140,7 +142,7 @@ def reference(
     ] = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Certify a deployed model's predictions: from its log, or by consulting reference models."""
+    """Certify your own model: from its labelled log, or by consulting reference models."""
     import numpy as np
 
     from demur import ModelReference, save
@@ -203,13 +205,25 @@ def reference(
     say_certificate(summary, model, output)
 
 
+def _refuse_a_log(path: Path) -> Path:
+    """Runs before the other arguments are missed, so that `certify log.csv` gets this advice."""
+    from demur._store.container import is_container
+
+    if path.is_file() and path.suffix != ".demur" and not is_container(path):
+        raise BadParameter(
+            f"{path} is no demur model file. To certify a model's labelled log, give it to `demur "
+            "reference`. If it has no true labels yet, give it to `demur review`."
+        )
+    return path
+
+
 @commands.command(
     epilog="Example: demur certify model.demur recent.csv --max-error 0.01 -o new.demur"
 )
 @command
 def certify(
     summary: Summary,
-    path: o.ModelFile,
+    path: Annotated[Path, Argument(metavar="MODEL", callback=_refuse_a_log, help="A model file.")],
     data: o.Data,
     output: o.Output,
     columns: Annotated[Source, Flags(o.COLUMNS, without=("device",))],
@@ -218,7 +232,7 @@ def certify(
     header: o.HasHeader = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Set a model's gate from labelled rows that it was not trained on."""
+    """Certify a demur model file on new labelled rows. For a model's log, use reference."""
     import numpy as np
 
     from demur import save
