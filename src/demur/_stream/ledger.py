@@ -139,6 +139,7 @@ class Ledger:
         self._run = database.run
         self.votes = VoteTable(database)
         self._versions: dict[bytes, ModelVersion] = {}
+        self._classes: tuple[object, ClassList] | None = None  # as stored, and decoded
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ledger, (self.database,)
@@ -191,8 +192,10 @@ class Ledger:
 
     def class_list(self) -> ClassList:
         """Return the classes of the state's models, and those that labels have added."""
-        listed: ClassList = self.required("classes")
-        return listed.with_exactly(self.votes.added_classes())
+        stored = self._run("SELECT value FROM kept WHERE name = 'classes'")
+        if not (self._classes and self._classes[0] == stored):  # a long list is slow to decode
+            self._classes = stored, self.required("classes")
+        return self._classes[1].with_exactly(self.votes.added_classes())
 
     # Models
 
