@@ -167,10 +167,10 @@ def test_sigterm_leaves_one_file_though_one_client_stalls_and_one_hangs_up(start
 def test_status_answers_while_a_large_request_is_decided(tmp_path, plant, monkeypatch):
     begun, may_end, decide = threading.Event(), threading.Event(), Stream.decide
 
-    def slow(*arguments):
+    def slow(*arguments, **options):
         begun.set()
         assert may_end.wait(60)
-        return decide(*arguments)
+        return decide(*arguments, **options)
 
     with served(load(plant[0]), tmp_path / "s") as service, ThreadPoolExecutor() as pool:
         service.assess({"rows": ROWS[:5]})
