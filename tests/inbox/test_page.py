@@ -15,7 +15,7 @@ def test_two_people_take_a_log_to_its_finished_file_across_a_restart(demur, inbo
     server = inbox.start(log, flags=[])
     pages = {name: inbox.open(name) for name in ("first", "<second>")}
     first = pages["first"]
-    expect(first.locator("#progress-words")).to_contain_text(re.compile(r"About \d+ labels to go"))
+    expect(first.locator("#progress-words")).to_contain_text(re.compile(r"About \d+ to \d+ labels"))
     assert first.inner_text(".text") == MARKUP
     given = {}
     row = give(first, "a new <class>", is_new=True)
@@ -54,8 +54,12 @@ def test_two_people_take_a_log_to_its_finished_file_across_a_restart(demur, inbo
     is_right = finished.final_label.to_numpy() == log.truth
     assert is_right[~finished.accepted.to_numpy()].all()
     assert is_right.mean() >= 0.9
+    counted = (finished.final_label == "a new <class>").mean()
+    line = first.locator("#rest-shares tr", has_text="a new <class>")
+    expect(line.locator("td").nth(3)).to_have_text(f"{counted:.1%}")
     first.get_by_role("link", name="Status").click()
     expect(first.locator("#verdict")).to_contain_text("The target is met.")
+    expect(first.locator("#status-page .shares")).to_contain_text("These are measurements")
     assert "a new <class>" in first.inner_text("#new-classes")
     assert first.title() == "demur inbox"
 

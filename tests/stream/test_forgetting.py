@@ -159,9 +159,10 @@ def test_two_people_may_give_a_row_one_label(model, demur):
         monitor.assess(records(3, 3)[0], ["a", "b", "c"])
     rows = [["id", "truth", "by"], ["a", 1, "x"], ["b", "", "x"], ["a", 1.0, "y"], ["b", 2, "y"]]
     demur.write("y.csv", rows)
-    assert demur.ok("label s y.csv --label truth")["recorded"] == 2
+    assert demur.ok("label s y.csv --ignore by")["recorded"] == 2
     demur.write("y.csv", [*rows, ["a", 0, "z"]])
-    assert "'1' in row 2, and '0' in row 6" in demur.refused("label s y.csv --label truth")
+    assert "'1' in row 2, and '0' in row 6" in demur.refused("label s y.csv --ignore by")
+    assert demur.ok("label s y.csv")["disputed"] == 1  # with their names, these are votes
 
 
 def test_a_state_is_its_owners_alone_and_keeps_its_options(model, tmp_path):

@@ -153,12 +153,18 @@ def _one_for_each_person(
     labelling: Labelling, labels: list[str], quorum: Quorum
 ) -> list[tuple[Entry, str, str]]:
     """Return each row, name and label once. One person's two labels for a row are refused."""
-    given: dict[tuple[int, str], tuple[Entry, str, str]] = {}
-    for entry, by, label in zip(labelling.entries, labelling.names, labels, strict=True):
-        first = given.setdefault((entry.number, person(by)), (entry, by, label))[2]
-        if quorum.key(first) != quorum.key(label):
+    given = list(zip(labelling.entries, labelling.names, labels, strict=True))
+    first_places: dict[tuple[int, str], int] = {}
+    for place, (entry, by, label) in enumerate(given):
+        first = first_places.setdefault((entry.number, person(by)), place)
+        if quorum.key(labels[first]) != quorum.key(label):
+            file_rows = labelling.file_rows
+            both = (
+                f"{labels[at]!r} in row {file_rows[at]}" if file_rows else repr(labels[at])
+                for at in (first, place)
+            )
             hint = " If two people gave them, add a column `by` with their names." * (by == NOBODY)
             raise ConflictError(
-                f"The id {entry.id!r} comes with two labels, {first!r} and {label!r}.{hint}"
+                f"The id {entry.id!r} comes with two labels: {', and '.join(both)}.{hint}"
             )
-    return list(given.values())
+    return [given[place] for place in first_places.values()]

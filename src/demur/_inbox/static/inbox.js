@@ -9,7 +9,7 @@ import { editAnswer, label, offerToGiveUp, refill, shown, skip, undo, unskip } f
 import { drawList } from "./lists.js";
 import { storeWhatWasLeft } from "./outbox.js";
 import { startSearch } from "./search.js";
-import { call, download, send } from "./server.js";
+import { download, send, statusPage } from "./server.js";
 
 const POLL_MS = 2000;
 const POLLS_FOR_STATUS = 10;
@@ -19,9 +19,7 @@ const currentPage = () => PAGES.find((name) => location.hash === `#${name}`) ?? 
 const complain = (error) => say(error.message);
 
 async function drawStatus() {
-  const content = await call("status");
-  // The server has escaped all text in it, and the content security policy would run none.
-  const page = new DOMParser().parseFromString(await content.text(), "text/html");
+  const page = await statusPage();
   const isChanged = page.body.innerHTML !== $("status-page").innerHTML; // or else its tables stay scrolled
   if (isChanged) $("status-page").replaceChildren(...page.body.childNodes);
 }

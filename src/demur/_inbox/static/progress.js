@@ -1,9 +1,16 @@
 // @ts-check
 // How far the work is, and why a person has no row.
 
-import { $, counted, thousands } from "./dom.js";
+import { $, counted, say, thousands } from "./dom.js";
+import { statusPage } from "./server.js";
 
 const bar = /** @type {HTMLProgressElement} */ ($("progress"));
+let sharesAreOf = ""; // the finished review's statement, which changes with a correction
+
+function roughly(count) {
+  const step = 10 ** Math.max(String(count).length - 2, 0);
+  return Math.round(count / step) * step;
+}
 
 export function drawProgress({ review, waiting }, nInHand) {
   bar.hidden = !review;
@@ -14,10 +21,11 @@ export function drawProgress({ review, waiting }, nInHand) {
     return;
   }
   const left = review.labels_left;
-  const step = 10 ** Math.max(String(left).length - 2, 0);
+  const [fewest, most] = review.labels_range.map(roughly);
+  const from = fewest < most ? `${thousands(fewest)} to ` : "";
   const guess = review.round === 1 ? ", by a first guess" : "";
   const [unit, given] = review.agree > 1 ? ["row", `settled, each by ${review.agree} people`] : ["label", "given"];
-  let toGo = `About ${counted(Math.round(left / step) * step, unit)} to go${guess}`;
+  let toGo = `About ${from}${counted(most, unit)} to go${guess}`;
   if (review.done) toGo = review.met ? "Done" : "Stopped";
   const givenUp = review.given_up ? ` · ${thousands(review.given_up)} given up` : "";
   $("progress-words").textContent = `${toGo} · ${thousands(review.labelled)} ${given}${givenUp}`;
@@ -41,6 +49,14 @@ function whyNoRow({ review, waiting }, { nSkipped, nDisputes, needsSomeoneElse }
   return ["Nothing waits", "No row needs your label. New ones appear here as they come."];
 }
 
+async function drawShares(review) {
+  const wanted = review?.met ? review.statement : "";
+  if (wanted === sharesAreOf) return;
+  sharesAreOf = wanted;
+  const tables = wanted ? (await statusPage()).querySelectorAll(".shares") : [];
+  $("rest-shares").replaceChildren(...tables);
+}
+
 export function drawRest(progress, own) {
   const { review, waiting } = progress;
   [$("rest-title").textContent, $("rest-words").textContent] = whyNoRow(progress, own);
@@ -48,6 +64,7 @@ export function drawRest(progress, own) {
   $("finished").hidden = !review?.met;
   $("to-disputes").hidden = !own.nDisputes;
   $("unskip").hidden = !(waiting && own.nSkipped);
+  drawShares(review).catch((error) => say(error.message));
 }
 
 export function drawDisputeCount(nDisputes) {

@@ -70,3 +70,9 @@ export async function download(link) {
   const href = URL.createObjectURL(await call(name));
   element("a", { href, download: name }).click();
 }
+
+export async function statusPage() {
+  const content = await call("status");
+  // The server has escaped all text in it, and the content security policy would run none.
+  return new DOMParser().parseFromString(await content.text(), "text/html");
+}
