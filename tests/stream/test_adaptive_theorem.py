@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import binom
 
 from demur import AdaptiveGate, ModelReference, Monitor
-from demur._stream import adaptive, holding
+from demur._stream import adaptive, held_rows
 from demur._stream.adaptive import AdaptivePolicy, Balance
 from demur._stream.repeated_ids import arrivals_of
 from demur._stream.state import StreamState
@@ -155,7 +155,7 @@ def never_holding(monkeypatch):
 def released_on_a_fresh_balance(monkeypatch):
     def careless(progress, *more):
         progress.policy.balance.waiting = 0
-        return holding.decide_held_rows(progress, *more)
+        return held_rows.decide_held_rows(progress, *more)
 
     monkeypatch.setattr("demur._stream.deciding.decide_held_rows", careless)
 

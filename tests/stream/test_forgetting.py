@@ -162,7 +162,7 @@ def test_two_people_may_give_a_row_one_label(model, demur):
     assert demur.ok("label s y.csv --ignore by")["recorded"] == 2
     demur.write("y.csv", [*rows, ["a", 0, "z"]])
     assert "'1' in row 2, and '0' in row 6" in demur.refused("label s y.csv --ignore by")
-    assert demur.ok("label s y.csv")["disputed"] == 1  # with their names, these are votes
+    assert demur.ok("label s y.csv")["recorded"] == 4  # with their names, these are votes
 
 
 def test_a_state_is_its_owners_alone_and_keeps_its_options(model, tmp_path):

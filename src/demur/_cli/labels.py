@@ -1,6 +1,7 @@
 """The command that records a file of labels in a state."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,7 +41,7 @@ def label(
         bool,
         Option(
             "--give-up",
-            help="Give up the rows whose label is empty. An adaptive gate counts them as wrong.",
+            help="Give up waiting rows with an empty label. An adaptive gate counts them as wrong.",
         ),
     ] = False,
 ) -> None:
@@ -98,8 +99,9 @@ def _record_file(
     class_list = stream.class_list().with_exactly(new_classes)
     known = stream.written_columns()
     name_column = file.name_column(by, known)
-    is_labelled = class_list.without_gaps(file.labels.tolist()) != ""
     answers = np.array(stream.answers_for(file.ids, file.stream_rows), dtype=object)
+    file = file.out_of_lists([*class_list.names, *answers])
+    is_labelled = class_list.without_gaps(file.labels.tolist()) != ""
     file.check_nothing_passed_over(answers, class_list, {*known, name_column or ""}, is_named)
     is_kept = is_labelled | give_up
     if not is_kept.any():
@@ -109,15 +111,20 @@ def _record_file(
         )
 
     kept = file.take(is_kept)
+    entries = stream.entries_meant(kept.ids, kept.stream_rows, kept.others)
+    # An empty cell gives up no row that has a label already, or that needs none.
+    needs_label = np.array([entry.is_waiting or entry.is_held for entry in entries])
+    is_vote = is_labelled[is_kept] | needs_label
+    kept = kept.take(is_vote)
     labelling = Labelling(
-        entries=stream.entries_meant(kept.ids, kept.stream_rows, kept.others),
+        entries=list(compress(entries, is_vote)),
         labels=kept.labels.tolist(),
         names=_labellers(kept, by, name_column),
         new_classes=new_classes,
         file_rows=kept.rows.tolist(),
     )
     counts = stream.record_labels(labelling)
-    return counts | {"empty": int((~is_kept).sum()), "name_column": name_column}
+    return counts | {"empty": len(file.labels) - len(kept.labels), "name_column": name_column}
 
 
 def _labellers(file: "LabelFile", by: str | None, name_column: str | None) -> list[str]:

@@ -89,7 +89,7 @@ def review(
     typed_misses = parse_misses(max_miss)
     probabilities = {}
     has_model = is_container(paths[0])
-    inputs = Inputs(paths[has_model:], None, columns, header)
+    inputs = Inputs(paths[1:] if has_model else paths, None, columns, header)
     check_output(state, [paths[0], *inputs.files])
     if not has_model:
         flags = LogFlags(o.class_names(classes), logits, prediction, confidence, options.show or ())

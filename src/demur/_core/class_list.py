@@ -92,7 +92,9 @@ class ClassList:
         gaps = words - self.classes_of(words).keys()
         return np.array(["" if text in gaps else text for text in cells], dtype=object)
 
-    def rows_of_strangers(self, labels: Iterable[str], answers: Labels) -> dict[str, list[int]]:
+    def rows_of_unknown_labels(
+        self, labels: Iterable[str], answers: Labels
+    ) -> dict[str, list[int]]:
         """Return the rows of each label that is no class, and not the model's answer either."""
         texts = self.without_gaps(labels)
         classes = self.classes_of(texts.tolist())
@@ -138,7 +140,7 @@ class ClassList:
         given = list(dict.fromkeys(names))
         classes = self.classes_of(given)
         n_fitting = Counter(classes.values())
-        # Two names of that list that fit one class here are two classes.
+        # A name is new if it fits no class here, or shares its class with another of that list.
         new = [name for name in given if n_fitting[classes.get(name, "")] != 1]
         return self.with_exactly(new)
 

@@ -98,7 +98,7 @@ def labels_for(
     decisions: Decisions, inputs: Inputs, named: str | None, class_list: ClassList
 ) -> tuple[Labels, Labels | None]:
     """Return each decision's later label and its group as text, or "" where there is none."""
-    file = read_labels(inputs, named)
+    file = read_labels(inputs, named).out_of_lists([*class_list.names, *decisions.label])
     if decisions.has_ids:
         file = _one_row_for_each_id(file)
         rows = _rows_by_id(file, decisions.names)

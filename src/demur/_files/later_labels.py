@@ -1,7 +1,7 @@
 """Read the true labels that come for rows which were decided before."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,9 @@ from demur._files.roles import Sheet, assign_roles
 _OTHER = "column "  # begins the role of a column that has none
 _MOST_OTHERS = 60  # of a wide file, the first and the last half as many are read
 _NAME_COLUMNS = ("by", "labeller", "labeler", "annotator", "reviewer", "labelled_by")
+# Wider than for a log's columns, since a name only matters where its cells contradict a label.
 _ASKS_FOR_A_VERDICT = re.compile(r"correct|verdict|agree|approv|valid|right|\bok\b|accept\b")
+_LIST_OF_ONE = re.compile(r"""\[\s*(?:"([^"\\]*)"|'([^'\\]*)')?\s*\]""")
 _FREE_AGREEMENT = 0.1  # of a column's cells with the model's answers, for it to hold answers too
 
 
@@ -44,6 +46,15 @@ class LabelFile:
         others = {name: cells[rows] for name, cells in self.others.items()}
         return replace(self, **columns, others=others)
 
+    def out_of_lists(self, answers: Iterable[str]) -> "LabelFile":
+        """Read ["cat"] as cat and [] as empty, as tools write them, unless answers are lists."""
+        if any(answer.startswith("[") for answer in answers):
+            return self
+        cells = self.labels.tolist()
+        matches = filter(None, map(_LIST_OF_ONE.fullmatch, set(cells)))
+        bare = {match[0]: match[1] or match[2] or "" for match in matches}
+        return replace(self, labels=np.array([bare.get(c, c) for c in cells], dtype=object))
+
     def name_column(self, by: str | None, known: Collection[str]) -> str | None:
         """Return the column of labellers' names: the one that `by` names, or else a usual one.
 
@@ -63,10 +74,11 @@ class LabelFile:
         `answers` has what the model said of each row, or "". `known` has the columns that demur
         itself wrote, and `is_named` says that the user named the column of labels.
         """
-        is_decided = answers != ""
-        confirms = is_decided & (self.labels != "") & class_list.same(self.labels, answers)
-        is_echo = confirms.any() and bool((confirms | ~is_decided | (self.labels == "")).all())
-        is_echo &= folded(self.label_column) != "truth"
+        has_both = (answers != "") & (self.labels != "")
+        confirms = has_both & class_list.same(self.labels, answers)
+        only_confirms = bool(confirms.any() and confirms[has_both].all())
+        # Such a column may be the model's own answers, which a tool has carried along.
+        is_echo = only_confirms and folded(self.label_column) != "truth"
         is_own = "why_referred" in self.others  # then `accepted` and `audit` are the gate's
         for name, cells in self.others.items():
             if name in known or (is_own and name in ("accepted", "audit", "label")):
@@ -117,25 +129,25 @@ def read_labels(inputs: Inputs, named: str | None) -> LabelFile:
     """Read `inputs.labels`. `named` is the column of labels, if the user named it."""
     source = replace(inputs.source, id=inputs.source.id or "id")
     tables = replace(inputs, source=source).label_tables()
-    has = tables[0].find
+    place_of = tables[0].find
     is_id_named = bool(inputs.given and inputs.given.id)
-    if has(source.id) is None and not is_id_named:
+    if place_of(source.id) is None and not is_id_named:
         source = replace(source, id="id")
-    if named is None and has("truth") is not None:
+    if named is None and place_of("truth") is not None:
         source = replace(source, label="truth")
-    elif named is None and has(source.label) is None:
+    elif named is None and place_of(source.label) is None:
         source = replace(source, label=None)
     # Not what the model ignored: that may be what reviewers saw.
     ignored = {at for pattern in inputs.asked_to_ignore for at in tables[0].matching(pattern)}
     sheets, source = assign_roles([], tables, source, is_told=named is not None)
     sheet = sheets[0]
-    if (at := has("stream_row")) is not None:
+    if (at := place_of("stream_row")) is not None:
         sheet.roles["stream_row"] = at
     for role in ("id", "stream_row"):
         is_twice = role == "id" and sheet.roles.get("id") == sheet.roles.get("stream_row")
         if sheet.roles.get(role) in ignored or (is_twice and role in sheet.roles):
             del sheet.roles[role]
-    if is_id_named and has(source.id) is None:
+    if is_id_named and place_of(source.id) is None:
         raise ValueError(
             f"There is no id column {source.id!r}: {sheet.table.place} has the columns "
             f"{listed(sheet.table.columns)}."
@@ -153,7 +165,7 @@ def read_labels(inputs: Inputs, named: str | None) -> LabelFile:
         place=sheet.table.place,
         rows=rows,
         label_column=labelled.table.columns[labelled.roles["label"]],
-        labels=_out_of_lists(texts["label"]),
+        labels=texts["label"],
         ids=texts.get("id"),
         stream_rows=texts.get("stream_row"),
         groups=texts.get("group"),
@@ -167,17 +179,6 @@ def _other_columns(sheet: Sheet, ignored: set[int]) -> list[int]:
     others = [column for column in range(len(sheet.table.columns)) if column not in taken]
     half = _MOST_OTHERS // 2
     return others if len(others) <= _MOST_OTHERS else others[:half] + others[-half:]
-
-
-def _out_of_lists(labels: Labels) -> Labels:
-    """Return cat for ["cat"], and "" for [], as tools for several labels write them."""
-    lone = re.compile(r"""\[\s*(?:"([^"\\]*)"|'([^'\\]*)')?\s*\]""")
-    bare = {
-        cell: match[1] or match[2] or ""
-        for cell in set(labels.tolist())
-        if (match := lone.fullmatch(cell))
-    }
-    return np.array([bare.get(cell, cell) for cell in labels.tolist()], dtype=object)
 
 
 def read_ids(inputs: Inputs) -> Labels:

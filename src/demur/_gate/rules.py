@@ -118,6 +118,8 @@ def failures_and_allowances(
 
 @dataclass(frozen=True)
 class RuleMaker:
+    """Finds the thresholds that keep the bounds, on the calibration rows that have a pattern."""
+
     scorer: Scorer
     spec: GateSpec
     level_share: float
@@ -144,6 +146,8 @@ class RuleMaker:
         return Rule(pattern, never, never, by_segment=list(map(rule_of, range(n_segments))))
 
     def settled(self, pattern: Mask) -> GateSpec:
+        """Return the spec with what each guarantee works out from the rows of the usual pattern."""
+
         def usual() -> Sample:
             rows = self.rows_with(pattern)
             return rows.scored.sample(rows.truth, self.scorer.rounding, rows.having)
@@ -164,6 +168,7 @@ class RuleMaker:
         return spec
 
     def for_rows_with(self, pattern: Mask) -> Rule:
+        """Return one segment's rule. Rows that a cascade spares the references get their own."""
         rows = self.rows_with(pattern)
         spared = rows.scored.guess.spared
         if spared is None:

@@ -43,7 +43,7 @@ class Inbox:
         self._choices_made_of: object = None
         self._confusions: Confusions = []
         self._confusions_due = 0.0
-        self.name = stream.name()
+        self.name = stream.ensure_name()
 
     def close(self) -> None:
         leases.tidy(self.path)
@@ -57,7 +57,7 @@ class Inbox:
     def last_change(self) -> tuple[int, bool]:
         """Return a number that moves whenever the state does, and if its review is finished."""
         with self._lock, self._ledger.database.transaction(write=False) as change:
-            return change, is_finished(self._ledger.required("memory"))
+            return change, is_finished(self._ledger.progress())
 
     # Classes
 
@@ -93,21 +93,21 @@ class Inbox:
     ) -> dict[str, Any]:
         """Return the rows of `in_hand` that a session may keep, and some more."""
         # The leases come first, so that a row which was labelled and let go is seen as labelled.
-        with Leases.beside(self.path) as open_rows, self._reading() as ledger:
-            progress = ledger.required("memory")
-            open_rows.end(session)
-            taken = open_rows.rows_of_others(by)
+        with Leases.beside(self.path) as leases, self._reading() as ledger:
+            progress = ledger.progress()
+            leases.end(session)
+            taken = leases.rows_of_others(by)
             kept = [row for row in in_hand if row not in taken and _needs_vote(ledger, by, row)]
             rows = [] if is_finished(progress) else kept
             n_kept = len(rows)
-            passed = [*open_rows.rows(), *skipped]
-            while len(rows) < _IN_HAND and (row := next_row(ledger, progress, by, passed + rows)):
+            excluded = [*leases.rows(), *skipped]
+            while len(rows) < _IN_HAND and (row := next_row(ledger, progress, by, excluded + rows)):
                 rows.append(row)
             # A person's other page may be dead, and must not keep the last rows from them.
             if not rows and (row := next_row(ledger, progress, by, taken + skipped)):
                 rows.append(row)
-            open_rows.hold(session, by, rows)
-            people = open_rows.people()
+            leases.hold(session, by, rows)
+            people = leases.people()
         with self._reading() as ledger:
             ballots = filter(None, (Ballot.of(ledger, by, row) for row in rows[n_kept:]))
             return {
@@ -119,8 +119,8 @@ class Inbox:
             }
 
     def leave(self, session: str) -> None:
-        with Leases.beside(self.path) as open_rows:
-            open_rows.end(session)
+        with Leases.beside(self.path) as leases:
+            leases.end(session)
 
     def own_row(self, by: str, row: int, detail: Detail = "usual") -> Card:
         with self._reading() as ledger:
@@ -150,7 +150,7 @@ class Inbox:
             )
             entries = filter(None, map(ledger.entry, sorted(audits + referrals)[:most]))
             rows = [self._cards.card(entry, "text") for entry in entries]
-            return {"rows": rows, "waiting": ledger.required("memory").waiting}
+            return {"rows": rows, "waiting": ledger.progress().waiting}
 
     def history(self, by: str, skipped: int) -> list[dict[str, Any]]:
         """Return a person's own votes, newest first."""

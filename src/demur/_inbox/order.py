@@ -10,32 +10,32 @@ _OLDEST_AUDITS = 20  # that are shuffled. More would leave many passed over in t
 _NEAR = 50  # rows, within which a referral is as old as an audit
 
 
-def next_row(ledger: Ledger, progress: Progress, by: str, passed: list[int]) -> int | None:
-    """Return a row that needs this person's vote and is not among `passed`, if there is one."""
+def next_row(ledger: Ledger, progress: Progress, by: str, excluded: list[int]) -> int | None:
+    """Return a row that needs this person's vote and is not among `excluded`, if there is one."""
     sources = [_next_waiting, _next_wanted]
     if random.random() < _WANTED_FIRST:
         sources.reverse()
-    return next((row for source in sources for row in source(ledger, progress, by, passed)), None)
+    return next((row for source in sources for row in source(ledger, progress, by, excluded)), None)
 
 
 def is_finished(progress: Progress) -> bool:
     return bool(progress.review and progress.review.is_done)
 
 
-def _next_wanted(ledger: Ledger, progress: Progress, by: str, passed: list[int]) -> list[int]:
+def _next_wanted(ledger: Ledger, progress: Progress, by: str, excluded: list[int]) -> list[int]:
     if is_finished(progress):
         return []
-    dispute = ledger.votes.next_wanted(by, is_disputed=True, passed=passed)
-    return dispute or ledger.votes.next_wanted(by, is_disputed=False, passed=passed)
+    dispute = ledger.votes.next_wanted(by, is_disputed=True, excluded=excluded)
+    return dispute or ledger.votes.next_wanted(by, is_disputed=False, excluded=excluded)
 
 
-def _next_waiting(ledger: Ledger, progress: Progress, by: str, passed: list[int]) -> list[int]:
+def _next_waiting(ledger: Ledger, progress: Progress, by: str, excluded: list[int]) -> list[int]:
     def referrals(after: int, most: int = 1) -> list[int]:
-        return ledger.next_waiting(False, after, passed, most, by)
+        return ledger.next_waiting(False, after, excluded, most, by)
 
     if progress.review:  # at random, since a file may be sorted by its score
         return referrals(random.randrange(progress.review.rows)) or referrals(0)
-    audits = ledger.next_waiting(True, 0, passed, _OLDEST_AUDITS, by)
+    audits = ledger.next_waiting(True, 0, excluded, _OLDEST_AUDITS, by)
     if not (audits and progress.policy):
         return sorted(audits[:1] + referrals(0))[:1]
 
@@ -45,5 +45,5 @@ def _next_waiting(ledger: Ledger, progress: Progress, by: str, passed: list[int]
     if len(as_old) == len(audits):  # there may be far more, so take one from beside any audit
         beside = referrals(random.choice(audits) - random.randint(1, _NEAR))
         if beside and beside[0] <= last:
-            as_old = beside * len(audits)
+            as_old = beside * len(audits)  # so that it is as likely as all the audits together
     return [random.choice(audits + as_old)]

@@ -9,7 +9,7 @@ from demur._core.arrays import Floats, Ints, Mask
 
 
 def charge(stake: Floats | float, chance: Floats) -> Floats:
-    """Return the stake times the wrong rows that a drawn error stands for."""
+    """Return -log(1 - (1 - exp(-stake)) / chance), the first term of d in docs/proofs.md."""
     return np.asarray(-np.log1p(np.expm1(-stake) / chance))
 
 
@@ -30,7 +30,7 @@ class Evidence:
         which it was drawn: NaN if it was not. `stakes` has one for each round.
         """
         stakes = np.r_[0.0, stakes]
-        drawn = np.nan_to_num(charge(stakes[rounds], chance), posinf=np.inf)
+        drawn = np.where(np.isnan(chance), 0, charge(stakes[rounds], chance))
         # Each round up to its own has counted it among the unseen rows, which it no longer is.
         charges = drawn - np.cumsum(stakes)[rounds]
         # A label that nobody asked for may come from anywhere, so it earns no credit.

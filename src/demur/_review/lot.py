@@ -27,7 +27,7 @@ _LEAST_MISS_RISK = 1e-3  # that is expected before any label, however sure the m
 class Lot:
     strata: list[Strata]  # for each promise, since each ranks the rows in its own way
     classes: list[str]  # those that `max_miss` names
-    said: Ints  # each row's answer, as its place among `classes` or else their number
+    said: Ints  # each row's answer, as its place among `classes` or else len(classes)
     segments: list[str]
     segment: Ints  # each row's place among them
 

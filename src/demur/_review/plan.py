@@ -1,4 +1,4 @@
-"""The chances of a review's next round. The bound holds whatever is planned here.
+"""The chances of a review's next round. The bound holds under any plan that `Rounds` takes.
 
 It looks for the one round that would end the review with the fewest labels, if the risks were
 right. Then it takes a part of that, so that the labels can correct the risks.
@@ -19,6 +19,7 @@ _STAKES = np.geomspace(2e-5, 0.6, 36)[:, None]
 _BISECTIONS = 24
 # A row's chance is 1 - exp(-stake), over a leverage. At 1, a drawn error would cost everything.
 _LEVERAGES = np.geomspace(1e-5, 0.75, 200)
+# A row's best leverage is where this gain is stakes * (cut - risk) / risk: see `chances`.
 _GAINS = _LEVERAGES / (1 - _LEVERAGES) + np.log1p(-_LEVERAGES)
 _PILOT = 2.0  # times the square root of the rows
 # By round after the pilot: the share taken of the plan's stake and of its referrals, and the
@@ -51,7 +52,7 @@ _PATIENT_PACE = (
 _BOLDEST_STAKE = 0.09
 _LAST_MARGIN = _PACE[-1][2]
 _WORTH_A_TRY = 0.001  # of the unseen rows, that a doubtful plan is expected to save
-_STAKE_ON_NEWS = 0.05
+_STAKE_OF_A_CENSUS = 0.05  # a round that labels every row left: any stake would do
 _SMALL_ROUND = 15  # labels. A smaller plan is not worth taking in parts
 
 
@@ -128,7 +129,10 @@ def _pilot(risk: Floats, rows: Floats, n_claimed: int) -> Plan:
 
 
 def _cheapest_finish(prospect: Prospect, margin: float) -> Plan:
-    """For each stake, find the highest cut in risk that meets the budget. Take the cheapest."""
+    """For each stake, find the highest cut in risk that meets the budget. Take the cheapest.
+
+    Arrays have a row for each of the stakes that are tried, and a column for each level of risk.
+    """
     risk, rows, evidence, budget = prospect.risk, prospect.rows, prospect.evidence, prospect.budget
     stakes = evidence.stakes + _STAKES
     # To label a claimed row adds as much room as to refer a row of this risk does.
@@ -137,6 +141,7 @@ def _cheapest_finish(prospect: Prospect, margin: float) -> Plan:
     def chances(cut: Floats) -> tuple[Floats, Floats]:
         # Where one more label lowers the bound as much as a referral at the cut does.
         leverage = np.interp(stakes * (cut - risk) / risk, _GAINS, _LEVERAGES)
+        # All claimed rows or none would be best. This steps from one to the other smoothly.
         claimed = np.clip(0.5 + 2 * np.log(claimed_risk / cut[:, 0]), 0, 1)
         return np.minimum(-np.expm1(-_STAKES) / leverage, 1), claimed
 
@@ -173,7 +178,7 @@ def _cheapest_finish(prospect: Prospect, margin: float) -> Plan:
     saved = success * ((1 - chance) @ rows)
     best = int(saved.argmax())
     if saved[best] < _WORTH_A_TRY * rows.sum() or margin >= _LAST_MARGIN:
-        return Plan(_STAKE_ON_NEWS, np.ones(len(risk)), 1.0)
+        return Plan(_STAKE_OF_A_CENSUS, np.ones(len(risk)), 1.0)
     return Plan(float(_STAKES[best, 0]), chance[best], float(claimed[best]))
 
 

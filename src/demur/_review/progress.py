@@ -125,7 +125,7 @@ class ReviewProgress:
             "most_wrong": self.most_wrong,
             "targets": [
                 {
-                    "promise": terms.promises[tally.promise].target,
+                    "promise": terms.promises[tally.promise].in_words,
                     "segment": tally.segment or None,
                     "unseen": tally.unseen,
                     "most": tally.most_faults,
@@ -166,7 +166,7 @@ class ReviewProgress:
     @property
     def obstacle(self) -> str:
         """What keeps an unfinished review from its promise, or from saving labels, if anything."""
-        target = self.terms.target
+        target = self.terms.in_words
         if self.is_done:
             return ""
         if self.asked_again:
@@ -202,8 +202,8 @@ class ReviewProgress:
     def _failure(self) -> str:
         return (
             f"Of {self.rows:,} rows, {self.labelled:,} were labelled and {self.given_up:,} were "
-            f"given up, so it cannot have {self.terms.target}, and no row keeps the model's label "
-            "unseen. To go on, label some of the given-up rows."
+            f"given up, so it cannot have {self.terms.in_words}, and no row keeps the model's "
+            "label unseen. To go on, label some of the given-up rows."
         )
 
     def _certificate(self) -> str:
@@ -217,7 +217,7 @@ class ReviewProgress:
         confidence = f"with {percent(terms.level)} confidence"
         if terms.by_segment:
             n_segments = len(self.tallies) // len(terms.promises)
-            targets = " and ".join(promise.target for promise in terms.promises)
+            targets = " and ".join(promise.in_words for promise in terms.promises)
             each = f"Each of the {n_segments:,} segments has, {confidence} of its own, {targets}"
             return f"{words}. {each.replace('the finished file', 'its rows')}. {terms.assumption}"
         conclusions = (terms.promises[t.promise].conclusion(t.most_faults) for t in self.tallies)

@@ -23,7 +23,7 @@ from demur._review.progress import ReviewProgress
 from demur._review.rounds import Outcome, Rounds
 from demur._review.shares import shares_of
 from demur._review.terms import Terms
-from demur._review.votes import Quorum, Vote, checked_name, has_voted
+from demur._review.votes import Quorum, Vote, checked_name, has_voted, is_correction, standing_votes
 
 if TYPE_CHECKING:
     import pandas
@@ -214,10 +214,18 @@ class Review:
         votes = self._next_votes(positions.tolist(), matched.labels.tolist(), name)
         for text, label in zip(matched.labels.tolist(), labels.tolist(), strict=True):
             self._typed.setdefault(text, label if as_text(label) == text else text)
+        corrects = any(is_correction(self._history(row), name) for row in votes)
         for row, vote in votes.items():
             self._votes.setdefault(row, []).append(list(vote))
+        if corrects:
+            self._drop_unused_classes()
         self._settle(list(votes))
         return self
+
+    def _drop_unused_classes(self) -> None:
+        """Drop those that only corrected votes have, so that a slip does not stay a class."""
+        used = {vote.label for row in self._votes for vote in standing_votes(self._history(row))}
+        self._typed = {text: label for text, label in self._typed.items() if text in used}
 
     def set_agree(self, agree: int) -> Self:
         """Ask more people for each row, also for those that fewer have settled."""

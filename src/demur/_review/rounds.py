@@ -91,7 +91,8 @@ class Rounds:
         Return the given-up rows that it asks for once more, whose votes the caller must drop.
         """
         self._count()
-        while not (self.progress.waiting and self.progress.n_rounds):
+        # Rows that the model itself referred do not hold up the first draw.
+        while self.progress.n_rounds == 0 or not self.progress.waiting:
             targets = self.targets()
             is_lost = any(target.is_out_of_reach for target in targets)
             if is_lost and not self.progress.asked_again:
@@ -127,14 +128,15 @@ class Rounds:
 
     def _kinds_of_rows(self, promise: int) -> tuple[Mask, Mask, Mask]:
         """Return the rows that may be a promise's faults, those known to be, and its finds."""
-        terms = self.progress.terms.promises[promise]
-        if not terms.classes:
+        promised = self.progress.terms.promises[promise]
+        if not promised.classes:
             nothing = np.zeros(len(self.outcome), dtype=bool)
             return ~nothing, self.outcome == Outcome.WRONG, nothing
         is_labelled = (self.outcome == Outcome.RIGHT) | (self.outcome == Outcome.WRONG)
-        is_of_class = is_labelled & self.lot.is_of(terms, self.truth)
-        may_be_fault = ~self.lot.is_of(terms, self.lot.said)
+        is_of_class = is_labelled & self.lot.is_of(promised, self.truth)
+        may_be_fault = ~self.lot.is_of(promised, self.lot.said)
         # A label that nobody asked for earns no credit, and so adds nothing to the budget.
+        # Round 0 has the rows that the model referred, which are asked for without a draw.
         was_asked = ~np.isnan(self.chance) | (self.round == 0)
         return may_be_fault, may_be_fault & is_of_class, is_of_class & was_asked
 
@@ -219,10 +221,10 @@ class Rounds:
                 )
                 plan, finish = next_round(prospect, progress.n_rounds)
             stakes[target.promise, target.segment] = plan.stake
-            for wanted, planned in ((chance, plan), (chance_to_finish, finish)):
-                own = planned.chance[strata.of_rows[target.unseen]]
-                wanted[target.unseen] = np.maximum(wanted[target.unseen], own)
-                wanted[target.claimed] = np.maximum(wanted[target.claimed], planned.claimed_chance)
+            _raise_chances(chance, plan, target, strata.of_rows)
+            _raise_chances(chance_to_finish, finish, target, strata.of_rows)
+            # This is all that the proof asks of a plan.
+            assert (chance[target.unseen] > -np.expm1(-plan.stake)).all()
 
         drawn = np.flatnonzero(self.coins() < chance)
         self.outcome[drawn] = Outcome.WAITING
@@ -238,6 +240,7 @@ class Rounds:
         labelled = strata.count(np.flatnonzero(is_labelled & may_be_fault))
         risk = strata.risks(labelled, strata.count(np.flatnonzero(is_fault)))
         checked = is_labelled & ~may_be_fault
+        # Until labels say otherwise, two claimed rows in three are taken to be finds.
         return risk, float((is_find & checked).sum() + 2) / (checked.sum() + 3)
 
     def coins(self) -> Floats:
@@ -245,3 +248,10 @@ class Rounds:
         progress = self.progress
         rng = np.random.default_rng([int(progress.terms.secret, 16), progress.n_rounds])
         return rng.random(progress.rows)[self.lot.strata[0].position]
+
+
+def _raise_chances(chance: Floats, plan: Plan, target: Target, stratum_of_rows: Ints) -> None:
+    """Raise the chances of a target's rows, in place, to those that its plan wants."""
+    wanted = plan.chance[stratum_of_rows[target.unseen]]
+    chance[target.unseen] = np.maximum(chance[target.unseen], wanted)
+    chance[target.claimed] = np.maximum(chance[target.claimed], plan.claimed_chance)

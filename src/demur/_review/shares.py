@@ -32,7 +32,7 @@ def shares_of(
     gained = Counter[str]()  # the seen rows that people moved into a class
     lost = Counter[str]()
     missed = defaultdict[str, float](float)  # the rows that those stand for
-    claimed = defaultdict[str, float](float)
+    overcounted = defaultdict[str, float](float)
     variance = defaultdict[str, float](float)
     unknown = Counter[str]()  # the rows that have no label and never will, by the model's answer
     columns = answers, truths, weights.tolist(), variances.tolist(), _is_open(rounds, rows).tolist()
@@ -43,7 +43,7 @@ def shares_of(
             gained[truth] += 1
             lost[answer] += 1
             missed[truth] += weight
-            claimed[answer] += weight
+            overcounted[answer] += weight
             variance[truth] += own_variance
             variance[answer] += own_variance
 
@@ -53,9 +53,9 @@ def shares_of(
     shares: dict[str, dict[str, float | None]] = {}
     for name in {*n_said, *gained} - {""}:
         said = n_said.get(name, 0)
-        total = min(max(said + missed[name] - claimed[name], n_confirmed[name]), n_rows)
+        total = min(max(said + missed[name] - overcounted[name], n_confirmed[name]), n_rows)
         margin = _Z * sqrt(variance[name] + floor) if is_measured else n_rows
-        n_right = min(max(said - claimed[name], 0), said - lost[name], total)
+        n_right = min(max(said - overcounted[name], 0), said - lost[name], total)
         shares[name] = {
             "share": total / n_rows,
             "low": max(total - margin - unknown[name], n_confirmed[name]) / n_rows,
@@ -113,4 +113,5 @@ def _weights(rounds: Rounds, rows: Ints) -> tuple[Floats, Floats, bool]:
     spent = stakes.cumsum(axis=0)[rounds.round[rows], rounds.lot.segment[rows]]
     w = _inverse_chances(rounds, rows)
     variances = w**2 * (1 - np.nan_to_num(rounds.chance[rows], nan=1))
+    # A seen row stands for itself in the rounds after its own, and for w rows in its own.
     return 1 + w - spent, variances, bool((stakes.any(axis=0) | ~_has_unseen(rounds)).all())

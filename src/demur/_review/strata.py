@@ -16,9 +16,10 @@ _FEWEST_ROWS = 5  # of a key, for an offset of its own
 _MOST_KEYS = 2000  # of a kind
 _ZONES = np.array([-0.7, 0.7])  # a class also has an offset for its low, middle and high scores
 _SPREADS = np.geomspace(0.2, 1.5, 12)
-_SPREAD_DOUBT = 0.5
-_USUAL_LINE = (-2.5, -1.1)
-# Its offsets are in units of each kind's spread.
+_SPREAD_DOUBT = 0.5  # the prior's deviation of a spread's logarithm, around 0
+_USUAL_LINE = (-2.5, -1.1)  # of the log odds of an error, over the logit of the score's rank
+# Deviations of the line's intercept, slope and bends; then of the offsets of a class, a segment, a
+# device and a class's zone, in units of each kind's spread; then the number of Newton's steps.
 _PRIOR = Prior((2.5, 0.5, *[0.2] * len(_BENDS)), (1.2, 0.5, 0.5, 0.7), 20)
 
 
@@ -75,7 +76,7 @@ class Strata:
         places = {kind: places[known] for kind, places in self.places.items()}
         counts = labelled[known]
         share = wrong[known] / counts
-        fitted = odds[known]
+        fitted = odds[known]  # the next call moves it in place, to the best curve without offsets
         likeliest_moves(_PRIOR, terms[known], {}, self.n_keys, fitted, counts, share)
         spreads = np.zeros(len(_PRIOR.offsets))
         for kind, at in places.items():

@@ -24,7 +24,7 @@ class Promise(Protocol):
     def classes(self) -> tuple[str, ...]: ...
 
     @property
-    def target(self) -> str:
+    def in_words(self) -> str:
         """The promise in words, to follow "for"."""
 
     def budget(self, n_rows: int, n_given_up: int, n_of_class: int) -> Budget:
@@ -44,7 +44,7 @@ class AccuracyPromise:
         return round(1 - self.accuracy, 12)
 
     @property
-    def target(self) -> str:
+    def in_words(self) -> str:
         return f"at least {percent(self.accuracy)} of the finished file right"
 
     def budget(self, n_rows: int, n_given_up: int, n_of_class: int) -> Budget:
@@ -64,7 +64,7 @@ class ErrorPromise:
     classes = ()
 
     @property
-    def target(self) -> str:
+    def in_words(self) -> str:
         return f"at most {percent(self.rate)} wrong among the rows that nobody saw"
 
     def budget(self, n_rows: int, n_given_up: int, n_of_class: int) -> Budget:
@@ -84,7 +84,7 @@ class MissPromise:
         return " or ".join(map(repr, self.classes))
 
     @property
-    def target(self) -> str:
+    def in_words(self) -> str:
         return f"at most {percent(self.rate)} of the rows of {self._whom} missed"
 
     def budget(self, n_rows: int, n_given_up: int, n_of_class: int) -> Budget:
@@ -180,8 +180,8 @@ class Terms:
         return f'Here "right" means the label that {self.agree} of the reviewers would agree on.'
 
     @property
-    def target(self) -> str:
-        targets = " and ".join(promise.target for promise in self.promises)
+    def in_words(self) -> str:
+        targets = " and ".join(promise.in_words for promise in self.promises)
         return f"{targets}, in each segment" if self.by_segment else targets
 
 

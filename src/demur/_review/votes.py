@@ -17,7 +17,7 @@ _TO_END_A_DISPUTE = 2  # people who must agree, even where one is enough otherwi
 class Vote(NamedTuple):
     by: str
     label: str  # spelt as its class. "" says that the row cannot be told
-    weight: int = 1  # people that it counts as. A label with no name settles a row by itself
+    weight: int = 1  # people that it counts as: with no name, the `agree` of its time
 
 
 def checked_name(by: object) -> str:
@@ -63,7 +63,7 @@ class Quorum:
         """Return the row's label, or None while it needs a vote."""
         if len(history) == 1:
             return history[0].label if history[0].weight >= self.agree else None
-        votes = standing_votes(history)
+        votes = self._counted(history)
         needed = max(self.agree, _TO_END_A_DISPUTE) if self._differ(votes) else self.agree
         tally = Counter[str]()
         for vote in votes:
@@ -75,7 +75,11 @@ class Quorum:
     def is_disputed(self, history: Sequence[Vote]) -> bool:
         if len(history) < 2:
             return False
-        return self._differ(standing_votes(history)) and self.settled_label(history) is None
+        return self._differ(self._counted(history)) and self.settled_label(history) is None
+
+    def _counted(self, history: Sequence[Vote]) -> list[Vote]:
+        """Leave out labels with no name from before `agree` rose: any voter may have given them."""
+        return standing_votes([v for v in history if v.by != NOBODY or v.weight >= self.agree])
 
     def _differ(self, votes: list[Vote]) -> bool:
         return len({self.key(vote.label) for vote in votes}) > 1
@@ -83,8 +87,9 @@ class Quorum:
     def next_vote(self, history: Sequence[Vote], by: str, label: str) -> Vote | None:
         """Return the vote that a label adds to a row's history, or None if it says nothing new."""
         if by != NOBODY:
-            own = [vote for vote in standing_votes(history) if person(vote.by) == person(by)]
-            return None if own and own[0].label == label else Vote(by, label)
+            # Also a vote that was overruled is known, so that an old file undoes no correction.
+            own = [vote for vote in history if person(vote.by) == person(by)]
+            return None if own and own[-1].label == label else Vote(by, label)
         settled = self.settled_label(history)
         if self.agree > 1 and settled is None and not self.is_disputed(history):
             raise ValueError(
@@ -97,6 +102,11 @@ class Quorum:
 
 def has_voted(history: Sequence[Vote], by: str) -> bool:
     return any(person(vote.by) == person(by) for vote in history)
+
+
+def is_correction(history: Sequence[Vote], by: str) -> bool:
+    """Whether a vote under this name replaces an earlier one."""
+    return bool(history) and (by == NOBODY or has_voted(history, by))
 
 
 def blind_pair(history: Sequence[Vote]) -> tuple[Vote, Vote] | None:

@@ -128,8 +128,8 @@ class Auditor:
             return
         numbers, groups = map(np.array, zip(*rows, strict=True))
         chosen = one_of_each_group(groups, choice_draws(numbers.tolist()))
-        marks = text_digests(groups[chosen].tolist()).tolist()
-        is_new = [self.ledger.add_group(self.number, mark) for mark in marks]
+        digests = text_digests(groups[chosen].tolist()).tolist()
+        is_new = [self.ledger.add_group(self.number, digest) for digest in digests]
         numbers = numbers[chosen][is_new]
         spacing = self.version.certificate.log_spacing
         if spacing > 1:

@@ -14,7 +14,7 @@ from demur._stream.auditor import Auditor
 from demur._stream.decisions import store_decisions, withdraw_decisions
 from demur._stream.entries import check_storable
 from demur._stream.fleet import Fleet
-from demur._stream.holding import decide_held_rows
+from demur._stream.held_rows import decide_held_rows
 from demur._stream.options import StreamOptions
 from demur._stream.policies import apply_policy
 from demur._stream.repeated_ids import (

@@ -13,7 +13,7 @@ from demur._core.labels import UNLABELLED, outcome_codes
 from demur._stream.adaptive import Feedback
 from demur._stream.auditor import Auditor
 from demur._stream.entries import Entry, cues_of
-from demur._stream.holding import refer_labelled_rows
+from demur._stream.held_rows import refer_labelled_rows
 from demur._stream.ledger import Ledger
 from demur._stream.progress import Progress
 from demur._stream.reviewing import count_labels_in_review
@@ -40,9 +40,11 @@ def store_labels(progress: Progress, ledger: Ledger, changes: Mapping[Entry, Set
         policy.learn(feedback)
         progress = progress.with_policy(policy)
     progress = refer_labelled_rows(progress, ledger, [entry for entry in truths if entry.is_held])
-    gains = {e: (truth is not None) - (e.truth is not None) for e, truth in truths.items()}
-    awaited = (gain for entry, gain in gains.items() if entry.asked or entry.is_held)
-    return progress.after_labels(sum(gains.values()), sum(awaited))
+    # A row's change is 1 if it got its label, -1 if it lost it, and 0 for a correction.
+    change = {e: (truth is not None) - (e.truth is not None) for e, truth in truths.items()}
+    n_more_labelled = sum(change.values())
+    n_fewer_waiting = sum(change[entry] for entry in change if entry.asked or entry.is_held)
+    return progress.after_labels(n_more_labelled, n_fewer_waiting)
 
 
 def _store_truths(ledger: Ledger, truths: Mapping[Entry, str | None]) -> list[Feedback]:

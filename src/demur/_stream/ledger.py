@@ -173,6 +173,9 @@ class Ledger:
             raise ValueError(f"The state {self.database.path} is damaged: it lacks its {name!r}.")
         return value
 
+    def progress(self) -> Any:
+        return self.required("memory")
+
     def add_trace(self, blobs: list[bytes]) -> None:
         self._run("INSERT INTO traces VALUES (NULL, ?, ?, ?, ?)", *blobs)
 

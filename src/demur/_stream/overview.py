@@ -48,7 +48,7 @@ def overview_of(
         "new_classes": dict(new_classes.most_common()),
         "shares": review and shares_in(review, ledger),
         "agreement": agreement_of(
-            ledger.votes.contested_histories(),
+            ledger.votes.histories_of_several(),
             Quorum(agree, vocabulary.class_list.is_free),
             review.terms.allowed_error if review else bound_of(status),
         ),

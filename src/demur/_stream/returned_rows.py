@@ -2,16 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
+from functools import cached_property
 
 from demur._core.arrays import Labels
 from demur._core.spelling import folded, is_number, meaning, other_spelling
+from demur._data.source import FROM_A_REVIEW
 from demur._stream.entries import Entry
 from demur._stream.ledger import Ledger
 from demur._stream.repeated_ids import ConflictError
 
 _NOTHING_STORED = "No label was recorded."
+_MARK = "file-"
+_WORD = re.compile("[A-Za-z]{3,}")
+_SENTENCE_WORDS = 3  # more than a date has
+_TELLING_ROWS = 3
 _SPREADSHEET_DIGITS = 15  # of a number. It writes 0 for any further ones
 
 
@@ -30,6 +37,7 @@ def entries_meant(
     Where both are given they must tell of the same row, and so must the other `columns` of the
     file that reviewers were shown. An id that a spreadsheet has mangled still tells of its row.
     """
+    _refuse_round_of_other_file(ledger, columns.get(FROM_A_REVIEW, ()))
     ids, numbers = _ids_and_numbers(given_ids, stream_rows)
     by_number = ledger.entries([number for number in numbers if number])
     by_id = _entries_by_id(ledger, [name for name in ids if name])
@@ -53,9 +61,12 @@ def entries_meant(
             unconfirmed.append((len(entries), name))
         entries.append(entry)
 
-    is_confirmed = _check_shown_columns(ledger, entries, columns)
+    shown = list(_shown_columns(ledger, entries, columns))
+    for column in shown:
+        column.refuse_other_texts()
+        column.refuse_swapped_cells(entries)
     for at, name in unconfirmed:
-        if not is_confirmed[at]:
+        if not any(column.confirms(at) for column in shown):
             _refuse_other_row(entries[at], f"the id {name!r}")
     return entries
 
@@ -129,34 +140,91 @@ def _is_id_of(entry: Entry, name: str) -> bool:
         return False
 
 
-def _check_shown_columns(
-    ledger: Ledger, entries: list[Entry], columns: Mapping[str, Labels]
-) -> list[bool]:
-    """Refuse a row that shows what only another row has. Return which show what only they have.
+def mark_of_rounds(ledger: Ledger) -> str:
+    """Return what a review's rounds have in their column `demur_review`: which file they are of."""
+    digest: str = ledger.required("reviewed")
+    return _MARK + digest[:10]
 
-    Any other difference is passed over, since spreadsheets rewrite dates, numbers and long texts.
+
+def _refuse_round_of_other_file(ledger: Ledger, marks: Iterable[str]) -> None:
+    given = {mark for mark in marks if mark.startswith(_MARK)}
+    if given and not (ledger.kept("reviewed") and given == {mark_of_rounds(ledger)}):
+        raise ConflictError(
+            "These rows were exported from the review of another file. Give them to that review's "
+            f"state. If they are the same rows, add --ignore {FROM_A_REVIEW}. {_NOTHING_STORED}"
+        )
+
+
+@dataclass(frozen=True)
+class _ShownColumn:
+    """A column that reviewers were shown, with each row's cell as it went out and as it came back.
+
+    A cell that merely differs is passed over, since spreadsheets rewrite dates and numbers.
     """
-    is_confirmed = [False] * len(entries)
-    contexts = ledger.contexts([entry.number for entry in entries]) if columns else {}
-    shown = {name for context in contexts.values() for name in context}
-    for name in shown:
-        cells = columns.get(f"shown_{name}", columns.get(name))
-        if cells is None:
-            continue
-        rows_showing = defaultdict(list)
-        for number, context in contexts.items():
-            rows_showing[_letters(context.get(name, ""))].append(number)
-        for at, (entry, cell) in enumerate(zip(entries, cells, strict=True)):
-            rows = rows_showing.get(_letters(cell), []) if cell else []
-            if rows == [entry.number]:
-                is_confirmed[at] = True
-            elif len(rows) == 1 and entry.number in contexts and not is_number(cell):
-                _refuse_other_row(entry, f"the {name} of stream_row {rows[0]:,}")
-    return is_confirmed
+
+    name: str
+    numbers: list[int]  # of the rows, in the ledger
+    sent: list[str | None]  # None where the ledger has no context of the row
+    returned: list[str]
+
+    @cached_property
+    def _rows_showing(self) -> dict[str, set[int]]:
+        rows = defaultdict(set)
+        for number, cell in zip(self.numbers, self.sent, strict=True):
+            if cell:
+                rows[_unspaced(cell)].add(number)
+        return dict(rows)
+
+    def _owners(self, at: int) -> set[int]:
+        """Return the rows that were sent with the cell that came back at this place."""
+        return self._rows_showing.get(_unspaced(self.returned[at]), set())
+
+    def confirms(self, at: int) -> bool:
+        return self._owners(at) == {self.numbers[at]}
+
+    def refuse_swapped_cells(self, entries: list[Entry]) -> None:
+        for at, entry in enumerate(entries):
+            owners = self._owners(at)
+            is_another_rows = len(owners) == 1 and entry.number not in owners
+            if is_another_rows and self.sent[at] is not None and not is_number(self.returned[at]):
+                _refuse_other_row(entry, f"the {self.name} of stream_row {min(owners):,}")
+
+    def refuse_other_texts(self) -> None:
+        """Refuse a file in which most sentences are none that these rows were sent with."""
+        sentences = [
+            (_first_words(sent), _first_words(returned))
+            for sent, returned in zip(self.sent, self.returned, strict=True)
+            if sent and returned and len(_WORD.findall(sent)) >= _SENTENCE_WORDS
+        ]
+        known = {sent for sent, _ in sentences}
+        n_unknown = sum(returned not in known for _, returned in sentences)
+        if n_unknown >= _TELLING_ROWS and n_unknown > len(sentences) / 2:
+            raise ConflictError(
+                f"In {n_unknown:,} rows, the column {self.name!r} is not what this state has for "
+                "them, so the file may be of another state. If a tool rewrote that column, add "
+                f"--ignore {self.name}. {_NOTHING_STORED}"
+            )
 
 
-def _letters(cell: str) -> str:
+def _shown_columns(
+    ledger: Ledger, entries: list[Entry], columns: Mapping[str, Labels]
+) -> Iterator[_ShownColumn]:
+    numbers = [entry.number for entry in entries]
+    contexts = ledger.contexts(numbers) if columns else {}
+    for name in sorted({name for context in contexts.values() for name in context}):
+        returned = columns.get(f"shown_{name}", columns.get(name))
+        if returned is not None:
+            sent = [contexts[at].get(name, "") if at in contexts else None for at in numbers]
+            yield _ShownColumn(name, numbers, sent, returned.tolist())
+
+
+def _unspaced(cell: str) -> str:
     return re.sub(r"\s+", "", cell[:1000])
+
+
+def _first_words(cell: str) -> str:
+    """Return its first plain letters, which outlast a wrong encoding and a cut at the end."""
+    return re.sub("[^a-z]", "", cell[:1000].lower())[:60]
 
 
 def _refuse_other_row(entry: Entry, found: str) -> None:

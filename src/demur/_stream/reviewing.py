@@ -60,7 +60,7 @@ def open_review(
         raise ValueError("This state holds the review of other files. Name a new one.")
     if replace(terms, secret=review.terms.secret, agree=review.terms.agree) != review.terms:
         raise ValueError(
-            f"This review was drawn for {review.terms.target}, with "
+            f"This review was drawn for {review.terms.in_words}, with "
             f"{percent(review.terms.level)} confidence, and its promise cannot change."
         )
     return state
@@ -96,6 +96,7 @@ def _start(state: StreamState, ledger: Ledger, terms: Terms, file: ReviewedFile)
     ledger.keep("strata", lot)
     rounds = Rounds.unseen(ReviewProgress(terms, n_rows), lot)
     rounds.refer(whole.is_referred)
+    # A state's `last_row` is the quarantine's count, though a review quarantines nothing.
     quarantine = replace(state.window.quarantine, rows_seen=n_rows)
     state = replace(state, window=replace(state.window, quarantine=quarantine))
     return state.with_progress(_advance(state.progress, ledger, rounds, np.zeros(n_rows, bool)))
@@ -178,14 +179,17 @@ def count_labels_in_review(
     assert review is not None
     unasked = [entry for entry in changes if not entry.asked]
     ledger.ask((review.n_rounds, np.nan, entry.number) for entry in unasked)
+    # The counts move by these changes alone, so that a label need not read every row.
     before = [entry.truth for entry in changes if entry.asked]
     after = list(changes.values())
-    waiting = review.waiting + after.count(None) - before.count(None)
-    given_up = review.given_up + after.count(GIVEN_UP) - before.count(GIVEN_UP)
-    labelled = review.rows - (review.unseen - len(unasked)) - waiting - given_up
-    review = replace(review.reopened(), waiting=waiting, given_up=given_up, labelled=labelled)
+    review = replace(
+        review.reopened(),
+        waiting=review.waiting + after.count(None) - before.count(None),
+        given_up=review.given_up + after.count(GIVEN_UP) - before.count(GIVEN_UP),
+        labelled=review.labelled + sum(map(bool, after)) - sum(map(bool, before)),
+    )
     progress = progress.with_review(review)
-    return progress if waiting else resume_review(progress, ledger)
+    return progress if review.waiting else resume_review(progress, ledger)
 
 
 def resume_review(progress: Progress, ledger: Ledger) -> Progress:
@@ -199,17 +203,21 @@ def resume_review(progress: Progress, ledger: Ledger) -> Progress:
 def _read_rounds(review: ReviewProgress, ledger: Ledger) -> Rounds:
     rounds = Rounds.unseen(review, ledger.required("strata"))
     seen = np.array(ledger.seen_rows(), dtype=float).reshape(-1, 6)
-    rows = seen[:, 0].astype(int) - 1
-    rounds.round[rows] = seen[:, 1]
-    rounds.chance[rows] = seen[:, 2]
-    outcomes = [Outcome.WAITING, Outcome.GIVEN_UP, Outcome.RIGHT]
-    rounds.outcome[rows] = np.select(list(seen[:, 3:].T == 1), outcomes, Outcome.WRONG)
+    number, round_number, chance, is_waiting, is_given_up, is_right = seen.T
+    rows = number.astype(int) - 1
+    rounds.round[rows] = round_number
+    rounds.chance[rows] = chance
+    rounds.outcome[rows] = np.select(
+        [is_waiting == 1, is_given_up == 1, is_right == 1],
+        [Outcome.WAITING, Outcome.GIVEN_UP, Outcome.RIGHT],
+        Outcome.WRONG,
+    )
     if classes := rounds.lot.classes:
         numbers, _, truths = _seen_labels(ledger)
         texts = np.array([truth or "" for truth in truths], dtype=object)
         rounds.truth[numbers - 1] = listed_codes(texts, list(classes), ledger.class_list())
-        for number, code in (ledger.kept("erased") or {}).items():
-            rounds.truth[number - 1] = code
+        for erased, code in (ledger.kept("erased") or {}).items():
+            rounds.truth[erased - 1] = code
     return rounds
 
 
@@ -255,7 +263,9 @@ def _advance(progress: Progress, ledger: Ledger, rounds: Rounds, was_asked: Mask
     columns = rounds.round[rows], rounds.chance[rows], rows + 1
     ledger.ask(zip(*(column.tolist() for column in columns), strict=True))
     progress = progress.with_review(rounds.progress)
-    return resume_review(progress, ledger) if ledger.give_up_erased(UNLABELLED) else progress
+    # Erased rows that were drawn are given up at once, which may end this round too.
+    has_given_up = ledger.give_up_erased(UNLABELLED)
+    return resume_review(progress, ledger) if has_given_up else progress
 
 
 def outcomes_of(review: ReviewProgress, truths: list[str | None]) -> dict[str, list[Any]]:

@@ -146,7 +146,7 @@ class StreamState:
     @classmethod
     def load(cls, ledger: Ledger, before: "StreamState | None") -> "StreamState":
         """Read the stored state. The models of `before`, which are slow to load, may be reused."""
-        progress = ledger.required("memory")
+        progress = ledger.progress()
         if before and before.progress.changes == progress.changes:
             deployment = before.deployment
         else:

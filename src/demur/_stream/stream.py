@@ -178,17 +178,17 @@ class Stream:
             raise ValueError("Every row of this review was erased, so there is nothing to write.")
         exporter = Exporter(self.state, self.ledger, self.source, self.progress.id_column)
         if selection == "all":
-            return exporter.as_text(exporter.decisions())
+            return exporter.with_text_ids(exporter.decisions())
         if selection != "labelled":
-            return exporter.as_text(exporter.rows_to_label(selection, by, suggests))
+            return exporter.with_text_ids(exporter.rows_to_label(selection, by, suggests))
         if not self.ledger.has_readings():
             raise ValueError("This state holds no readings, so it has nothing to learn from.")
-        return exporter.as_text(exporter.labelled_rows())
+        return exporter.with_text_ids(exporter.labelled_rows())
 
     def count_erased(self) -> int:
         return self.last_row - self.ledger.count_rows("all")
 
-    def name(self) -> str:
+    def ensure_name(self) -> str:
         """Return a random name by which a browser knows this state, and store it if it is new."""
         with self.transaction():
             name: str = self.ledger.kept("name") or secrets.token_hex(8)
@@ -387,7 +387,8 @@ class Stream:
         A stream's settled rows stay. A review's must all meet the new number, for its promise.
         """
         with self.transaction():
-            if review := self.review:
+            review = self.review
+            if review:
                 terms = review.terms.with_agree(agree)
                 self.progress = self.progress.with_review(replace(review, terms=terms))
             self.options = replace(self.options, agree=agree)

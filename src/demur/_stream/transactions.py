@@ -68,7 +68,8 @@ class Transactions:
             except BaseException as error:
                 self.state = self._committed = before
                 self._last_auditor = None  # it may remember rows that are undone
-                if not isinstance(error, ValueError):  # it may have been stored all the same
+                # A refusal comes before the commit. Any other error may have come after it.
+                if not isinstance(error, ValueError):
                     self._file_version = None
                 raise
             finally:

@@ -31,7 +31,7 @@ class VoteTable:
             histories[number].append(Vote(*vote))
         return histories
 
-    def contested_histories(self) -> Iterator[list[Vote]]:
+    def histories_of_several(self) -> Iterator[list[Vote]]:
         """Yield the votes of each row on which more than one person has voted."""
         votes = self._database.each(
             "SELECT number, labeller, label, weight FROM votes WHERE number IN (SELECT number "
@@ -71,10 +71,13 @@ class VoteTable:
 
     # Rows that want another vote
 
-    def set_wanted(self, numbers: list[int], disputed: list[int], checked: list[int]) -> None:
-        """Note which of these rows are disputed, and which are to be checked by someone else."""
+    def set_wanted(
+        self, numbers: list[int], disputed: list[int], second_opinions: list[int]
+    ) -> None:
+        """Note which of these rows are disputed, and which want a second opinion."""
         self._run(f"DELETE FROM wanted WHERE number {AMONG}", json.dumps(numbers))
-        rows = [(number, True) for number in disputed] + [(number, False) for number in checked]
+        rows = [(number, True) for number in disputed]
+        rows += [(number, False) for number in second_opinions]
         self._database.run_for("INSERT INTO wanted VALUES (?, ?)", rows)
 
     def disputed_rows(self, most: int = -1) -> list[int]:
@@ -94,13 +97,15 @@ class VoteTable:
         sql = f"SELECT count(*) FROM wanted WHERE is_disputed = 1 AND {_VOTED}"
         return int(self._run(sql, person(by))[0][0])
 
-    def next_wanted(self, by: str, is_disputed: bool, passed: list[int]) -> list[int]:
+    def next_wanted(self, by: str, is_disputed: bool, excluded: list[int]) -> list[int]:
         """Return the first dispute, or second opinion, that this person can give a vote to."""
         sql = (
             f"SELECT number FROM wanted WHERE is_disputed = ? AND number NOT {AMONG} "
             f"AND NOT {_VOTED} ORDER BY number LIMIT 1"
         )
-        return [number for (number,) in self._run(sql, is_disputed, json.dumps(passed), person(by))]
+        return [
+            number for (number,) in self._run(sql, is_disputed, json.dumps(excluded), person(by))
+        ]
 
     def is_wanted(self, number: int) -> bool:
         return bool(self._run("SELECT 1 FROM wanted WHERE number = ?", number))

@@ -13,7 +13,7 @@ from demur._core.class_list import ClassList, MatchedLabels
 from demur._core.near_classes import slip_in
 from demur._core.spelling import MAX_ID, is_text
 from demur._core.verdicts import is_verdict
-from demur._review.votes import NOBODY, Quorum, Vote, has_voted, person, standing_votes
+from demur._review.votes import NOBODY, Quorum, Vote, is_correction, person, standing_votes
 from demur._stream.entries import Entry
 from demur._stream.labels import Settled
 from demur._stream.ledger import Ledger
@@ -57,7 +57,7 @@ def cast_votes(ledger: Ledger, labelling: Labelling, agree: int) -> tuple[Cast, 
         vote = quorum.next_vote(history, by, label)
         if vote is None:
             continue
-        if not (history and (by == NOBODY or has_voted(history, by))):
+        if not is_correction(history, by):
             first_votes.append(entry)
         history.append(vote)
         votes.append((entry, vote))
@@ -86,19 +86,19 @@ def settle_rows(
     is_drawn = (second_opinion_draws(numbers) < _SECOND_OPINIONS).tolist()
     changes = {}
     disputed = []
-    checked = []
-    for entry, may_be_checked in zip(entries, is_drawn, strict=True):
+    second_opinions = []
+    for entry, is_in_sample in zip(entries, is_drawn, strict=True):
         history = histories[entry.number]
         label = quorum.settled_label(history)
         is_disputed = quorum.is_disputed(history)
         if is_disputed:
             disputed.append(entry.number)
-        elif may_be_checked and label is not None and entry.asked and _is_one_persons(history):
-            checked.append(entry.number)
+        elif is_in_sample and label is not None and entry.asked and _is_one_persons(history):
+            second_opinions.append(entry.number)
         is_held = entry.is_held and not is_review
         if label != entry.truth or is_held or (is_disputed and not entry.asked):
             changes[entry] = Settled(label, _settler(history, label))
-    ledger.votes.set_wanted(numbers, disputed, checked)
+    ledger.votes.set_wanted(numbers, disputed, second_opinions)
     return changes
 
 
@@ -129,7 +129,7 @@ def _refuse_slips(
     labels: Sequence[str], file_rows: Sequence[int], answers: Labels, class_list: ClassList
 ) -> None:
     """Refuse a file with labels that are near a class but are none, and name their rows."""
-    rows_of = class_list.rows_of_strangers(labels, answers)
+    rows_of = class_list.rows_of_unknown_labels(labels, answers)
     if class_list.is_free:
         slips = {label: "a verdict, and no answer" for label in rows_of if is_verdict(label)}
     else:

@@ -1,0 +1,93 @@
+"""Files that come back to the wrong state, twice or half empty must not spoil a review."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from demur import Review
+
+N_ROWS = 600
+
+
+def start(demur, day, classes=("cat", "dog", "owl"), flags=""):
+    """Start the review of a log whose ids are 1, 2, 3..., and return its first round, filled in."""
+    rng = np.random.default_rng(0)
+    said = rng.choice(classes, N_ROWS)
+    log = {"id": range(1, N_ROWS + 1), "label": said, "confidence": rng.random(N_ROWS)}
+    log["text"] = [f"Ticket {row} came {day}" for row in range(N_ROWS)]
+    log["site"], log["language"] = rng.choice(["x", "y"], (2, N_ROWS))
+    pd.DataFrame(log).to_csv(demur.folder / f"{day}.csv", index=False)
+    demur.ok(f"review {day}.csv --min-accuracy 0.95 --state {day} --seed 0 --show text {flags}")
+    demur.ok(f"export {day} --waiting -o round.csv")
+    rows = pd.DataFrame(demur.read("round.csv"))
+    return rows.assign(truth=said[rows.id.astype(int) - 1])
+
+
+def label(demur, rows, line, outcome="ok"):
+    rows.to_csv(demur.folder / "back.csv", index=False)
+    return getattr(demur, outcome)(f"label {line} back.csv")
+
+
+@pytest.mark.parametrize(
+    ("dropped", "cause"),
+    [("text", "review of another file"), ("demur_review", "may be of another state")],
+)
+def test_a_round_of_another_review_is_refused(demur, dropped, cause):
+    own = start(demur, "monday").drop(columns=dropped)
+    other = start(demur, "tuesday").drop(columns=dropped)
+    assert cause in label(demur, other, "monday", "refused")
+    assert label(demur, own, "monday")["recorded"] == len(own)
+
+
+def test_texts_in_a_wrong_encoding_are_still_the_rows_own(demur):
+    rows = start(demur, "größer")
+    rows["text"] = [text.encode().decode("latin-1") for text in rows.text]
+    assert label(demur, rows, "größer")["recorded"] == len(rows)
+
+
+def test_an_empty_cell_gives_up_no_row_that_has_a_label(demur):
+    rows = start(demur, "monday")
+    label(demur, rows[:10], "monday --by ann")
+    rows.loc[:11, "truth"] = ""
+    review = label(demur, rows, "monday --give-up")["review"]
+    assert (review["labelled"], review["given_up"]) == (len(rows) - 2, 2)
+
+
+def test_classes_that_are_lists_stay_as_they_are(demur):
+    rows = start(demur, "tags", classes=("[]", '["a"]', '["a", "b"]'))
+    counts = label(demur, rows, "tags")
+    assert (counts["recorded"], counts["new_classes"]) == (len(rows), [])
+    assert demur.ok("status tags")["overview"]["corrections"] == 0
+
+
+def test_the_segments_of_a_review_cannot_change(demur):
+    start(demur, "monday", flags="--segment site")
+    line = "review monday.csv --min-accuracy 0.95 --state monday --show text --segment"
+    assert demur.ok(f"{line} site")["review"]["by_segment"]
+    assert "Name a new" in demur.refused(f"{line} language")
+
+
+def small_review():
+    return Review(["cat", "dog"] * 100, np.arange(200), min_accuracy=0.9, random_state=0)
+
+
+def test_one_person_does_not_count_as_two():
+    review = small_review()
+    row = review.ask()[:1]
+    review.update(row, ["cat"]).set_agree(2).update(row, ["cat"], by="ann")
+    assert row in review.ask()
+    assert row not in review.update(row, ["cat"], by="bob").ask()
+
+
+def test_an_old_vote_that_comes_again_undoes_no_correction():
+    review = small_review()
+    row = review.ask()[:1]
+    review.update(row, ["dog"], by="ann").update(row, ["cat"]).update(row, ["dog"], by="ann")
+    assert review.label_[row[0]] == "cat"
+
+
+def test_a_corrected_slip_is_no_class():
+    review = small_review()
+    row = review.ask()[:1]
+    assert "zebra" in review.update(row, ["zebra"]).shares().index
+    assert "zebra" not in review.update(row, ["cat"]).shares().index
