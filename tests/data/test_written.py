@@ -10,6 +10,7 @@ import pytest
 from demur import Monitor, MultiViewClassifier, evaluate, load, save
 from demur._data.encoders.codes import CodeEncoder
 from demur._data.encoders.dates import DateEncoder
+from demur._data.encoders.pretrained import fetched
 from demur._data.encoders.written import kind_of_written
 from tests.command import served
 from tests.samples import assert_same_assessment, tickets
@@ -219,3 +220,11 @@ def test_a_sentence_encoder_is_one_more_view_and_other_weights_are_refused(demur
     monkeypatch.setenv("DEMUR_ENCODER", name)
     assert_same_assessment(load(demur.folder / "m").assess(new), before, atol=1e-4)
     assert "no column of free text" in demur.refused(f"fit t.csv --encoder age={name} -o n")
+
+
+def test_an_encoder_that_needs_a_missing_library_is_refused_in_words():
+    def load(options):
+        raise ImportError("\nTimmWrapperModel requires the timm library.\n")
+
+    with pytest.raises(ValueError, match=r"'some/model' needs a library .* the timm library"):
+        fetched("some/model", load)

@@ -31,8 +31,12 @@ class _Reader:
         self.size = backbone.own_size
         check_usable(backbone, self.size)
         self.digest = digest_of(backbone.weights.values(), self.size)
+        self._device = "cpu"  # for the probe: a GPU's TF32 could move it past its tolerance
+        self._network = BackboneFeatures(backbone, self.size).eval()
+        stripes = np.arange(3 * 32 * 32).reshape(1, 3, 32, 32) * 7919 % 65536
+        self.probe = self.run(stripes)[0]
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._network = BackboneFeatures(backbone, self.size).eval().to(self._device)
+        self._network.to(self._device)
         self._known: dict[str, Floats] = {}
         self._room = _REMEMBERED
 
@@ -90,9 +94,7 @@ class ImageEncoder(PretrainedEncoder):
     @staticmethod
     def load(name: str) -> Loaded:
         reader = _Reader(name)
-        stripes = np.arange(3 * 32 * 32).reshape(1, 3, 32, 32) * 7919 % 65536
-        probe = reader.run(stripes)[0]
-        return Loaded(reader, reader.digest, probe / np.linalg.norm(probe))
+        return Loaded(reader, reader.digest, reader.probe / np.linalg.norm(reader.probe))
 
     def encode(self, cells: Labels) -> Floats:
         images = list(dict.fromkeys(filter(None, cells[:, 0])))

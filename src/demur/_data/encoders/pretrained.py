@@ -39,6 +39,12 @@ def fetched(name: str, load: Callable[[dict[str, Any]], T]) -> T:
     for is_local in (True, False):
         try:
             return load({"local_files_only": is_local, "trust_remote_code": False})
+        except ImportError as error:
+            cause = " ".join(str(error).split())
+            raise ValueError(
+                f"The encoder {name!r} needs a library that is not installed. Install it, or name "
+                f"another encoder. {cause}"
+            ) from error
         except UNUSABLE as error:
             failure = error
             if os.path.isdir(name):

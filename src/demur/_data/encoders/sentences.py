@@ -35,15 +35,20 @@ class SentenceEncoder(PretrainedEncoder):
         require("sentence_transformers", "pretrained")
         quiet_transformers()
         from sentence_transformers import SentenceTransformer
+        from sentence_transformers.util import get_device_name
 
         def read(options: dict[str, Any]) -> Any:
             _refuse_own_code(name, options["local_files_only"])
-            return SentenceTransformer(name, model_kwargs={"use_safetensors": True}, **options)
+            # On the CPU for the probe: a GPU's TF32 could move it past its tolerance.
+            return SentenceTransformer(
+                name, device="cpu", model_kwargs={"use_safetensors": True}, **options
+            )
 
         model = fetched(name, read).float()
         weights = (parameter.detach().cpu().numpy() for parameter in model.parameters())
         probe = model.encode(_PROBE, normalize_embeddings=True)
-        return Loaded(model, digest_of(weights, model.max_seq_length), probe)
+        digest = digest_of(weights, model.max_seq_length)
+        return Loaded(model.to(get_device_name()), digest, probe)
 
     def encode(self, cells: Labels) -> Floats:
         texts, places = np.unique(cells[:, 0], return_inverse=True)
