@@ -233,3 +233,14 @@ def test_the_filter_on_features_keeps_its_rate_of_false_alarms(rng):
         screen = demur.EvidenceFilter(alpha=0.1).fit(evidence[:, :80], features=[features[0][:80]])
         alarms.append(screen.flag(evidence[:, 80:], [features[0][80:]]).mean())
     assert 0.06 < np.mean(alarms) < 0.125
+
+
+@pytest.mark.parametrize("pack", [list, torch.stack, lambda views: dict(enumerate(views))])
+def test_the_filter_gives_tensors_for_tensors(pack):
+    leaf = torch.linspace(0, 9, 240).reshape(2, 40, 3).requires_grad_()
+    screen = demur.EvidenceFilter(alpha=0.2).fit(pack(list(leaf + 1)))
+    filtered = screen.transform(pack(list(leaf)))
+    filtered = torch.stack([filtered[0], filtered[1]])
+    assert filtered.detach().numpy() == pytest.approx(screen.transform(leaf.detach().numpy()))
+    filtered.sum().backward()
+    assert leaf.grad.unique().tolist() == pytest.approx([0.2, 1])

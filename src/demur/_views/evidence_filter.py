@@ -45,6 +45,15 @@ def warn_if_too_few(
         )
 
 
+def _is_tensor(evidence: object) -> bool:
+    return hasattr(evidence, "new_tensor")  # asked without importing torch
+
+
+def _scaled_tensor(evidence: Any, factors: Floats) -> Any:
+    evidence = evidence if evidence.is_floating_point() else evidence.float()
+    return evidence * evidence.new_tensor(factors)[..., None]
+
+
 class EvidenceFilter(BaseEstimator):  # type: ignore[misc]
     """Flag views whose uncertainty is unusually high, and scale their evidence by `alpha`.
 
@@ -134,14 +143,25 @@ class EvidenceFilter(BaseEstimator):  # type: ignore[misc]
         return self._flagged(self._read(evidence, features)[1])
 
     def transform(self, evidence: Evidence, features: Features = None) -> Any:
-        """Return the evidence, laid out as it came, with flagged views scaled down."""
+        """Return the evidence, laid out as it came, with flagged views scaled down.
+
+        Tensors come back as tensors, on their device and with their gradients.
+        """
         stacked, scores, weights = self._read(evidence, features)
         factors = np.where(self._flagged(scores), weights, 1)
         factors[np.isnan(scores)] = np.nan
-        views = (stacked * factors[..., None]).transpose(1, 0, 2)
-        if isinstance(evidence, Mapping):
-            return dict(zip(self._names or evidence, views, strict=True))
-        return views if hasattr(evidence, "ndim") else list(views)
+        if _is_tensor(evidence):
+            return _scaled_tensor(evidence, factors.T)
+        scaled = (stacked * factors[..., None]).transpose(1, 0, 2)
+        if hasattr(evidence, "ndim"):
+            return scaled
+        given = self._in_order(evidence)
+        parts = given.values() if isinstance(given, Mapping) else given
+        views = list(scaled)
+        for view, part in enumerate(parts):
+            if _is_tensor(part):
+                views[view] = _scaled_tensor(part, factors[:, view])
+        return dict(zip(given, views, strict=True)) if isinstance(given, Mapping) else views
 
     def _read(
         self, evidence: Evidence, features: Features
