@@ -185,6 +185,22 @@ def filter_on_features():
     return EvidenceFilter(alpha=0.3).fit(both[:, :60, :3], features=both[:, :60, 3:]), both[:, 60:]
 
 
+def views_of_own_networks():
+    """Each view has the evidence for two classes, and then three features."""
+    rng = np.random.default_rng(0)
+    y, X = rng.integers(2, size=212), rng.gamma(2, size=(212, 10))
+    X[:, [0, 1, 5, 6]] += 4 * np.eye(2)[y][:, [0, 1, 0, 1]]
+    views = {"a": slice(5), "b": slice(5, 10)}
+    model = MultiViewClassifier(views, head="precomputed", random_state=0).fit(X[:100], y[:100])
+    return model.certify(X[100:200], y[100:200], max_error=0.2), X[200:]
+
+
+def misses_by_probability():
+    outputs, y = model_probabilities(312, n_classes=3)
+    model = ModelReference().certify(outputs[:, :300], y[:300], max_error=0.2, max_miss={0: 0.1})
+    return model, outputs[:, 300:]
+
+
 def review_midway():
     rng = np.random.default_rng(0)
     said, score = rng.integers(5, size=600), rng.random(600)
@@ -225,6 +241,7 @@ KINDS_SINCE = {
         "filter-features": filter_on_features,
         "review": review_midway,
     },
+    5: {"views-precomputed": views_of_own_networks, "reference-clearances": misses_by_probability},
 }
 
 

@@ -176,3 +176,11 @@ def test_certify_sends_a_log_to_reference(tmp_path, files):
     (tmp_path / "log.csv").write_text("label,confidence,truth\na,0.9,a\n")
     message = Command(tmp_path).refused(f"certify {files} --max-error 0.05 -o gate.demur")
     assert "`demur reference`" in " ".join(message.replace("│", " ").split())
+
+
+def test_the_tests_that_the_papers_page_names_exist():
+    text = (ROOT / "docs" / "papers.md").read_text("utf-8")
+    for section in text.split("its test, in `")[1:]:
+        folder = ROOT / section.split("`")[0]
+        for file, name in re.findall(r"`(\w+\.py)::(\w+)`", section):
+            assert f"def {name}(" in (folder / file).read_text("utf-8"), name

@@ -118,7 +118,7 @@ def test_view_patterns_groups_and_ignored_columns(demur, sensors):
     demur.write(
         "d.csv", [[*header, "Patient", "note"]] + [[*r, i // 2, "x"] for i, r in enumerate(rows)]
     )
-    line = "fit d.csv --label state --id id --group patient --max-error 0.2 -o m"
+    line = "fit d.csv --label state --id id --group patient --max-error 0.2 --held-out 0.3 -o m"
     assert "note" in demur.ok(f"{line}0")["views"]
     summary = demur.ok(f"{line} --ignore note --view a=gyro_* --view a=heat_0 --view b=AUDIO*")
     assert {name: view["width"] for name, view in summary["views"].items()} == {"a": 9, "b": 12}

@@ -147,5 +147,5 @@ def test_copies_of_a_text_count_once_and_stay_on_one_side(demur, rng):
     X, y = messages(300, rng)
     twice = pd.concat([X, X.map(str.title)]).assign(label=np.tile(y, 2))
     twice.sample(frac=1, random_state=0).to_csv(demur.folder / "twice.csv", index=False)
-    fitted = demur.ok("fit twice.csv --head kernel --max-error 0.1 -o m")
+    fitted = demur.ok("fit twice.csv --head kernel --max-error 0.1 --held-out 0.3 -o m")
     assert (fitted["rows"], fitted["certificate"]["rows"]) == (420, 90)

@@ -163,6 +163,7 @@ def test_evaluation_page_keeps_text_as_text(demur, plant, show):
     page = show(demur.folder / "r.html")
     assert sections(page) == [
         "answer",
+        *["logistic", "by-class", "roc", "reliability", "risk-coverage"],
         "confusion",
         "views",
         "columns",
@@ -171,6 +172,7 @@ def test_evaluation_page_keeps_text_as_text(demur, plant, show):
         "suspects",
     ]
     assert "<img src=3>" in page.inner_text("#groups")
+    assert_readable(page)
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 

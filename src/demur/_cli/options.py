@@ -122,7 +122,8 @@ ViewPatterns = Annotated[
     Option(
         "--view",
         metavar="NAME=GLOB",
-        help="A view's columns. Repeatable. By default, a file or a prefix before _ or .",
+        help="A view's columns: a glob, a list A,B, a range A:Z, or * for those left. Repeatable. "
+        "By default, a file or a prefix before _ or .",
         rich_help_panel=COLUMNS,
     ),
 ]
@@ -137,7 +138,11 @@ NaIsClass = Annotated[
 ]
 Alpha = Annotated[float, Option(callback=fraction, help="How often a sound view may be flagged.")]
 HeadName = Annotated[
-    str, Option(help="auto may select columns and read across views; kernel never does.")
+    str,
+    Option(
+        help="auto may select columns and read across views; kernel never does. With "
+        "precomputed, a view's first columns are your own network's evidence for the classes."
+    ),
 ]
 Believe = Annotated[
     list[str] | None,

@@ -56,7 +56,6 @@ def evaluate(
     seed: o.Seed = 0,
 ) -> None:
     """Measure by cross-validation how well the views classify, and write one HTML page."""
-    import numpy as np
 
     from demur._cli.models import unfitted
     from demur._cli.summaries import say_columns, say_subgroups
@@ -67,9 +66,8 @@ def evaluate(
     from demur._files.study import read_study
     from demur._gate.guarantees.base import percent
     from demur._gate.segments import check_segments
-    from demur._reports.evaluation import cross_validate
-    from demur._reports.evaluation_page import write_evaluation
-    from demur._reports.trade_off import trade_off
+    from demur._reports.evaluation import cross_validate, page_of
+    from demur._reports.rendering import write_page
 
     if max_error and budget.max_referred:
         raise ValueError("Give --max-error or --max-referred, not both.")
@@ -91,20 +89,10 @@ def evaluate(
             study.y,
             folds,
             lambda done, total: stage(f"Fold {done + 1} of {total}", done / total),
+            compared_at=replace(budget, max_error=max_error),
         )
-        traded = trade_off(
-            evaluation.assessment, study.rows, study.y, replace(budget, max_error=max_error)
-        )
-        names = np.arange(1, len(study.y) + 1) if study.rows.id is None else study.rows.id
-        write_evaluation(
-            output,
-            evaluation,
-            study.y,
-            names,
-            traded.search,
-            traded.by_segment,
-            study.rows.time is not None,
-        )
+        traded = evaluation.facts.trade_off
+        write_page(output, page_of(evaluation))
         if rows:
             write_results(rows, [_out_of_fold_columns(evaluation, study)])
     _say_measures(summary, evaluation)
@@ -147,10 +135,15 @@ def _say_measures(summary: Summary, evaluation: "Evaluation") -> None:
         **asdict(measures),
     )
     rows = [
-        [name.replace("_", " "), f"{getattr(measures, name):.1%}", f"{low:.1%} to {high:.1%}"]
+        [
+            name.replace("_", " "),
+            f"{getattr(measures, name):.1%}",
+            f"{low:.1%} to {high:.1%}",
+            f"{measures.logistic[name]:.1%}",
+        ]
         for name, (low, high) in measures.intervals.items()
     ]
-    summary.table(["measure", "value", "95% interval"], rows)
+    summary.table(["measure", "value", "95% interval", "logistic regression"], rows)
     summary.say(f"Always naming the majority class would be right in {measures.majority:.1%}.")
     rows = [
         [view["view"], f"{view['alone']:.1%}", f"{100 * view['lost_without']:.1f}"]

@@ -165,9 +165,10 @@ def say_training(summary: Summary, model: MultiViewClassifier, n_rows: int) -> N
         summary.table(["column", "read as", "views"], rows)
     summary.facts |= {"encoded": views_of, "left_out": scorer.layout.left_out}
 
-    pairs = zip(scorer.parts, scorer.model.heads.kept_columns, strict=True)
+    pairs = zip(scorer.parts, scorer.model.heads.kept_columns, strict=False)
     kept = {name: len(columns) for name, columns in pairs if columns is not None}
-    text = "Heads: a kernel head per view"
+    is_given = model.head == "precomputed"
+    text = "Heads: your own evidence" if is_given else "Heads: a kernel head per view"
     if kept:
         reads = ", ".join(f"{count} in {name}" for name, count in list(kept.items())[:8])
         text += f", reading only the most useful columns ({reads})"

@@ -33,13 +33,14 @@ def fit(
     header: o.HasHeader = None,
     na_is_class: o.NaIsClass = None,
     held_out: Annotated[
-        float,
+        float | None,
         Option(
             callback=o.fraction,
-            help="With --max-error, the share of rows kept back to certify on.",
+            help="The share of rows kept back to certify on. By default 0.3, and more if the "
+            "bound takes that.",
             rich_help_panel=o.GATE,
         ),
-    ] = 0.3,
+    ] = None,
     alpha: o.Alpha = 0.05,
     head: o.HeadName = "auto",
     believe: o.Believe = None,
@@ -73,7 +74,8 @@ def fit(
             arguments = gate_arguments(gate, np.unique(study.y))
             if study.rows.segment is not None:
                 check_segments(study.rows.segment, gate)
-            training, kept_back = split_to_certify(study.rows, study.y, held_out, seed)
+            asked = GateSpec(**arguments)
+            training, kept_back = split_to_certify(study.rows, study.y, asked, held_out, seed)
             n_trained_on = len(training)
             stage(f"Training on {n_trained_on:,} rows")
             model.fit(study.rows.take(training), study.y[training])

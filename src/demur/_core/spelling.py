@@ -30,6 +30,7 @@ _BRACKETS = {"(": ")", "[": "]"}
 _MOST_WRAPPINGS = 8  # as in **"B."**
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")  # NumPy's default format
 _LONGEST_PIECE = 300
 _PIECE = re.compile(rf"\s+|\S{{1,{_LONGEST_PIECE}}}")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
@@ -190,12 +191,18 @@ def _unwrapped(text: str) -> str:
     return first if is_choice else text
 
 
+def without_numpy_padding(text: str) -> str:
+    """Return 1 for 1.000000000000000000e+00, and any other text as it is."""
+    return as_text(float(text)) if _SAVETXT.fullmatch(text) else text
+
+
 def answer_key(text: str) -> str:
     """Return one spelling for "b", " B." and "(B)", and for 18 and 18.0.
 
     All else is part of an answer: <30 is not >30, 10² is not 102, and 1.000 may be a thousand.
     """
     key = " ".join(_normalised("NFC", bare_answer(text)).lower().split())
+    key = without_numpy_padding(key)
     whole = _WHOLE_WITH_ZEROS.fullmatch(key)
     return whole[1] if whole and not _THOUSANDS.fullmatch(key) else key
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from demur._core.spelling import (
     is_number,
     loosely,
     matched_answers,
+    without_numpy_padding,
 )
 from demur._files.dataset import Batch
 from demur._files.limits import MAX_CLASSES
@@ -76,6 +78,12 @@ def classes_named_like_gaps(rows: Batch, na_is_class: bool | None) -> list[str]:
                 "others. If it means that the label is missing, pass --na-is-missing."
             )
     return classes
+
+
+def plainly_numbered(rows: Batch) -> Batch:
+    """Return the rows with the label 1 for 1.000000000000000000e+00, as NumPy writes it."""
+    labels = np.array(list(map(without_numpy_padding, rows.texts["label"])), dtype=object)
+    return replace(rows, texts=rows.texts | {"label": labels})
 
 
 def check_training_labels(labels: Labels) -> None:

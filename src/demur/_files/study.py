@@ -18,7 +18,12 @@ from demur._data.view_layout import ViewLayout, ViewRows
 from demur._files.dataset import Batch, Dataset, Pick, column_names
 from demur._files.id_columns import id_columns_in, reading_id_columns
 from demur._files.inputs import Inputs
-from demur._files.labels import check_training_labels, classes_named_like_gaps, labelled_mask
+from demur._files.labels import (
+    check_training_labels,
+    classes_named_like_gaps,
+    labelled_mask,
+    plainly_numbered,
+)
 from demur._files.model_files import view_rows, with_roles_of
 from demur._files.roles import Sheet, check_roles_found
 from demur._files.survey import with_categories
@@ -113,7 +118,7 @@ def _read(
     picks = choose_views(sheets, patterns)
     dataset = Dataset(sheets, dict(picks), [*ROLES, *roles])
     dataset = reading_id_columns(dataset, settled)
-    rows = dataset.whole()
+    rows = plainly_numbered(dataset.whole())
     known = labelled_mask(rows, classes_named_like_gaps(rows, na_is_class))
     unlabelled = rows.take(np.flatnonzero(~known))
     rows = rows if known.all() else rows.take(np.flatnonzero(known))

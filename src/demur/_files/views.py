@@ -96,14 +96,16 @@ def _by_prefix(number: int, sheet: Sheet) -> dict[str, Pick]:
 
 def _by_pattern(sheets: dict[int, Sheet], patterns: Sequence[str]) -> dict[str, Pick]:
     picks: dict[str, Pick] = {}
-    for given in patterns:
+    for given in sorted(patterns, key=_takes_the_rest):
         name, _, pattern = (part.strip() for part in given.partition("="))
         if not name or not pattern:
             raise ValueError(f"--view takes NAME=GLOB, as in --view 'gyro=gyro_*', not {given!r}.")
-        matched = {
-            number: sorted(set(sheet.table.matching(pattern)) & set(sheet.features))
-            for number, sheet in sheets.items()
-        }
+        matched = {number: _features_named(sheet, pattern) for number, sheet in sheets.items()}
+        if _takes_the_rest(given):
+            for pick in picks.values():
+                matched[pick.sheet] = [at for at in matched[pick.sheet] if at not in pick.columns]
+            if not any(matched.values()):
+                raise ValueError(f"--view {given} takes the columns that are left, and none is.")
         if not any(matched.values()):
             columns = next(iter(sheets.values())).table.columns
             raise ValueError(f"--view {given} matches no feature among {listed(columns)}.")
@@ -116,7 +118,33 @@ def _by_pattern(sheets: dict[int, Sheet], patterns: Sequence[str]) -> dict[str, 
     left = [s.table.columns[c] for n, s in sheets.items() for c in s.features if (n, c) not in used]
     if left:
         warn(f"In no view, and so not used: {listed(left)}.")
-    return picks
+    return {name: picks[name] for name in (given.partition("=")[0].strip() for given in patterns)}
+
+
+def _takes_the_rest(given: str) -> bool:
+    return given.partition("=")[2].strip() == "*"
+
+
+def _features_named(sheet: Sheet, pattern: str) -> list[int]:
+    features = set(sheet.features)
+    return [at for at in _columns_named(sheet.table, pattern) if at in features]
+
+
+def _columns_named(table: Table, pattern: str) -> list[int]:
+    """Return the columns of a name or a glob, a list A,B of those, or a range FIRST:LAST."""
+    if whole := table.matching(pattern):
+        return sorted(whole)
+    if "," in pattern:
+        found = {item: _columns_named(table, item) for item in map(str.strip, pattern.split(","))}
+        lacking = [item for item, columns in found.items() if not columns]
+        if lacking and any(found.values()):
+            raise ValueError(f"{table.place} lacks {listed(lacking)}, which --view lists.")
+        return list(dict.fromkeys(chain(*found.values())))
+    first, is_range, last = map(str.strip, pattern.partition(":"))
+    start, end = (table.find(first), table.find(last)) if is_range else (None, None)
+    if start is None or end is None:
+        return []
+    return list(range(min(start, end), max(start, end) + 1))
 
 
 def find_views(
@@ -211,9 +239,8 @@ def written_in_views(
     left = []
     names = {column.name for column in written}
     for given in patterns:
-        matches = [
-            (s, at) for s in sheets for at in s.table.matching(given.partition("=")[2].strip())
-        ]
+        pattern = given.partition("=")[2].strip()
+        matches = [(sheet, at) for sheet in sheets for at in _columns_named(sheet.table, pattern)]
         wanted |= (named := {sheet.table.columns[at] for sheet, at in matches} & names)
         if not named or any(at in sheet.features for sheet, at in matches):
             left.append(given)

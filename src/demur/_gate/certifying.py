@@ -21,6 +21,7 @@ from demur._gate.certificate import OR_REVIEW, Certificate, identified
 from demur._gate.clearance import can_use_clearances
 from demur._gate.drift import DriftCheck, dependence_of
 from demur._gate.guarantees import delta_of, refusal_of, spec_for_classes, strictest_rate
+from demur._gate.guarantees.base import percent
 from demur._gate.judge import CertifiedGate, GateResult, Judge, judge_of
 from demur._gate.key_columns import KeyColumns
 from demur._gate.predictor import Predictor, TrainingRows
@@ -35,6 +36,8 @@ _REFIT_CELLS = 2_000_000
 _MOST_REFIT_ROWS = 3000
 _KEPT_CELLS = 8_000_000
 _FEWEST_KEPT_ROWS = 1000
+_BUDGET = 0.2  # the one that a refusal tells of. To pick among several would spend more confidence
+_USEFUL_BOUND = 0.5
 
 
 def certify_predictor(
@@ -59,12 +62,14 @@ def certify_predictor(
     certificate = certificate_of(judge, gated)
     advice = certificate.advice
     n_counted = len(judge.gate.truth)
+    if advice and not gated.accepted.any():
+        advice += _budget_advice(judge)
     if advice and n_counted < sample.log_rows:
         advice += (
             f" These {sample.log_rows:,} rows of a log are worth only {n_counted:,} independent "
             "ones."
         )
-    note = "\n".join([*sample.notes, *_clearance_notes(judge)])
+    note = "\n".join([*sample.notes, *_hidden_part_notes(judge), *_clearance_notes(judge)])
     certificate = replace(certificate, advice=advice, log_rows=sample.log_rows, note=note)
     if advice:
         warn(f"{advice} {OR_REVIEW}", CannotCertifyWarning, stacklevel=3)
@@ -75,6 +80,35 @@ def certify_predictor(
         gate=gate,
         certificate=certificate,
         held_out=_for_refits(judge),
+    )
+
+
+def _hidden_part_notes(judge: Judge) -> list[str]:
+    names = [judge.scorer.parts[part] for part in np.flatnonzero(~judge.gate.read_parts)]
+    if not names:
+        return []
+    return [
+        f"Too few calibration {judge.gate.unit} have {listed(names)}, so every row is decided "
+        "without it."
+    ]
+
+
+def _budget_advice(judge: Judge) -> str:
+    """Return what a review budget would earn where `max_error` failed, and what asking costs."""
+    gate = judge.gate
+    budget = GateSpec(
+        confidence_level=gate.spec.confidence_level, max_referred=_BUDGET, min_confidence=0.0
+    )
+    if not gate.spec.max_error or gate.segments or refusal_of(budget, judge.scorer):
+        return ""
+    earned = _settled(judge, budget).gate.spec.earned
+    if earned is None or earned > _USEFUL_BOUND:
+        return ""
+    both = max(2 * gate.spec.confidence_level - 1, 0)
+    return (
+        f" In place of the bound, max_referred={_BUDGET} (--max-referred {_BUDGET}) would promise "
+        f"about {percent(earned)} error, with {percent(_BUDGET)} referred. On these same "
+        f"{gate.unit} that is a second try, which leaves {percent(both)} confidence."
     )
 
 
@@ -249,7 +283,7 @@ def certificate_of(judge: Judge, gated: GateResult) -> Certificate:
     rule = judge.complete_rule.for_stage(is_spared=True)
     accepted = gated.accepted
     wrong = accepted & (gated.decision.predicted != truth)
-    missing = np.c_[~scored.patterns, gated.lacked]
+    missing = np.c_[~scored.patterns & gate.read_parts, gated.lacked]
     names = list(scorer.parts)
     if gated.lacked.size and scorer.columns:
         names += [scorer.columns.names[column] for column in judge.key_columns.positions]

@@ -14,11 +14,12 @@ from demur._core.threads import threaded_map
 from demur._data.rows import Rows
 from demur._gate.clearance import leads_of
 from demur._gate.drift import DriftCheck
-from demur._gate.guarantees import guarantees_of, strictest_rate
+from demur._gate.guarantees import delta_of, guarantees_of, strictest_rate
 from demur._gate.key_columns import KeyColumns, does_harm, find_key_columns
+from demur._gate.risk_control import flawless_rows
 from demur._gate.rules import PatternRows, Rule, RuleMaker, failures_and_allowances
 from demur._gate.scorer import Decision, Reading, Referral, Scorer
-from demur._gate.scoring import Scored, gap_limits, patterns_of
+from demur._gate.scoring import NEVER_READ, Scored, gap_limits, patterns_of
 from demur._gate.segments import EMPTY, NO_RULE, UNSEEN, Segments
 from demur._gate.spec import GateSpec
 
@@ -44,6 +45,14 @@ class CertifiedGate:
     outdated: bool = False  # tested by an earlier version, in a way that could fail
     segments: Segments | None = None
     key_columns: KeyColumns | None = None  # None until some row has a gap
+
+    @property
+    def read_parts(self) -> Mask:
+        """The parts that enough calibration rows had. The others are hidden in every row."""
+        return np.asarray(self.gap_limits != NEVER_READ)
+
+    def as_certified(self, reading: Reading) -> Reading:
+        return reading if self.read_parts.all() else reading.keeping(self.read_parts)
 
     def kept_cells(self) -> Rows:
         if self.cells is None:
@@ -215,7 +224,7 @@ class Judge:
 
     @cached_property
     def complete_rule(self) -> Rule:
-        return self.rule(np.ones(len(self.scorer.parts), dtype=bool))
+        return self.rule(self.gate.read_parts)
 
     @property
     def new_rules(self) -> list[Rule]:
@@ -261,6 +270,7 @@ class Judge:
         """The reading and the decision of the calibration rows, with nothing hidden."""
         if self._calibration is None:
             reading = self.gate.reading or self.scorer.read(self.encoded_cells)
+            reading = self.gate.as_certified(reading)
             self._calibration = reading, self.scorer.decide(reading)
         return self._calibration
 
@@ -411,13 +421,18 @@ def judge_of(
     """Return the judge of a gate on these calibration rows, which has no rules yet."""
     reading = scorer.read(cells, watch=True)
     guess = scorer.decide(reading)
+    may_hide = not (spec.tolerate or scorer.is_cascade)  # their proofs count the parts
+    limits = gap_limits(guess, may_hide * flawless_rows(strictest_rate(spec), delta_of(spec)))
+    if (limits == NEVER_READ).any():
+        reading = reading.keeping(limits != NEVER_READ)
+        guess = scorer.decide(reading)
     gate = CertifiedGate(
         spec=spec,
         level_share=level_share,
         unit=unit,
         truth=truth,
         cells=cells,
-        gap_limits=gap_limits(guess),
+        gap_limits=limits,
         rules=[],
         drift=DriftCheck.fit(scorer, reading, guess, strictest_rate(spec), memory),
         reading=reading,

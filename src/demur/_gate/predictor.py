@@ -149,6 +149,7 @@ class Predictor(WithoutCaches):
     def decide(self, rows: Rows) -> Decision:
         """Return the labels and probabilities of `assess`, without the work of the gate."""
         reading = self.scorer.read(rows)
+        reading = self.gate.as_certified(reading) if self.gate else reading
         guess = self.scorer.decide(reading)
         if (
             self.gate
@@ -209,6 +210,7 @@ class Predictor(WithoutCaches):
     ) -> Assessment:
         scorer = self.scorer
         gate = self.gate
+        reading = gate.as_certified(reading) if gate else reading
         guess = scorer.decide(reading)
         gated = self.judge.accept_or_refer(reading, guess, limits_only, segment) if gate else None
         decision = gated.decision if gated else guess

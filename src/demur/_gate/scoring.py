@@ -17,6 +17,7 @@ from demur._gate.scorer import Decision, Referral
 # calibration rows did. One column in five is still taken as whole.
 _GAP_MARGIN = 0.2 + 1e-9
 _NEARLY_ALL = 0.95
+NEVER_READ = -1.0  # as a limit on gaps, which no part is within
 
 
 @dataclass(frozen=True)
@@ -111,12 +112,21 @@ class Scored:
         )
 
 
-def gap_limits(decision: Decision) -> Floats:
+def gap_limits(decision: Decision, fewest: int = 0) -> Floats:
+    """Return each part's limit. One that fewer than `fewest` rows have is never read.
+
+    No pattern with it could be certified, so a new row that has it fares better without. That is
+    decided by counts alone, and only where enough rows have all the other parts.
+    """
     usual = [
         np.quantile(gaps[present], _NEARLY_ALL, method="lower") if present.any() else 0.0
         for gaps, present in zip(decision.gaps.T, decision.present.T, strict=True)
     ]
-    return np.asarray(np.add(usual, _GAP_MARGIN))
+    limits = np.add(usual, _GAP_MARGIN)
+    is_rare = decision.present.sum(axis=0) < fewest
+    if not is_rare.all() and decision.present[:, ~is_rare].all(axis=1).sum() >= fewest:
+        limits[is_rare] = NEVER_READ
+    return np.asarray(limits)
 
 
 def patterns_of(decision: Decision, limits: Floats) -> Mask:

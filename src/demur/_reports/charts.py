@@ -18,6 +18,7 @@ from demur._stream.audit import Audit
 _CURVE_POINTS = 300
 _BUDGETS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 _STRIP_BINS = 80
+_MOST_CURVES = 6  # as many as have a colour
 _MOST_MARKS = 24  # side by side on a phone
 _RELIABILITY_BINS = 15
 
@@ -61,6 +62,21 @@ def risk_curve(score: Floats, outcomes: Outcomes, bound: float | None, gated: bo
         operating=point and (point[0], point[1] / top),
         clipped=_clipped(coverage, risk, top),
     )
+
+
+def roc_curves(probabilities: Floats, truth: Ints, classes: list[Any]) -> list[dict[str, Any]]:
+    """Return the ROC curve of each of the largest classes. Of two, the second tells all."""
+    from sklearn.metrics import auc, roc_curve  # the status page needs no scikit-learn
+
+    sizes = np.bincount(truth, minlength=len(classes))
+    shown = [1] if len(classes) == 2 else np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CURVES])
+    curves = []
+    for code in shown:
+        false, true, _ = roc_curve(truth == code, probabilities[:, code])
+        kept = np.unique(np.linspace(0, len(true) - 1, _CURVE_POINTS).astype(int))
+        points = _drawn(false[kept], true[kept], 1)
+        curves.append({"class": classes[code], "points": points, "auc": float(auc(false, true))})
+    return curves
 
 
 def audit_trail(

@@ -1,5 +1,6 @@
 """Cross-validation that respects groups, with every choice made inside the folds."""
 
+import html
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -22,14 +23,19 @@ from demur._data.view_layout import ViewLayout, ViewRows
 from demur._gate.assessment import Assessment, Repaired
 from demur._gate.estimator import predictor_of
 from demur._gate.predictor import Predictor
+from demur._gate.spec import GateSpec
+from demur._reports.baselines import giveaway_warning, giveaways, logistic_probabilities
+from demur._reports.evaluation_page import STUDY_TITLE, StudyFacts, study_page
 from demur._reports.importance import column_importance, telling_words
 from demur._reports.measures import Measures, measure
+from demur._reports.trade_off import trade_off
 from demur._views.classifier import (
     MultiViewClassifier,
     encode_training_labels,
     split_units,
     view_scorer,
 )
+from demur._views.heads.precomputed import PRECOMPUTED, PrecomputedHeads
 from demur._views.preparing import timeline_of, windows_of
 from demur._views.scorer import ViewScorer
 from demur._views.training_rows import check_no_huge_cells
@@ -38,9 +44,11 @@ _STRETCHES = 20
 _NO_SUSPICION = -50.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """What cross-validation measured. Nothing here is a guarantee.
+
+    A notebook shows it as the page of `demur evaluate`, which `report` writes to a file.
 
     Attributes
     ----------
@@ -50,14 +58,39 @@ class Evaluation:
         The log odds that a view is another row's reading, as when samples are mixed up.
     fold : (rows,) array
     measures
-        `accuracy`, `balanced_accuracy`, `auc`, their 95% `intervals`, `confusion`, `by_view`,
-        `columns`, `words`, `left_out`, `majority`, `by_group` and `by_bound`.
+        `accuracy`, `balanced_accuracy`, `auc`, their 95% `intervals`, `confusion`, `by_class`,
+        `logistic`, `giveaways`, `by_view`, `columns`, `words`, `left_out`, `majority`, `by_group`
+        and `by_bound`.
     """
 
     assessment: Assessment
     suspicion: Floats
     fold: Ints
     measures: Measures
+    facts: StudyFacts  # for demur itself
+
+    def __repr__(self) -> str:
+        found = self.measures
+        return (
+            f"Evaluation({len(self.fold):,} rows in {self.fold.max() + 1} folds: accuracy "
+            f"{found.accuracy:.1%}, balanced {found.balanced_accuracy:.1%}, AUC {found.auc:.1%})"
+        )
+
+    def _repr_html_(self) -> str:
+        # In a frame of its own, so that the page's styles leave the notebook's alone.
+        page = html.escape(page_of(self))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+
+
+def page_of(evaluation: Evaluation, title: str = STUDY_TITLE) -> str:
+    return study_page(
+        evaluation.assessment,
+        evaluation.suspicion,
+        n_folds=int(evaluation.fold.max()) + 1,
+        measures=evaluation.measures,
+        facts=evaluation.facts,
+        title=title,
+    )
 
 
 def evaluate(
@@ -106,12 +139,19 @@ def cross_validate(
     n_folds: int,
     on_fold: Callable[[int, int], None],
     id_columns: Mapping[str, Labels] | None = None,
+    compared_at: GateSpec | None = None,
 ) -> Evaluation:
+    """Measure a model out of fold. Subgroups are compared at the bound or budget given."""
     if not isinstance(n_folds, int | np.integer) or n_folds < 2:
         raise ValueError(f"folds must be a whole number from 2 on, not {n_folds!r}.")
     assert rows.layout is not None
     classes, codes = encode_training_labels(y, len(rows))
+    given = rows
     rows = without_identifiers(rows.layout, rows, classes[codes], model.believe)[1]
+    if isinstance(model.head, str) and model.head == PRECOMPUTED:
+        # The folds are fitted on codes, and so take the evidence in the order of those.
+        in_order = PrecomputedHeads.of_classes(classes).columns
+        classes, codes = classes[np.argsort(in_order)], in_order[codes]
     refuse_hidden_groups(id_columns or {}, codes, rows.matrices, may_be_features=True)
     check_no_huge_cells(rows, codes)
     groups = rows.group
@@ -122,6 +162,7 @@ def cross_validate(
     else:
         fold = _folds(codes, units, n_folds, classes, groups is not None, model.random_state)
     probabilities = np.zeros((len(rows), len(classes)))
+    logistic = np.zeros_like(probabilities)
     tested = []
     notes = dict[str, str]()
     importance = defaultdict[str, float](float)
@@ -142,6 +183,9 @@ def cross_validate(
             _tested(predictor_of(fitted), scorer, test, np.bincount(codes[rest]).argmax())
         )
         probabilities[np.ix_(out, scorer.classes)] = tested[-1][0].probabilities
+        logistic[np.ix_(out, scorer.classes)] = logistic_probabilities(
+            scorer, rows.take(rest), codes[rest], test
+        )
         for name, loss in column_importance(
             scorer, rows.take(rest), codes[rest], test, codes[out]
         ).items():
@@ -164,10 +208,12 @@ def cross_validate(
         "columns": importance,
         "left_out": left_out,
         "words": telling_words(scorer, rows, codes, classes),
+        "giveaways": giveaways(scorer, rows, codes, fold),
     }
     measures = measure(
         result,
         probabilities,
+        logistic,
         truth=codes,
         classes=classes,
         units=units,
@@ -186,7 +232,21 @@ def cross_validate(
         index=rows.index,
         votes=None,
     )
-    return Evaluation(result, suspicion, fold, measures)
+    if measures.giveaways:
+        warn(giveaway_warning(measures.giveaways), stacklevel=3)
+    facts = StudyFacts(
+        truth=codes,
+        names=_row_names(rows),
+        trade_off=trade_off(result, given, classes[codes], compared_at or GateSpec()),
+        is_log=timeline is not None,
+    )
+    return Evaluation(result, suspicion, fold, measures, facts)
+
+
+def _row_names(rows: ViewRows) -> Labels:
+    if rows.id is not None:
+        return rows.id
+    return np.arange(1, len(rows) + 1) if rows.index is None else np.asarray(rows.index)
 
 
 def _tested(

@@ -1,33 +1,46 @@
 """The page of `demur evaluate`."""
 
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from demur._core.arrays import Labels
-from demur._reports.evaluation import Evaluation
-from demur._reports.rendering import render
-from demur._reports.subgroup_errors import SubgroupErrors
+from demur._core.arrays import Floats, Ints, Labels
+from demur._gate.assessment import Assessment
+from demur._reports import charts
+from demur._reports.baselines import giveaway_warning
+from demur._reports.measures import Measures
+from demur._reports.rendering import rendered
+from demur._reports.tally import Outcomes
+from demur._reports.trade_off import TradeOff
 
+STUDY_TITLE = "What cross-validation measured"
 _LISTED_ROWS = 20
 
 
-def write_evaluation(
-    path: Path,
-    evaluation: Evaluation,
-    truth: Labels,
-    names: Labels,
-    search: SubgroupErrors,
-    by_segment: list[dict[str, Any]],
-    is_log: bool,
-) -> None:
-    result = evaluation.assessment
-    highest = evaluation.suspicion.max(axis=1)
+@dataclass(frozen=True)
+class StudyFacts:
+    """What the page needs beside the results."""
+
+    truth: Ints
+    names: Labels  # of the rows
+    trade_off: TradeOff
+    is_log: bool
+
+
+def study_page(
+    result: Assessment,
+    suspicion: Floats,
+    n_folds: int,
+    measures: Measures,
+    facts: StudyFacts,
+    title: str,
+) -> str:
+    truth = np.asarray(result.classes)[facts.truth]
+    highest = suspicion.max(axis=1)
     suspects = [
         {
-            "name": names[row],
-            "view": (result.view_names or [])[evaluation.suspicion[row].argmax()],
+            "name": facts.names[row],
+            "view": (result.view_names or [])[suspicion[row].argmax()],
             "odds": highest[row],
             "truth": truth[row],
             "label": result.label[row],
@@ -35,15 +48,19 @@ def write_evaluation(
         for row in np.argsort(-highest)[:_LISTED_ROWS]
         if highest[row] > 0
     ]
-    render(
+    outcomes = Outcomes.of(result, truth)
+    return rendered(
         "evaluation.html",
-        path,
-        title="What cross-validation measured",
-        found=evaluation.measures,
+        title=title,
+        found=measures,
+        giveaway=measures.giveaways and giveaway_warning(measures.giveaways),
         rows=len(result),
-        folds=evaluation.fold.max() + 1,
+        folds=n_folds,
+        roc=charts.roc_curves(np.asarray(result.probabilities), facts.truth, measures.classes),
+        reliability=charts.reliability(result.confidence, outcomes.correct),
+        curve=charts.risk_curve(result.score, outcomes, None, gated=False),
         suspects=suspects,
-        search=search,
-        by_segment=by_segment,
-        is_log=is_log,
+        search=facts.trade_off.search,
+        by_segment=facts.trade_off.by_segment,
+        is_log=facts.is_log,
     )

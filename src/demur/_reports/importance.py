@@ -36,7 +36,7 @@ def column_importance(
         return {}
     test = test.take(rows)
     truth = np.searchsorted(scorer.classes, truth[rows])
-    tried = _promising(scorer, training, y)
+    tried = promising_columns(scorer, training, y)
     copies = [[x] * (len(tried) + 1) for x in test.matrices]
     for turn, places in enumerate(tried.values(), 1):
         order = rng.permutation(len(rows))
@@ -54,7 +54,7 @@ def column_importance(
     return dict(zip(tried, (losses[1:] - losses[0]).tolist(), strict=True))
 
 
-def _promising(
+def promising_columns(
     scorer: ViewScorer, training: ViewRows, y: Ints
 ) -> dict[str, list[tuple[int, int | None]]]:
     """Return where each column lies. The views that come from one are shuffled together."""

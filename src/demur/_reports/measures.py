@@ -1,5 +1,6 @@
 """A study's figures, from out-of-fold results."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from demur import metrics
 from demur._core.arrays import Counts, Floats, Ints, Labels, Mask
 from demur._gate.assessment import Assessment
 from demur._gate.certificate import rows_needed
+from demur._reports.class_measures import class_measures
 
 _BOUNDS = (0.01, 0.02, 0.05, 0.1, 0.2)
 _RESAMPLES = 300
@@ -29,11 +31,17 @@ class Measures:
     majority: float = 0.0  # the accuracy of always naming the largest class
     left_out: dict[str, str] = field(default_factory=dict)  # what each such column holds
     words: list[dict[str, Any]] = field(default_factory=list)
+    by_class: list[dict[str, Any]] = field(default_factory=list)
+    logistic: dict[str, Any] = field(
+        default_factory=dict
+    )  # its headline figures, on the same folds
+    giveaways: list[dict[str, Any]] = field(default_factory=list)  # columns that tell the label
 
 
 def measure(
     result: Assessment,
     probabilities: Floats,
+    logistic: Floats,
     truth: Ints,
     classes: Labels,
     units: Ints,
@@ -45,24 +53,10 @@ def measure(
     """Return the measures of out-of-fold results, whose labels are codes.
 
     `alone` and `without` are (rows, views): the labels from each view alone, and without it.
+    `logistic` is a logistic regression's probabilities.
     """
     correct = result.label == truth
     units = np.unique(units, return_inverse=True)[1]
-    ranks = [np.unique(column, return_inverse=True)[1] for column in probabilities.T]
-
-    def figures(weights: Counts) -> list[float]:
-        sizes = np.bincount(truth, weights)
-        seen = np.flatnonzero((sizes > 0) & (sizes < sizes.sum()))
-        if not len(seen):
-            return [np.average(correct, weights=weights), np.nan, np.nan]
-        recall = np.bincount(truth, weights * correct)[seen] / sizes[seen]
-        auc = sum(_auc(ranks[k], truth == k, weights) for k in seen) / len(seen)
-        return [np.average(correct, weights=weights), recall.mean(), auc]
-
-    rng = np.random.default_rng(0)
-    n_units = units.max() + 1
-    draws = (rng.multinomial(n_units, np.full(n_units, 1 / n_units)) for _ in range(_RESAMPLES))
-    ends = np.nanquantile([figures(draw[units]) for draw in draws], [0.025, 0.975], axis=0)
     confusion = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(confusion, (truth, result.label), 1)
     by_view = [
@@ -73,13 +67,11 @@ def measure(
         }
         for view, name in enumerate(result.view_names or [])
     ]
-    accuracy, balanced_accuracy, auc = map(float, figures(np.ones(len(truth))))
-    names = ("accuracy", "balanced_accuracy", "auc")
     return Measures(
-        accuracy=accuracy,
-        balanced_accuracy=balanced_accuracy,
-        auc=auc,
-        intervals=dict(zip(names, map(tuple, ends.T.tolist()), strict=True)),
+        **_headline(result.label, probabilities, truth, units),
+        logistic=_headline(logistic.argmax(axis=1), logistic, truth, units),
+        by_class=class_measures(result.label, truth, classes, _resamples(units)),
+        giveaways=of_columns["giveaways"],
         classes=classes.tolist(),
         confusion=confusion.tolist(),
         by_view=by_view,
@@ -92,6 +84,34 @@ def measure(
         by_group=[] if groups is None else _by_group(groups, correct),
         by_bound=[_at_bound(result.score, correct, bound) for bound in _BOUNDS],
     )
+
+
+def _resamples(units: Ints) -> Iterator[Counts]:
+    """Yield the rows' weights in each bootstrap sample of whole units, always the same."""
+    rng = np.random.default_rng(0)
+    n_units = units.max() + 1
+    for _ in range(_RESAMPLES):
+        yield rng.multinomial(n_units, np.full(n_units, 1 / n_units))[units]
+
+
+def _headline(predicted: Ints, probabilities: Floats, truth: Ints, units: Ints) -> dict[str, Any]:
+    """Return the `accuracy`, `balanced_accuracy` and `auc`, with their `intervals`."""
+    correct = predicted == truth
+    ranks = [np.unique(column, return_inverse=True)[1] for column in probabilities.T]
+
+    def figures(weights: Counts) -> list[float]:
+        sizes = np.bincount(truth, weights)
+        seen = np.flatnonzero((sizes > 0) & (sizes < sizes.sum()))
+        if not len(seen):
+            return [np.average(correct, weights=weights), np.nan, np.nan]
+        recall = np.bincount(truth, weights * correct)[seen] / sizes[seen]
+        auc = sum(_auc(ranks[k], truth == k, weights) for k in seen) / len(seen)
+        return [np.average(correct, weights=weights), recall.mean(), auc]
+
+    ends = np.nanquantile(list(map(figures, _resamples(units))), [0.025, 0.975], axis=0)
+    names = ("accuracy", "balanced_accuracy", "auc")
+    values = dict(zip(names, map(float, figures(np.ones(len(truth)))), strict=True))
+    return values | {"intervals": dict(zip(names, map(tuple, ends.T.tolist()), strict=True))}
 
 
 def _auc(ranks: Ints, positive: Mask, weights: Counts) -> float:

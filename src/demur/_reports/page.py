@@ -25,10 +25,11 @@ from demur._gate.estimator import GatedEstimator, read_for
 from demur._gate.predictor import Predictor
 from demur._reference.output_scorer import OutputScorer
 from demur._reference.scorer import ReferenceScorer
+from demur._reports.evaluation import Evaluation, page_of
 from demur._reports.labelled import Truth, audited, errors_by_subgroup, measured
 from demur._reports.reference_sections import other_cuts, rival_methods
 from demur._reports.rehearsal import rehearsal
-from demur._reports.rendering import render
+from demur._reports.rendering import render, write_page
 from demur._reports.stream_pages import write_status
 from demur._reports.subgroup_errors import SubgroupErrors, categorical_columns, text_columns_of
 from demur._reports.tally import Tally, health_strip, view_health
@@ -55,7 +56,7 @@ class ReportFacts:
 
 
 def report(
-    model: GatedEstimator | Monitor,
+    model: GatedEstimator | Monitor | Evaluation,
     X: Any = None,
     y: ArrayLike | None = None,
     *,
@@ -70,12 +71,20 @@ def report(
     X is what `model.assess` takes. With labels `y`, the page starts with an audit of the bound,
     and shows measured errors. `ids` name the rows, which otherwise go by X's index or from 1.
     With `groups`, the audit counts one row of each. Given a Monitor, it shows what a copy of it
-    would quarantine; or, with no X, the page of `demur status`.
+    would quarantine; or, with no X, the page of `demur status`. Given what `evaluate` returned, and
+    no X, it writes the page of `demur evaluate`.
     """
+    if isinstance(model, Evaluation):
+        if X is not None or y is not None:
+            raise ValueError("An Evaluation holds its own rows: give report only the path.")
+        write_page(Path(path), page_of(model) if title == _TITLE else page_of(model, title))
+        return
     monitor = model if isinstance(model, Monitor) else None
     estimator: Any = monitor.model if monitor else model
     if not isinstance(estimator, GatedEstimator):
-        raise TypeError("report takes a MultiViewClassifier, a ModelReference or a Monitor.")
+        raise TypeError(
+            "report takes a MultiViewClassifier, a ModelReference or a Monitor; or an Evaluation."
+        )
     if monitor and X is None:
         write_status(Path(path), stream_of(monitor))
         return

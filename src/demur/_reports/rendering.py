@@ -43,6 +43,9 @@ def rendered(template: str, recording: Recording | None = None, **content: Any) 
 
 
 def render(template: str, path: Path, **content: Any) -> None:
-    page = rendered(template, **content)
+    write_page(path, rendered(template, **content))
+
+
+def write_page(path: Path, page: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -183,6 +183,7 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "JointSpace": ("_views.heads.joint_kernel.JointSpace", "columns scalings widths"),
     "JointTrees": ("_views.heads.trees.JointTrees", "text columns weights"),
     "JointLinear": ("_views.heads.linear.JointLinear", "coefficients offsets intercept weights"),
+    "PrecomputedHeads": ("_views.heads.precomputed.PrecomputedHeads", "columns"),
     "EvidentialHeads": ("_views.heads.evidential_layers.EvidentialHeads", "members"),
     "EvidentialLayers": (
         "_views.heads.evidential_layers.EvidentialLayers",
@@ -207,7 +208,8 @@ SCHEMA: dict[str, tuple[str, str]] = {
     "UsualDiscord": ("_views.screens.agreement.UsualDiscord", "partners mean covariance"),
     "Discount": (
         "_views.screens.discount.Discount",
-        "rule=fusion calibration=scaling partners lone_gains fading coefficients informed",
+        "rule=fusion calibration=scaling partners lone_gains fading coefficients informed "
+        "conflict_limit",
     ),
     # Model reference
     "ReferenceScorer": (

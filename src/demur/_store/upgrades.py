@@ -301,6 +301,7 @@ _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "Target": {"uses_clearances": False},
     "ReferenceScorer": {"needs_every_class": False},
     "AnswerScorer": {"set_columns": []},
+    "Discount": {"conflict_limit": 0.0},
     "Terms": {"agree": 1, "max_miss": {}, "by_segment": False},
     "Memory": {"id_column": "id", "blanks": {}},
 }

@@ -30,7 +30,8 @@ from demur._gate.predictor import Predictor, TrainingRows
 from demur._gate.spec import GateSpec
 from demur._views.evidence_filter import warn_if_too_few
 from demur._views.fitting import LARGEST_CALIBRATION_SHARE, Settings, fit_view_model
-from demur._views.heads.kinds import HEADS, head_of_each_view
+from demur._views.heads.kinds import HEADS, head_of_each_view, kind_of_precomputed
+from demur._views.heads.precomputed import PrecomputedHeads
 from demur._views.heads.trees import load_lightgbm
 from demur._views.opinions import FUSIONS
 from demur._views.preparing import prepare_to_fit
@@ -53,10 +54,12 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator, GatedEstimator):  # ty
     ----------
     views : dict, optional
         Each view's columns in the table X: names, positions, a slice or a mask.
-    head : "auto", "kernel", classifier, or a list or dict with one per view
+    head : "auto", "kernel", "precomputed", classifier, or a list or dict with one per view
         "auto" is the kernel head, which on held-out rows may choose to read only a view's useful
         columns, and to add boosted trees or a kernel across the views. Or any scikit-learn
-        classifier with `predict_proba`, or `demur.torch.EvidentialHead()`.
+        classifier with `predict_proba`, or `demur.torch.EvidentialHead()`. With "precomputed", a
+        view's first K columns are a network's evidence for the sorted classes, and any others the
+        features that the screen reads. Fit it on rows that the network was not trained on.
     fusion : {"bcf", "acbf", "abf"}
     screen : {"auto", "uncertainty", None}
         "auto" tests each view's plausibility and its agreement with the others, repairs broken
@@ -156,12 +159,18 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator, GatedEstimator):  # ty
         if any(head.allows_trees for head in heads):
             load_lightgbm()  # now, and not after the long work
         classes, codes = encode_training_labels(paired(y, rows.index, "y"), len(rows))
-        layout, rows = without_identifiers(layout, rows, classes[codes], self.believe)
+        trusted = self.believe
+        if heads[0].is_precomputed:
+            given = PrecomputedHeads.of_classes(classes)
+            given.check(layout, rows.matrices, codes, classes)
+            heads = [kind_of_precomputed(given)] * len(heads)
+            trusted = layout.names  # evidence has a long tail, which is no sentinel
+        layout, rows = without_identifiers(layout, rows, classes[codes], trusted)
         rows = rows.with_roles(X, groups=groups, time=time)
         id_columns = id_columns_of(X, rows, self.believe)
         refuse_hidden_groups(id_columns, codes, rows.matrices, may_be_features=True)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        ready = prepare_to_fit(layout, rows, codes, self.believe, self.encoder or {}, rng)
+        ready = prepare_to_fit(layout, rows, codes, trusted, self.encoder or {}, rng)
         encoding = ready.encoding
         used = ready.used
         origins = [encoding.origin(view) for view in used]
@@ -181,7 +190,7 @@ class MultiViewClassifier(ClassifierMixin, BaseEstimator, GatedEstimator):  # ty
             alpha=alpha,
             confidence_level=level,
             levels=[_levels(encoding.layout, view) for view in used],
-            whole=[bool(origin and origin.encoder.is_whole) for origin in origins],
+            whole=[heads[0].is_precomputed or bool(o and o.encoder.is_whole) for o in origins],
             tries_linear=bool(ready.timeline) or any(origins),
         )
         with single_threaded_blas():

@@ -14,7 +14,7 @@ from demur._views.heads.joint_kernel import JointKernel, fit_joint_kernel
 from demur._views.heads.kinds import HeadKind, Training, fit_heads
 from demur._views.heads.linear import fit_linear
 from demur._views.heads.trees import JointTrees, fit_trees
-from demur._views.model import ViewModel, clean_views
+from demur._views.model import ViewModel, clean_views, screened_columns
 from demur._views.opinions import fuse_support
 from demur._views.probability_scaling import fit_probability_scaling
 from demur._views.screens.conformal import rows_to_flag
@@ -108,6 +108,7 @@ def fit_view_model(
     fading = np.array([head.fades for head in settings.heads])
     inputs = ScreenInputs(
         views=views,
+        features=screened_columns(heads, views),
         seen=seen,
         y=y,
         groups=groups,

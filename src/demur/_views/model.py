@@ -15,8 +15,9 @@ from demur._views.heads.joint_kernel import JointKernel
 from demur._views.heads.kinds import Heads
 from demur._views.heads.linear import JointLinear
 from demur._views.heads.pooling import pooled
+from demur._views.heads.precomputed import PrecomputedHeads
 from demur._views.heads.trees import JointTrees
-from demur._views.opinions import uncertainty_of_support
+from demur._views.opinions import to_evidence, uncertainty_of, uncertainty_of_support
 from demur._views.screens.evidence import Evidence
 from demur._views.screens.kinds import Findings, Screen
 
@@ -96,13 +97,15 @@ class ViewModel:
         def read_chunk(rows: slice) -> tuple[Evidence, Floats]:
             cleaned, seen, absurd = clean_views(self.cleaners, [x[rows] for x in views])
             seen = seen if guessed is None else np.maximum(seen - guessed[rows], 0)
+            if isinstance(self.heads, PrecomputedHeads):
+                absurd |= self.heads.are_negative(cleaned)
             joint = self.joint.log_probabilities(cleaned) if self.joint else None
             linear = self.linear.terms(cleaned) if self.linear else None
             reading = Evidence(
                 seen > 0, absurd, self.heads.support(cleaned), seen=seen, joint=joint, linear=linear
             )
             watched = self._watched(cleaned, reading.usable, chosen[rows]) if watch else seen[:, :0]
-            return self.screen.read(reading, cleaned, seen), watched
+            return self.screen.read(reading, screened_columns(self.heads, cleaned), seen), watched
 
         # A sparse view that the model holds sparse is never made dense, so it takes no room.
         width = sum(
@@ -172,7 +175,10 @@ class ViewModel:
                 log_probabilities = pooled(
                     log_probabilities, part.joint, self.joint.weights, fused.weights, credit
                 )
-            uncertainty = uncertainty_of_support(fused.fused)
+            if isinstance(self.heads, PrecomputedHeads):  # on the scale of the user's evidence
+                uncertainty = uncertainty_of(to_evidence(fused.fused))
+            else:
+                uncertainty = uncertainty_of_support(fused.fused)
             return (
                 np.minimum(log_probabilities, 0),
                 uncertainty,
@@ -205,6 +211,10 @@ class ViewModel:
             watched[rows, view, : quantities.shape[1]] = quantities
         watched[~usable] = np.nan
         return watched.reshape(len(usable), -1)
+
+
+def screened_columns(heads: Heads, views: Sequence[Matrix]) -> Sequence[Matrix]:
+    return heads.features(views) if isinstance(heads, PrecomputedHeads) else views
 
 
 def clean_views(

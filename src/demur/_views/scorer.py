@@ -299,10 +299,9 @@ class ViewScorer(WithoutCaches):
         if reading.quarantined and self.model.columns:
             positions = self.model.columns.view_of[reading.quarantined.channels]
             quarantined[:, np.array(used)[positions]] = True
-        prior = self.model.screen.scaling.log_prior
         return {
             "voters": self.parts,
-            "votes": partial(_votes, evidence.support, prior, evidence.usable & decision.present),
+            "votes": partial(self._votes, evidence, decision),
             "view_names": list(layout.names),
             "view_pvalues": pvalues,
             "view_flagged": reasons != _SOUND,
@@ -312,6 +311,9 @@ class ViewScorer(WithoutCaches):
             "repaired": Repaired.of(repaired, layout.cell_names),
         }
 
-
-def _votes(support: Floats, log_prior: Floats, asked: Mask) -> Ints:
-    return np.where(asked, (support + log_prior).argmax(axis=2), NO_LABEL)
+    def _votes(self, evidence: Evidence, decision: Decision) -> Ints:
+        """Return the class that each view names alone, as the test for a conflict has it."""
+        screen = self.model.screen
+        factors = self.model.credit(evidence) * screen.lone_gains
+        named = (evidence.support * factors[..., None] + screen.scaling.log_prior).argmax(axis=2)
+        return np.where(evidence.usable & decision.present, named, NO_LABEL)

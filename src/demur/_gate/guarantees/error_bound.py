@@ -59,7 +59,7 @@ class ErrorBound(Guarantee):
         if others:
             best = max([best, *others], key=lambda cuts: samples[0].reaching(cuts).sum())
         if np.isposinf(best).all():
-            return best, self._advice(*samples[-1].counted(), samples[-1].share * delta, conditions)
+            return best, self._advice(samples[-1], True, delta, conditions)
         return best, ""
 
     def _favoured_thresholds(self, n_thresholds: int, classes: Labels) -> list[Mask]:
@@ -92,19 +92,30 @@ class ErrorBound(Guarantee):
             ]
             thresholds[code] = certified_threshold(tests, self.rate, limits[code], conditions.floor)
             if thresholds[code] == math.inf:
-                text = self._advice(*tests[-1], conditions, "it is always referred")
+                rows = samples[-1].predicted == code
+                text = self._advice(samples[-1], rows, delta, conditions, "it is always referred")
                 advice.append(f"Predicted class {label}: {text}")
         return thresholds, "\n".join(advice)
 
     def _advice(
-        self, score: Floats, correct: Mask, delta: float, conditions: Conditions, scope: str = ""
+        self,
+        sample: Sample,
+        among: Mask | bool,
+        delta: float,
+        conditions: Conditions,
+        scope: str = "",
     ) -> str:
-        n_rows = len(score)
+        """Say why the rows `among` failed, and how many it would take. All of them are counted."""
+        score, correct = sample.counted(among)
+        n_rows = int(np.broadcast_to(among, sample.score.shape).sum())
+        delta *= sample.share
         least = flawless_rows(self.rate, delta)
         unit = conditions.unit
         failure = partial(conditions.failure, f"{percent(self.rate)} error", n_rows, scope=scope)
-        if n_rows < least:
-            return f"{failure(least)}: it takes at least {least} {unit} with no error."
+        if len(score) < least:
+            few = f", and only {len(score)} of these can count" if len(score) < n_rows else ""
+            needed = least * n_rows / len(score) if len(score) else max(least, 2 * n_rows)
+            return f"{failure(needed)}: it takes at least {least} {unit} with no error{few}."
         if not conditions.wants_advice:
             return f"{failure(math.inf)}."
         cuts = np.quantile(score, np.linspace(0, 0.9, 10), method="lower")
@@ -116,8 +127,8 @@ class ErrorBound(Guarantee):
             return f"{failure(math.inf)}: {at_best} It takes a higher max_error or a better model."
         needed = max(rows_to_certify(self.rate, delta, errors / size) * n_rows // size, 2 * n_rows)
         return (
-            f"{failure(needed)}: {at_best} It takes about {needed} {unit}, a higher max_error, or "
-            "fewer other demands."
+            f"{failure(needed)}: {at_best} It takes about {needed} {unit}, which is "
+            f"{needed - n_rows} more, a higher max_error, or fewer other demands."
         )
 
     def trials(self, label: Ints, truth: Ints, accepted: Mask, classes: Labels) -> list[Trial]:

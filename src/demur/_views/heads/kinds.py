@@ -14,6 +14,7 @@ from demur._core.arrays import Floats, Ints, Mask, Matrix, dense, is_constant
 from demur._core.splits import group_folds
 from demur._core.threads import threaded_map
 from demur._views.heads.kernel import KernelHead, fit_kernel_head, tolerance_among
+from demur._views.heads.precomputed import PRECOMPUTED, PrecomputedHeads
 from demur._views.heads.selection import fit_selecting_head
 from demur._views.heads.sharpness import fit_sharpness, support_of
 
@@ -109,12 +110,23 @@ class HeadKind:
     fades: bool = False  # its evidence goes to zero away from the training rows
     thread_safe: bool = False
     allows_trees: bool = False
+    is_precomputed: bool = False  # there is nothing to fit, and no cell may be repaired
 
 
 HEADS = {
     "auto": HeadKind(fit_selecting_head, fades=True, thread_safe=True, allows_trees=True),
     "kernel": HeadKind(fit_kernel_head, fades=True, thread_safe=True),
+    PRECOMPUTED: HeadKind(is_precomputed=True),
 }
+
+
+def kind_of_precomputed(heads: PrecomputedHeads) -> HeadKind:
+    """Return the kind whose fit gives these heads. Their network never saw the training rows."""
+
+    def fit_all(training: Training, rng: np.random.Generator) -> tuple[Heads, Floats]:
+        return heads, heads.support([x[training.scored] for x in training.views])
+
+    return HeadKind(fit_all=fit_all, is_precomputed=True)
 
 
 def _kind_of(head: Any, view: str) -> HeadKind:
@@ -144,6 +156,8 @@ def head_of_each_view(head: Any, names: list[str]) -> list[HeadKind]:
         raise ValueError(f"`head` lists {len(head)} heads for {len(names)} views.")
     kinds = [_kind_of(given, name) for given, name in zip(head, names, strict=True)]
     for given, kind in zip(head, kinds, strict=True):
+        if kind.is_precomputed:
+            raise ValueError(f"{given!r} is for all views or none: pass it alone, as `head`.")
         if kind.fit_all:
             raise ValueError(f"{given!r} trains all views together: pass it alone, as `head`.")
     return kinds

@@ -16,6 +16,7 @@ from demur._core.loglinear import fit_log_linear
 from demur._views.opinions import fuse_support, fuse_without_each
 from demur._views.probability_scaling import ProbabilityScaling
 from demur._views.screens.agreement import MAX_CULPRITS, Partners
+from demur._views.screens.conformal import threshold_rank
 
 SURVIVING_WEIGHT = 0.5
 _SWAP_ODDS = 0.25  # prior odds that some view of a row is swapped
@@ -52,7 +53,7 @@ class Discounted:
     log_probabilities: Floats  # (rows, classes)
     fused: Floats  # (rows, classes) support
     weights: Floats  # (rows, views), from 0 to 1
-    contradicted: Mask  # two views are left, and they name different classes
+    contradicted: Mask  # two views are left, and they name different classes beyond the limit
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Discount(WithoutCaches):
     fading: Mask  # (views,) whether the head's evidence fades away from its training rows
     coefficients: Floats  # of class discord, feature discord and a constant
     informed: Mask | None = None  # by view: whether it alone knows more than the prior
+    conflict_limit: float = 0.0  # of the log likelihood ratio of a swap, between two lone views
 
     @classmethod
     def fit(
@@ -123,6 +125,45 @@ class Discount(WithoutCaches):
             lowest=(0, 0, -10),
         )
         return replace(untrained, coefficients=coefficients)
+
+    def with_conflict_limit(
+        self,
+        support: Floats,
+        discord: Floats,
+        present: Mask,
+        alpha: float,
+        rng: np.random.Generator,
+    ) -> "Discount":
+        """Return the discount with a limit that about `alpha` of these clean rows pass.
+
+        Each row is read with two of its views, drawn at random. The arrays are as for `apply`.
+        """
+        rows = np.flatnonzero(present.sum(axis=1) >= 2)
+        if not len(rows):
+            return self
+        n_views = present.shape[1]
+        rows = rows.repeat(1 if n_views == 2 else max(_REHEARSAL_ROWS // len(rows), 1))
+        order = np.where(present[rows], rng.random((len(rows), n_views)), np.inf).argsort(axis=1)
+        pairs = np.asarray(order.argsort(axis=1) < 2)
+        ratios, _, alone = self._weigh(support[rows], discord[rows], 1.0 * pairs)
+        clean = np.sort(self._conflict(ratios, alone, pairs))
+        rank = min(threshold_rank(len(clean), alpha, None), len(clean))
+        return replace(self, conflict_limit=max(float(clean[rank - 1]), 0.0))
+
+    def _conflict(self, ratios: Floats, alone: Floats, standing: Mask) -> Floats:
+        """Return the log likelihood ratio of a swap, where two lone views name different classes.
+
+        Every other row has minus infinity.
+        """
+        conflict = np.full(len(standing), -np.inf)
+        is_pair = standing.sum(axis=1) == 2
+        if self.informed is not None:  # a view that knows nothing cannot contradict another
+            is_pair &= ~(standing & ~self.informed).any(axis=1)
+        if len(two := np.flatnonzero(is_pair)):
+            named = alone[two][standing[two]].argmax(axis=1).reshape(-1, 2)
+            mean = ratios[two][standing[two]].reshape(-1, 2).mean(axis=1)
+            conflict[two] = np.where(named[:, 0] != named[:, 1], mean, -np.inf)
+        return conflict
 
     @cached_property
     def _patience(self) -> Floats:
@@ -170,14 +211,7 @@ class Discount(WithoutCaches):
         together = _softmax(self.scaling.logits(fused, weights.sum(axis=1)))
         mixed = posterior[:, :1] * together + np.einsum("nv,nvk->nk", posterior[:, 1:], without)
         standing = weights >= SURVIVING_WEIGHT
-        contradicted = np.zeros(len(weights), dtype=bool)
-        two = np.flatnonzero(standing.sum(axis=1) == 2)
-        if len(two):
-            named = alone[two][standing[two]].argmax(axis=1).reshape(-1, 2)
-            independent = ratios[two][standing[two]].reshape(-1, 2).mean(axis=1) > 0
-            contradicted[two] = (named[:, 0] != named[:, 1]) & independent
-            if self.informed is not None:  # a view that knows nothing cannot contradict another
-                contradicted &= ~(standing & ~self.informed).any(axis=1)
+        contradicted = self._conflict(ratios, alone, standing) > self.conflict_limit
         kept = weights * (1 - posterior[:, 1:])
         logs = np.log(mixed + _TINY)
         return Discounted(logs, fuse_support(support, kept, self.fusion), kept, contradicted)

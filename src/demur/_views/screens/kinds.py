@@ -41,6 +41,7 @@ class ScreenInputs:
     """What a screen is fitted from. Row numbers refer to all training rows."""
 
     views: Sequence[Matrix]
+    features: Sequence[Matrix]  # the columns of each view that plausibility and agreement read
     seen: Floats
     y: Ints
     groups: Ints
@@ -56,6 +57,9 @@ class ScreenInputs:
 
     def take(self, rows: Ints) -> list[Matrix]:
         return [x[rows] for x in self.views]
+
+    def features_of(self, rows: Ints) -> list[Matrix]:
+        return [x[rows] for x in self.features]
 
     def held_reading(self, support: Floats) -> Evidence:
         present = self.seen[self.held] > 0
@@ -74,6 +78,10 @@ class Screen(Protocol):
     @property
     def clean(self) -> ViewCalibration | None:
         """Each view's scores on clean rows."""
+
+    @property
+    def lone_gains(self) -> Floats | float:
+        """The factor on each view's support when it names a class by itself."""
 
     def read(self, reading: Evidence, views: Sequence[Matrix], seen: Floats) -> Evidence: ...
 
@@ -104,6 +112,7 @@ class NoScreen:
     fusion: str
     scaling: ProbabilityScaling
     judges_heads: ClassVar[bool] = False
+    lone_gains: ClassVar[float] = 1.0
 
     @classmethod
     def fit(cls, inputs: ScreenInputs, rng: np.random.Generator) -> "NoScreen":
@@ -150,6 +159,7 @@ class UncertaintyScreen:
     alpha: float
     clean: ViewCalibration
     judges_heads: ClassVar[bool] = True
+    lone_gains: ClassVar[float] = 1.0
 
     @classmethod
     def fit(cls, inputs: ScreenInputs, rng: np.random.Generator) -> "UncertaintyScreen":
@@ -210,18 +220,28 @@ class AutoScreen(WithoutCaches):
     def scaling(self) -> ProbabilityScaling:
         return self.discount.scaling
 
+    @property
+    def lone_gains(self) -> Floats:
+        return self.discount.lone_gains
+
     @classmethod
     def fit(cls, inputs: ScreenInputs, rng: np.random.Generator) -> "AutoScreen":
         sample = inputs.sample
         held = inputs.held
         training = inputs.training
         features = FeatureScreen.fit(
-            inputs.take(sample), inputs.seen[sample], inputs.y[sample], inputs.groups[sample], rng
+            inputs.features_of(sample),
+            inputs.seen[sample],
+            inputs.y[sample],
+            inputs.groups[sample],
+            rng,
         )
         scored = training.scored
         support = inputs.held_out_support
         bare = inputs.held_reading(support[np.searchsorted(scored, held)])
-        read, coordinates = _with_features(bare, features, inputs.take(held), inputs.seen[held])
+        read, coordinates = _with_features(
+            bare, features, inputs.features_of(held), inputs.seen[held]
+        )
         scores = _oddness(read, features)[0]
         clean = ViewCalibration.fit(scores, inputs.alpha, inputs.confidence_level)
         present = training.present[scored]
@@ -239,7 +259,11 @@ class AutoScreen(WithoutCaches):
             rng=rng,
         )
         informed = informed_views(support, present, y, training.prior, gains)
-        return cls(features, replace(discount, informed=informed), clean)
+        assert read.discord is not None
+        discount = replace(discount, informed=informed).with_conflict_limit(
+            read.support, read.discord, read.present, inputs.alpha, np.random.default_rng(0)
+        )
+        return cls(features, discount, clean)
 
     def read(self, reading: Evidence, views: Sequence[Matrix], seen: Floats) -> Evidence:
         return _with_features(reading, self.features, views, seen)[0]
