@@ -127,7 +127,14 @@ def test_reviewers_get_the_context_first_and_their_labels_are_audited(demur, gat
     said = demur.run("predict m more.csv --state s -o more-out.csv").stdout
     demur.ok("export s --waiting -o waiting.csv")
     waiting = pd.read_csv(demur.folder / "waiting.csv")
-    assert waiting.columns[:5].tolist() == ["id", "text", "truth", "label", "confidence"]
+    assert waiting.columns.tolist() == [
+        "id",
+        "text",
+        "truth",
+        "label",
+        "stream_row",
+        "demur_stream",
+    ]
     assert not waiting.columns.str.startswith("main").any()
     assert waiting["text"][0].startswith("'=line")
     assert waiting["text"].iloc[-1] == "later"

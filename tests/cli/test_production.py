@@ -75,7 +75,7 @@ def test_a_state_that_is_damaged_foreign_or_interrupted_stays(demur, plant, monk
     def interrupted(stream):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("demur.Monitor.status", interrupted)
+    monkeypatch.setattr("demur._stream.stream.Stream.status", interrupted)
     assert demur.run("predict -o out.csv --state s", plant[0], "e.csv").exit_code == 130
     assert state.read_bytes() == before
     state.write_bytes(before[:-9])

@@ -58,7 +58,7 @@ def test_broken_and_missing_views_get_verdicts_and_a_drift_warning(demur, plant)
     summary = demur.ok("predict -o out.csv", model, "new.csv")
     assert [view["verdict"] for view in summary["views"]] == ["broken", "healthy", "missing"]
     assert summary["drift"] == ["view gyro"]
-    assert "Do not rely on the certificate" in summary["notes"][0]
+    assert "the certificate does not cover them" in summary["notes"][0]
     assert demur.column("out.csv", "flagged_views")[0] == "gyro;heat"
 
 

@@ -56,7 +56,7 @@ def test_two_people_take_a_log_to_its_finished_file_across_a_restart(demur, inbo
     assert is_right.mean() >= 0.9
     counted = (finished.final_label == "a new <class>").mean()
     line = first.locator("#rest-shares tr", has_text="a new <class>")
-    expect(line.locator("td").nth(3)).to_have_text(f"{counted:.1%}")
+    expect(line.locator("td").nth(2)).to_have_text(f"{counted:.1%}")
     first.get_by_role("link", name="Status").click()
     expect(first.locator("#verdict")).to_contain_text("The target is met.")
     expect(first.locator("#status-page .shares")).to_contain_text("These are measurements")

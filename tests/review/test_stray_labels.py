@@ -67,6 +67,50 @@ def test_the_segments_of_a_review_cannot_change(demur):
     assert "Name a new" in demur.refused(f"{line} language")
 
 
+def start_without_ids(demur):
+    rng = np.random.default_rng(0)
+    log = {"ticket_id": [f"{row:05}" for row in range(N_ROWS)], "label": ["cat", "dog"] * 300}
+    pd.DataFrame(log | {"confidence": rng.random(N_ROWS)}).to_csv(
+        demur.folder / "l.csv", index=False
+    )
+    assert "--id ticket_id" in demur.run("review l.csv --min-accuracy 0.95 --state s").stdout
+    demur.ok("export s --waiting -o round.csv")
+    rows = pd.DataFrame(demur.read("round.csv"))
+    return rows.assign(ticket_id=rows.ticket_id.astype(int), truth="cat")
+
+
+def test_ids_of_ones_own_never_pass_for_row_numbers(demur):
+    rows = start_without_ids(demur)
+    assert "have no ids" in label(
+        demur, rows[["ticket_id", "truth"]], "s --id ticket_id", "refused"
+    )
+    assert label(demur, rows, "s --id ticket_id")["review"]["round"] == 2
+
+
+def test_a_column_of_numbers_shows_that_some_columns_were_sorted_alone(demur):
+    rows = start_without_ids(demur)
+    rows["ticket_id"] = rows.ticket_id.to_numpy()[::-1]
+    assert "the ticket_id of stream_row" in label(demur, rows, "s", "refused")
+
+
+@pytest.mark.parametrize(
+    ("form", "saved", "cause"),
+    [("{:06}", "{}", "without zeros"), ("12/03/{}", "{}-03-12 00:00:00", "spreadsheet's date")],
+)
+def test_a_spreadsheet_does_not_rewrite_a_free_answer(demur, form, saved, cause):
+    rows = start(demur, "receipts", classes=[form.format(n) for n in range(1000, 9000)])
+    typed = rows.assign(truth=[saved.format(answer[-4:]) for answer in rows.truth])
+    assert cause in label(demur, typed, "receipts", "refused")
+    assert label(demur, rows, "receipts")["recorded"] == len(rows)
+
+
+@pytest.mark.parametrize("slip", ["2 FA", "2AF", "-"])
+def test_slips_of_a_short_class_are_refused(demur, slip):
+    rows = start(demur, "monday", classes=("2FA", "A12", "billing"))
+    assert repr(slip) in label(demur, rows.assign(truth=slip), "monday", "refused")
+    assert label(demur, rows.assign(truth="A21"), "monday")["new_classes"] == ["A21"]
+
+
 def small_review():
     return Review(["cat", "dog"] * 100, np.arange(200), min_accuracy=0.9, random_state=0)
 

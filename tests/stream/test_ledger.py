@@ -37,7 +37,7 @@ def test_labels_come_late_in_any_order_of_any_class_and_are_corrected():
     monitor.update(result.id[::-1], Y[:3000][::-1])
     sound = promise(monitor)
     assert (sound["labels"], sound["errors"]) == (result.accepted.sum(), wrong.sum())
-    with pytest.warns(UserWarning, match="'bird' is none of the model's classes"):
+    with pytest.warns(UserWarning, match="Taken as new: 'bird'"):
         counts = monitor.update(result.id[1000:1100], ["bird"] * 100)
     assert (counts["corrected"], counts["recorded"], counts["audit"]["broken"]) == (100, 0, True)
     assert abs(int(promise(monitor)["since"]) - 1001) < 20

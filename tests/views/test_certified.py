@@ -128,7 +128,7 @@ def test_drift_warns_without_changing_any_row(certified):
     with warnings.catch_warnings(action="error"):
         assert model.assess(X).drift == model.assess([None, *X[1:]]).drift == []
     drifted = [view + 0.5 * view.std(axis=0) for view in X]
-    with pytest.warns(DriftWarning, match="Do not rely on the certificate"):
+    with pytest.warns(DriftWarning, match="the certificate does not cover them"):
         result = model.assess(drifted)
     few = model.assess(take(drifted, slice(3)))
     assert result.drift

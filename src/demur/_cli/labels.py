@@ -92,6 +92,8 @@ def _record_file(
 
     from demur._stream.voting import Labelling
 
+    if stream.id_column is None:
+        file = _by_row_numbers(file, stream.written_columns())
     if file.ids is None and file.stream_rows is None:
         raise ValueError(
             f"{file.place} has no column of ids, and no stream_row. Name the ids with --id."
@@ -125,6 +127,21 @@ def _record_file(
     )
     counts = stream.record_labels(labelling)
     return counts | {"empty": len(file.labels) - len(kept.labels), "name_column": name_column}
+
+
+def _by_row_numbers(file: "LabelFile", shown: set[str]) -> "LabelFile":
+    """Return the file for a state without ids, in which the user's own must not pass for any."""
+    if file.id_column is None and file.stream_rows is not None:
+        return file
+    if file.id_column == "stream_row" or (file.id_column == "id" and "id" not in shown):
+        return file  # as demur itself writes the numbers
+    if file.id_column and file.ids is not None and file.stream_rows is not None:
+        return replace(file, ids=None, others=file.others | {file.id_column: file.ids})
+    raise ValueError(
+        f"The rows of this state have no ids, since it was made without --id. So {file.place} "
+        "needs the column stream_row, as `demur export` writes it. To label by ids of your own, "
+        "start a new state with --id."
+    )
 
 
 def _labellers(file: "LabelFile", by: str | None, name_column: str | None) -> list[str]:

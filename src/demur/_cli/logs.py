@@ -6,6 +6,7 @@ from typing import Any
 from demur._cli.console import Summary
 from demur._core.checks import listed
 from demur._data.answer_columns import TOP_TOKENS
+from demur._data.identifiers import NAMED_AS_ID
 from demur._files.dataset import column_names
 from demur._files.output_study import OutputStudy
 
@@ -24,6 +25,13 @@ def say_log_columns(
     taken["shown"] = list(shown)
     parts = (f"{role} {_spelt(names)}" for role, names in taken.items())
     summary.say(f"Columns taken: {'; '.join(parts)}.", columns=taken)
+    columns = study.dataset.sheets[0].table.columns
+    like_ids = [name for name in columns if NAMED_AS_ID.fullmatch(name.lower())]
+    if taken["id"] is None and like_ids:
+        summary.say(
+            f"So results and labels go by row numbers. If {like_ids[0]!r} names the rows, start "
+            f"again with --id {like_ids[0]}."
+        )
 
     answers = [names[0] for names in (study.source.answers or {}).values()]
     n_files = len({pick.sheet for pick in models.values() if pick})

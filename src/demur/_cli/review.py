@@ -74,6 +74,7 @@ def review(
     """Find the rows of one file that a person must label, and certify the rest."""
     from demur._cli.logs import say_log_columns
     from demur._cli.models import load_fitted, misses_by_label
+    from demur._core.checks import listed
     from demur._core.paths import check_output
     from demur._files.inputs import Inputs
     from demur._files.output_study import LogFlags
@@ -101,6 +102,9 @@ def review(
             options = replace(options, show=study.context_columns if is_narrow else [])
         probabilities = study.probabilities() if max_miss else {}
         say_log_columns(summary, study, shown=options.show or ())
+        if probabilities:
+            names = listed(study.probability_columns.values())
+            summary.say(f"To find misses, rows are ranked by the probabilities in {names}.")
     elif not inputs.paths:
         raise ValueError(f"{paths[0]} is a model. Give the files of its rows after it.")
     elif prediction or confidence or logits or classes:

@@ -17,6 +17,15 @@ def say_audit(summary: Summary, audit: dict[str, Any] | None, has_estimate: bool
         summary.say("\n".join([audit["verdict"], *lines, *more, audit["basis"]]), audit=audit)
 
 
+def say_segments(summary: Summary, review: dict[str, Any] | None) -> None:
+    if review and review["by_segment"] and review["met"]:
+        rows = [
+            [own["segment"], own["promise"], f"{own['unseen']:,}", f"{own['most']:,}"]
+            for own in review["targets"]
+        ]
+        summary.table(["segment", "promise", "rows that nobody saw", "faults, at most"], rows)
+
+
 def say_shares(summary: Summary, shares: dict[str, dict[str, Any]] | None) -> None:
     if not shares or all(own["precision"] is None for own in shares.values()):
         return
@@ -42,7 +51,7 @@ def say_agreement(summary: Summary, agreement: dict[str, Any] | None) -> None:
             [
                 name,
                 f"{own['rows']:,}",
-                f"{own['share']:.0%} ({own['low']:.0%} to {own['high']:.0%})",
+                f"{own['share']:.1%} ({own['low']:.0%} to {own['high']:.0%})",
             ]
             for name, own in agreement[f"by_{kind}"].items()
         ]

@@ -30,7 +30,13 @@ def status(
     ] = None,
 ) -> None:
     """Say how a stream stands: rows accepted, labels, the audit, quarantines and swaps."""
-    from demur._cli.state_summaries import say_agreement, say_audit, say_drift, say_shares
+    from demur._cli.state_summaries import (
+        say_agreement,
+        say_audit,
+        say_drift,
+        say_segments,
+        say_shares,
+    )
     from demur._core.paths import check_outputs
     from demur._stream.opening import reopen_stream
     from demur._stream.quarantine import told_events
@@ -50,6 +56,7 @@ def status(
     if not (facts["review"] or facts["stopped"]):
         summary.say(f"{overview['headline']} {overview['estimate']}".strip())
     summary.say("\n".join(facts["summary"]), overview=overview)
+    say_segments(summary, facts["review"])
     say_shares(summary, overview["shares"])
     say_agreement(summary, overview["agreement"])
     say_audit(

@@ -1,11 +1,11 @@
 """Labels that are no class, but look like a slip for one. A file that holds them is refused."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
 from demur._core.class_list import ClassList
-from demur._core.spelling import answer_key, is_number
+from demur._core.spelling import MISSING_NUMBERS, answer_key, is_number
 from demur._core.verdicts import is_verdict
 
 _ALIKE = 0.75  # difflib's ratio. One wrong letter in four is a typo
@@ -17,6 +17,7 @@ _DATE = re.compile(
     r"\d{1,2}[-. ]+[^\W\d]{3,9}\.?([-. ]+\d{2,4})?|[^\W\d]{3}-\d{2}"
     r"|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T][\d:]+)?|[2-5]\d{4}"
 )
+_DATE_CELL = re.compile(r"\d{4}-\d\d-\d\d[ T]00:00:00")  # of a workbook, as it is read
 _BECOMES_A_DATE = re.compile(r"\d{1,2} ?[-/.] ?\d{1,4}|[^\W\d]{3,5}-?\d{1,2}")  # 1-4, MARCH1
 
 
@@ -29,6 +30,8 @@ def slip_in(label: str, class_list: ClassList) -> str:
     names = class_list.names
     if is_verdict(label):
         return "a verdict, and no class"
+    if label in MISSING_NUMBERS and not label.isalpha():
+        return "a mark for a gap. Leave such a cell empty"
     parts = [part.strip() for part in _JOINERS.split(label)]
     if joined := list(dict.fromkeys(class_list.classes_of(parts).values())):
         return f"{' and '.join(map(repr, sorted(joined)))} with more in one cell"
@@ -37,6 +40,18 @@ def slip_in(label: str, class_list: ClassList) -> str:
         return f"a date, which a spreadsheet makes of a class such as {ranges[0]!r}"
     similar = _same_number(label, names) if is_number(label) else _similar_word(label, names)
     return f"like {similar!r}" if similar else ""
+
+
+def slip_in_answer(label: str, answers: Iterable[str]) -> str:
+    """Say what slip a free label may be, given the model's other answers on its rows."""
+    if is_verdict(label):
+        return "a verdict, and no answer"
+    for answer in answers:
+        if _DATE_CELL.fullmatch(label) and not _DATE_CELL.fullmatch(answer):
+            return f"a spreadsheet's date, where answers are text like {answer[:40]!r}"
+        if label.isdecimal() and answer.lstrip("0") == label:
+            return f"the model's answer {answer[:40]!r} as a spreadsheet's number, without zeros"
+    return ""
 
 
 def _same_number(label: str, names: Sequence[str]) -> str | None:
@@ -58,7 +73,8 @@ def _similar_word(label: str, names: Sequence[str]) -> str | None:
     matcher = SequenceMatcher(b=word)
     for name in names:
         other = answer_key(name)[:_LONGEST_WORD]
-        if other == word:  # it fits two classes, such as ab and AB
+        # It fits two classes, such as ab and AB, or has a stray space or two letters swapped.
+        if other == word or (len(word) >= _SHORTEST_WORD and _letters(other) == _letters(word)):
             return name
         if sum(map(str.isalpha, other)) < _SHORTEST_WORD or re.findall(r"\d+", other) != digits:
             continue
@@ -66,6 +82,11 @@ def _similar_word(label: str, names: Sequence[str]) -> str | None:
         is_alike = matcher.quick_ratio() >= _ALIKE and matcher.ratio() >= _ALIKE
         is_start = len(word) >= _SHORTEST_WORD and other.startswith(word)
         is_one_off = len(word) == len(other) and sum(map(str.__ne__, word, other)) == 1
-        if is_alike or is_start or is_one_off or sorted(word) == sorted(other):
+        if is_alike or is_start or is_one_off:
             return name
     return None
+
+
+def _letters(word: str) -> tuple[list[str], list[str]]:
+    """Return its numbers in order, and its other characters in none."""
+    return re.findall(r"\d+", word), sorted(re.sub(r"[\d\s]", "", word))

@@ -19,7 +19,7 @@ from demur._data.view_layout import ViewLayout, ViewRows
 _NUMBERS = "row numbers or ids"
 _PATHS = "paths that name the class"
 _TO_KEEP = "If it is a measurement, name it in believe= (--believe)."
-_NAMED_AS_ID = re.compile(r"(.*[_. ])?id|index")
+NAMED_AS_ID = re.compile(r"(.*[_. ])?id|index")
 _FEWEST_ROWS = 20
 _JUDGED_ROWS = 2000
 _EXPECTED_TIES = 15  # among whole numbers that are drawn at random, yet have none
@@ -88,7 +88,7 @@ def _numbers_rows(name: str, column: Floats) -> bool:
     values = np.unique(column)
     if len(values) < _FEWEST_ROWS or (values % 1).any():
         return False
-    if _NAMED_AS_ID.fullmatch(folded(name)):
+    if NAMED_AS_ID.fullmatch(folded(name)):
         return len(values) > min(MAX_CATEGORIES, len(column) / 2)
     if len(values) < len(column):
         return False

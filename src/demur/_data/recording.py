@@ -4,10 +4,13 @@ import json
 import re
 from dataclasses import asdict, dataclass
 
-from demur._data.signal_shapes import channel_view
-
 RECORDING = "demur_recording"  # the array or column that holds it
 SAME_RATE = 1.15  # the ratio within which two steps are one
+
+
+def channel_view(signal: str, channel: int) -> str:
+    """Return the name of the view that one channel of a signal is."""
+    return f"{signal}, channel {channel}"
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,6 @@ def signal_shape(part: Any) -> Shape | None:
     return (shape[0], shape[1]) if len(shape) == 2 else None
 
 
-def channel_view(signal: str, channel: int) -> str:
-    """Return the name of the view that one channel of a signal is."""
-    return f"{signal}, channel {channel}"
-
-
 def sample_names(channels: int, samples: int) -> list[str]:
     return [f"[{channel}][{sample}]" for channel in range(channels) for sample in range(samples)]
 

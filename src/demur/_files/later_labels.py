@@ -34,6 +34,7 @@ class LabelFile:
     rows: Ints  # as the user counts them
     label_column: str
     labels: Labels
+    id_column: str | None
     ids: Labels | None
     stream_rows: Labels | None
     groups: Labels | None
@@ -166,6 +167,7 @@ def read_labels(inputs: Inputs, named: str | None) -> LabelFile:
         rows=rows,
         label_column=labelled.table.columns[labelled.roles["label"]],
         labels=texts["label"],
+        id_column=sheet.table.columns[sheet.roles["id"]] if "id" in sheet.roles else None,
         ids=texts.get("id"),
         stream_rows=texts.get("stream_row"),
         groups=texts.get("group"),

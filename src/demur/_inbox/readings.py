@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Floats
-from demur._data.recording import Recording
-from demur._data.signal_shapes import channel_view
+from demur._data.recording import Recording, channel_view
 from demur._data.view_layout import ViewLayout
 
 _FIRST_READINGS = 200  # the others come when a reviewer asks for them

@@ -63,8 +63,8 @@ def _share(n_agreed: int, n_rows: int) -> dict[str, float]:
 
 def _in_words(overall: dict[str, float], least_wrong: float, exceeded: float | None) -> str:
     words = (
-        f"Two people gave the same label on {overall['share']:.0%} of {overall['rows']:,} rows "
-        f"({overall['low']:.0%} to {overall['high']:.0%})."
+        f"Two people gave the same label on {overall['share']:.1%} of {overall['rows']:,} rows "
+        f"({overall['low']:.1%} to {overall['high']:.1%})."
     )
     if exceeded is None:
         return words

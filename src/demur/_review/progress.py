@@ -142,9 +142,10 @@ class ReviewProgress:
         return self._certificate() if self.is_met else self._failure()
 
     def _unfinished(self) -> str:
+        for_whom = f" until {self.terms.agree} people agree" if self.terms.agree > 1 else ""
         words = (
             f"The review of {self.rows:,} rows is not done, and certifies nothing yet. "
-            f"{self.labelled:,} are labelled and {self.waiting:,} wait."
+            f"{self.labelled:,} are labelled and {self.waiting:,} wait{for_whom}."
         )
         if self.asked_again or self._has_given_up_too_many:
             return f"{words} {self.obstacle}"

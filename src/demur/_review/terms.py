@@ -176,8 +176,8 @@ class Terms:
     @property
     def assumption(self) -> str:
         if self.agree == 1:
-            return 'Here "right" means what one of the reviewers would say, unchecked by another.'
-        return f'Here "right" means the label that {self.agree} of the reviewers would agree on.'
+            return "The right label is what one of the reviewers would say, unchecked by another."
+        return f"The right label is the one that {self.agree} of the reviewers would agree on."
 
     @property
     def in_words(self) -> str:

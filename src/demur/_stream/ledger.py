@@ -400,17 +400,21 @@ class Ledger:
         )
         return ErrorEstimate(*sums)
 
-    def count_by_day(self) -> tuple[list[Any], list[Any]]:
-        """Return each day's rows and accepted rows, and its labels and reviewers."""
+    def count_by_day(self) -> tuple[list[Any], list[Any], list[Any]]:
+        """Return each day's rows and accepted rows, its labels, and its named reviewers."""
         decided = self._run(
             "SELECT decided_at / 86400, count(*), sum(accepted) FROM rows "
             "WHERE decided_at IS NOT NULL AND accepted IS NOT NULL GROUP BY 1"
         )
         labelled = self._run(
-            "SELECT CAST(labelled_at / 86400 AS INTEGER), count(*), count(DISTINCT labelled_by) "
+            "SELECT CAST(labelled_at / 86400 AS INTEGER), count(*) "
             "FROM rows WHERE labelled_at IS NOT NULL AND truth != '' GROUP BY 1"
         )
-        return decided, labelled
+        people = self._run(
+            "SELECT CAST(at / 86400 AS INTEGER), count(DISTINCT person) "
+            "FROM votes WHERE at IS NOT NULL AND person != '' GROUP BY 1"
+        )
+        return decided, labelled, people
 
     # A review
 

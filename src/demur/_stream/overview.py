@@ -130,10 +130,18 @@ def _what_it_takes(error: ErrorEstimate, audits_needed: int | None) -> str:
 
 
 def _days(ledger: Ledger) -> list[dict[str, Any]]:
-    decided, labelled = ({day: counts for day, *counts in rows} for rows in ledger.count_by_day())
-    names = "rows", "accepted", "labels", "reviewers"
+    decided, labelled, people = ledger.count_by_day()
+    rows = {day: n_rows for day, n_rows, _ in decided}
+    accepted = {day: n_accepted for day, _, n_accepted in decided}
+    counts = {
+        "rows": rows,
+        "accepted": accepted,
+        "labels": dict(labelled),
+        "reviewers": dict(people),
+    }
+    days = sorted({day for by_day in counts.values() for day in by_day})
     return [
         {"day": (date(1970, 1, 1) + timedelta(day)).isoformat()}
-        | dict(zip(names, [*decided.get(day, (0, 0)), *labelled.get(day, (0, 0))], strict=True))
-        for day in sorted({*decided, *labelled})[-_DAYS:]
+        | {name: by_day.get(day, 0) for name, by_day in counts.items()}
+        for day in days[-_DAYS:]
     ]

@@ -57,7 +57,7 @@ def entries_meant(
             entry = _latest(ledger.entries_with([entry.id or ""]))
         if name and not _is_id_of(entry, name):
             if name in by_id:
-                _refuse_other_row(entry, f"the id {name!r}, which is another row's")
+                _refuse_other_row(entry, f"the id {name!r}, where its own is {entry.id!r}")
             unconfirmed.append((len(entries), name))
         entries.append(entry)
 
@@ -67,7 +67,7 @@ def entries_meant(
         column.refuse_swapped_cells(entries)
     for at, name in unconfirmed:
         if not any(column.confirms(at) for column in shown):
-            _refuse_other_row(entries[at], f"the id {name!r}")
+            _refuse_other_row(entries[at], f"the id {name!r}, where its own is {entries[at].id!r}")
     return entries
 
 
@@ -172,22 +172,26 @@ class _ShownColumn:
         rows = defaultdict(set)
         for number, cell in zip(self.numbers, self.sent, strict=True):
             if cell:
-                rows[_unspaced(cell)].add(number)
+                rows[_cell_key(cell)].add(number)
         return dict(rows)
 
     def _owners(self, at: int) -> set[int]:
         """Return the rows that were sent with the cell that came back at this place."""
-        return self._rows_showing.get(_unspaced(self.returned[at]), set())
+        return self._rows_showing.get(_cell_key(self.returned[at]), set())
 
     def confirms(self, at: int) -> bool:
         return self._owners(at) == {self.numbers[at]}
 
     def refuse_swapped_cells(self, entries: list[Entry]) -> None:
+        confirmed = {number for at, number in enumerate(self.numbers) if self.confirms(at)}
         for at, entry in enumerate(entries):
             owners = self._owners(at)
-            is_another_rows = len(owners) == 1 and entry.number not in owners
-            if is_another_rows and self.sent[at] is not None and not is_number(self.returned[at]):
-                _refuse_other_row(entry, f"the {self.name} of stream_row {min(owners):,}")
+            if len(owners) != 1 or entry.number in owners or self.sent[at] is None:
+                continue
+            # A number that was rounded may well become another row's, but that row keeps its own.
+            if not (is_number(self.returned[at]) and owners <= confirmed):
+                found = f"the {self.name} of stream_row {min(owners):,}"
+                _refuse_other_row(entry, found, spoilt=self.name)
 
     def refuse_other_texts(self) -> None:
         """Refuse a file in which most sentences are none that these rows were sent with."""
@@ -218,8 +222,10 @@ def _shown_columns(
             yield _ShownColumn(name, numbers, sent, returned.tolist())
 
 
-def _unspaced(cell: str) -> str:
-    return re.sub(r"\s+", "", cell[:1000])
+def _cell_key(cell: str) -> str:
+    """Return a cell without its spaces, and without the zeros that a spreadsheet drops."""
+    text = re.sub(r"\s+", "", cell[:1000])
+    return (text.lstrip("0") or "0") if text.isdecimal() else text
 
 
 def _first_words(cell: str) -> str:
@@ -227,12 +233,12 @@ def _first_words(cell: str) -> str:
     return re.sub("[^a-z]", "", cell[:1000].lower())[:60]
 
 
-def _refuse_other_row(entry: Entry, found: str) -> None:
+def _refuse_other_row(entry: Entry, found: str, spoilt: str = "stream_row") -> None:
     raise ConflictError(
-        f"The row with the id {entry.id!r} and the stream_row {entry.number:,} came back with "
-        f"{found}. A tool may have numbered the rows anew, or one column was sorted alone, or the "
-        "file is of another state. Mend the file, or pass over the spoilt column with --ignore. "
-        f"{_NOTHING_STORED}"
+        f"The stream_row {entry.number:,} came back with {found}. Some columns may have been "
+        "sorted without the others, or a tool numbered the rows anew, or the file is of another "
+        f"state. Export the rows again and copy the labels over. Only if {spoilt!r} is the one "
+        f"column that is out of place, add --ignore {spoilt}. {_NOTHING_STORED}"
     )
 
 

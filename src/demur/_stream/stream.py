@@ -361,9 +361,9 @@ class Stream:
             )
         if cast.new_classes:
             warn(
-                f"The label {listed([name[:40] for name in cast.new_classes])} is none of the "
-                "model's classes. It is taken as a new one, and its rows count as wrong. If it is "
-                "misspelt, label them again."
+                f"Taken as new: {listed([name[:40] for name in cast.new_classes])}. A label that "
+                "is none of the model's classes makes its row count as wrong. If it is misspelt, "
+                "label the row again."
             )
         return {
             "recorded": len(new),

@@ -10,9 +10,8 @@ import numpy as np
 from demur._core.arrays import Labels
 from demur._core.checks import listed
 from demur._core.class_list import ClassList, MatchedLabels
-from demur._core.near_classes import slip_in
+from demur._core.near_classes import slip_in, slip_in_answer
 from demur._core.spelling import MAX_ID, is_text
-from demur._core.verdicts import is_verdict
 from demur._review.votes import NOBODY, Quorum, Vote, is_correction, person, standing_votes
 from demur._stream.entries import Entry
 from demur._stream.labels import Settled
@@ -131,7 +130,7 @@ def _refuse_slips(
     """Refuse a file with labels that are near a class but are none, and name their rows."""
     rows_of = class_list.rows_of_unknown_labels(labels, answers)
     if class_list.is_free:
-        slips = {label: "a verdict, and no answer" for label in rows_of if is_verdict(label)}
+        slips = {label: slip_in_answer(label, answers[rows]) for label, rows in rows_of.items()}
     else:
         slips = {label: slip_in(label, class_list) for label in rows_of}
     if class_list.is_closed:
@@ -145,7 +144,7 @@ def _refuse_slips(
         more = [f"And {len(lines) - _SLIPS_TOLD:,} more."] if lines[_SLIPS_TOLD:] else []
         way_out = "Correct them. If one is meant, give --new-class NAME. No label was recorded."
         raise ValueError(
-            "\n".join(["Some labels are no class:", *lines[:_SLIPS_TOLD], *more, way_out])
+            "\n".join(["Some labels look like slips:", *lines[:_SLIPS_TOLD], *more, way_out])
         )
 
 

@@ -26,7 +26,7 @@ from demur._data.encoders.sentences import SentenceEncoder
 from demur._data.encoders.signals import SignalEncoder
 from demur._data.encoders.text import WAYS, TextEncoder
 from demur._data.encoders.written import CODES, DATES, DURATIONS, IMAGES, TEXT
-from demur._data.signal_shapes import channel_view
+from demur._data.recording import channel_view
 from demur._data.view_layout import ViewLayout, ViewRows
 
 _FOLDS = 10

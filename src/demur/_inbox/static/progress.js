@@ -45,7 +45,9 @@ function whyNoRow({ review, waiting }, { nSkipped, nDisputes, needsSomeoneElse }
   if (waiting && nSkipped) {
     return ["Nothing else waits", `You skipped ${counted(nSkipped, "row")}. Someone must label them or give them up.`];
   }
-  if (waiting) return ["Others have the last rows", "If more rows need your label, they appear here."];
+  if (waiting) {
+    return ["Others have the last rows", "A row that nobody labels within five minutes comes here, so keep this open."];
+  }
   return ["Nothing waits", "No row needs your label. New ones appear here as they come."];
 }
 
