@@ -102,7 +102,7 @@ def test_report_names_repaired_cells_and_what_a_monitor_quarantines(certified, t
     monitor = Monitor(model)
     report(monitor, X, y, path=tmp_path / "r.html")
     page = show(tmp_path / "r.html")
-    shaded = [strip.locator(".quarantined").count() for strip in page.locator(".strip").all()]
+    shaded = [strip.locator(".unread").count() for strip in page.locator(".strip").all()]
     assert shaded == [0, 18, 0]  # of 62 stretches, those from row 361 on
     assert "quarantined\nin 28.0% of rows" in page.inner_text("#health")
     said = page.inner_text("#faults")
