@@ -127,8 +127,8 @@ class ErrorBound(Guarantee):
             return f"{failure(math.inf)}: {at_best} It takes a higher max_error or a better model."
         needed = max(rows_to_certify(self.rate, delta, errors / size) * n_rows // size, 2 * n_rows)
         return (
-            f"{failure(needed)}: {at_best} It takes about {needed} {unit}, which is "
-            f"{needed - n_rows} more, a higher max_error, or fewer other demands."
+            f"{failure(needed)}: {at_best} It takes about {needed} {unit} "
+            f"({needed - n_rows} more), a higher max_error, or fewer other demands."
         )
 
     def trials(self, label: Ints, truth: Ints, accepted: Mask, classes: Labels) -> list[Trial]:
