@@ -212,6 +212,19 @@ def review_midway():
     return review, truth
 
 
+def review_with_votes():
+    """It has two promises in each of two segments, and some rows are disputed."""
+    rng = np.random.default_rng(0)
+    said, score = rng.integers(3, size=900), rng.random(900)
+    truth = np.where(rng.random(900) < score**0.05, said, (said + 1) % 3)
+    promises = {"min_accuracy": 0.9, "max_miss": {0: 0.3}, "segment": np.arange(900) % 2}
+    review = Review(said, score, **promises, agree=2, random_state=0)
+    for name, part in (("first", slice(None)), ("second", slice(None)), ("first", slice(9))):
+        rows = review.ask(by=name)[part]
+        review.update(rows, truth[rows], by=name)
+    return review.update(rows[:3], (truth[rows[:3]] + 1) % 3, by="second"), truth
+
+
 KINDS = {
     "views": views,
     "views-uncertainty": partial(views, screen="uncertainty", fusion="abf"),
@@ -241,7 +254,11 @@ KINDS_SINCE = {
         "filter-features": filter_on_features,
         "review": review_midway,
     },
-    5: {"views-precomputed": views_of_own_networks, "reference-clearances": misses_by_probability},
+    5: {
+        "views-precomputed": views_of_own_networks,
+        "reference-clearances": misses_by_probability,
+        "review-votes": review_with_votes,
+    },
 }
 
 
@@ -267,7 +284,8 @@ def results(model, X):
         asked = model.ask()
         most_wrong = np.array(model.most_wrong_)
         while len(rows := model.ask()):
-            model.update(rows, X[rows])
+            for name in ("third", "fourth") if model.agreement() else [None]:
+                model.update(rows, X[rows], by=name)
         return {"asked": asked, "most_wrong": most_wrong, "right": model.label_[asked] == X[asked]}
     if isinstance(model, EvidenceFilter) and X.shape[2] > 3:
         return {"evidence": model.transform(X[..., :3], features=X[..., 3:])}

@@ -104,3 +104,19 @@ def write_desks(folder, scratch):
                 row = desk.next_rows("reviewer", "tab", [], [])["rows"][0]["stream_row"]
                 desk.label("reviewer", row, str(truth[row - 1]))
         command.ok(f"export {name}.state -o {name}.csv")
+    write_votes(folder, scratch)
+
+
+def write_votes(folder, scratch):
+    """A finished review in which two people had to agree, with a class that they added."""
+    command, truth = Command(folder), pd.read_csv(folder / "truth.csv")
+    command.ok("review log.csv --min-accuracy 0.97 --max-miss 0=0.3 --agree 2 --state votes.state")
+    truth.assign(truth=0)[:1].to_csv(scratch / "slip.csv", index=False)
+    command.ok("label votes.state --by third", scratch / "slip.csv")
+    while command.ok("export votes.state --waiting -o", scratch / "round.csv")["rows"]:
+        truth.merge(pd.read_csv(scratch / "round.csv")["id"]).to_csv(
+            scratch / "back.csv", index=False
+        )
+        for name in ("first", "second"):
+            command.ok(f"label votes.state --by {name}", scratch / "back.csv")
+    command.ok("export votes.state -o votes.csv")

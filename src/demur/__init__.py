@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from demur._views.evidence_filter import EvidenceFilter
     from demur._views.opinions import Opinion, fuse
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "AdaptiveGate",
     "Assessment",

@@ -28,6 +28,16 @@ def skip_without_torch(kind):
         pytest.skip("a plain install has no torch")
 
 
+def on_the_scale_of(folder, found, model):
+    """Until format 5, the uncertainty of views was reported as if the evidence were e / K."""
+    if "uncertainty" not in found or folder not in VERSIONS[:4]:
+        return found
+    model = load(model)
+    n_classes = len(getattr(model, "model", model).classes_)
+    found["uncertainty"] = 1 / (1 + (1 / found["uncertainty"] - 1) / n_classes)
+    return found
+
+
 @pytest.mark.parametrize("kind", LATEST)
 def test_loaded_model_gives_the_same_results_and_certificate(tmp_path, kind):
     skip_without_torch(kind)
@@ -49,7 +59,7 @@ def test_files_of_every_format_version_still_open(folder, kind, saved_again, tmp
     stored, path = dict(np.load(folder / f"{kind}.npz")), folder / f"{kind}.demur"
     if saved_again:
         save(load(path), path := tmp_path / "m")
-    found = results(load(path), stored.pop("X"))
+    found = on_the_scale_of(folder, results(load(path), stored.pop("X")), path)
     if (folder.name, kind) == ("format-2", "reference-auto"):  # a cascade, so it is tested anew
         assert (found["certificate"] <= stored.pop("certificate")).all()
     if (folder.name, kind) == ("format-3", "adaptive-gate"):  # it steers by a learnt risk now
@@ -77,6 +87,7 @@ def test_the_command_lines_models_still_open(demur, folder, kind, line, model, d
     found, expected = (
         pd.read_csv(p) for p in (demur.folder / "out.csv", folder / kind / "expected.csv")
     )
+    found = on_the_scale_of(folder, found, folder / kind / model)
     pd.testing.assert_frame_equal(found[list(expected)], expected, atol=2e-3)
 
 
@@ -87,6 +98,8 @@ def test_records_and_an_adapting_fleet_still_open(demur, folder, kind):
     shutil.copytree(folder / kind, demur.folder, dirs_exist_ok=True)
     demur.ok("predict model.demur new.csv -o out.csv" + " --state fleet.state" * (kind == "fleet"))
     found, expected = (pd.read_csv(demur.folder / name) for name in ("out.csv", "expected.csv"))
+    model = "fleet.state" if kind == "fleet" else "model.demur"
+    found = on_the_scale_of(folder, found, demur.folder / model)
     exact = [name for name in expected if not name.startswith(("pvalue", "likeliest", "who_said"))]
     if (folder.name, kind) == ("format-3", "fleet"):  # it steers by a learnt risk now
         assert found.accepted.mean() >= 0.5
@@ -122,6 +135,16 @@ def test_states_that_people_worked_on_open_whole_and_go_on(demur, folder, name):
     status = demur.ok(f"status {name}.state")
     assert (status["labels"], status["waiting"], status["held"]) == (900, 0, 0)
     assert name == "held" or status["review"]["met"]
+
+
+@pytest.mark.parametrize("folder", VERSIONS[4:], ids=lambda folder: folder.name)
+def test_a_finished_review_keeps_its_votes_and_its_promises(demur, folder):
+    shutil.copytree(folder / "desks", demur.folder, dirs_exist_ok=True)
+    review = demur.ok("export votes.state -o out.csv")["review"]
+    found, expected = (pd.read_csv(demur.folder / file) for file in ("out.csv", "votes.csv"))
+    pd.testing.assert_frame_equal(found[list(expected)], expected)
+    assert (review["agree"], [target["met"] for target in review["targets"]]) == (2, [True, True])
+    assert found.votes.count() >= review["labelled"] > 0
 
 
 def test_an_old_adaptive_gate_goes_on_with_its_balance_and_its_waiting_audits():
@@ -184,6 +207,7 @@ def test_state_files_still_open(demur, folder):
     shutil.copytree(folder / "state", demur.folder, dirs_exist_ok=True)
     demur.ok("predict model.demur new.csv -o out.csv --state stream.demur")
     found, expected = (pd.read_csv(demur.folder / name) for name in ("out.csv", "expected.csv"))
+    found = on_the_scale_of(folder, found, demur.folder / "model.demur")
     pd.testing.assert_frame_equal(found[list(expected)], expected, atol=2e-3)
     model = load(demur.folder / "model.demur")
     with served(model, demur.folder / "serve.sqlite") as service:

@@ -17,7 +17,7 @@ from demur._views.heads.linear import JointLinear
 from demur._views.heads.pooling import pooled
 from demur._views.heads.precomputed import PrecomputedHeads
 from demur._views.heads.trees import JointTrees
-from demur._views.opinions import to_evidence, uncertainty_of, uncertainty_of_support
+from demur._views.opinions import to_evidence, uncertainty_of
 from demur._views.screens.evidence import Evidence
 from demur._views.screens.kinds import Findings, Screen
 
@@ -175,10 +175,7 @@ class ViewModel:
                 log_probabilities = pooled(
                     log_probabilities, part.joint, self.joint.weights, fused.weights, credit
                 )
-            if isinstance(self.heads, PrecomputedHeads):  # on the scale of the user's evidence
-                uncertainty = uncertainty_of(to_evidence(fused.fused))
-            else:
-                uncertainty = uncertainty_of_support(fused.fused)
+            uncertainty = uncertainty_of(to_evidence(fused.fused))
             return (
                 np.minimum(log_probabilities, 0),
                 uncertainty,

@@ -65,7 +65,8 @@ def fuse_without_each(support: Floats, weights: Floats, fusion: str) -> Floats:
     return to_support(_averaged(others, weights.sum(axis=1, keepdims=True) - weights, fusion))
 
 
-def uncertainty_of_support(support: Floats) -> Floats:
+def uncertainty_rank(support: Floats) -> Floats:
+    """Return K / (K + sum(e) / K), which orders rows as their uncertainty does."""
     return np.asarray(np.minimum(np.exp(np.log(support.shape[-1]) - log_sum_exp(support)), 1))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from demur._core.arrays import Floats, Ints, Mask, Matrix
 from demur._core.caches import WithoutCaches
 from demur._views.heads.kinds import Training
-from demur._views.opinions import fuse_support, to_evidence, to_support, uncertainty_of_support
+from demur._views.opinions import fuse_support, to_evidence, to_support, uncertainty_rank
 from demur._views.probability_scaling import ProbabilityScaling
 from demur._views.screens.conformal import ViewCalibration
 from demur._views.screens.discount import (
@@ -146,7 +146,7 @@ class NoScreen:
 
 def _uncertainty(reading: Evidence) -> Floats:
     # In float32, so that equal readings tie whatever batch they were computed in.
-    uncertainty = uncertainty_of_support(reading.support).astype(np.float32)
+    uncertainty = uncertainty_rank(reading.support).astype(np.float32)
     return np.where(reading.usable, uncertainty.astype(float), np.nan)
 
 
