@@ -176,3 +176,16 @@ def test_the_service_takes_a_row_as_the_log_has_it_or_under_main(demur, gate):
 def test_without_readings_no_context_is_kept(demur, gate):
     demur.ok("predict m log.csv --state s --show text --no-readings -o out.csv")
     assert b"=line" not in (demur.folder / "s").read_bytes()
+
+
+def test_class_probabilities_make_no_copies_of_independent_rows(demur):
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet([0.1, 0.1, 0.03], 3000)
+    truth = (rng.random((3000, 1)) > chances.cumsum(axis=1)).sum(axis=1).clip(0, 2)
+    names = np.array(["bill", "ship", "fraud"])
+    log = pd.DataFrame(chances.round(5), columns=names).add_prefix("prob_")
+    log = log.assign(label=names[chances.argmax(axis=1)], confidence=log.max(axis=1))
+    write(demur, log.assign(truth=names[truth]), "log.csv")
+    certificate = demur.ok("reference log.csv --max-miss fraud=0.1 -o m")["certificate"]
+    assert "prob_fraud" in certificate["note"]
+    assert certificate["rows"] == 3000

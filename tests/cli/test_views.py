@@ -283,3 +283,13 @@ def test_help_has_examples_and_imports_nothing_heavy():
     assert "demur fit readings.csv" in done.stdout
     assert "typer" in imported
     assert not imported & {"sklearn", "torch", "numpy", "dask"}
+
+
+@pytest.mark.parametrize("name", ["patient_id", "who"])
+def test_files_in_different_orders_are_not_paired_by_position(demur, name):
+    rows = [[f"P{row}", row % 2, row % 2 + row / 500] for row in range(120)]
+    demur.write("rna.csv", [[name, "gene"], *([who, x] for who, _, x in rows)])
+    for order, file in ((rows, "same.csv"), (rows[::-1], "other.csv")):
+        demur.write(file, [[name, "label"], *([who, y] for who, y, _ in order)])
+    assert f"--id {name}" in demur.refused("fit rna.csv --labels other.csv -o m")
+    assert demur.ok("fit rna.csv --labels same.csv -o m")["rows"] == 120

@@ -33,6 +33,12 @@ def say_log_columns(
             f"again with --id {like_ids[0]}."
         )
 
+    if taken["confidence"] is None and study.probability_columns:
+        summary.say(
+            "So the answers have no score, and few rows may be accepted. To score them by the "
+            f"probabilities, give --ignore {taken['answer']} in place of --prediction."
+        )
+
     answers = [names[0] for names in (study.source.answers or {}).values()]
     n_files = len({pick.sheet for pick in models.values() if pick})
     if len(answers) > n_files:

@@ -34,6 +34,8 @@ def paths_in(value: Any, path: str) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, part in value.items():
             yield from paths_in(part, f"{path}.{key}")
+    elif isinstance(value, list) and value and isinstance(value[0], dict) and "logprob" in value[0]:
+        yield path  # tokens are read together, and the first alone would be the wrong score
     elif isinstance(value, list):
         for part in value[:1]:
             yield from paths_in(part, f"{path}.0")

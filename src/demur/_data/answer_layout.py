@@ -47,6 +47,10 @@ class AnswerRows(ModelRows):
         """Return it as (rows, models)."""
         return np.column_stack([matrix[:, at] for matrix in self.matrices])
 
+    def to_compare(self) -> list[Matrix]:
+        """Leave out the classes' probabilities, as a row's digest does."""
+        return [matrix[:, : BY_CLASS.start] for matrix in self.matrices]
+
     def without(self, models: Mask) -> Self:
         pairs = zip(self.matrices, models, strict=True)
         matrices = [np.broadcast_to(np.nan, x.shape) if is_hidden else x for x, is_hidden in pairs]

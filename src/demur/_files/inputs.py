@@ -20,7 +20,7 @@ from demur._files.formats.parquet_table import ParquetTable
 from demur._files.formats.text_files import COMPRESSIONS
 from demur._files.formats.workbook import open_workbook
 from demur._files.orientation import oriented
-from demur._files.own_ids import with_lone_index_as_id, with_own_id_column
+from demur._files.own_ids import refuse_ids_out_of_order, with_lone_index_as_id, with_own_id_column
 from demur._files.roles import Sheet, assign_roles
 from demur._files.table import Table
 
@@ -145,6 +145,7 @@ class Inputs:
         )
         if self.takes_own_ids and not (self.given or self.source).id:
             sheets = with_lone_index_as_id(sheets, source)
+        refuse_ids_out_of_order(sheets)
         return sheets, source
 
     def for_model(self, remembered: Source | None) -> "Inputs":

@@ -15,7 +15,7 @@ from demur._core.verdicts import verdict_of
 from demur._data.answer_columns import is_plain_score, is_prediction
 from demur._data.class_columns import columns_named_by_class
 from demur._files.formats.cells import is_word
-from demur._files.log_errors import NAME_BOTH, NAME_THE_ANSWER, unreadable_log_error
+from demur._files.log_errors import NAME_BOTH, unreadable_log_error
 from demur._files.roles import Sheet
 from demur._files.table import Block, Table
 
@@ -82,8 +82,9 @@ def _refuse_answers(table: Table, name: str, has_probabilities: bool) -> None:
         raise unreadable_log_error(
             table,
             f"the column {name!r} may hold the model's answers, or the true labels",
-            f"{NAME_THE_ANSWER}, or the true labels with --label. To go by the probabilities "
-            "alone, pass over it with --ignore.",
+            f"If it is the model's likeliest class, pass over it with --ignore {name}: the "
+            "probabilities say that too. If it is the truth, name it with --label. If the model "
+            "chose otherwise, give --prediction, and its score with --confidence.",
         )
     raise unreadable_log_error(
         table,

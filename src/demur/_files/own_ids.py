@@ -1,15 +1,19 @@
-"""Without --id, a file's own column `id`, or else its nameless index, names its rows."""
+"""What names the rows where --id does not: a file's own column `id`, or its nameless index."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
 from demur._core.repeats import text_digests
-from demur._core.spelling import MAX_ID, folded
+from demur._core.spelling import MAX_ID, folded, is_number
+from demur._data.identifiers import NAMED_AS_ID
 from demur._data.source import Source
 from demur._files.roles import Sheet
 from demur._files.table import Table
+
+_LEADING_COLUMNS = 3  # which may hold ids under any name
 
 
 def with_own_id_column(source: Source, tables: Sequence[Table], taken: Collection[str]) -> Source:
@@ -35,6 +39,32 @@ def with_lone_index_as_id(sheets: list[Sheet], source: Source) -> list[Sheet]:
     if sheet.table.find("id") not in (None, index) or not _holds_ids(sheet.table, index):
         return sheets
     return [replace(sheet, roles={"id": index} | sheet.roles)]
+
+
+def refuse_ids_out_of_order(sheets: Sequence[Sheet]) -> None:
+    """Refuse to pair files by position, if they have the same names for rows in other orders."""
+    if len(sheets) < 2 or all("id" in sheet.roles for sheet in sheets):
+        return
+    columns = [column for sheet in sheets for column in _columns_like_ids(sheet.table)]
+    for (table, name, rows), (other, _, other_rows) in combinations(columns, 2):
+        shared = rows.keys() & other_rows.keys()
+        n_moved = sum(rows[cell] != other_rows[cell] for cell in shared)
+        if table is not other and n_moved > max(len(shared) / 2, 1):
+            raise ValueError(
+                f"{table.place} and {other.place} have the same values of {name!r} in different "
+                f"rows, so their rows cannot be paired by position. Join them with --id {name}."
+            )
+
+
+def _columns_like_ids(table: Table) -> Iterator[tuple[Table, str, dict[str, int]]]:
+    """Yield each column whose first cells could name their rows, with the row of each cell."""
+    is_named = [bool(NAMED_AS_ID.fullmatch(name.lower())) for name in table.columns]
+    tried = [at for at, named in enumerate(is_named) if named or at < _LEADING_COLUMNS]
+    block = next(table.read([], tried), None) if table.named and tried else None
+    for at, cells in zip(tried, block.texts.T.tolist() if block else (), strict=False):
+        rows = {cell: row for row, cell in enumerate(cells)}
+        if len(rows) == len(cells) and (is_named[at] or not any(map(is_number, cells))):
+            yield table, table.columns[at], rows
 
 
 def _holds_ids(table: Table, column: int) -> bool:

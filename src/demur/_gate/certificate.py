@@ -116,9 +116,7 @@ class Certificate:
         return max(self.log_rows / max(n_rows, 1), 1)
 
     def __str__(self) -> str:
-        counts = (
-            f"Calibration: {self.rows} {self.unit}, {self.accepted} accepted, {self.errors} errors."
-        )
+        counts = f"Calibration: {_counts(vars(self), self.unit)}"
         if self.advice and not self.accepted:
             lines = [
                 shortened(self.advice),
@@ -126,6 +124,7 @@ class Certificate:
                 f"It would have said: {promise(self)}",
                 counts,
                 *particulars(self),
+                _other_patterns_accept(self),
             ]
         else:
             lines = [
@@ -136,6 +135,23 @@ class Certificate:
                 shortened(self.advice),
             ]
         return "\n".join(filter(None, [*lines, assumptions(self)]))
+
+
+def _counts(counts: dict[str, Any], unit: str) -> str:
+    return f"{counts['rows']} {unit}, {counts['accepted']} accepted, {_errors(counts['errors'])}."
+
+
+def _errors(count: int) -> str:
+    return "1 error" if count == 1 else f"{count} errors"
+
+
+def _other_patterns_accept(certificate: Certificate) -> str:
+    if not any(pattern["accepted"] for pattern in certificate.patterns):
+        return ""
+    return (
+        "So complete rows are all referred. The promise does hold for the rows with something "
+        "missing that are accepted above, since more calibration rows have what those have."
+    )
 
 
 def shortened(advice: str) -> str:
@@ -155,7 +171,7 @@ def _class_lines(certificate: Certificate) -> list[str]:
     if n_hidden > 0:
         classes.sort(key=lambda item: -item[1][1])
     lines = [
-        f"  true class {label}: {errors} errors in {accepted} accepted"
+        f"  true class {label}: {_errors(errors)} in {accepted} accepted"
         for label, (accepted, errors) in classes[:_LINES_SHOWN]
     ]
     if n_hidden > 0:
@@ -195,10 +211,7 @@ def promise(certificate: Certificate) -> str:
 
 def _segment_line(segment: dict[str, Any], unit: str) -> str:
     pooled = " (pooled)" if segment["pooled"] else ""
-    line = (
-        f"Segment {segment['segment']}{pooled}: {segment['rows']} {unit}, "
-        f"{segment['accepted']} accepted, {segment['errors']} errors."
-    )
+    line = f"Segment {segment['segment']}{pooled}: {_counts(segment, unit)}"
     if segment["more_rows"] is None:
         return f"{line} It takes a looser bound or a better model."
     if segment["more_rows"] > 0:
@@ -227,15 +240,14 @@ def particulars(certificate: Certificate) -> list[str]:
     lines = _segment_lines(certificate)
     unit = certificate.unit
     if certificate.max_referred and certificate.rows:
-        lines.append(
-            f"It refers {1 - certificate.accepted / certificate.rows:.1%} of calibration {unit}."
-        )
+        every = certificate.patterns or [vars(certificate)]
+        accepted, rows = (sum(counts[key] for counts in every) for key in ("accepted", "rows"))
+        lines.append(f"It refers {1 - accepted / rows:.1%} of calibration {unit}.")
     for pattern in certificate.patterns[:_PATTERNS_SHOWN]:
         lacking = f"Without {', '.join(pattern['missing'])}" if pattern["missing"] else "Complete"
-        lines.append(
-            f"{lacking}: {pattern['rows']} {unit}, {pattern['accepted']} accepted, "
-            f"{pattern['errors']} errors."
-        )
+        lines.append(f"{lacking}: {_counts(pattern, unit)}")
+    if certificate.accepted and not all(pattern["accepted"] for pattern in certificate.patterns):
+        lines.append(f"Where none is accepted, the bound takes more {unit}, or the missing data.")
     if others := certificate.patterns[_PATTERNS_SHOWN:]:
         lines.append(f"{len(others)} rarer patterns: {sum(p['rows'] for p in others)} {unit}.")
     if certificate.min_confidence:
