@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
 from demur import ModelReference, load
 from tests.command import served
@@ -179,9 +180,12 @@ def test_without_readings_no_context_is_kept(demur, gate):
 
 
 def test_class_probabilities_make_no_copies_of_independent_rows(demur):
-    rng = np.random.default_rng(0)
-    chances = rng.dirichlet([0.1, 0.1, 0.03], 3000)
-    truth = (rng.random((3000, 1)) > chances.cumsum(axis=1)).sum(axis=1).clip(0, 2)
+    rng = np.random.default_rng(1)
+    prior = [0.55, 0.39, 0.06]
+    truth = rng.choice(3, 3000, p=prior)
+    chances = softmax(
+        2.6 * (2.6 * np.eye(3)[truth] + rng.normal(size=(3000, 3))) + np.log(prior), 1
+    )
     names = np.array(["bill", "ship", "fraud"])
     log = pd.DataFrame(chances.round(5), columns=names).add_prefix("prob_")
     log = log.assign(label=names[chances.argmax(axis=1)], confidence=log.max(axis=1))
