@@ -180,7 +180,7 @@ def test_without_readings_no_context_is_kept(demur, gate):
 
 
 def test_class_probabilities_make_no_copies_of_independent_rows(demur):
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(7)
     prior = [0.55, 0.39, 0.06]
     truth = rng.choice(3, 3000, p=prior)
     chances = softmax(

@@ -104,7 +104,7 @@ def test_a_spreadsheet_does_not_rewrite_a_free_answer(demur, form, saved, cause)
     assert label(demur, rows, "receipts")["recorded"] == len(rows)
 
 
-@pytest.mark.parametrize("slip", ["2 FA", "2AF", "-"])
+@pytest.mark.parametrize("slip", ["2 FA", "2AF", "-", "\uff12\uff26\uff21"])
 def test_slips_of_a_short_class_are_refused(demur, slip):
     rows = start(demur, "monday", classes=("2FA", "A12", "billing"))
     assert repr(slip) in label(demur, rows.assign(truth=slip), "monday", "refused")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
 from demur._core.class_list import ClassList
-from demur._core.spelling import MISSING_NUMBERS, answer_key, is_number
+from demur._core.spelling import MISSING_NUMBERS, answer_key, folded, is_number
 from demur._core.verdicts import is_verdict
 
 _ALIKE = 0.75  # difflib's ratio. One wrong letter in four is a typo
@@ -68,11 +68,11 @@ def _value(number: str) -> float:
 
 def _similar_word(label: str, names: Sequence[str]) -> str | None:
     """Return a class of which the label is a typo or the start. Other digits are no typo."""
-    word = answer_key(label)[:_LONGEST_WORD]
+    word = folded(answer_key(label))[:_LONGEST_WORD]
     digits = re.findall(r"\d+", word)
     matcher = SequenceMatcher(b=word)
     for name in names:
-        other = answer_key(name)[:_LONGEST_WORD]
+        other = folded(answer_key(name))[:_LONGEST_WORD]
         # It fits two classes, such as ab and AB, or has a stray space or two letters swapped.
         if other == word or (len(word) >= _SHORTEST_WORD and _letters(other) == _letters(word)):
             return name
