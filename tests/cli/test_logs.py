@@ -191,3 +191,16 @@ def test_class_probabilities_make_no_copies_of_independent_rows(demur):
     certificate = demur.ok("reference log.csv --max-miss fraud=0.1 -o m")["certificate"]
     assert "prob_fraud" in certificate["note"]
     assert certificate["rows"] == 3000
+
+
+@pytest.mark.parametrize(("prefix", "blur"), [("true_", 0), ("", 0), ("votes_", 0.1)])
+def test_columns_that_hold_the_truth_are_no_class_probabilities(prefix, blur):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(3, size=900)
+    chances = softmax(rng.normal(size=(900, 3)) + 2 * np.eye(3)[truth], axis=1)
+    names = np.array(list("abc"))
+    leaked = pd.DataFrame(np.abs(np.eye(3)[truth] - blur), columns=names).add_prefix(prefix)
+    log = leaked.assign(label=names[chances.argmax(axis=1)], confidence=chances.max(axis=1))
+    log = log.join(pd.DataFrame(chances, columns=names).add_prefix("prob_"))
+    model = ModelReference().certify(log, names[truth], max_error=None, max_miss={"a": 0.05})
+    assert "'prob_a'" in model.certificate_.note

@@ -15,6 +15,8 @@ from demur._core.spelling import folded
 from demur._data.answers import PAST_RANGE, Answers, number_in_cell
 
 _LONGEST_NAME = 200
+_SAYS_PROBABILITY = re.compile(r"prob|^p[\W_]*$")
+_SAYS_OUTPUT = re.compile(r"score|conf|pred|softmax|^$")  # where several classes have a column
 
 Readers = Mapping[str, Callable[[], Labels]]  # by column, what gives its cells
 
@@ -22,9 +24,10 @@ Readers = Mapping[str, Callable[[], Labels]]  # by column, what gives its cells
 def columns_named_by_class(
     names: Iterable[str], classes: Collection[str]
 ) -> Iterator[dict[str, str]]:
-    """Yield each family of columns that are named alike, as the class of each. The widest is first.
+    """Yield each family of columns that are named as classes' probabilities, the widest first.
 
-    The names that fit most of the `classes` also tell of classes that are not among them.
+    >>> list(columns_named_by_class(["prob_a", "prob_b", "prob_z", "true_a", "true_b"], ["a", "b"]))
+    [{'prob_a': 'a', 'prob_b': 'b', 'prob_z': 'z'}]
     """
     names = [name for name in names if len(name) <= _LONGEST_NAME]
     class_of = {folded(name): name for name in classes if name}
@@ -37,7 +40,9 @@ def columns_named_by_class(
             if known := class_of.get(folded(name[start:end])):
                 fitting[name[:start], name[end:]][name] = known
     for (before, after), found in sorted(fitting.items(), key=lambda pair: -len(pair[1])):
-        if len(found) < 2 and not re.search(r"prob|^p[\W_]*$", folded(before + after)):
+        # Under another name, such as true_ or votes_, they may hold the labels.
+        is_named_so = _SAYS_PROBABILITY.search(folded(before + after))
+        if not (is_named_so or (len(found) > 1 and _SAYS_OUTPUT.search(folded(before + after)))):
             continue
         pattern = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
         rest = filter(None, map(pattern.fullmatch, names)) if before or after else ()
@@ -74,14 +79,16 @@ def columns_of_sets(
     rows that have none.
     """
 
-    def is_filled(name: str) -> bool:
+    def is_usable(name: str) -> bool:
         try:
-            return not np.isnan(probabilities_in(name, readers[name]())[needed]).any()
+            values = probabilities_in(name, readers[name]())[needed]
         except RowError:
             return False
+        is_one_hot = np.isin(values, (0, 1)).all()  # as true labels are, and no probabilities
+        return not (is_one_hot or np.isnan(values).any())
 
     for family in columns_named_by_class(readers, classes):
         column_of = {label: name for name, label in family.items()}
-        if all(label in column_of and is_filled(column_of[label]) for own in sets for label in own):
+        if all(label in column_of and is_usable(column_of[label]) for own in sets for label in own):
             return [[column_of[label] for label in own] for own in sets]
     return []

@@ -104,7 +104,7 @@ def refuse_hidden_groups(
         if not fewest <= n_ids < rows.sum():
             continue
         groups = np.unique(groups[rows], return_inverse=True)[1]
-        # What an id decides, such as a product's department, misleads only through the label.
+        # Columns that are constant within each id matter only if its labels are alike too.
         varying = ranks[rows][:, _vary_within(ranks[rows], groups)]
         if _are_alike_within(labels_and_outcomes[rows], groups) or _are_alike_within(
             within_classes(varying, y[rows]), groups, _LEAST_CORRELATION

@@ -36,7 +36,8 @@ _REFIT_CELLS = 2_000_000
 _MOST_REFIT_ROWS = 3000
 _KEPT_CELLS = 8_000_000
 _FEWEST_KEPT_ROWS = 1000
-_BUDGET = 0.2  # the one that a refusal tells of. To pick among several would spend more confidence
+# The max_referred that is suggested where max_error fails. To pick one would spend more confidence.
+_BUDGET = 0.2
 _USEFUL_BOUND = 0.5
 
 
@@ -44,6 +45,7 @@ def certify_predictor(
     predictor: Predictor, rows: Rows, y: Any, spec: GateSpec, seed: int
 ) -> Predictor:
     spec = spec_for_classes(spec, predictor.scorer.classes)
+    # Views always have them. A reference's scorer has them if `with_own_probabilities` found any.
     if predictor.scorer.has_class_probabilities:
         spec = replace(spec, uses_clearances=can_use_clearances(spec, predictor.scorer.classes))
     truth = predictor.truth(rows, y, may_be_missing=True)

@@ -32,7 +32,10 @@ def bounded_sets(spec: GateSpec, classes: Labels) -> Mask:
 
 
 def can_use_clearances(spec: GateSpec, classes: Labels) -> bool:
-    """Whether clearances have a proof here, and can tell more than the score does."""
+    """Whether clearances have a proof here, which by_class lacks, and can tell more than the score.
+
+    They can only if some set leaves two classes outside it.
+    """
     if spec.by_class or not 0 < len(spec.max_miss) <= _MOST_SETS:
         return False
     return bool((~bounded_sets(spec, classes)).sum(axis=1).max() > 1)
@@ -47,12 +50,13 @@ def leads_of(decision: Decision, spec: GateSpec, classes: Labels) -> Floats | No
     if leads is None:
         chances = np.maximum(np.exp(decision.log_probabilities(), dtype=float), _LEAST_PROBABILITY)
         is_label = decision.predicted[:, None] == np.arange(len(classes))
-        of_label = chances[is_label] / np.where(is_label, 0, chances).sum(axis=1)
-        leads = np.log((chances @ ~sets.T) / (chances @ sets.T) / of_label[:, None])
+        label_odds = chances[is_label] / np.where(is_label, 0, chances).sum(axis=1)
+        leads = np.log((chances @ ~sets.T) / (chances @ sets.T) / label_odds[:, None])
     return np.where(sets.T[decision.predicted], np.inf, np.maximum(leads, 0))
 
 
 def clearances_of(score: Floats, leads: Floats | None) -> Floats | None:
+    """Return score + lead. A label inside a set gets infinity, even where its score is -inf."""
     if leads is None:
         return None
     return np.asarray(np.where(leads == np.inf, 0, score[:, None]) + leads)

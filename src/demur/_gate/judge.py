@@ -422,7 +422,8 @@ def judge_of(
     reading = scorer.read(cells, watch=True)
     guess = scorer.decide(reading)
     may_hide = not (spec.tolerate or scorer.is_cascade)  # their proofs count the parts
-    limits = gap_limits(guess, may_hide * flawless_rows(strictest_rate(spec), delta_of(spec)))
+    fewest_rows = flawless_rows(strictest_rate(spec), delta_of(spec)) if may_hide else 0
+    limits = gap_limits(guess, fewest_rows)
     if (limits == NEVER_READ).any():
         reading = reading.keeping(limits != NEVER_READ)
         guess = scorer.decide(reading)

@@ -37,21 +37,23 @@ class Sample:
     def reaching(self, thresholds: Floats) -> Mask:
         return reaches(thresholds, self.score, self.predicted, self.clearances)
 
-    def ranking(self, lead: Floats) -> Floats:
-        """Return, for each row, the highest t at which it reaches the thresholds t - `lead`."""
-        score = self.score + lead[self.predicted]
+    def ranking(self, offset: Floats) -> Floats:
+        """Return, for each row, the highest t at which it reaches the thresholds t - `offset`."""
+        score = self.score + offset[self.predicted]
         if self.clearances is None:
             return np.asarray(score)
-        led = self.clearances + lead[-self.clearances.shape[1] :]
-        return np.asarray(np.minimum(score, led.min(axis=1)))
+        shifted = self.clearances + offset[-self.clearances.shape[1] :]
+        return np.asarray(np.minimum(score, shifted.min(axis=1)))
 
-    def counted(self, rows: Mask | bool = True, lead: Floats | None = None) -> tuple[Floats, Mask]:
+    def counted(
+        self, rows: Mask | bool = True, offset: Floats | None = None
+    ) -> tuple[Floats, Mask]:
         """Return the scores and outcomes that the error test may use."""
         correct = self.predicted == self.truth
         # The test cannot see a discounted row's second threshold. Counting such rows only when
         # they are wrong keeps the bound true, whichever of them that threshold removes.
         counted = self.eligible & ~(self.discounted & correct) & rows
-        score = self.score if lead is None else self.ranking(lead)
+        score = self.score if offset is None else self.ranking(offset)
         return (score, correct) if counted.all() else (score[counted], correct[counted])
 
 

@@ -1,4 +1,7 @@
-"""From each format's content to that of the next. Nothing here may use today's classes."""
+"""From each format's content to that of the next. Nothing here may use today's classes.
+
+Parts go by their stored names, such as Target for a GateSpec. schema.py pairs them with classes.
+"""
 
 import hashlib
 import math

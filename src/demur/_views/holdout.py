@@ -25,13 +25,15 @@ _LIKELY_BOUND = 0.1  # that a review budget earns
 def share_to_certify(spec: GateSpec, n_units: int, classes: Labels, codes: Ints) -> float:
     """Return the share of the rows, or groups, to keep back for what is asked.
 
-    It reads only their number and their classes' sizes, so it spends no confidence.
+    The choice must not spend confidence. A miss bound holds given all the labels, so it may go
+    by the classes' sizes. An error bound does not, so beside one the classes are taken as equal.
     """
     spec = spec_for_classes(spec, classes)
     delta = delta_of(spec)
+    sizes = np.ones(len(classes)) if spec.max_error else np.bincount(codes)
     # Each bound, with the share of the rows that test it and its chance of failing.
     tests = [
-        (rate, float(classes_in(label, classes)[codes].mean()), delta)
+        (rate, float(sizes[classes_in(label, classes)].sum() / sizes.sum()), delta)
         for label, rate in spec.max_miss.items()
     ]
     n_parts = len(classes) if spec.by_class else 1

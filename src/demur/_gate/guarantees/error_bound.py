@@ -17,9 +17,9 @@ from demur._gate.risk_control import certified_threshold, flawless_rows, rows_to
 from demur._gate.scoring import Sample
 from demur._gate.spec import GateSpec
 
-# Leads in score that the error test may give to a class that no miss bound holds back.
-_LEADS = (1.0, 2.0, 4.0)
-_CLEARANCE_LEADS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0)  # a clearance's limit can lie further up
+# Offsets in score that the error test may give to a class that no miss bound holds back.
+_OFFSETS = (1.0, 2.0, 4.0)
+_CLEARANCE_OFFSETS = (0.5, 1.0, 2.0, 3.0, 4.0, 6.0)  # a clearance's limit can lie further up
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class ErrorBound(Guarantee):
         orders: list[tuple[Floats, float]] = [(np.zeros(len(limits)), delta)]
         if sets := self._favoured_thresholds(len(limits), conditions.classes):
             freest = min(sets, key=lambda inside: limits[inside].max())
-            leads = _LEADS if samples[0].clearances is None else _CLEARANCE_LEADS
-            orders += [(lead * freest, delta / len(leads) / len(sets)) for lead in leads]
+            offsets = _OFFSETS if samples[0].clearances is None else _CLEARANCE_OFFSETS
+            orders += [(offset * freest, delta / len(offsets) / len(sets)) for offset in offsets]
         best, *others = (self._along(samples, *order, limits, conditions.floor) for order in orders)
         if others:
             best = max([best, *others], key=lambda cuts: samples[0].reaching(cuts).sum())
@@ -69,13 +69,13 @@ class ErrorBound(Guarantee):
         return [np.arange(n_thresholds) != at for at in range(len(classes), n_thresholds)]
 
     def _along(
-        self, samples: Sequence[Sample], lead: Floats, delta: float, limits: Floats, floor: float
+        self, samples: Sequence[Sample], offset: Floats, delta: float, limits: Floats, floor: float
     ) -> Floats:
-        order = lead if self.favoured else None
-        tests = [(*sample.counted(lead=order), sample.share * delta) for sample in samples]
-        lowest = float((limits + lead).max())
-        threshold = certified_threshold(tests, self.rate, lowest, floor + lead.max())
-        return np.asarray(np.maximum(threshold - lead, limits))
+        order = offset if self.favoured else None
+        tests = [(*sample.counted(offset=order), sample.share * delta) for sample in samples]
+        lowest = float((limits + offset).max())
+        threshold = certified_threshold(tests, self.rate, lowest, floor + offset.max())
+        return np.asarray(np.maximum(threshold - offset, limits))
 
     def _for_each_class(
         self, samples: Sequence[Sample], conditions: Conditions, limits: Floats

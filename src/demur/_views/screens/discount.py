@@ -223,7 +223,9 @@ class Discount(WithoutCaches):
     def _weigh(
         self, support: Floats, discord: Floats, weights: Floats
     ) -> tuple[Floats, Floats, Floats]:
-        """Return the (rows, views) log likelihood ratios of a swap, then as `_terms` does."""
+        """Return each view's log likelihood ratio of a swap, and the classes' probabilities
+        without that view and from it alone.
+        """
         classes, features, without, alone = self._terms(support, discord, weights)
         of_classes, of_features, constant = self.coefficients.tolist()
         return of_classes * classes + of_features * features + constant, without, alone
