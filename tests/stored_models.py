@@ -6,9 +6,12 @@ version, beside their inputs and results. A fixture that exists is never rewritt
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -29,6 +32,7 @@ from demur import (
 )
 from demur._store.codec import fields_of
 from demur._store.container import FORMAT_VERSION
+from demur._store.model_file import to_bytes
 from demur._store.schema import SCHEMA
 from tests.command import Command, readings, served
 from tests.samples import Sensors, model_probabilities, paired_clusters
@@ -91,7 +95,9 @@ def views_with_trees():
         return table, y
 
     model = MultiViewClassifier({"a": [0, 2], "b": [1], "wide": slice(3, None)}, random_state=0)
-    model.fit(*draw(400)).certify(*draw(100), max_error=0.4, max_miss={1: 0.4}, tolerate=1)
+    with patch("demur._views.fitting.fit_joint_kernel", return_value=None):  # it would beat them
+        model.fit(*draw(400))
+    model.certify(*draw(100), max_error=0.4, max_miss={1: 0.4}, tolerate=1)
     X = draw(12)[0]
     X[0, 5], X[1, 1] = -9999, np.nan
     return model, X
@@ -345,7 +351,7 @@ def write_states(folder, scratch):
     Command(scratch).ok("predict -o out.csv --state", folder / "stream.demur", model, "first.csv")
     shutil.copy(folder / "stream.demur", scratch / "copy")
     Command(folder).ok("predict model.demur new.csv -o expected.csv --state", scratch / "copy")
-    with served(load(model), folder / "serve.sqlite") as service:
+    with served(load(model), folder / "serve.sqlite", audit=0) as service:
         sent = requests_of(scratch / "first.csv")
         for part in (sent[:210], sent[210:]):
             service.assess({"rows": part})
@@ -354,6 +360,17 @@ def write_states(folder, scratch):
 
 def requests_of(path):
     return pd.read_csv(path, dtype={"id": str}).drop(columns="state").to_dict("records")
+
+
+def erase_local_traces(folder):
+    """A state remembers where it was made, and an inbox leaves a file of open rows beside it."""
+    for path in list(folder.iterdir()):
+        if path.suffix == ".leases":
+            path.unlink()
+        elif path.read_bytes().startswith(b"SQLite"):
+            with closing(sqlite3.connect(path, isolation_level=None)) as state:
+                state.execute("UPDATE kept SET value = ? WHERE name = 'home'", [to_bytes("/data")])
+                state.execute("VACUUM")
 
 
 def write_missing_fixtures(scratch):
@@ -367,12 +384,15 @@ def write_missing_fixtures(scratch):
         schema.write_text(json.dumps(stored_names(), indent=0))
     if not (state := folder / "state").exists():
         write_states(state, scratch)
+        erase_local_traces(state)
     if not (folder / "records").exists():
         write_records(folder, scratch)
     if not (fleet := folder / "fleet").exists():
         write_fleet(fleet, scratch)
+        erase_local_traces(fleet)
     if not (desks := folder / "desks").exists():
         write_desks(desks, scratch)
+        erase_local_traces(desks)
     if not (command := folder / "command").exists():
         command.mkdir()
         rows = readings(*Sensors(widths=(2, 2, 2), separation=4).draw(130))
