@@ -32,7 +32,8 @@ test-all: .venv/ready
 test-plain: .venv-demo/ready
 	.venv-demo/bin/pip install --quiet --disable-pip-version-check pytest pytest-xdist polars xlsxwriter
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv-demo/bin/$(PYTEST) \
-		-p no:cacheprovider tests/core tests/data tests/files tests/review
+		-p no:cacheprovider tests/core tests/data tests/files tests/review/test_review.py \
+		tests/review/test_command.py
 
 # What a user would install, at both ends of what pyproject.toml allows. Neither has torch.
 test-wheel: test-lowest test-newest

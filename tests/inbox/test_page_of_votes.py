@@ -52,6 +52,6 @@ def test_three_people_finish_a_review_through_a_dispute_and_a_restart(demur, inb
     assert finished.final_label.tolist() == ["owl" if row == second else "dog" for row in range(6)]
 
     eve.get_by_role("link", name="Status").click()
-    expect(eve.locator("#agreement")).to_contain_text("same label on 67% of 6 rows")
+    expect(eve.locator("#agreement")).to_contain_text("same label on 66.7% of 6 rows")
     expect(eve.locator("#agreement-by-labeller td:first-child")).to_have_text(["ann", "bob"])
     expect(eve.locator("#agreement-by-class td:first-child")).to_have_text(["dog", "owl"])

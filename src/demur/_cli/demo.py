@@ -20,7 +20,8 @@ _NEXT_STEPS = """\
 - machines whose sensors may fail: fit a model, for `demur predict --stream`.
     demur fit train.csv --label digit --id id --max-error 0.02 -o mine.demur
 - networks of your own: let the others score the first.
-    demur reference main.csv second.csv third.csv --labels labels.csv --id id -o gate.demur"""
+    demur reference main.csv second.csv third.csv --labels labels.csv --id id \
+--max-error 0.02 -o gate.demur"""
 
 
 @commands.command(epilog="Example: demur demo -o playground")

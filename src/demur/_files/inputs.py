@@ -145,7 +145,8 @@ class Inputs:
         )
         if self.takes_own_ids and not (self.given or self.source).id:
             sheets = with_lone_index_as_id(sheets, source)
-        refuse_ids_out_of_order(sheets)
+        if not source.id:
+            refuse_ids_out_of_order(sheets)
         return sheets, source
 
     def for_model(self, remembered: Source | None) -> "Inputs":

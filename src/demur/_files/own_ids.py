@@ -60,6 +60,8 @@ def _columns_like_ids(table: Table) -> Iterator[tuple[Table, str, dict[str, int]
     """Yield each column whose first cells could name their rows, with the row of each cell."""
     is_named = [bool(NAMED_AS_ID.fullmatch(name.lower())) for name in table.columns]
     tried = [at for at, named in enumerate(is_named) if named or at < _LEADING_COLUMNS]
+    if table.is_one_view:  # a matrix, of which only the notes beside it can be read as text
+        tried = [at for at in tried if at in table.nameless]
     block = next(table.read([], tried), None) if table.named and tried else None
     for at, cells in zip(tried, block.texts.T.tolist() if block else (), strict=False):
         rows = {cell: row for row, cell in enumerate(cells)}

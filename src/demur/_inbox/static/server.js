@@ -6,6 +6,8 @@ import { element, pause, say } from "./dom.js";
 
 const RETRY_MS = 1500;
 const SLOW_MS = 4000;
+const UNREACHED = "The inbox cannot be reached.";
+const failing = new Set(); // the calls that are being tried again
 
 export const session = crypto.getRandomValues(new Uint32Array(4)).join("-");
 export class Refusal extends Error {}
@@ -26,11 +28,18 @@ export function send(route, message, options = {}) {
   return fetch(`inbox/${route}`, { headers, method: message ? "POST" : "GET", body, ...options });
 }
 
-export async function call(route, message, trouble = "The inbox cannot be reached.") {
-  let hasComplained = false;
+// A label that is not saved matters more than any other call that fails beside it.
+function sayWhatFails() {
+  const troubles = [...failing].map((own) => own.trouble);
+  const worst = troubles.find((trouble) => trouble !== UNREACHED) ?? troubles[0];
+  say(worst ? `${worst} Trying again…` : "");
+}
+
+export async function call(route, message, trouble = UNREACHED) {
+  const own = { trouble };
   const complain = () => {
-    hasComplained = true;
-    say(`${trouble} Trying again…`);
+    failing.add(own);
+    sayWhatFails();
   };
   for (;;) {
     const slow = message ? setTimeout(complain, SLOW_MS) : undefined;
@@ -40,7 +49,7 @@ export async function call(route, message, trouble = "The inbox cannot be reache
     if (response?.status === 401) {
       await signIn({ needsToken: true, needsName: location.hash !== "#status" });
     } else if (content && response.status < 500) {
-      if (hasComplained) say("");
+      if (failing.delete(own)) sayWhatFails();
       if (response.ok) return content;
       throw new Refusal(causeIn(await content.text(), response));
     } else {
