@@ -5,16 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 import scipy
 
-from demur._core.arrays import Floats, Ints, log_normalised
+from demur._core.arrays import Floats, Ints
 
 
 def softmax_loss(logits: Floats, y: Ints, row_weights: Floats) -> tuple[float, Floats]:
     """Return the weighted sum of log losses, and its gradient in the logits."""
     rows = np.arange(len(y))
-    log_probabilities = log_normalised(logits)
-    gradient = np.exp(log_probabilities)
-    gradient[rows, y] -= 1
-    return -float(row_weights @ log_probabilities[rows, y]), gradient * row_weights[:, None]
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    of_truth = shifted[rows, y]
+    gradient = np.exp(shifted, out=shifted)
+    totals = gradient.sum(axis=1)
+    gradient *= (row_weights / totals)[:, None]
+    gradient[rows, y] -= row_weights
+    return float(row_weights @ (np.log(totals) - of_truth)), gradient
 
 
 def fit_log_linear(

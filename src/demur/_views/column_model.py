@@ -298,7 +298,7 @@ class ColumnModel(WithoutCaches):
             doubted[rows] = bad[rows] | (suspect[rows] & (errors > _DOUBTFUL))
             give_up_on_views()
             excess = np.where(suspect[rows] & ~bad[rows], errors / self.limits, 0)
-            if not excess.size:
+            if not (excess > 1).any():
                 break
             # Worst first, since a bad cell makes its neighbours look wrong too. Views are many,
             # and rounds few, so each view's worst goes if it is near the worst of all.

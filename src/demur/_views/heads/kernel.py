@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 from scipy import linalg, sparse
+from sklearn.utils.extmath import safe_sparse_dot
 
 from demur._core.arrays import Floats, Ints, Matrix, dense, row_blocks, squared_norms, stored_values
 from demur._core.caches import WithoutCaches
@@ -124,15 +125,24 @@ class KernelBasis(WithoutCaches):
         return extended
 
     def kernel(self, points: Matrix) -> Floats:
-        return _matern(dense(points @ self.landmarks))
+        return _matern(_dense_product(points, self.landmarks))
 
     def gram(self) -> Floats:
         # In float64, since float32 distances between far-out rows can break the factorisation.
         points = self.landmarks[:-2].T.astype(float) / 2
         norms = squared_norms(points)
         ones = np.ones(points.shape[0])
-        squared = _extended(points, norms, ones) @ _extended(-2 * points, ones, norms).T
-        return _matern(dense(squared).astype(np.float32))
+        left = _extended(points, norms, ones)
+        right = _extended(-2 * points, ones, norms).T
+        return _matern(_dense_product(left, right).astype(np.float32))
+
+
+def _dense_product(left: Matrix, right: Matrix) -> Floats:
+    # Nearly no distance is zero, and to build a sparse product first takes several times as long.
+    product = (
+        safe_sparse_dot(left, right, dense_output=True) if sparse.issparse(left) else left @ right
+    )
+    return np.asarray(product)
 
 
 def _extended(x: Matrix, *columns: Floats) -> Matrix:

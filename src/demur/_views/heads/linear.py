@@ -9,7 +9,15 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from demur._core.arrays import Floats, Ints, Mask, Matrix, column_moments, log_normalised
+from demur._core.arrays import (
+    Floats,
+    Ints,
+    Mask,
+    Matrix,
+    column_moments,
+    log_normalised,
+    squared_norms,
+)
 from demur._core.loglinear import fit_log_linear
 from demur._views.heads.kinds import Training
 from demur._views.heads.pooling import FEWEST_ROWS_TO_JUDGE
@@ -20,7 +28,9 @@ _LENIENCY = 10.0
 _DENSE_LENGTH = 2.0
 _LARGEST_FACTOR = 0.4
 _MOST_STEPS = 100
-_TOLERANCE = 3e-4
+_TOLERANCE = 3e-4  # on the gradient
+_SAG_TOLERANCE = 0.03  # on an epoch's largest change of a weight, as a share of the largest weight
+_LIKE_LENGTHS = 2.0  # the longest row's squared length, over the mean
 _MOST_CELLS = 40_000_000
 _LEAST_GAIN = 0.01  # of the log loss
 
@@ -113,9 +123,7 @@ def _fitted(training: Training, rows: Ints, rng: np.random.Generator) -> JointLi
     table = (
         sparse.hstack(list(map(sparse.csr_matrix, parts)), "csr") if is_sparse else np.hstack(parts)
     )
-    model = LogisticRegression(max_iter=_MOST_STEPS, tol=_TOLERANCE)
-    # scikit-learn 1.10 deprecates C for its inverse, alpha.
-    model.set_params(**{"alpha": 1 / _LENIENCY} if hasattr(model, "alpha") else {"C": _LENIENCY})
+    model = _regression_for(table)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(table, training.y[rows])
     slopes = np.zeros((table.shape[1], n_classes))
@@ -130,3 +138,19 @@ def _fitted(training: Training, rows: Ints, rng: np.random.Generator) -> JointLi
         [mean @ coefficients for mean, coefficients in zip(means, by_view, strict=True)]
     )
     return JointLinear(by_view, offsets, intercept, np.empty(0))
+
+
+def _regression_for(table: Matrix) -> LogisticRegression:
+    """Return a logistic regression, with the solver that is quicker on this table.
+
+    SAG's step is set by the longest row. So it suits rows of like lengths, such as TF-IDF's, where
+    it gets closer to the optimum than L-BFGS in under half the time.
+    """
+    model = LogisticRegression(max_iter=_MOST_STEPS, tol=_TOLERANCE)
+    if sparse.issparse(table):
+        lengths = squared_norms(table)
+        if lengths.max() <= _LIKE_LENGTHS * lengths.mean():
+            model.set_params(solver="sag", tol=_SAG_TOLERANCE, random_state=0)
+    # scikit-learn 1.10 deprecates C for its inverse, alpha.
+    penalty = {"alpha": 1 / _LENIENCY} if hasattr(model, "alpha") else {"C": _LENIENCY}
+    return model.set_params(**penalty)
