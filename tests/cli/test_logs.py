@@ -9,6 +9,7 @@ import pytest
 from scipy.special import softmax
 
 from demur import ModelReference, load
+from demur._data.class_columns import columns_named_by_class
 from tests.command import served
 from tests.samples import answer_log
 
@@ -204,3 +205,9 @@ def test_columns_that_hold_the_truth_are_no_class_probabilities(prefix, blur):
     log = log.join(pd.DataFrame(chances, columns=names).add_prefix("prob_"))
     model = ModelReference().certify(log, names[truth], max_error=None, max_miss={"a": 0.05})
     assert "'prob_a'" in model.certificate_.note
+
+
+@pytest.mark.parametrize("classes", [["-1", "1"], ["<=50K", ">50K"], ["a", "A"], ["C++", "C"]])
+def test_each_probability_column_is_of_the_class_that_it_names(classes):
+    columns = {f"prob_{name}": name for name in classes}
+    assert next(columns_named_by_class(columns, classes)) == columns

@@ -62,3 +62,8 @@ def test_a_log_lists_what_recurs_in_its_commonest_spelling():
 def test_a_word_for_a_gap_is_a_label_only_if_it_is_a_class():
     labels = ["NA", "n/a", "nan", "none"]
     assert ClassList(["NA", "yes"]).without_gaps(labels).tolist() == ["NA", "", "", "none"]
+
+
+def test_a_label_that_is_said_to_be_new_adds_no_gap_and_no_other_spelling():
+    classes = ClassList(["cat", "dog"])
+    assert classes.lacking(["DOG", "", "N/A", "Owl", "owl"]) == ["Owl"]

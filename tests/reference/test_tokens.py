@@ -70,6 +70,7 @@ def test_a_position_without_alternatives_keeps_its_own_probability(alternatives)
         ({"billing": -0.5, "bill": -1}, None, "billing", "billing", -0.5),
         ({"1": -0.2, "9": -2}, NUMBERS, "10", "10", -0.2),
         ({"1": -0.2, "10": -2}, NUMBERS, "10", "10", -2),
+        ({"1": -0.2, "10": -2}, None, "10", "10", -2),
     ],
 )
 def test_a_first_token_stands_for_the_answer_that_it_begins(row, classes, answer, label, log):

@@ -118,7 +118,7 @@ def small_review():
 def test_one_person_does_not_count_as_two():
     review = small_review()
     row = review.ask()[:1]
-    review.update(row, ["cat"]).set_agree(2).update(row, ["cat"], by="ann")
+    review.update(row, ["cat"]).update(row, ["cat"], by="ann").set_agree(2)
     assert row in review.ask()
     assert row not in review.update(row, ["cat"], by="bob").ask()
 
@@ -135,3 +135,35 @@ def test_a_corrected_slip_is_no_class():
     row = review.ask()[:1]
     assert "zebra" in review.update(row, ["zebra"]).shares().index
     assert "zebra" not in review.update(row, ["cat"]).shares().index
+
+
+def test_more_people_are_not_asked_for_while_labels_would_count_for_nobody(demur):
+    review = small_review()
+    review.update(review.ask()[:3], ["cat"] * 3)
+    with pytest.raises(ValueError, match="labels of 3 rows came with no name"):
+        review.set_agree(2)
+
+    rows = start(demur, "monday")
+    before = label(demur, rows, "monday")["review"]
+    again = "review monday.csv --min-accuracy 0.95 --state monday --show text --agree 2"
+    assert f"{len(rows)} rows came with no name" in demur.refused(again)
+    assert demur.ok("status monday")["review"] == before
+    demur.ok("export monday -o so_far.csv")
+    demur.ok("label monday so_far.csv --by ann")
+    assert "--waiting --by NAME" in demur.run(again).stdout
+    shares = demur.ok("status monday")["overview"]["shares"]
+    assert {own["precision"] for own in shares.values()} == {None}
+    assert sum(own["counted"] for own in shares.values()) == pytest.approx(1)
+    assert label(demur, rows, "monday --by bob")["review"]["labelled"] == len(rows)
+
+
+@pytest.mark.parametrize("doubt", ["cannot tell", "Can't tell", "unsure", "??"])
+def test_a_word_of_doubt_becomes_no_class(demur, doubt):
+    rows = start(demur, "monday")[:1].assign(truth=doubt)
+    assert "--give-up" in label(demur, rows, "monday", "refused")
+
+
+@pytest.mark.parametrize("cell", ["2,000", "2.000"])
+def test_a_row_number_with_a_mark_for_thousands_is_not_taken_for_a_small_one(demur, cell):
+    rows = start(demur, "monday")[:1].assign(stream_row=cell)[["stream_row", "truth"]]
+    assert "no row's number" in label(demur, rows, "monday", "refused")

@@ -94,3 +94,14 @@ def test_the_command_chooses_the_split_unless_it_is_told(demur):
     assert [own["certificate"]["rows"] for own in (chosen, told)] == [90, 50]
     assert chosen["classes"] == ["0", "1"]  # NumPy wrote 0.000000000000000000e+00
     assert demur.ok("report m.demur a.csv --labels y.csv -o r.html")["accuracy"] > 0.8
+
+
+def test_more_are_kept_back_where_some_lack_an_assay(demur):
+    X, y = patients(150, 0, a=6, b=6)
+    X["b"][::4] = np.nan
+    for name, view in X.items():
+        np.savetxt(demur.folder / f"{name}.csv", view, delimiter=",")
+    np.savetxt(demur.folder / "y.csv", y)
+    fitted = demur.ok("fit a.csv b.csv --labels y.csv --head kernel --max-error 0.05 -o m.demur")
+    assert fitted["rows"] == 55  # so that the complete ones among the other 95 are 1.2 times 59
+    assert not fitted["certificate"]["advice"]

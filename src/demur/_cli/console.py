@@ -63,17 +63,11 @@ class Summary:
     facts: dict[str, Any] = field(default_factory=dict)
     parts: list[str | Table] = field(default_factory=list)
     exit_status: int = 0
-    # The library's advice names the flags of most commands. One that has others rewords it.
-    rewordings: dict[str, str] = field(default_factory=dict)
-
-    def reworded(self, text: object) -> str:
-        words = str(text)
-        for old, new in self.rewordings.items():
-            words = words.replace(old, new)
-        return words
+    # Puts the library's words into the command's: its own flags, or a log's names for channels.
+    reword: Callable[[str], str] = str
 
     def say(self, text: str, **facts: Any) -> None:
-        self.parts.append(_printable(self.reworded(text)))
+        self.parts.append(_printable(self.reword(text)))
         self.facts |= facts
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[object]], **facts: Any) -> None:
@@ -81,7 +75,7 @@ class Summary:
         for name in header:
             table.add_column(_printable(name), overflow="fold")
         for row in rows[:_TABLE_ROWS]:
-            table.add_row(*map(_printable, row))
+            table.add_row(*(_printable(self.reword(str(cell))) for cell in row))
         if rows[_TABLE_ROWS:]:
             table.caption = f"and {len(rows) - _TABLE_ROWS:,} more, which --json lists"
         self.parts.append(table)
@@ -95,7 +89,7 @@ def _summarised(as_json: bool, own_flags: Collection[str]) -> Iterator[Summary]:
     told: list[str] = []
 
     def worded(message: object) -> str:
-        return without_foreign_advice(summary.reworded(message), own_flags)
+        return without_foreign_advice(summary.reword(str(message)), own_flags)
 
     def show_once(message: Warning | str, *_: object, **__: object) -> None:
         if (note := worded(message)) not in told:

@@ -88,7 +88,7 @@ def train(
 ) -> None:
     """Train independently seeded classifiers, and certify the first by consulting the rest."""
     require("torch", "images")
-    summary.rewordings = _OWN_FLAGS
+    summary.reword = _with_own_flags
     import numpy as np
 
     from demur import ModelReference, save
@@ -192,7 +192,7 @@ def triage(
 ) -> None:
     """Write a table of decisions, and a report with thumbnails of the referred images."""
     require("torch", "images")
-    summary.rewordings = _OWN_FLAGS
+    summary.reword = _with_own_flags
     from demur._cli.state_summaries import say_audit
     from demur._cli.summaries import say_tally
     from demur._core.paths import check_outputs
@@ -235,3 +235,9 @@ def triage(
     summary.say(
         f"Wrote {output} and {page}.", output=str(output), unreadable=list(decided.turned_away)
     )
+
+
+def _with_own_flags(text: str) -> str:
+    for usual, own in _OWN_FLAGS.items():
+        text = text.replace(usual, own)
+    return text

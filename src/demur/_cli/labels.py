@@ -63,6 +63,7 @@ def label(
             stage("The labels are stored. Refitting")
             stream.conclude_refit(job, contest(job))
         facts = stream.status()
+        agree = stream.agree
 
     whose = f", by the names in {counts['name_column']!r}" if counts["name_column"] else ""
     recorded = (
@@ -70,6 +71,8 @@ def label(
         f"corrected {counts['corrected']:,}. {counts['repeated']:,} were known already, and "
         f"{counts['empty']:,} were empty."
     )
+    if agree > 1:
+        recorded += f" A row counts as labelled once {agree} people agree on it."
     summary.say(
         "\n".join([recorded, *facts["summary"]]),
         **counts,

@@ -83,6 +83,8 @@ def predict(
     if options.audit and not (predictor_of(model).gate or options.adapt):
         raise ValueError("--audit marks accepted rows, and this model is not certified.")
 
+    if recording := (predictor_of(model).source or Source()).recording:
+        summary.reword = recording.with_own_names
     options = replace(options, seed=seed)
     if needs_references:
         _write_rows_to_consult(summary, model, inputs, output)
@@ -135,6 +137,11 @@ def _predict_alone(
     gate = predictor_of(model).gate
     drifted = gate.drift.drifted(totals.drift) if gate and totals.drift else []
     say_tally(summary, model, totals.tally, drifted)
+    if drifted and predictor_of(model).fitted_among(files.rows(next(files.dataset.batches()))):
+        summary.say(
+            "The model was trained on some of these rows. They look unlike new ones to it, which "
+            "may be all that this drift is, and the bound says nothing about them."
+        )
     if options.audit:
         _say_marked(summary, totals.n_marked)
 

@@ -136,10 +136,11 @@ def review(
         return
     if has_model and options.show:
         summary.say(f"Reviewers see the columns {', '.join(options.show)}.")
+    whose = " --by NAME" if status["review"]["agree"] > 1 else ""
     summary.say(
         f"To label the rows: demur inbox {state}\n"
-        f"Or in a spreadsheet: demur export {state} --waiting -o round.xlsx, fill in its column "
-        f"truth, and demur label {state} round.xlsx"
+        f"Or in a spreadsheet: demur export {state} --waiting{whose} -o round.xlsx, fill in its "
+        f"column truth, and demur label {state} round.xlsx"
     )
 
 

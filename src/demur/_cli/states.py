@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
@@ -10,10 +10,6 @@ from demur._cli import options as o
 from demur._cli.console import Summary, command, progress
 from demur._cli.options import Flags
 from demur._data.source import Source
-
-if TYPE_CHECKING:
-    pass
-
 
 commands = Typer()
 _EVENTS_TOLD = 20
@@ -176,21 +172,23 @@ def prune(
     ] = None,
 ) -> None:
     """Forget a stream's old rows, or erase someone's. No verdict changes."""
+    from demur._files.id_lists import read_ids
     from demur._files.inputs import Inputs
-    from demur._files.later_labels import read_ids
     from demur._stream.opening import reopen_stream
     from demur._stream.repeated_ids import ids_as_text
 
     with reopen_stream(state, write=True) as stream:
-        names = (
-            read_ids(Inputs([ids], None, columns, None).for_model(stream.source)) if ids else None
-        )
-        pruned = stream.prune(keep, None if names is None else ids_as_text(names))
+        column = names = None
+        if ids:
+            column, cells = read_ids(Inputs([ids], None, columns, None), stream.id_column)
+            names = ids_as_text(cells)
+        pruned = stream.prune(keep, names)
         has_refit = stream.is_refitted
         is_review = bool(stream.review)
     summary.facts |= {"pruned": pruned.rows, "waiting": pruned.waiting, "held": pruned.held}
     if ids:
-        summary.say(f"Erased {pruned.rows:,} rows.")
+        by_column = f", by the column {column!r}" if column else ""
+        summary.say(f"Erased {pruned.rows:,} rows{by_column}.")
         return
     if is_review:
         summary.say(

@@ -136,7 +136,7 @@ class ClassList:
         )
 
     def extended(self, names: Iterable[str]) -> "ClassList":
-        """Return it with the classes of another list, but for those that it has in its own way."""
+        """Return it with each of `names` that is not just another spelling of its classes."""
         given = list(dict.fromkeys(names))
         classes = self.classes_of(given)
         n_fitting = Counter(classes.values())
@@ -144,9 +144,21 @@ class ClassList:
         new = [name for name in given if n_fitting[classes.get(name, "")] != 1]
         return self.with_exactly(new)
 
+    def lacking(self, labels: Iterable[str]) -> list[str]:
+        """Return the labels that would be new classes: no gap, and no other spelling of a class."""
+        if self.is_free:
+            return []
+        texts = self.without_gaps(labels).tolist()
+        classes = self.classes_of(texts)
+        first_spelling: dict[str, str] = {}
+        for text in texts:
+            if text and text not in classes:
+                first_spelling.setdefault(answer_key(text), text)
+        return list(first_spelling.values())
+
     def with_exactly(self, names: Iterable[str]) -> "ClassList":
         """Return it with these classes as they are spelt, however like another one they are."""
-        return replace(self, names=list(dict.fromkeys([*self.names, *names])))
+        return replace(self, names=list(dict.fromkeys([*self.names, *filter(None, names)])))
 
     @property
     def twins(self) -> list[str]:
@@ -174,16 +186,16 @@ def _recurring(counts: Counter[str], is_free: bool) -> list[str]:
     for spellings in alike.values():
         if sum(counts[text] for text in spellings) < _FEWEST_ROWS:
             continue
-        by_case = {_letters_of(spellings[0]): spellings[0]}
+        by_case = {_case_pattern(spellings[0]): spellings[0]}
         for text in () if is_free else spellings:
             if counts[text] >= _FEWEST_ROWS:
-                by_case.setdefault(_letters_of(text), text)
+                by_case.setdefault(_case_pattern(text), text)
         names += by_case.values()
     return names
 
 
-def _letters_of(text: str) -> str:
-    """Return what is left of an answer's spelling that its key ignores: the case of its letters."""
+def _case_pattern(text: str) -> str:
+    """Return the case of an answer's letters, which its key ignores: "Aaa" for "Cat"."""
     return "".join(
         "A" if letter.isupper() else "a" for letter in bare_answer(text) if letter.isalpha()
     )

@@ -19,6 +19,10 @@ _DATE = re.compile(
 )
 _DATE_CELL = re.compile(r"\d{4}-\d\d-\d\d[ T]00:00:00")  # of a workbook, as it is read
 _BECOMES_A_DATE = re.compile(r"\d{1,2} ?[-/.] ?\d{1,4}|[^\W\d]{3,5}-?\d{1,2}")  # 1-4, MARCH1
+_DOUBT = re.compile(
+    r"(i )?(can ?not|can.?t|do not|don.?t) (tell|say|know|decide)|unsure|not sure|no idea|idk|\?+"
+)
+_DOUBT_IS_NO_LABEL = "no label. To give up a row, leave its cell empty and add --give-up"
 
 
 def slip_in(label: str, class_list: ClassList) -> str:
@@ -30,6 +34,8 @@ def slip_in(label: str, class_list: ClassList) -> str:
     names = class_list.names
     if is_verdict(label):
         return "a verdict, and no class"
+    if _is_doubt(label):
+        return _DOUBT_IS_NO_LABEL
     if label in MISSING_NUMBERS and not label.isalpha():
         return "a mark for a gap. Leave such a cell empty"
     parts = [part.strip() for part in _JOINERS.split(label)]
@@ -46,12 +52,18 @@ def slip_in_answer(label: str, answers: Iterable[str]) -> str:
     """Say what slip a free label may be, given the model's other answers on its rows."""
     if is_verdict(label):
         return "a verdict, and no answer"
+    if _is_doubt(label):
+        return _DOUBT_IS_NO_LABEL
     for answer in answers:
         if _DATE_CELL.fullmatch(label) and not _DATE_CELL.fullmatch(answer):
             return f"a spreadsheet's date, where answers are text like {answer[:40]!r}"
         if label.isdecimal() and answer.lstrip("0") == label:
             return f"the model's answer {answer[:40]!r} as a spreadsheet's number, without zeros"
     return ""
+
+
+def _is_doubt(label: str) -> bool:
+    return bool(_DOUBT.fullmatch(answer_key(label)))
 
 
 def _same_number(label: str, names: Sequence[str]) -> str | None:

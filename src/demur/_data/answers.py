@@ -459,10 +459,10 @@ def _likeliest_answer(
 def _first_token_of(said: Any, whole: int | str, ranked: dict[int | str, Any]) -> int | str:
     """Return the key of the likeliest token that is the answer, whose key is `whole`, or begins it.
 
-    Beside the whole answer, a token that is a class of its own stands for that class.
+    Beside the whole answer, a token that is a class or a number stands for itself.
     """
     for key, token in ranked.items():
-        is_rival = isinstance(key, int) and whole in ranked
+        is_rival = whole in ranked and (isinstance(key, int) or is_number(key))
         if key == whole or (begun_by(token, [said]) and not is_rival):
             return key
     return whole

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -31,15 +32,15 @@ def columns_named_by_class(
     """
     names = [name for name in names if len(name) <= _LONGEST_NAME]
     class_of = {folded(name): name for name in classes if name}
+    class_of |= {name: name for name in classes if name}  # so that a and A stay apart
     fitting = defaultdict[tuple[str, str], dict[str, str]](dict)
     for name in names:
-        cuts = {0, len(name)} | {
-            at for piece in re.finditer(r"[^\W\d_]+|\d+", name) for at in piece.span()
-        }
-        for start, end in ((start, end) for start in sorted(cuts) for end in sorted(cuts)):
-            if known := class_of.get(folded(name[start:end])):
-                fitting[name[:start], name[end:]][name] = known
-    for (before, after), found in sorted(fitting.items(), key=lambda pair: -len(pair[1])):
+        for before, middle, after in _pieces_of(name):
+            if known := class_of.get(middle) or class_of.get(folded(middle)):
+                fitting[before, after][name] = known
+    # Of two that are as wide, prob_ with the class -1 goes before prob_- with the class 1.
+    by_width = sorted(fitting.items(), key=lambda pair: (-len(pair[1]), len("".join(pair[0]))))
+    for (before, after), found in by_width:
         # Under another name, such as true_ or votes_, they may hold the labels.
         is_named_so = _SAYS_PROBABILITY.search(folded(before + after))
         if not (is_named_so or (len(found) > 1 and _SAYS_OUTPUT.search(folded(before + after)))):
@@ -47,6 +48,13 @@ def columns_named_by_class(
         pattern = re.compile(f"{re.escape(before)}(.+){re.escape(after)}")
         rest = filter(None, map(pattern.fullmatch, names)) if before or after else ()
         yield {match[0]: match[1] for match in rest} | found
+
+
+def _pieces_of(name: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each way to cut a name in three, other than within a word or a number."""
+    ends = (piece.end() for piece in re.finditer(r"[^\W\d_]+|\d+|.", name))
+    for start, end in combinations([0, *ends], 2):
+        yield name[:start], name[start:end], name[end:]
 
 
 def columns_beside(outputs: Any, main_part: Any) -> Readers:

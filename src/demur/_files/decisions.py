@@ -1,6 +1,6 @@
 """Read back the file that `demur predict` wrote, and join it with later labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
 from demur._core.class_list import ClassList
 from demur._core.notes import warn
-from demur._core.spelling import ids_as_in
+from demur._core.spelling import ids_as_in, texts_of
 from demur._data.source import Source
 from demur._files.dataset import one_label_each, refuse_repeats
 from demur._files.inputs import Inputs
@@ -99,9 +99,14 @@ def labels_for(
 ) -> tuple[Labels, Labels | None]:
     """Return each decision's later label and its group as text, or "" where there is none."""
     file = read_labels(inputs, named).out_of_lists([*class_list.names, *decisions.label])
-    if decisions.has_ids:
+    keys = decisions.names if decisions.has_ids else None
+    lacks_ids = keys is None or file.ids is None
+    if lacks_ids and decisions.order is not None and file.stream_rows is not None:
+        keys = texts_of(decisions.order)
+        file = replace(file, ids=file.stream_rows, stream_rows=None)
+    if keys is not None:
         file = _one_row_for_each_id(file)
-        rows = _rows_by_id(file, decisions.names)
+        rows = _rows_by_id(file, keys)
     elif len(file.labels) == len(decisions.names):
         rows = list(range(len(file.labels)))
     else:

@@ -181,19 +181,3 @@ def _other_columns(sheet: Sheet, ignored: set[int]) -> list[int]:
     others = [column for column in range(len(sheet.table.columns)) if column not in taken]
     half = _MOST_OTHERS // 2
     return others if len(others) <= _MOST_OTHERS else others[:half] + others[-half:]
-
-
-def read_ids(inputs: Inputs) -> Labels:
-    """Return the ids in a table, or in a bare list of them."""
-    names = list(filter(None, (inputs.source.id, "id")))
-    (table, *_) = inputs.tables(names)
-    column = next((at for name in names if (at := table.find(name)) is not None), None)
-    if column is None and len(table.columns) > 1:
-        raise ValueError(
-            f"{table.place} has the columns {listed(table.columns)}. Name the ids with --id."
-        )
-    ids = [block.texts[:, 0] for block in table.read([], [column or 0])]
-    if column is None and table.named:  # what seemed a header may be the first id
-        ids.insert(0, np.array(table.columns, dtype=object))
-    every = np.concatenate(ids)
-    return np.asarray(every[every != ""])

@@ -287,9 +287,10 @@ def _homes(sheets: dict[int, Sheet], layout: ViewLayout, source: Source) -> dict
     if homes := files_by_name(sheets, layout.names):
         return homes
     if len(sheets) != len(layout.names):
+        cut_first = " If this is a raw log, cut it with `demur windows`." * bool(layout.signals)
         raise ValueError(
             f"Cannot tell which views these files hold. Give one file for each of "
-            f"{listed(layout.names)} in that order, or name each file after its view."
+            f"{listed(layout.names)} in that order, or name each file after its view.{cut_first}"
         )
     return dict(zip(layout.names, sheets, strict=True))
 

@@ -1,4 +1,4 @@
-"""Which digit gives which class. A digit never saves another number than its own."""
+"""Which digit gives which class. A class that begins with a number gets no digit but its own."""
 
 import re
 from collections import Counter

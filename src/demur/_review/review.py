@@ -162,7 +162,7 @@ class Review:
         """The classes with those that people's labels have added."""
         if self._listed.is_free:
             return self._listed
-        return self._listed.with_exactly(filter(None, self._typed))
+        return self._listed.with_exactly(self._typed)
 
     @property
     def _quorum(self) -> Quorum:
@@ -228,9 +228,15 @@ class Review:
         self._typed = {text: label for text, label in self._typed.items() if text in used}
 
     def set_agree(self, agree: int) -> Self:
-        """Ask more people for each row, also for those that fewer have settled."""
+        """Ask more people for each row, also for those that fewer have settled.
+
+        It is refused while some labels have no name: give those again, with `by`.
+        """
         progress = self._rounds.progress
-        self._rounds.progress = replace(progress, terms=progress.terms.with_agree(agree))
+        terms = progress.terms.with_agree(agree)
+        if terms != progress.terms:
+            self._quorum.refuse_to_lose_labels(map(self._history, self._votes))
+        self._rounds.progress = replace(progress, terms=terms)
         self._settle(list(self._votes))
         return self
 

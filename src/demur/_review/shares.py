@@ -68,10 +68,13 @@ def shares_of(
 
 
 def _n_closed_rounds(rounds: Rounds) -> int:
-    """Return how many rounds count. One that is half labelled is no fair sample."""
-    n_rounds = rounds.progress.n_rounds
-    is_open = (rounds.round[rounds.rows_with(Outcome.WAITING)] == n_rounds).any()
-    return n_rounds - int(is_open and n_rounds > 0)
+    """Return how many rounds count: those before the first in which a drawn row waits.
+
+    A round that is half labelled is no fair sample.
+    """
+    waiting = rounds.rows_with(Outcome.WAITING)
+    drawn = waiting[~np.isnan(rounds.chance[waiting])]
+    return int(rounds.round[drawn].min(initial=rounds.progress.n_rounds + 1)) - 1
 
 
 def _is_open(rounds: Rounds, rows: Ints) -> Mask:

@@ -1,7 +1,7 @@
 """People's votes on one row, and the label that they settle. Reviews and streams share this."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -83,6 +83,22 @@ class Quorum:
 
     def _differ(self, votes: list[Vote]) -> bool:
         return len({self.key(vote.label) for vote in votes}) > 1
+
+    def refuse_to_lose_labels(self, histories: Iterable[Sequence[Vote]]) -> None:
+        """Refuse to ask for more people while some rows' labels would then count for nobody."""
+        n_lost = sum(map(self._rests_on_no_name, histories))
+        if n_lost:
+            raise ValueError(
+                f"The labels of {n_lost:,} rows came with no name, so under a higher "
+                f"{both_spellings('agree')} they would count for nobody. First say whose they are: "
+                f"give them again, with {both_spellings('by')}. `demur export` writes them. "
+                "Nothing was changed."
+            )
+
+    def _rests_on_no_name(self, history: Sequence[Vote]) -> bool:
+        label = self.settled_label(history)
+        named = standing_votes([vote for vote in history if vote.by != NOBODY])
+        return bool(label) and all(self.key(vote.label) != self.key(label or "") for vote in named)
 
     def next_vote(self, history: Sequence[Vote], by: str, label: str) -> Vote | None:
         """Return the vote that a label adds to a row's history, or None if it says nothing new."""

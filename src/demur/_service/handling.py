@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import compress, groupby, islice
 from typing import Any, Literal, NamedTuple
 
 from demur._core.checks import RowError
@@ -90,9 +90,8 @@ class Handler:
             labels = reader.labels(items)
             entries = self.stream.entries_meant(ids, [as_text(i.get("stream_row")) for i in items])
             names = [checked_name(item.get("by")) for item in items]
-            announced = [
-                text for text, item in zip(labels, items, strict=True) if item.get("new_class")
-            ]
+            said_to_be_new = compress(labels, (item.get("new_class") for item in items))
+            announced = self.stream.class_list().lacking(said_to_be_new)
             counts = self.stream.record_labels(Labelling(entries, labels, names, announced))
         return _with_notes(counts, notes)
 

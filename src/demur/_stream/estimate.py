@@ -10,14 +10,15 @@ from scipy.special import betaincinv
 from demur._gate.guarantees.base import percent
 
 _TAIL = 0.025  # on each side of the interval
-_MORE_AUDITS = np.geomspace(1, 1e6, 600)  # the multiples of today's audits that are tried
+_MORE_AUDITS = np.geomspace(1, 1e5, 500)  # the multiples of today's audits that are tried
+_MOST_AUDITS = 100_000  # that are worth naming
 
 
 @dataclass(frozen=True)
 class ErrorEstimate:
     """Sums over audits. Each has the weight 1 / its chance, for the rows that it stands for.
 
-    An audit is *unknown* if it was given up, or passed over while later ones were answered.
+    An audit is *unknown* if it was given up, or is not settled though later ones are.
     People give up on hard rows, which are often the wrong ones. So the interval's upper end counts
     unknown audits as wrong, and its lower end counts them as right.
     """
@@ -30,8 +31,8 @@ class ErrorEstimate:
     unknown_weight: float
 
     @property
-    def _worth(self) -> float:
-        """The effective sample size: how many audits of equal weight would tell as much."""
+    def _effective_size(self) -> float:
+        """How many audits of equal weight would tell as much."""
         return self.weight**2 / self.squared_weight
 
     @property
@@ -45,19 +46,20 @@ class ErrorEstimate:
 
     @property
     def low(self) -> float:
-        return 1 - float(_upper_end(1 - self.wrong_weight / self.weight, self._worth))
+        return 1 - float(_upper_end(1 - self.wrong_weight / self.weight, self._effective_size))
 
     @property
     def high(self) -> float:
-        return float(_upper_end(self.worst_share, self._worth))
+        return float(_upper_end(self.worst_share, self._effective_size))
 
     def audits_to_show(self, bound: float) -> int | None:
         """Return how many more audits like these would bring `high` under the bound, if any."""
-        is_enough = _upper_end(self.worst_share, self._worth * _MORE_AUDITS) <= bound
+        is_enough = _upper_end(self.worst_share, self._effective_size * _MORE_AUDITS) <= bound
         if not is_enough.any():
             return None
         n_audits = self.n_answered + self.n_unknown
-        return math.ceil(n_audits * (float(_MORE_AUDITS[is_enough.argmax()]) - 1))
+        n_more = math.ceil(n_audits * (float(_MORE_AUDITS[is_enough.argmax()]) - 1))
+        return n_more if n_more <= _MOST_AUDITS else None
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -79,8 +81,8 @@ class ErrorEstimate:
             )
         return (
             f"Of accepted rows, {interval} are wrong{target}. That is by {self.n_answered:,} "
-            f"answered audits, and {self.n_unknown:,} that were given up or passed over and may "
-            "be wrong."
+            f"answered audits, and {self.n_unknown:,} that may be wrong, since they were given up, "
+            "passed over or not settled."
         )
 
 

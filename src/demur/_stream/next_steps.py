@@ -76,6 +76,11 @@ def _for_the_target(status: dict[str, Any], overview: dict[str, Any]) -> str:
         return "Certify the model (`demur certify`) and swap it in, so that it accepts rows."
     if not status["adaptive"] and verdict == "unmeasured" and not status["waiting"]:
         return "Have some accepted rows labelled: give `--audit 0.1`."
+    if not (status["adaptive"] or status["drift"]) and is_too_high and verdict == "at risk":
+        return (
+            "So few audits may show too many errors by chance: go on labelling. If that lasts, "
+            "certify on recent rows, or go on with `--adapt`."
+        )
     if not status["adaptive"] and (status["drift"] or is_too_high):
         return "The data may have drifted. Certify on recent rows, or go on with `--adapt`."
     if verdict == "too early" and overview["error"]["unknown"] and status["given_up"]:

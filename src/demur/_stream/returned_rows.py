@@ -8,7 +8,7 @@ from decimal import Decimal, InvalidOperation
 from functools import cached_property
 
 from demur._core.arrays import Labels
-from demur._core.spelling import folded, is_number, meaning, other_spelling
+from demur._core.spelling import answer_key, folded, is_number, other_spelling
 from demur._data.source import FROM_A_REVIEW
 from demur._stream.entries import Entry
 from demur._stream.ledger import Ledger
@@ -96,7 +96,7 @@ def _ids_and_numbers(
 
 def _number_in(cell: str) -> int:
     """Return a cell's stream_row, or 0 if it is empty."""
-    text = meaning(cell)
+    text = answer_key(cell)  # 12 for 12.0, but not 2 for 2.000, which may be two thousand
     if text and not (text.isdecimal() and 0 < len(text) < 18 and int(text)):
         raise ValueError(f"The stream_row {cell[:40]!r} is no row's number. {_NOTHING_STORED}")
     return int(text or 0)

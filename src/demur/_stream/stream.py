@@ -22,7 +22,7 @@ from demur._gate.estimator import GatedEstimator
 from demur._gate.predictor import Predictor
 from demur._review.progress import ReviewProgress
 from demur._review.terms import Terms
-from demur._review.votes import NOBODY, Vote
+from demur._review.votes import NOBODY, Quorum, Vote
 from demur._stream.auditor import Auditor
 from demur._stream.deciding import Decider
 from demur._stream.deployment import Deployment
@@ -388,12 +388,14 @@ class Stream:
         """
         with self.transaction():
             review = self.review
+            numbers = self.ledger.votes.voted_rows(only_unsettled=not review)
             if review:
                 terms = review.terms.with_agree(agree)
+                quorum = Quorum(self.agree, self.class_list().is_free)
+                quorum.refuse_to_lose_labels(self.ledger.votes.histories(numbers).values())
                 self.progress = self.progress.with_review(replace(review, terms=terms))
             self.options = replace(self.options, agree=agree)
             self.ledger.keep("options", self.options)
-            numbers = self.ledger.votes.voted_rows(only_unsettled=not review)
             self._settle(list(self.ledger.entries(numbers).values()))
 
     def _settle(self, entries: Sequence[Entry]) -> Verdict | None:

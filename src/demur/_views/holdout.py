@@ -11,6 +11,7 @@ from demur._gate.guarantees import delta_of, spec_for_classes
 from demur._gate.risk_control import flawless_rows, rows_to_certify
 from demur._gate.spec import GateSpec
 from demur._views.classifier import split_units
+from demur._views.cleaning import seen_share
 from demur._views.preparing import timeline_of, windows_of
 from demur._views.training_rows import check_no_huge_cells
 
@@ -22,8 +23,12 @@ _SPARE = 1.2  # times the fewest rows that can pass, since some are referred
 _LIKELY_BOUND = 0.1  # that a review budget earns
 
 
-def share_to_certify(spec: GateSpec, n_units: int, classes: Labels, codes: Ints) -> float:
+def share_to_certify(
+    spec: GateSpec, n_units: int, classes: Labels, codes: Ints, complete: float = 1.0
+) -> float:
     """Return the share of the rows, or groups, to keep back for what is asked.
+
+    `complete` is the share of rows that have all usual views. Only those certify such rows.
 
     The choice must not spend confidence. A miss bound holds given all the labels, so it may go
     by the classes' sizes. An error bound does not, so beside one the classes are taken as equal.
@@ -43,7 +48,7 @@ def share_to_certify(spec: GateSpec, n_units: int, classes: Labels, codes: Ints)
     ample = max(2 * rows_to_certify(rate, own, rate / 2) / part for rate, part, own in tests)
     if fewest > _MOST_SHARE * n_units:  # no split can be certified, so the model gets the rows
         return _USUAL_SHARE
-    share = max(min(ample / n_units, _AMPLE_SHARE), _SPARE * fewest / n_units)
+    share = max(min(ample / n_units, _AMPLE_SHARE), _SPARE * fewest / (complete * n_units))
     return float(np.clip(share, _USUAL_SHARE, _MOST_SHARE))
 
 
@@ -62,7 +67,7 @@ def split_to_certify(
         held_out = timeline.positions > 1 - (share or _USUAL_SHARE)
     else:
         n_units = len(np.unique(units))
-        share = share or share_to_certify(spec, n_units, classes, codes)
+        share = share or share_to_certify(spec, n_units, classes, codes, _complete_share(rows))
         n_held = min(round(share * n_units), _MOST_HELD_OUT)
         held_out = hold_out_groups(units, n_held, np.random.default_rng(seed))
     if not held_out.any():
@@ -74,3 +79,12 @@ def split_to_certify(
             "train on. Add rows of it, lower --held-out, or try another --seed."
         )
     return np.flatnonzero(training), np.flatnonzero(held_out)
+
+
+def _complete_share(rows: ViewRows) -> float:
+    """Return the share of rows that have each view which most rows have."""
+    is_complete = np.ones(len(rows), dtype=bool)
+    for x in rows.matrices:
+        if x.shape[1] and (has_view := seen_share(x) > 0).mean() > 0.5:
+            is_complete &= has_view
+    return max(float(is_complete.mean()), 1 / len(rows))

@@ -1,0 +1,52 @@
+"""A file's ids name the rows that its user means, or else the command is refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+N_ROWS = 400
+
+
+@pytest.fixture
+def log(demur, rng):
+    """A gate, and its log. The tickets count down, so each is also another row's number."""
+    said = rng.choice(["cat", "dog"], N_ROWS)
+    rows = pd.DataFrame({"label": said, "confidence": rng.random(N_ROWS), "truth": said})
+    rows.to_csv(demur.folder / "past.csv", index=False)
+    demur.ok("reference past.csv --max-error 0.05 -o gate")
+    rows.insert(0, "ticket", np.arange(N_ROWS, 0, -1))
+    rows.drop(columns="truth").to_csv(demur.folder / "log.csv", index=False)
+    return rows
+
+
+def erased(demur, column):
+    demur.ok("export s -o left.csv")
+    return set(range(1, N_ROWS + 1)) - set(map(int, demur.column("left.csv", column)))
+
+
+def test_rows_are_erased_by_the_column_that_the_state_has_as_its_id(demur, log):
+    demur.ok("predict gate log.csv --state s --id ticket -o out.csv")
+    demur.write("gone.csv", [["id", "ticket"], [1, 7]])
+    assert "Name the ids" in demur.refused("prune s --ids gone.csv --id tikcet")
+    assert "by the column 'ticket'" in demur.run("prune s --ids gone.csv").stdout
+    assert erased(demur, "ticket") == {7}
+
+
+def test_own_ids_do_not_erase_the_rows_of_a_state_that_has_none(demur, log):
+    demur.ok("predict gate log.csv --state s -o out.csv")
+    for rows, flags in ([["ticket"], [5]], "--id ticket"), ([["id"], [5]], ""), ([[5]], ""):
+        demur.write("gone.csv", rows)
+        assert "needs the column stream_row" in demur.refused(f"prune s --ids gone.csv {flags}")
+    demur.write("gone.csv", [["ticket", "stream_row"], [5, 396]])
+    demur.ok("prune s --ids gone.csv")
+    assert erased(demur, "stream_row") == {396}
+
+
+def test_an_audit_finds_sorted_labels_by_their_stream_row(demur, log):
+    demur.ok("predict gate log.csv --state s --audit 1 -o out.csv")
+    labels = pd.DataFrame({"stream_row": log.index + 1, "truth": log.truth})
+    labels.to_csv(demur.folder / "in_order.csv", index=False)
+    labels.sort_values("truth").to_csv(demur.folder / "sorted.csv", index=False)
+    in_order = demur.ok("audit gate out.csv --labels in_order.csv")
+    assert not in_order["broken"]
+    assert demur.ok("audit gate out.csv --labels sorted.csv") == in_order
