@@ -105,7 +105,8 @@ def test_only_the_ledger_holds_sql():
     }
     beside_the_state = {"demur._inbox.leases"}
     assert with_sql - beside_the_state <= {
-        f"demur._stream.{name}" for name in ("ledger", "vote_table", "database")
+        f"demur._stream.{name}"
+        for name in ("ledger", "vote_table", "device_table", "old_tables", "database")
     }
     assert "demur._stream.ledger" in with_sql
 

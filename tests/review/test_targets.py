@@ -116,7 +116,7 @@ def test_the_command_line_asks_for_the_same_rows_and_gives_the_same_shares(demur
     line = (
         "review log.csv --state s --seed 0 --max-miss rare=0.25 --min-accuracy 0.9 --segment field"
     )
-    assert "rare class is dear" in demur.ok(line)["review"]["statement"]
+    assert "rare class is costly" in demur.ok(line)["review"]["statement"]
     demur.ok("export s --waiting -o round.csv")
     assert list(read(demur, "round.csv")) == [
         "id",

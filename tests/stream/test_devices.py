@@ -89,7 +89,7 @@ def test_the_devices_that_were_idle_longest_are_forgotten(plant, monkeypatch):
     monkeypatch.setattr(fleet, "MOST_DEVICES", 5)
     monitor = Monitor(load(plant[0]))
     monitor.assess(TABLE[:30], device=np.arange(30) / 1)
-    kept = stream_of(monitor)._fleet.ledger.database.run(
+    kept = stream_of(monitor)._fleet.table.database.run(
         "SELECT DISTINCT name FROM device_rows ORDER BY name"
     )
     assert (monitor.status()["devices"], kept) == (5, [(str(n),) for n in range(25, 30)])

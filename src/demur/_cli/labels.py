@@ -116,7 +116,7 @@ def _record_file(
         )
 
     kept = file.take(is_kept)
-    entries = stream.entries_meant(kept.ids, kept.stream_rows, kept.others)
+    entries = stream.entries_for_labels(kept.ids, kept.stream_rows, kept.others)
     # An empty cell gives up no row that has a label already, or that needs none.
     needs_label = np.array([entry.is_waiting or entry.is_held for entry in entries])
     is_vote = is_labelled[is_kept] | needs_label

@@ -1,9 +1,8 @@
 """The command that starts the review of a file."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
@@ -14,19 +13,7 @@ from demur._data.source import Source
 from demur._gate.spec import parse_misses
 from demur._stream.options import StreamOptions
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from demur._core.arrays import Floats
-    from demur._data.rows import Rows
-    from demur._files.inputs import Inputs
-    from demur._files.model_files import ModelFiles
-    from demur._files.output_study import LogFlags, OutputStudy
-    from demur._gate.estimator import GatedEstimator
-    from demur._review.terms import Terms
-
 commands = Typer()
-_ROLES = ("id", "group", "segment", "device")
 _MOST_SHOWN = 20  # of a log's other columns, unless they are named
 
 
@@ -74,6 +61,7 @@ def review(
     """Find the rows of one file that a person must label, and certify the rest."""
     from demur._cli.logs import say_log_columns
     from demur._cli.models import load_fitted, misses_by_label
+    from demur._cli.reviewed_files import model_of_log, start_review
     from demur._core.checks import listed
     from demur._core.paths import check_output
     from demur._files.inputs import Inputs
@@ -142,67 +130,3 @@ def review(
         f"Or in a spreadsheet: demur export {state} --waiting{whose} -o round.xlsx, fill in its "
         f"column truth, and demur label {state} round.xlsx"
     )
-
-
-def start_review(
-    model: "GatedEstimator",
-    inputs: "Inputs",
-    state: Path,
-    terms: "Terms",
-    options: StreamOptions,
-    probabilities: dict[str, "Floats"] | None = None,
-    on_rows: Callable[[int], None] | None = None,
-) -> dict[str, Any]:
-    """Open the review of these files in the state, and return its status."""
-    from demur._cli.models import files_for
-    from demur._stream.opening import open_stream
-    from demur._stream.reviewing import ReviewedFile
-
-    files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
-    with open_stream(state, model, options) as stream:
-        id_column = files.source.id or "id"
-        file = ReviewedFile(
-            _batches(files, on_rows), inputs.digest(), id_column, probabilities or {}
-        )
-        stream.start_review(terms, file)
-        status = stream.status()
-    stream.close()
-    return status
-
-
-def model_of_log(inputs: "Inputs", flags: "LogFlags") -> tuple["GatedEstimator", "OutputStudy"]:
-    """Return a model that reads this log, and what was found in the log."""
-    from demur import ModelReference
-    from demur._files.dataset import rows_counted_from
-    from demur._files.output_study import read_output_study
-    from demur._gate.estimator import predictor_of, remember_source, settle
-
-    with rows_counted_from(1):
-        study = read_output_study(inputs, flags, has_labels=False)
-        model = ModelReference(
-            logits=flags.logits,
-            classes=study.classes,
-            prediction=study.flags.prediction,
-            confidence=study.flags.confidence,
-        )
-        outputs = study.outputs()
-        for name in (study.source.answers or ()) if flags.confidence is None else ():
-            outputs[name].checked(repr(name), None).refuse_two_readings(repr(name))
-        settle(model, outputs)
-    remember_source(model, replace(study.source, has_listed_classes=bool(flags.classes)))
-    if study.source.answers:
-        predictor_of(model).class_list.check_no_twins()
-    return model, study
-
-
-def _batches(files: "ModelFiles", on_rows: Callable[[int], None] | None) -> "Iterator[Rows]":
-    from demur._files.dataset import rows_counted_from
-
-    n_rows = 0
-    for batch in files.dataset.batches():
-        with rows_counted_from(n_rows + 1):
-            rows = files.rows(batch)
-        n_rows += len(rows)
-        if on_rows:
-            on_rows(n_rows)
-        yield rows

@@ -100,6 +100,7 @@ def export(
     """Write a state's decisions with their labels, or the rows that wait for one."""
     from demur._core.paths import check_output
     from demur._files.results import check_results_path, write_results
+    from demur._review.statements import facts_of, statement_without
     from demur._review.votes import checked_name
     from demur._stream.ledger import Selection
     from demur._stream.opening import reopen_stream
@@ -148,8 +149,8 @@ def export(
     if waiting and by and n_waiting and not n_rows:
         summary.say(f"{by} has voted on all {n_waiting:,} rows that wait. They need someone else.")
     if review and not waiting:
-        statement = review.statement_without(n_erased)
-        summary.say(statement, review=review.facts | {"statement": statement}, erased=n_erased)
+        statement = statement_without(review, n_erased)
+        summary.say(statement, review=facts_of(review) | {"statement": statement}, erased=n_erased)
     if labelled:
         summary.say("They are no random sample: train on them, but certify on other rows.")
 

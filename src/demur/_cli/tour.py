@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from demur import DriftWarning, Gate, ModelReference, Monitor, MultiViewClassifier, faults, report
 from demur._cli.console import Stage, Summary
-from demur._cli.review import model_of_log, start_review
+from demur._cli.reviewed_files import model_of_log, start_review
 from demur._cli.summaries import say_replay
 from demur._core.arrays import Floats, Ints, log_odds, safe_log
 from demur._core.spelling import texts_of

@@ -275,8 +275,8 @@ def certify(
             files.dataset.sheets, label=source.label, group=source.group, time=source.time
         )
         believed = getattr(model, "believe", None) or ()
-        settled = [*columns.ignore, *(glob.escape(str(name)) for name in believed)]
-        batch = reading_id_columns(files.dataset, settled).whole()
+        ignored = [*columns.ignore, *(glob.escape(str(name)) for name in believed)]
+        batch = reading_id_columns(files.dataset, ignored).whole()
         is_labelled = labelled_mask(batch, model.classes_.tolist())
         y = as_classes_or_none(batch.texts["label"], is_labelled, classes)
         arguments = gate_arguments(gate, np.unique(y[is_labelled]) if classes is None else classes)

@@ -7,7 +7,7 @@ from typing import Any
 _POSITION = re.compile(r"-?\d{1,9}")
 
 
-def keys_of(path: str) -> list[str]:
+def split_path(path: str) -> list[str]:
     return re.sub(r"\[(-?\d+)\]", r".\1", path).split(".")
 
 
@@ -25,7 +25,7 @@ def value_at(value: Any, keys: Iterable[str]) -> Any:
 
 def with_paths_as_fields(row: dict[str, Any], names: Iterable[str | None]) -> dict[str, Any]:
     """Return a row with a field for each of the names that is a path into it."""
-    paths = {name: keys_of(name) for name in names if name and name not in row}
+    paths = {name: split_path(name) for name in names if name and name not in row}
     return row | {name: value_at(row, keys) for name, keys in paths.items() if keys[0] in row}
 
 

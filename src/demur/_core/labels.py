@@ -20,7 +20,6 @@ from demur._core.notes import warn
 from demur._core.spelling import (
     as_text,
     is_missing,
-    matched,
     matched_answers,
 )
 
@@ -67,13 +66,6 @@ def encode_some_labels(y: ArrayLike, classes: Labels, n_rows: int) -> Ints:
     # Filled up, so that an error names a row by its own number.
     filled = labels[np.maximum(np.cumsum(known) - 1, 0)]
     return np.where(known, encode_labels(filled, classes, n_rows), UNLABELLED)
-
-
-def class_codes(labels: Labels, classes: Labels) -> Ints:
-    """Return the codes of labels in text. A class that the model lacks comes after all others."""
-    texts = labels.tolist()
-    code_of = matched(texts, classes) | {"": UNLABELLED}
-    return np.fromiter(map(code_of.get, texts, repeat(len(classes))), int, len(texts))
 
 
 def is_open(classes: Labels) -> bool:

@@ -214,12 +214,12 @@ class Answers:
                 "of labels (--ignore)."
             )
 
-    def strays(self, classes: Labels) -> Mask:
+    def are_no_class(self, classes: Labels) -> Mask:
         """Return the rows whose answer is none of the classes."""
         return np.asarray(named_codes(texts_of(self.cells), classes.tolist()) == len(classes))
 
     def check_some_class(self, name: str, classes: Labels) -> None:
-        if self.strays(classes).all():
+        if self.are_no_class(classes).all():
             cause = (
                 f"its answer is not one of the classes {listed(classes.tolist())}, and nor is any "
                 "other of its answers."

@@ -121,7 +121,7 @@ class OutputLayout(ModelLayout):
 
     def unknown_in_json(self, row: Mapping[str, Any]) -> dict[str, str]:
         answers = self._answers_in(row.get(self.names[self.main]), self.main)
-        if answers and answers.strays(self.classes)[0]:
+        if answers and answers.are_no_class(self.classes)[0]:
             return {UNKNOWN_ANSWER: as_text(answers.cells[0])}
         return {}
 

@@ -271,7 +271,7 @@ def read_outputs(
             models[name] = ModelOutput(name, values, None, False)
             if at == main:
                 as_sent[UNKNOWN_ANSWER] = np.where(
-                    answers.strays(classes), texts_of(answers.cells), ""
+                    answers.are_no_class(classes), texts_of(answers.cells), ""
                 )
             continue
         values = _as_output(name, part)

@@ -13,17 +13,17 @@ _ROLE = "ids in "  # begins the role of each
 _MOST_JUDGED = 100  # columns whose first cells are read, where their names say nothing
 
 
-def reading_id_columns(dataset: Dataset, settled: Collection[str]) -> Dataset:
-    """Return the dataset set to read them too, unless it has groups.
+def reading_id_columns(dataset: Dataset, ignored: Collection[str]) -> Dataset:
+    """Return the dataset, set to read its columns that look like ids too, unless it has groups.
 
-    `settled` has the names or patterns of the columns that the user ignores or believes.
+    `ignored` has the names or patterns of the columns that the user ignores or believes.
     """
     if any("group" in sheet.roles for sheet in dataset.sheets):
         return dataset
     sheets = []
     roles = list[str]()
     for sheet in dataset.sheets:
-        found = {_ROLE + sheet.table.columns[at]: at for at in _id_columns(sheet, settled)}
+        found = {_ROLE + sheet.table.columns[at]: at for at in _id_columns(sheet, ignored)}
         new = {role: at for role, at in found.items() if role not in roles}
         roles += new
         sheets.append(replace(sheet, roles=sheet.roles | new))
@@ -35,12 +35,12 @@ def id_columns_in(batch: Batch) -> dict[str, Labels]:
     return {role.removeprefix(_ROLE): cells for role, cells in texts if role.startswith(_ROLE)}
 
 
-def _id_columns(sheet: Sheet, settled: Collection[str]) -> list[int]:
+def _id_columns(sheet: Sheet, ignored: Collection[str]) -> list[int]:
     table = sheet.table
     if not table.named:
         return []
     taken = {at for role, at in sheet.roles.items() if role in (*ROLES, "device")}
-    taken |= table.nameless | {at for pattern in settled for at in table.matching(pattern)}
+    taken |= table.nameless | {at for pattern in ignored for at in table.matching(pattern)}
     free = [at for at in range(len(table.columns)) if at not in taken]
     named = [at for at in free if is_named_as_id(table.columns[at])]
     others = [at for at in free if at not in named][:_MOST_JUDGED]

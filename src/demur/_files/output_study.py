@@ -184,7 +184,8 @@ def _open_log(
     lacks_truth = own_labels or not any("label" in sheet.roles for sheet in sheets)
     has_truth = any(sheet.table.find("truth") is not None for sheet in sheets)
     if lacks_truth and has_truth and not inputs.source.label:
-        return _open_log(replace(inputs, source=replace(named, label="truth")), flags, has_labels)
+        told = replace(named, label="truth", id=source.id)  # so the ids are not checked again
+        return _open_log(replace(inputs, source=told), flags, has_labels)
     check_roles_found(sheets, **(source if has_labels else named).by_role)
     for pick in own_labels:
         is_told = bool(inputs.source.label and not flags.confidence)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
-from demur._core.dotted_paths import keys_of
+from demur._core.dotted_paths import split_path
 from demur._core.notes import warn
 from demur._core.spelling import folded
 from demur._data.recording import RECORDING
@@ -144,7 +144,7 @@ def _sheet(table: Table, source: Source, as_views: bool = False) -> Sheet:
     }
     if source.id and "id" not in roles and not table.starts:
         # A flat file beside a nested one calls the id by the last key of its path.
-        last_key = keys_of(source.id)[-1]
+        last_key = split_path(source.id)[-1]
         roles |= {} if (at := table.find(last_key)) is None else {"id": at}
     ignored = {
         column

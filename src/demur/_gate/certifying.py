@@ -103,7 +103,7 @@ def _budget_advice(judge: Judge) -> str:
     )
     if not gate.spec.max_error or gate.segments or refusal_of(budget, judge.scorer):
         return ""
-    earned = _settled(judge, budget).gate.spec.earned
+    earned = _with_completed_spec(judge, budget).gate.spec.earned
     if earned is None or earned > _USEFUL_BOUND:
         return ""
     both = max(2 * gate.spec.confidence_level - 1, 0)
@@ -177,27 +177,32 @@ def fitted_judge(judge: Judge) -> tuple[Judge, GateResult]:
     """Return the judge once its gate is settled, and how it rules on its own calibration rows."""
     spec = judge.gate.spec
     reading, guess = judge.calibration
-    judge = _settled(judge.under(replace(judge.gate, key_columns=KeyColumns.none())), spec)
+    judge = _with_completed_spec(
+        judge.under(replace(judge.gate, key_columns=KeyColumns.none())), spec
+    )
     judge = judge.under(replace(judge.gate, key_columns=None))
     if judge.empty_cells(reading, guess):
-        judge = _settled(judge.under(replace(judge.gate, key_columns=judge.key_columns)), spec)
+        judge = _with_completed_spec(
+            judge.under(replace(judge.gate, key_columns=judge.key_columns)), spec
+        )
     segments = judge.gate.segments
     return judge, judge.accept_or_refer(
         reading, guess, segment=segments.of_rows if segments else None
     )
 
 
-def _settled(judge: Judge, spec: GateSpec) -> Judge:
+def _with_completed_spec(judge: Judge, spec: GateSpec) -> Judge:
     """Complete the spec with what only the calibration rows of the usual pattern can say."""
     reading, guess = judge.calibration
     patterns = patterns_of(guess, judge.gate.gap_limits)
     lacked = judge.lacked(reading, guess)
     usual = max(alike_rows(np.c_[patterns, lacked]), key=len)[0]
-    settled = replace(judge.rule_maker(lacked[usual]), spec=spec).settled(patterns[usual])
-    if settled is spec:
+    maker = replace(judge.rule_maker(lacked[usual]), spec=spec)
+    completed = maker.completed_spec(patterns[usual])
+    if completed is spec:
         return judge
-    drift = DriftCheck.fit(judge.scorer, reading, guess, strictest_rate(settled))
-    return judge.under(replace(judge.gate, spec=settled, drift=drift))
+    drift = DriftCheck.fit(judge.scorer, reading, guess, strictest_rate(completed))
+    return judge.under(replace(judge.gate, spec=completed, drift=drift))
 
 
 def _merit(tried: tuple[Judge, GateResult]) -> tuple[float, int]:
@@ -206,7 +211,7 @@ def _merit(tried: tuple[Judge, GateResult]) -> tuple[float, int]:
 
 
 def _to_store(judge: Judge) -> CertifiedGate:
-    """The rows are a copy, and are read again when needed, since the caller may change its own."""
+    """Return the gate as it is saved: its rules, and a capped copy of its calibration rows."""
     _ = judge.complete_rule
     gate = judge.gate
     cells = gate.kept_cells()

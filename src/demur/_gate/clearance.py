@@ -62,9 +62,28 @@ def clearances_of(score: Floats, leads: Floats | None) -> Floats | None:
     return np.asarray(np.where(leads == np.inf, 0, score[:, None]) + leads)
 
 
+# A rule's thresholds are one array: one for each label's score, then one for each clearance.
+
+
+def count_thresholds(spec: GateSpec, classes: Labels) -> int:
+    return len(classes) + (len(spec.max_miss) if spec.uses_clearances else 0)
+
+
+def of_clearances(thresholds: Floats, clearances: Floats) -> Floats:
+    """Return the thresholds that the columns of (rows, sets) clearances must reach."""
+    return thresholds[-clearances.shape[1] :]
+
+
+def threshold_of_set(place: int, clearances: Floats, classes: Labels) -> Mask:
+    """Return a mask of the thresholds, with only that of one bounded set's clearance."""
+    return np.asarray(np.arange(len(classes) + clearances.shape[1]) == len(classes) + place)
+
+
 def reaches(thresholds: Floats, score: Floats, predicted: Ints, clearances: Floats | None) -> Mask:
-    """Return the rows that pass. `thresholds` has one for each label, then for each clearance."""
+    """Return the rows whose score, and each of whose clearances, reaches its threshold."""
     passed = passes(score, thresholds[predicted])
     if clearances is None:
         return passed
-    return np.asarray(passed & passes(clearances, thresholds[-clearances.shape[1] :]).all(axis=1))
+    return np.asarray(
+        passed & passes(clearances, of_clearances(thresholds, clearances)).all(axis=1)
+    )

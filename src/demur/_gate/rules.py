@@ -10,6 +10,7 @@ from scipy.special import bdtr, bdtrc
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.labels import is_open
+from demur._gate.clearance import count_thresholds
 from demur._gate.guarantees import delta_of, guarantees_of, refusal_of, strictest_rate
 from demur._gate.guarantees.base import Conditions
 from demur._gate.risk_control import certified_threshold, passes
@@ -81,17 +82,13 @@ class PatternRows:
         return np.asarray((self.scored.patterns == self.pattern).all(axis=1))
 
 
-def _n_thresholds(spec: GateSpec, classes: Labels) -> int:
-    return len(classes) + (len(spec.max_miss) if spec.uses_clearances else 0)
-
-
 def thresholds_for(
     spec: GateSpec, samples: Sequence[Sample], conditions: Conditions
 ) -> tuple[Floats, Floats, str]:
     """Return the thresholds that keep every guarantee on every sample, their limits, and advice."""
     firm_floor = spec.max_error is None or spec.min_confidence != "auto"
     floor = conditions.floor if firm_floor else -math.inf
-    limits = np.full(_n_thresholds(spec, conditions.classes), floor)
+    limits = np.full(count_thresholds(spec, conditions.classes), floor)
     advice = []
     # These hold at any higher threshold, so they go first.
     for guarantee in (g for g in guarantees_of(spec) if g.counts_referred):
@@ -128,7 +125,7 @@ class RuleMaker:
     wants_advice: bool
 
     def rule(self, pattern: Mask, n_segments: int | None = None) -> Rule:
-        never = np.full(_n_thresholds(self.spec, self.scorer.classes), math.inf)
+        never = np.full(count_thresholds(self.spec, self.scorer.classes), math.inf)
         if refusal := refusal_of(self.spec, self.scorer):
             return Rule(pattern, never, never, advice=f"Every row is referred: {refusal}")
         if n_segments is None:
@@ -145,7 +142,7 @@ class RuleMaker:
 
         return Rule(pattern, never, never, by_segment=list(map(rule_of, range(n_segments))))
 
-    def settled(self, pattern: Mask) -> GateSpec:
+    def completed_spec(self, pattern: Mask) -> GateSpec:
         """Return the spec with what each guarantee works out from the rows of the usual pattern."""
 
         def usual() -> Sample:
@@ -164,7 +161,7 @@ class RuleMaker:
             floor=floor,
         )
         for guarantee in guarantees_of(spec):
-            spec = guarantee.settled(spec, usual, conditions)
+            spec = guarantee.completed_spec(spec, usual, conditions)
         return spec
 
     def for_rows_with(self, pattern: Mask) -> Rule:

@@ -52,7 +52,7 @@ class Ballot:
         return person(vote.by) == person(self.by)
 
 
-def open_ballot(ballot: Ballot | None) -> Ballot:
+def require_votable(ballot: Ballot | None) -> Ballot:
     """Return it if the row needs this person's vote or has it, or else refuse."""
     if ballot and (ballot.needs_vote or ballot.has_voted):
         return ballot

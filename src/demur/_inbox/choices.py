@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from demur._core.class_list import ClassList
-from demur._inbox.keys import DIGITS, in_counting_order, keys_of
+from demur._inbox.keys import DIGITS, hotkeys_of, in_counting_order
 from demur._stream.entries import N_LIKELIEST
 
 Confusions = Sequence[tuple[str, str, int]]  # what was said, what is true, and how often
@@ -43,8 +43,8 @@ class Choices:
             ranked = [*likeliest, *self._instead.get(said, []), *self._listed[: len(DIGITS)]]
             labels = list(dict.fromkeys(filter(None, ranked)))[: len(DIGITS) - 1]
         else:
-            labels = self._blind(likeliest)
-        keys = keys_of(labels, later)
+            labels = self._hiding_the_answer(likeliest)
+        keys = hotkeys_of(labels, later)
         return [
             {
                 "key": self._unless_it_begins_another(keys.get(label), label),
@@ -54,7 +54,7 @@ class Choices:
             for label in (*labels, *later)
         ]
 
-    def _blind(self, likeliest: list[str]) -> list[str]:
+    def _hiding_the_answer(self, likeliest: list[str]) -> list[str]:
         """Return classes that would be the same if the model had said any other of them."""
         ranked = [label for label in dict.fromkeys(likeliest) if label in self._family_of]
         if len(ranked) == N_LIKELIEST:

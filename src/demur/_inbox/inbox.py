@@ -11,17 +11,18 @@ from typing import Any
 
 from demur._data.images.cells import is_data_url
 from demur._inbox import leases
-from demur._inbox.ballot import Ballot, open_ballot
+from demur._inbox.ballot import Ballot, require_votable
 from demur._inbox.cards import Card, CardMaker, Detail, likeliest_of
 from demur._inbox.choices import Choices, Confusions
 from demur._inbox.leases import Leases
 from demur._inbox.order import is_finished, next_row
+from demur._review.statements import facts_of, obstacle_of
+from demur._stream.confusions import ClassConfusions
 from demur._stream.database import Database
 from demur._stream.ledger import Ledger
 from demur._stream.progress import Progress
 from demur._stream.repeated_ids import ConflictError
 from demur._stream.stream import Stream
-from demur._stream.vocabulary import Vocabulary
 from demur._stream.voting import Labelling
 
 _IN_HAND = 2  # rows of a session: the one that it shows, and the next
@@ -74,7 +75,7 @@ class Inbox:
         self._confusions_due = float("inf")  # for other threads
         try:
             with closing(Database(self.path)) as database, database.transaction(write=False):
-                self._confusions = Vocabulary.of(Ledger(database)).confusions
+                self._confusions = ClassConfusions.of(Ledger(database)).pairs
         finally:
             self._confusions_due = start + _CONFUSIONS_KEPT * (time.monotonic() - start)
 
@@ -113,7 +114,7 @@ class Inbox:
             return {
                 "kept": rows[:n_kept],
                 "rows": [self._card(ledger, ballot) for ballot in ballots],
-                "progress": progress_of(progress),
+                "progress": progress_reply(progress),
                 "disputes": ledger.votes.count_disputed_by(by),
                 "needs_someone_else": not rows and _needs_someone_else(ledger, progress, people),
             }
@@ -124,7 +125,7 @@ class Inbox:
 
     def own_row(self, by: str, row: int, detail: Detail = "usual") -> Card:
         with self._reading() as ledger:
-            return self._card(ledger, open_ballot(Ballot.of(ledger, by, row)), detail)
+            return self._card(ledger, require_votable(Ballot.of(ledger, by, row)), detail)
 
     @property
     def _cards(self) -> CardMaker:
@@ -199,7 +200,7 @@ class Inbox:
                 ballot = replace(ballot, history=self.stream.votes_on(row))
             elif ballot.own_label not in (label, class_list.spelt([label])[0]):
                 raise ConflictError("The row was corrected since, and that label stays.")
-            progress = progress_of(self.stream.progress)
+            progress = progress_reply(self.stream.progress)
         return {"progress": progress, "label": ballot.own_label, "revision": ballot.revision}
 
     def undo(self, by: str, row: int) -> dict[str, Any]:
@@ -215,7 +216,7 @@ class Inbox:
     def _ballot_to_write(self, by: str, row: int) -> Ballot:
         """Read it once the stream's transaction has begun, so that no other vote comes between."""
         with self._reading() as ledger:
-            return open_ballot(Ballot.of(ledger, by, row))
+            return require_votable(Ballot.of(ledger, by, row))
 
 
 def _needs_vote(ledger: Ledger, by: str, row: int) -> bool:
@@ -231,7 +232,8 @@ def _needs_someone_else(ledger: Ledger, progress: Progress, people: list[str]) -
     return bool(progress.waiting) and not any(open_to_them)
 
 
-def progress_of(progress: Progress) -> dict[str, Any]:
+def progress_reply(progress: Progress) -> dict[str, Any]:
+    """Return what the page shows: the rows that wait, the review, and the cost of giving up."""
     review = progress.review
     if review and review.terms.min_accuracy:
         cost = "The row gets no label, and counts as wrong in the finished file."
@@ -243,6 +245,6 @@ def progress_of(progress: Progress) -> dict[str, Any]:
         cost = "The row gets no label, and nothing is learnt from it."
     return {
         "waiting": progress.waiting,
-        "review": review and review.facts | {"obstacle": review.obstacle},
+        "review": review and facts_of(review) | {"obstacle": obstacle_of(review)},
         "cost_of_giving_up": cost,
     }

@@ -18,10 +18,10 @@ def in_counting_order(labels: Sequence[str]) -> list[str]:
     return sorted(labels, key=place)
 
 
-def keys_of(labels: Sequence[str], later: Sequence[str] = ()) -> dict[str, str]:
+def hotkeys_of(labels: Sequence[str], later: Sequence[str] = ()) -> dict[str, str]:
     """Return the key of each label that gets one. Those that came `later` move no other's key.
 
-    >>> keys_of(["-1", "0", "1", "other"], ["spam"])
+    >>> hotkeys_of(["-1", "0", "1", "other"], ["spam"])
     {'0': '0', '1': '1', 'other': '2', 'spam': '3'}
     """
     keys: dict[str, str] = {}

@@ -46,7 +46,7 @@ def status_content(stream: Stream) -> dict[str, Any]:
         events = stream.events()
         n_rows = max(stream.last_row, 1)
         step = _step(n_rows)
-        along = stream.timeline(step) if not status["review"] else None
+        along = stream.count_by_step(step) if not status["review"] else None
     content = {
         "title": "How the review stands" if status["review"] else "How the stream stands",
         "in_inbox": False,

@@ -20,8 +20,9 @@ from demur._gate.risk import Cues
 from demur._review.agreement import agreement_of
 from demur._review.lot import Lot, misses_of
 from demur._review.progress import ReviewProgress
-from demur._review.rounds import Outcome, Rounds
+from demur._review.rounds import Outcome, Rounds, outcomes_where
 from demur._review.shares import shares_of
+from demur._review.statements import obstacle_of, statement_of
 from demur._review.terms import Terms
 from demur._review.votes import Quorum, Vote, checked_name, has_voted, is_correction, standing_votes
 
@@ -317,26 +318,24 @@ class Review:
     def _settle(self, rows: list[int]) -> None:
         """Bring the outcomes of these rows up to their votes, and go on as far as those allow."""
         rounds = self._rounds
-        had_obstacle = bool(rounds.progress.obstacle)
-        positions = np.array(rows, dtype=int)
-        settled = np.array(self._settled_labels(rows), dtype=object)
-        is_open = np.array([label is None for label in settled], dtype=bool)
-        texts = np.where(is_open, "", settled)
-        is_right = self._class_list.same(texts_of(self._said[positions]), texts)
-        outcomes = np.select(
-            [is_open, texts == "", is_right],
-            [Outcome.WAITING, Outcome.GIVEN_UP, Outcome.RIGHT],
-            Outcome.WRONG,
-        )
-        # A row that nobody asked for stays unseen until it is settled or disputed.
-        counts = ~is_open | (rounds.outcome[positions] != Outcome.UNSEEN)
-        for at in np.flatnonzero(~counts).tolist():
-            counts[at] = self._quorum.is_disputed(self._history(rows[at]))
+        had_obstacle = bool(obstacle_of(rounds.progress))
+        quorum = self._quorum
+        was_seen = (rounds.outcome[rows] != Outcome.UNSEEN).tolist()
+        seen = [
+            row
+            for row, is_seen in zip(rows, was_seen, strict=True)
+            if is_seen or quorum.makes_seen(self._history(row))
+        ]
+        labels = self._settled_labels(seen)
+        is_waiting = np.array([label is None for label in labels], dtype=bool)
+        texts = np.array([label or "" for label in labels], dtype=object)
+        is_right = self._class_list.same(texts_of(self._said[seen]), texts)
+        outcomes = outcomes_where(is_waiting, texts == "", is_right)
         truths = listed_codes(texts, list(rounds.lot.classes), self._class_list)
-        rounds.record(positions[counts], outcomes[counts], truths[counts])
+        rounds.record(np.array(seen, dtype=int), outcomes, truths)
         for row in rounds.advance().tolist():
             del self._votes[row]
-        if (obstacle := rounds.progress.obstacle) and not had_obstacle:
+        if (obstacle := obstacle_of(rounds.progress)) and not had_obstacle:
             warn(obstacle, stacklevel=3)
 
     @property
@@ -380,7 +379,7 @@ class Review:
         return self._rounds.progress.labels_range
 
     def __str__(self) -> str:
-        return str(self._rounds.progress)
+        return statement_of(self._rounds.progress)
 
 
 def _columns_of(probabilities: Any, n_rows: int) -> dict[str, Floats]:

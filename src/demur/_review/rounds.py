@@ -26,6 +26,12 @@ class Outcome(IntEnum):
     GIVEN_UP = 4
 
 
+def outcomes_where(is_waiting: Mask, is_given_up: Mask, is_right: Mask) -> Ints:
+    """Return the outcome of each seen row. The first of the three that holds decides."""
+    cases = [is_waiting, is_given_up, is_right]
+    return np.select(cases, [Outcome.WAITING, Outcome.GIVEN_UP, Outcome.RIGHT], Outcome.WRONG)
+
+
 class Target(NamedTuple):
     """How one promise stands in one segment."""
 

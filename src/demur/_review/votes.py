@@ -77,6 +77,10 @@ class Quorum:
             return False
         return self._differ(self._counted(history)) and self.settled_label(history) is None
 
+    def makes_seen(self, history: Sequence[Vote]) -> bool:
+        """Whether a row that nobody asked for counts as seen: once it is settled or disputed."""
+        return self.settled_label(history) is not None or self.is_disputed(history)
+
     def _counted(self, history: Sequence[Vote]) -> list[Vote]:
         """Leave out labels with no name from before `agree` rose: any voter may have given them."""
         return standing_votes([v for v in history if v.by != NOBODY or v.weight >= self.agree])

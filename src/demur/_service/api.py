@@ -87,7 +87,7 @@ def _add_decisions(app: FastAPI, handler: Handler, intake: Intake) -> None:
         "new_class": {"type": "boolean"},
     }
 
-    async def queued(kind: Kind, request: Request) -> Response:
+    async def enqueue(kind: Kind, request: Request) -> Response:
         try:
             return Response(await intake.answer(kind, request), media_type="application/json")
         except ClientDisconnect:
@@ -101,12 +101,12 @@ def _add_decisions(app: FastAPI, handler: Handler, intake: Intake) -> None:
     @app.post("/assess", openapi_extra=row)
     async def assess(request: Request) -> Response:
         """Decide rows, in order. Each decision is stored before it is sent."""
-        return await queued("rows", request)
+        return await enqueue("rows", request)
 
     @app.post("/labels", openapi_extra=_takes("labels", ids | label, [reader.id_name, "label"]))
     async def labels(request: Request) -> Response:
         """Record true labels of rows that were decided, and audit the bound on them."""
-        return await queued("labels", request)
+        return await enqueue("labels", request)
 
     @app.get("/status")
     def status() -> Response:

@@ -88,7 +88,9 @@ class Handler:
         with gathered_notes() as notes:
             ids = list(map(as_text, reader.ids(items)))
             labels = reader.labels(items)
-            entries = self.stream.entries_meant(ids, [as_text(i.get("stream_row")) for i in items])
+            entries = self.stream.entries_for_labels(
+                ids, [as_text(i.get("stream_row")) for i in items]
+            )
             names = [checked_name(item.get("by")) for item in items]
             said_to_be_new = compress(labels, (item.get("new_class") for item in items))
             announced = self.stream.class_list().lacking(said_to_be_new)

@@ -72,7 +72,7 @@ def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
 
     body = Depends(parsed)
 
-    async def written(work: Callable[[], dict[str, Any]]) -> Response:
+    async def write_in_turn(work: Callable[[], dict[str, Any]]) -> Response:
         def in_turn() -> dict[str, Any]:
             with gathered_notes():  # a new class is no slip here
                 answer = work()
@@ -131,11 +131,11 @@ def inbox_routes(inbox: Inbox, handler: Handler, intake: Intake) -> APIRouter:
         if (text := message.label) is None:
             raise RefusalError(422, 'label is missing. "" gives the row up.')
         terms = message.is_new_class, message.revision
-        return await written(lambda: inbox.label(message.reviewer, message.row, text, *terms))
+        return await write_in_turn(lambda: inbox.label(message.reviewer, message.row, text, *terms))
 
     @page.post("/undo")
     async def undo(message: _Message = body) -> Response:
-        return await written(lambda: inbox.undo(message.reviewer, message.row))
+        return await write_in_turn(lambda: inbox.undo(message.reviewer, message.row))
 
     @page.post("/history")
     def history(message: _Message = body) -> Response:

@@ -50,7 +50,7 @@ class Decider:
         ledger = self.auditor.ledger
         check_storable(rows)
         if rows.device is not None and not state.progress.keeps_readings:
-            ledger.hold_device_rows_in_memory()
+            ledger.devices.hold_rows_in_memory()
         if rows.id is None:
             return self._decide_new(rows, None)
 
@@ -100,7 +100,7 @@ class Decider:
         """Return what undoes a failure for the devices of a stream that has no ledger."""
         if self.auditor or not self.fleet:
             return nullcontext()
-        return self.fleet.ledger.database.transaction(write=True)
+        return self.fleet.table.database.transaction(write=True)
 
     def _with_stream_columns(
         self, result: Assessment, ids: Labels, numbers: Ints, rows: Rows

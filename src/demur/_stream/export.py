@@ -29,7 +29,7 @@ from demur._stream.entries import (
 )
 from demur._stream.json_columns import from_json_objects
 from demur._stream.ledger import ExportedRow, Ledger, Selection
-from demur._stream.returned_rows import mark_of_rounds
+from demur._stream.returned_rows import tag_of_rounds
 from demur._stream.reviewing import outcomes_of
 from demur._stream.state import StreamState
 
@@ -102,7 +102,7 @@ class Exporter:
             taken = {*ids, *told, *_ADDED, "id", "label", FROM_A_REVIEW, FROM_A_STREAM}
             columns = ids | _context(rows, shown, taken) | {"truth": [None] * len(rows)} | told
             if review:
-                columns[FROM_A_REVIEW] = [mark_of_rounds(ledger)] * len(rows)
+                columns[FROM_A_REVIEW] = [tag_of_rounds(ledger)] * len(rows)
             for name, cells in readings.items() if shows_readings else ():
                 if name not in shown:
                     columns[f"reading_{name}" if name in taken else name] = cells

@@ -12,7 +12,7 @@ from demur._core.spelling import distinct
 from demur._data.rows import Hidden
 from demur._gate.scorer import STRIDE, Inspector
 from demur._stream.database import Database
-from demur._stream.ledger import Ledger
+from demur._stream.device_table import DeviceTable
 from demur._stream.quarantine import KEPT_EVENTS, KEPT_ROWS, Event, Quarantine
 
 MOST_DEVICES = 10_000  # past which those that have been idle longest are forgotten
@@ -21,21 +21,21 @@ _GATHERED_ROWS = 1000
 
 @dataclass(frozen=True)
 class Fleet:
-    ledger: Ledger
+    table: DeviceTable
 
     @classmethod
     def temporary(cls) -> "Fleet":
         """Return a fleet with a temporary file, for a stream that keeps no ledger."""
-        ledger = Ledger(Database(None))
-        ledger.create_devices()
-        return cls(ledger)
+        table = DeviceTable(Database(None))
+        table.create()
+        return cls(table)
 
     def follow(
         self, inspector: Inspector, values: Any, counts: Mask, devices: Labels, rows_before: int
     ) -> list[tuple[Hidden, Ints]]:
         """Take in the rows that have a device. Return each quarantine with the rows under it."""
         names, places = distinct(devices)
-        known = self.ledger.devices(names)
+        known = self.table.counts(names)
         nothing = Quarantine.empty(inspector).hidden
         quarantines = []
         devices_now = []
@@ -47,8 +47,8 @@ class Fleet:
             counted = rows[counts[rows]]
             changes = [(0, Hidden.of_key(key) if key else nothing)]
             is_due = n_before % STRIDE + len(counted) >= STRIDE
-            if is_due and self.ledger.count_device_rows(name) < min(n_before, KEPT_ROWS):
-                self.ledger.restart_device(name)  # its rows were in an earlier run's memory
+            if is_due and self.table.count_rows(name) < min(n_before, KEPT_ROWS):
+                self.table.restart(name)  # its rows were in an earlier run's memory
                 n_before = 0
             if is_due:
                 quarantine = self._loaded(name, inspector, n_before, key, rows_before)
@@ -67,20 +67,20 @@ class Fleet:
                 (name, at % KEPT_ROWS, row) for at, row in enumerate(counted.tolist(), n_before)
             ]
             new_rows += slots[-KEPT_ROWS:]
-        self.ledger.keep_devices(devices_now)
-        self.ledger.keep_device_rows(_with_cells(new_rows, values, rows_before))
+        self.table.store(devices_now)
+        self.table.store_rows(_with_cells(new_rows, values, rows_before))
         if len(devices_now) > len(known):
-            self.ledger.forget_idle_devices(MOST_DEVICES)
+            self.table.forget_idle(MOST_DEVICES)
         return quarantines
 
     def _loaded(
         self, name: str, inspector: Inspector, counted: int, key: bytes | None, rows_seen: int
     ) -> Quarantine:
         quarantine = replace(Quarantine.empty(inspector), rows_counted=counted, rows_seen=rows_seen)
-        for slot, number, cells in self.ledger.device_rows(name):
+        for slot, number, cells in self.table.rows(name):
             quarantine.numbers[slot] = number
             quarantine.recent[slot] = np.frombuffer(cells, "<f8")
-        if check := self.ledger.device_check(name):
+        if check := self.table.last_check(name):
             runs, events = check
             quarantine.run[:], quarantine.run_start[:] = np.frombuffer(runs, "<i8").reshape(2, -1)
             quarantine.open_events = {at: Event(*event) for at, event in json.loads(events)}
@@ -97,27 +97,23 @@ class Fleet:
             for at, event in quarantine.open_events.items()
         ]
         runs = np.array([quarantine.run, quarantine.run_start], "<i8").tobytes()
-        self.ledger.keep_device_check(name, runs, json.dumps(lasting))
+        self.table.store_check(name, runs, json.dumps(lasting))
         for event in quarantine.events:
-            self.ledger.add_device_event(
-                json.dumps(astuple(replace(event, device=name))), KEPT_EVENTS
-            )
+            self.table.add_event(json.dumps(astuple(replace(event, device=name))), KEPT_EVENTS)
         return quarantine.hidden.key if quarantine.quarantined.any() else None
 
     def carry(self, places: dict[int, int], old: Inspector, new: Inspector, rows_seen: int) -> None:
         """Go on under a model with other columns."""
-        for name, (counted, key) in self.ledger.devices().items():
+        for name, (counted, key) in self.table.counts().items():
             quarantine = self._loaded(name, old, counted, key, rows_seen).carried(places, new)
-            self.ledger.set_hidden(name, self._store_check(name, quarantine))
-            self.ledger.restart_device(name)
+            self.table.set_hidden(name, self._store_check(name, quarantine))
+            self.table.restart(name)
 
     def quarantined(self) -> dict[str, Mask]:
-        return {
-            name: Hidden.of_key(key).channels for name, key in self.ledger.faulty_devices().items()
-        }
+        return {name: Hidden.of_key(key).channels for name, key in self.table.faulty().items()}
 
     def events(self) -> list[Event]:
-        ended, lasting = self.ledger.device_events()
+        ended, lasting = self.table.events()
         events = [Event(*json.loads(event)) for event in ended]
         return events + [Event(*event) for stored in lasting for _, event in json.loads(stored)]
 

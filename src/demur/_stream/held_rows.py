@@ -25,7 +25,7 @@ def decide_held_rows(progress: Progress, auditor: Auditor, held: Sequence[Entry]
         if policy.is_holding:
             break
         decided += _as_admitted(held[block], policy.decide(cues_of(held[block])), mark_rate)
-    progress = _store_released(progress.with_policy(policy), auditor.ledger, decided)
+    progress = _store_decided_rows(progress.with_policy(policy), auditor.ledger, decided)
     auditor.ledger.drop_readings([entry.number for entry in decided if not entry.asked])
     auditor.reseal_blocks_of([entry.number for entry in decided])
     return progress
@@ -57,10 +57,10 @@ def refer_labelled_rows(progress: Progress, ledger: Ledger, held: Sequence[Entry
     """Store held rows as referred for good, since a person has labelled them."""
     why = REASONS[Referral.LABELLED]
     referred = [entry.with_columns(why_referred=why)._replace(asked=True) for entry in held]
-    return _store_released(progress, ledger, referred)
+    return _store_decided_rows(progress, ledger, referred)
 
 
-def _store_released(progress: Progress, ledger: Ledger, decided: list[Entry]) -> Progress:
+def _store_decided_rows(progress: Progress, ledger: Ledger, decided: list[Entry]) -> Progress:
     ledger.decide_again(decided)
     reasons = [entry.columns["why_referred"] for entry in decided]
     return progress.after_release(reasons, n_asked=sum(entry.asked for entry in decided))

@@ -29,7 +29,7 @@ def store_labels(progress: Progress, ledger: Ledger, changes: Mapping[Entry, Set
     truths = {entry: settled.truth for entry, settled in changes.items()}
     feedback = _store_truths(ledger, truths)
     now = time.time()
-    ledger.sign_labels(
+    ledger.store_labellers(
         (by, None if truth is None else now, entry.number) for entry, (truth, by) in changes.items()
     )
     if progress.review:

@@ -1,8 +1,9 @@
-"""The ledger: every decision and label of a stream, and all else that it stores. All SQL is here,
-and in `vote_table.py`.
+"""The ledger: every decision and label of a stream, and all else that it stores.
+
+The SQL of votes and devices is in `vote_table.py` and `device_table.py`.
 
 docs/architecture.md lists the tables. Some stored names are older than the code's: a version of the
-model is a `decider`, a decision an `answer`, and the check of a device a `device_review`.
+model is a `decider`, and a decision an `answer`.
 """
 
 import json
@@ -14,11 +15,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from demur._core.arrays import Floats, Matrix
+from demur._core.arrays import Floats
 from demur._core.class_list import ClassList
 from demur._review.votes import person
 from demur._store.model_file import from_bytes, to_bytes
 from demur._stream.database import Database
+from demur._stream.device_table import DeviceTable
 from demur._stream.entries import Entry, ModelVersion, StoredReading, decisions_from_json
 from demur._stream.estimate import ErrorEstimate
 from demur._stream.vote_table import AMONG, VoteTable
@@ -61,16 +63,6 @@ _SINCE_VERSION_4 = (
     "CREATE INDEX wanted_by_kind ON wanted (is_disputed)",
     "CREATE INDEX rows_given_up ON rows (number) WHERE truth = ''",
     "CREATE TABLE added_classes (name TEXT PRIMARY KEY)",
-)
-_DEVICE_ROWS = (
-    "TABLE device_rows (name TEXT, slot INTEGER, number INTEGER, cells BLOB, UNIQUE (name, slot))"
-)
-_DEVICE_TABLES = (
-    "TABLE devices (name TEXT PRIMARY KEY, last_row INTEGER, counted INTEGER, hidden BLOB)",
-    "INDEX devices_by_age ON devices (last_row)",
-    "TABLE device_reviews (name TEXT PRIMARY KEY, runs BLOB, events TEXT)",
-    _DEVICE_ROWS,
-    "TABLE device_events (number INTEGER PRIMARY KEY, event TEXT)",
 )
 _IS_AUDIT = "(asked OR (mark AND truth IS NOT NULL))"  # with no marking, any labelled row is one
 _WAITING = "FROM rows INDEXED BY rows_waiting WHERE asked AND truth IS NULL AND id IS NOT NULL"
@@ -138,6 +130,7 @@ class Ledger:
         self.database = database
         self._run = database.run
         self.votes = VoteTable(database)
+        self.devices = DeviceTable(database)
         self._versions: dict[bytes, ModelVersion] = {}
         self._classes: tuple[object, ClassList] | None = None  # as stored, and decoded
 
@@ -147,7 +140,7 @@ class Ledger:
     def create(self) -> None:
         for table in _TABLES:
             self._run(f"CREATE {table}")
-        self.create_devices()
+        self.devices.create()
         self.add_columns_of_version_3()
         self.add_tables_of_version_4()
 
@@ -174,6 +167,7 @@ class Ledger:
         return value
 
     def progress(self) -> Any:
+        """Return the stored `Progress`, whose name in the file is "memory"."""
         return self.required("memory")
 
     def add_trace(self, blobs: list[bytes]) -> None:
@@ -281,7 +275,7 @@ class Ledger:
         """Store labels, each given with its code and its row's number."""
         self.database.run_for("UPDATE rows SET truth = ?, truth_class = ? WHERE number = ?", truths)
 
-    def sign_labels(self, signatures: Iterable[tuple[str | None, float | None, int]]) -> None:
+    def store_labellers(self, signatures: Iterable[tuple[str | None, float | None, int]]) -> None:
         """Store who settled each row and when, each given with the row's number."""
         sql = "UPDATE rows SET labelled_by = ?, labelled_at = ? WHERE number = ?"
         self.database.run_for(sql, signatures)
@@ -383,7 +377,7 @@ class Ledger:
             most,
         )
 
-    def audit_sums(self, versions: list[int]) -> ErrorEstimate | None:
+    def error_estimate(self, versions: list[int]) -> ErrorEstimate | None:
         """Sum up the audits as far as the last one that was answered or given up, if any was."""
         audits = f"FROM rows WHERE accepted AND {_IS_AUDIT} AND decider {AMONG}"
         listed = json.dumps(versions)
@@ -564,104 +558,7 @@ class Ledger:
             for number, version, truth, chance, *reading in reversed(newest_first)
         ]
 
-    # Devices
-
-    def create_devices(self) -> None:
-        for table in _DEVICE_TABLES:
-            self._run(f"CREATE {table}")
-
-    def copy_devices_from(self, other: Database) -> None:
-        for table in ("devices", "device_reviews", "device_rows", "device_events"):
-            for row in other.each(f"SELECT * FROM {table}"):
-                self._run(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
-
-    def devices(self, names: list[Any] | None = None) -> dict[str, tuple[int, bytes | None]]:
-        """Return how many rows of each device have counted, and the key of what it hides."""
-        if names is None:
-            rows = self._run("SELECT name, counted, hidden FROM devices")
-        else:
-            sql = (
-                "SELECT name, counted, hidden FROM json_each(?) CROSS JOIN devices ON name = value"
-            )
-            rows = self._run(sql, json.dumps(names))
-        return {name: (counted, hidden) for name, counted, hidden in rows}
-
-    def count_devices(self) -> int:
-        return self._number("SELECT count(*) FROM devices")
-
-    def faulty_devices(self) -> dict[str, bytes]:
-        return dict(
-            self._run("SELECT name, hidden FROM devices WHERE hidden IS NOT NULL ORDER BY name")
-        )
-
-    def keep_devices(self, devices: Iterable[tuple[Any, int, int, bytes | None]]) -> None:
-        """Store devices, each given as its name, its last row, and what `devices` returns."""
-        self.database.run_for("INSERT OR REPLACE INTO devices VALUES (?, ?, ?, ?)", devices)
-
-    def restart_device(self, name: str) -> None:
-        self._run("UPDATE devices SET counted = 0 WHERE name = ?", name)
-        self._run("DELETE FROM device_rows WHERE name = ?", name)
-
-    def set_hidden(self, name: str, hidden: bytes | None) -> None:
-        self._run("UPDATE devices SET hidden = ? WHERE name = ?", hidden, name)
-
-    def forget_idle_devices(self, most: int) -> None:
-        sql = "SELECT name FROM devices ORDER BY last_row DESC LIMIT -1 OFFSET ?"
-        self._forget_devices(self._run(sql, most))
-
-    def forget_rows_of_devices(self, numbers: list[int]) -> None:
-        """Start afresh each device that has one of these rows. It keeps its quarantine."""
-        listed = json.dumps(numbers)
-        for (name,) in self._run(
-            f"SELECT DISTINCT name FROM device_rows WHERE number {AMONG}", listed
-        ):
-            self.restart_device(name)
-        # Nothing is left to know of a sound device whose last row is forgotten.
-        sql = f"SELECT name FROM devices WHERE hidden IS NULL AND counted = 0 AND last_row {AMONG}"
-        self._forget_devices(self._run(sql, listed))
-
-    def _forget_devices(self, names: list[tuple[str]]) -> None:
-        for table in ("devices", "device_reviews", "device_rows"):
-            self.database.run_for(f"DELETE FROM {table} WHERE name = ?", names)
-
-    def hold_device_rows_in_memory(self) -> None:
-        """Empty the stored table, and hide it behind a temporary one for this connection."""
-        self._run("DELETE FROM main.device_rows")
-        self._run(f"CREATE TEMP {_DEVICE_ROWS.replace('TABLE', 'TABLE IF NOT EXISTS')}")
-
-    def count_device_rows(self, name: str) -> int:
-        return self._number("SELECT count(*) FROM device_rows WHERE name = ?", name)
-
-    def device_rows(self, name: str) -> list[tuple[int, int, bytes]]:
-        return self._run("SELECT slot, number, cells FROM device_rows WHERE name = ?", name)
-
-    def keep_device_rows(self, rows: Iterable[tuple[str, int, int, bytes]]) -> None:
-        self.database.run_for(
-            "INSERT INTO device_rows VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
-            "SET number = excluded.number, cells = excluded.cells",
-            rows,
-        )
-
-    def device_check(self, name: str) -> tuple[bytes, str] | None:
-        stored = self._run("SELECT runs, events FROM device_reviews WHERE name = ?", name)
-        return stored[0] if stored else None
-
-    def keep_device_check(self, name: str, runs: bytes, events: str) -> None:
-        self._run("INSERT OR REPLACE INTO device_reviews VALUES (?, ?, ?)", name, runs, events)
-
-    def add_device_event(self, event: str, most: int) -> None:
-        number = self._number("INSERT INTO device_events VALUES (NULL, ?) RETURNING number", event)
-        self._run("DELETE FROM device_events WHERE number <= ?", number - most)
-
-    def device_events(self) -> tuple[list[str], list[str]]:
-        """Return each event that has ended, and each faulty device's events that last."""
-        ended = self._run("SELECT event FROM device_events ORDER BY number")
-        lasting = self._run(
-            "SELECT events FROM devices JOIN device_reviews USING (name) WHERE hidden IS NOT NULL"
-        )
-        return [event for (event,) in ended], [events for (events,) in lasting]
-
-    # The tables of earlier state versions
+    # What each state version added
 
     def add_columns_of_version_3(self) -> None:
         for sql in _SINCE_VERSION_3:
@@ -673,34 +570,6 @@ class Ledger:
         if self.database.path:
             self.keep("home", str(self.database.path.absolute().parent))
         self.database.stamp()
-
-    def signed_truths(self) -> list[tuple[int, str, str | None, float | None]]:
-        """Return the number, label, labeller and time of each labelled row that is not pruned."""
-        return self._run(
-            "SELECT number, truth, labelled_by, labelled_at FROM rows "
-            "WHERE truth IS NOT NULL AND id IS NOT NULL ORDER BY labelled_at, number"
-        )
-
-    def has_own_ids(self) -> bool:
-        return bool(self._run("SELECT 1 FROM rows WHERE id != CAST(number AS TEXT) LIMIT 1"))
-
-    def truths_of(self, version: int) -> dict[int, str]:
-        sql = "SELECT number, truth FROM rows WHERE decider = ? AND truth IS NOT NULL"
-        return dict(self._run(sql, version))
-
-    def journal_of_version_1(self) -> list[Matrix]:
-        stored = self._run("SELECT rows FROM journal ORDER BY number")
-        return [from_bytes(table, self.database.path) for (table,) in stored]
-
-    def decisions_of_version_1(self) -> Iterator[tuple[int, str, bytes, str, str | None]]:
-        return self.database.each(
-            "SELECT number, id, readings, answer, truth FROM decisions ORDER BY number"
-        )
-
-    def drop_version_1(self) -> None:
-        self._run("DROP TABLE decisions")
-        self._run("DROP TABLE journal")
-        self._run("DELETE FROM kept WHERE name NOT IN ('model', 'classes')")
 
 
 def _live_rows(selection: Selection) -> str:

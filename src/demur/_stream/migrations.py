@@ -8,16 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from demur._core.class_list import ClassList
-from demur._core.labels import class_codes, is_open
+from demur._core.labels import UNLABELLED, is_open
 from demur._core.paths import replacing
-from demur._core.spelling import as_text, is_no_answer
+from demur._core.spelling import as_text, is_no_answer, matched
 from demur._gate.estimator import GatedEstimator, forget_training_rows, predictor_of
 from demur._gate.predictor import Predictor
 from demur._review.votes import NOBODY, Vote
 from demur._store.model_file import load
+from demur._stream import old_tables
 from demur._stream.auditor import Auditor
 from demur._stream.database import Database, alone_with, is_database
 from demur._stream.deployment import RecentWindow
@@ -38,7 +37,7 @@ def from_saved_monitor(path: Path, model: GatedEstimator | None) -> tuple[Stream
         refuse_other_model(path)
     ledger = Ledger(Database(None))
     ledger.create()
-    saved.copy_devices_to(ledger)
+    saved.copy_devices_to(ledger.devices)
     state = saved.resumed()
     return state.hand_over(state.deployment, START, ledger, None), ledger
 
@@ -61,7 +60,7 @@ def upgrade_from_version_1(ledger: Ledger) -> StreamState:
     state = state.hand_over(deployment, START, ledger, None)
     quarantine = ledger.kept("watch")
     window = RecentWindow(quarantine) if quarantine else state.window
-    for table in ledger.journal_of_version_1():
+    for table in old_tables.journal_of_version_1(ledger.database):
         window = deployment.follow(window, deployment.predictor.scorer.layout.from_table(table))[1]
     state = replace(state, window=window)
 
@@ -70,7 +69,7 @@ def upgrade_from_version_1(ledger: Ledger) -> StreamState:
     markings = set[bool]()
 
     def entries() -> Iterator[Entry]:
-        for old in ledger.decisions_of_version_1():
+        for old in old_tables.decisions_of_version_1(ledger.database):
             entry, outcome = _entry(deployment.predictor, auditor.number, *old)
             outcomes[outcome] += 1
             markings.add(entry.mark != NO_MARKING)
@@ -94,7 +93,7 @@ def upgrade_from_version_1(ledger: Ledger) -> StreamState:
         blanks=_blanks_in(ledger),
     )
     _store_truths_as_votes(ledger)
-    ledger.drop_version_1()
+    old_tables.drop_version_1(ledger.database)
     return state.with_progress(progress)
 
 
@@ -129,7 +128,9 @@ def upgrade_from_version_3(ledger: Ledger) -> None:
     _store_truths_as_votes(ledger)
     progress = ledger.required("memory")
     source = predictor_of(ledger.required("model")).source
-    id_column = (source and source.id) or ("id" if ledger.has_own_ids() else None)
+    id_column = (source and source.id) or (
+        "id" if old_tables.has_own_ids(ledger.database) else None
+    )
     ledger.keep("memory", replace(progress, id_column=id_column, blanks=_blanks_in(ledger)))
 
 
@@ -144,7 +145,7 @@ def _blanks_in(ledger: Ledger) -> dict[str, Any]:
 def _store_truths_as_votes(ledger: Ledger) -> None:
     """Make each label one vote, which settles its row."""
     class_list = ledger.class_list()
-    rows = ledger.signed_truths()
+    rows = old_tables.truths_with_labellers(ledger.database)
     labels = [truth for _, truth, _, _ in rows]
     if not class_list.is_free:
         labels = class_list.spelt(labels).tolist()
@@ -156,12 +157,13 @@ def _store_truths_as_votes(ledger: Ledger) -> None:
 
 
 def _code_truths(ledger: Ledger) -> None:
+    """Store the code of each label. A class that the model lacks comes after all others."""
     for version in ledger.version_numbers():
-        truths = ledger.truths_of(version)
-        codes = class_codes(
-            np.array(list(truths.values()), object), ledger.version(version).classes
-        )
-        ledger.set_truths(zip(truths.values(), codes.tolist(), truths, strict=True))
+        truths = old_tables.truths_of(ledger.database, version)
+        classes = ledger.version(version).classes
+        code_of = matched(truths.values(), classes) | {"": UNLABELLED}
+        codes = [code_of.get(truth, len(classes)) for truth in truths.values()]
+        ledger.set_truths(zip(truths.values(), codes, truths, strict=True))
 
 
 def _entry(

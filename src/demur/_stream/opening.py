@@ -55,7 +55,7 @@ def open_stream(
 
         was_adaptive = bool(stream.progress.policy)
         agree_before = stream.agree
-        _take_up(stream, options.over(ledger.kept("options")), deployment)
+        _store_options(stream, options.over(ledger.kept("options")), deployment)
         if stored is None or is_swap:
             stream.hand_over(deployment, SWAP if is_swap else START)
         elif stream.progress.policy and not was_adaptive:
@@ -66,7 +66,7 @@ def open_stream(
             stream.set_agree(options.agree or 1)
         if not stream.progress.keeps_readings:
             stream.state = stream.state.with_window_unstored()
-            ledger.hold_device_rows_in_memory()
+            ledger.devices.hold_rows_in_memory()
         yield stream
 
 
@@ -76,7 +76,7 @@ def _is_its_own(stored: Deployment, model: GatedEstimator) -> bool:
     return any(is_same_model(model, own) for own in models)
 
 
-def _take_up(stream: Stream, options: StreamOptions, deployment: Deployment) -> None:
+def _store_options(stream: Stream, options: StreamOptions, deployment: Deployment) -> None:
     """Make these the options of the stream, and store them."""
     stream.progress = stream.progress.with_options(options, deployment.certificate)
     stream.options = replace(
@@ -125,5 +125,5 @@ def resume_stream(
     fleet = None
     if saved.fleet is not None:
         fleet = Fleet.temporary()
-        saved.copy_devices_to(fleet.ledger)
+        saved.copy_devices_to(fleet.table)
     return Stream(options or StreamOptions(), saved.resumed(predictor), None, fleet)

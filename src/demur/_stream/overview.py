@@ -5,12 +5,12 @@ from typing import Any
 
 from demur._review.agreement import agreement_of
 from demur._review.votes import Quorum
+from demur._stream.confusions import ClassConfusions
 from demur._stream.estimate import ErrorEstimate
 from demur._stream.ledger import Ledger
 from demur._stream.next_steps import next_steps
 from demur._stream.reviewing import shares_in
 from demur._stream.state import StreamState
-from demur._stream.vocabulary import Vocabulary
 
 _DAYS = 14
 _CONFUSIONS = 10
@@ -31,8 +31,8 @@ def overview_of(
     state: StreamState, ledger: Ledger, status: dict[str, Any], agree: int
 ) -> dict[str, Any]:
     review = state.progress.review
-    vocabulary = Vocabulary.of(ledger)
-    new_classes = vocabulary.new_classes
+    confused = ClassConfusions.of(ledger)
+    new_classes = confused.new_classes
     overview = (
         _of_review(status["review"]) if status["review"] else _of_stream(state, ledger, status)
     )
@@ -40,16 +40,16 @@ def overview_of(
     overview |= {
         "labels_saved": min(n_unlabelled, status["decisions"].get("accepted", 0)),
         "days": _days(ledger),
-        "corrections": sum(count for _, _, count in vocabulary.confusions),
+        "corrections": sum(count for _, _, count in confused.pairs),
         "confusions": [
             {"said": said, "truth": truth, "rows": count}
-            for said, truth, count in vocabulary.confusions[:_CONFUSIONS]
+            for said, truth, count in confused.pairs[:_CONFUSIONS]
         ],
         "new_classes": dict(new_classes.most_common()),
         "shares": review and shares_in(review, ledger),
         "agreement": agreement_of(
             ledger.votes.histories_of_several(),
-            Quorum(agree, vocabulary.class_list.is_free),
+            Quorum(agree, confused.class_list.is_free),
             review.terms.allowed_error if review else bound_of(status),
         ),
     }
@@ -76,7 +76,7 @@ def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> di
         versions = [n for n in ledger.version_numbers() if ledger.version(n).adaptive]
     else:
         versions = [state.progress.version]
-    error = ledger.audit_sums(versions)
+    error = ledger.error_estimate(versions)
     verdict = _verdict(error, bound, status)
     estimate = error.in_words(bound) if error else ""
     audits_needed = None
@@ -99,7 +99,7 @@ def _of_stream(state: StreamState, ledger: Ledger, status: dict[str, Any]) -> di
 def _earlier_audits(ledger: Ledger, versions: list[int]) -> ErrorEstimate | None:
     """Sum up the audits of other versions, whose rows were accepted under another promise."""
     others = [number for number in ledger.version_numbers() if number not in versions]
-    return ledger.audit_sums(others) if others else None
+    return ledger.error_estimate(others) if others else None
 
 
 def _verdict(error: ErrorEstimate | None, bound: float | None, status: dict[str, Any]) -> str:

@@ -99,14 +99,14 @@ def _drop_refit(state: StreamState, ledger: Ledger) -> StreamState:
     if not deployment.refitted:
         return state.with_progress(state.progress.with_refit_voided())
     given = Deployment(deployment.given, None, deployment.given_predictor)
-    state = state.hand_over(given, ERASE, ledger, Fleet(ledger))
+    state = state.hand_over(given, ERASE, ledger, Fleet(ledger.devices))
     return state.with_progress(state.progress.with_refit_dropped())
 
 
 def _forget(state: StreamState, ledger: Ledger, numbers: list[int]) -> tuple[StreamState, Pruned]:
     before = state.progress
     ledger.forget(numbers)
-    ledger.forget_rows_of_devices(numbers)
+    ledger.devices.forget_rows(numbers)
     after = before.after_pruning(
         n_waiting=ledger.count_rows("waiting"),
         n_waiting_referrals=ledger.count_waiting_referrals(),

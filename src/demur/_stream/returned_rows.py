@@ -15,7 +15,7 @@ from demur._stream.ledger import Ledger
 from demur._stream.repeated_ids import ConflictError
 
 _NOTHING_STORED = "No label was recorded."
-_MARK = "file-"
+_TAG_START = "file-"
 _WORD = re.compile("[A-Za-z]{3,}")
 _SENTENCE_WORDS = 3  # more than a date has
 _TELLING_ROWS = 3
@@ -26,7 +26,7 @@ class UnknownIdError(ValueError):
     pass
 
 
-def entries_meant(
+def entries_for_labels(
     ledger: Ledger,
     given_ids: Iterable[str] | None,
     stream_rows: Iterable[str] | None,
@@ -140,15 +140,15 @@ def _is_id_of(entry: Entry, name: str) -> bool:
         return False
 
 
-def mark_of_rounds(ledger: Ledger) -> str:
+def tag_of_rounds(ledger: Ledger) -> str:
     """Return what a review's rounds have in their column `demur_review`: which file they are of."""
     digest: str = ledger.required("reviewed")
-    return _MARK + digest[:10]
+    return _TAG_START + digest[:10]
 
 
-def _refuse_round_of_other_file(ledger: Ledger, marks: Iterable[str]) -> None:
-    given = {mark for mark in marks if mark.startswith(_MARK)}
-    if given and not (ledger.kept("reviewed") and given == {mark_of_rounds(ledger)}):
+def _refuse_round_of_other_file(ledger: Ledger, tags: Iterable[str]) -> None:
+    given = {tag for tag in tags if tag.startswith(_TAG_START)}
+    if given and not (ledger.kept("reviewed") and given == {tag_of_rounds(ledger)}):
         raise ConflictError(
             "These rows were exported from the review of another file. Give them to that review's "
             f"state. If they are the same rows, add --ignore {FROM_A_REVIEW}. {_NOTHING_STORED}"

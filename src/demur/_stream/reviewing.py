@@ -18,7 +18,7 @@ from demur._gate.risk import Cues
 from demur._gate.scorer import REASONS, Referral
 from demur._review.lot import Lot
 from demur._review.progress import ReviewProgress
-from demur._review.rounds import Outcome, Rounds
+from demur._review.rounds import Outcome, Rounds, outcomes_where
 from demur._review.shares import shares_of
 from demur._review.terms import Terms
 from demur._stream.entries import (
@@ -207,11 +207,7 @@ def _read_rounds(review: ReviewProgress, ledger: Ledger) -> Rounds:
     rows = number.astype(int) - 1
     rounds.round[rows] = round_number
     rounds.chance[rows] = chance
-    rounds.outcome[rows] = np.select(
-        [is_waiting == 1, is_given_up == 1, is_right == 1],
-        [Outcome.WAITING, Outcome.GIVEN_UP, Outcome.RIGHT],
-        Outcome.WRONG,
-    )
+    rounds.outcome[rows] = outcomes_where(is_waiting == 1, is_given_up == 1, is_right == 1)
     if classes := rounds.lot.classes:
         numbers, _, truths = _seen_labels(ledger)
         texts = np.array([truth or "" for truth in truths], dtype=object)
@@ -258,7 +254,7 @@ def _advance(progress: Progress, ledger: Ledger, rounds: Rounds, was_asked: Mask
     if asked_again:
         ledger.votes.drop(asked_again)
         ledger.set_truths((None, None, number) for number in asked_again)
-        ledger.sign_labels((None, None, number) for number in asked_again)
+        ledger.store_labellers((None, None, number) for number in asked_again)
     rows = np.flatnonzero((rounds.outcome == Outcome.WAITING) & ~was_asked)
     columns = rounds.round[rows], rounds.chance[rows], rows + 1
     ledger.ask(zip(*(column.tolist() for column in columns), strict=True))

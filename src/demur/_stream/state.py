@@ -17,6 +17,7 @@ from demur._stream.adaptive import Balance
 from demur._stream.auditor import Auditor
 from demur._stream.database import Database
 from demur._stream.deployment import Deployment, RecentWindow, Trace
+from demur._stream.device_table import DeviceTable
 from demur._stream.entries import ModelVersion
 from demur._stream.fleet import Fleet
 from demur._stream.ledger import Ledger
@@ -199,9 +200,9 @@ class SavedMonitor:
     def events(self) -> list[Event]:
         return self.window.events if self.window else []
 
-    def copy_devices_to(self, ledger: Ledger) -> None:
+    def copy_devices_to(self, table: DeviceTable) -> None:
         if self.fleet is not None:
-            ledger.copy_devices_from(Database.from_bytes(self.fleet.tobytes()))
+            table.copy_from(Database.from_bytes(self.fleet.tobytes()))
 
 
 def is_same_model(first: GatedEstimator, second: GatedEstimator) -> bool:

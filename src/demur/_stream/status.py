@@ -10,6 +10,7 @@ from demur._core.strict_json import strict_json
 from demur._gate.assessment import drift_message
 from demur._gate.certificate import Certificate, promise
 from demur._gate.guarantees.base import percent
+from demur._review.statements import facts_of
 from demur._stream.adaptive import AdaptivePolicy, adaptive_promise
 from demur._stream.auditor import Auditor
 from demur._stream.deployment import RecentWindow
@@ -46,12 +47,12 @@ def status_of(state: StreamState, ledger: Ledger | None, fleet: Fleet | None) ->
         "adaptive": progress.policy and _adaptive(progress.policy, state),
         "models": _models(ledger, progress.version) if ledger else [],
         "last_refit": progress.last_refit,
-        "devices": fleet.ledger.count_devices() if fleet else 0,
+        "devices": fleet.table.count() if fleet else 0,
         "quarantined_by_device": by_device,
         "stopped": progress.is_stopped,
         "decided_again": progress.decided_again,
         "held": progress.held,
-        "review": progress.review and progress.review.facts,
+        "review": progress.review and facts_of(progress.review),
         "disputed": ledger.votes.count_disputed() if ledger else 0,
     }
     return dict(strict_json(status | {"summary": _summary(status)}))

@@ -26,6 +26,7 @@ from demur._review.votes import NOBODY, Quorum, Vote
 from demur._stream.auditor import Auditor
 from demur._stream.deciding import Decider
 from demur._stream.deployment import Deployment
+from demur._stream.device_table import DeviceTable
 from demur._stream.entries import Entry
 from demur._stream.export import Columns, Exporter
 from demur._stream.fleet import Fleet
@@ -37,11 +38,11 @@ from demur._stream.progress import Progress
 from demur._stream.pruning import Pruned, erase_rows, prune_old_rows, scrub
 from demur._stream.quarantine import Event
 from demur._stream.refit import RefitJob, RefitOutcome, check_refits, contest, refit_job
-from demur._stream.returned_rows import answers_for, entries_meant
+from demur._stream.returned_rows import answers_for, entries_for_labels
 from demur._stream.reviewing import ReviewedFile, open_review
 from demur._stream.state import REFIT, SWAP, SavedMonitor, StreamState, check_swap
 from demur._stream.status import events_of, quarantines_of, status_of
-from demur._stream.timeline import Timeline, timeline_of
+from demur._stream.step_counts import StepCounts, count_by_step
 from demur._stream.transactions import Transactions
 from demur._stream.verdict import Verdict
 from demur._stream.voting import Labelling, cast_votes, settle_rows
@@ -65,7 +66,7 @@ class Stream:
         self._transactions = Transactions(state, ledger)
         self.lock = self._transactions.lock
         self._ledger = ledger
-        self._fleet = Fleet(ledger) if ledger else fleet
+        self._fleet = Fleet(ledger.devices) if ledger else fleet
 
     # What it holds
 
@@ -161,9 +162,9 @@ class Stream:
         with self.lock:
             return quarantines_of(self.state, self._fleet)[0]
 
-    def timeline(self, step: int) -> Timeline:
+    def count_by_step(self, step: int) -> StepCounts:
         """Return what happened along the rows, in steps of so many."""
-        return timeline_of(self.ledger, self.last_row, step)
+        return count_by_step(self.ledger, self.last_row, step)
 
     def export(
         self, selection: Selection, by: str | None = None, suggests: bool = False
@@ -194,9 +195,6 @@ class Stream:
             name: str = self.ledger.kept("name") or secrets.token_hex(8)
             self.ledger.keep("name", name)
         return name
-
-    def entry(self, number: int) -> Entry | None:
-        return self.ledger.entry(number)
 
     def votes_on(self, number: int) -> list[Vote]:
         """Return a row's votes, oldest first."""
@@ -239,7 +237,7 @@ class Stream:
         with self.transaction(write=False):
             if self._ledger:
                 return Stream, (self.options, self.state, Ledger(self._ledger.database.copied()))
-            fleet = self._fleet and Fleet(Ledger(self._fleet.ledger.database.copied()))
+            fleet = self._fleet and Fleet(DeviceTable(self._fleet.table.database.copied()))
             return Stream, (self.options, self.state, None, fleet)
 
     def saved(self) -> SavedMonitor:
@@ -247,7 +245,7 @@ class Stream:
         with self.lock:
             fleet = None
             if self._fleet:
-                fleet = np.frombuffer(self._fleet.ledger.database.to_bytes(), np.uint8)
+                fleet = np.frombuffer(self._fleet.table.database.to_bytes(), np.uint8)
             window = deepcopy(self.state.window)
             return SavedMonitor(self.model, window, self.progress.outcomes, fleet)
 
@@ -322,14 +320,14 @@ class Stream:
 
     # Labels
 
-    def entries_meant(
+    def entries_for_labels(
         self,
         ids: Iterable[str] | None,
         stream_rows: Iterable[str] | None = None,
         columns: Mapping[str, Labels] | None = None,
     ) -> list[Entry]:
         """Return the rows that labels are for, or refuse if what came with them disagrees."""
-        return entries_meant(self.ledger, ids, stream_rows, columns or {})
+        return entries_for_labels(self.ledger, ids, stream_rows, columns or {})
 
     def record_by_id(
         self,
@@ -340,7 +338,7 @@ class Stream:
     ) -> dict[str, Any]:
         """Record one person's labels for the rows with these ids."""
         with self.transaction():
-            entries = self.entries_meant(ids)
+            entries = self.entries_for_labels(ids)
             return self.record_labels(Labelling(entries, labels, [by] * len(ids), new_classes))
 
     def record_labels(self, labelling: Labelling) -> dict[str, Any]:
@@ -399,7 +397,7 @@ class Stream:
             self._settle(list(self.ledger.entries(numbers).values()))
 
     def _settle(self, entries: Sequence[Entry]) -> Verdict | None:
-        """Bring these rows, and all that follows from their labels, up to their votes."""
+        """Store the truths that these rows' votes now give, and return the audit's new verdict."""
         self._choose_rows_of_groups()
         changes = settle_rows(self.ledger, entries, self.agree, is_review=bool(self.review))
         self.progress = store_labels(self.progress, self.ledger, changes)

@@ -80,10 +80,6 @@ class VoteTable:
         rows += [(number, False) for number in second_opinions]
         self._database.run_for("INSERT INTO wanted VALUES (?, ?)", rows)
 
-    def disputed_rows(self, most: int = -1) -> list[int]:
-        sql = "SELECT number FROM wanted WHERE is_disputed ORDER BY number LIMIT ?"
-        return [number for (number,) in self._run(sql, most)]
-
     def count_disputed(self) -> int:
         return int(self._run("SELECT count(*) FROM wanted WHERE is_disputed = 1")[0][0])
 

@@ -89,13 +89,13 @@ def settle_rows(
     for entry, is_in_sample in zip(entries, is_drawn, strict=True):
         history = histories[entry.number]
         label = quorum.settled_label(history)
-        is_disputed = quorum.is_disputed(history)
-        if is_disputed:
+        if quorum.is_disputed(history):
             disputed.append(entry.number)
         elif is_in_sample and label is not None and entry.asked and _is_one_persons(history):
             second_opinions.append(entry.number)
         is_held = entry.is_held and not is_review
-        if label != entry.truth or is_held or (is_disputed and not entry.asked):
+        becomes_seen = not entry.asked and entry.truth is None and quorum.makes_seen(history)
+        if label != entry.truth or is_held or becomes_seen:
             changes[entry] = Settled(label, _settler(history, label))
     ledger.votes.set_wanted(numbers, disputed, second_opinions)
     return changes

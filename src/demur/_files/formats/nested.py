@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur._core.dotted_paths import keys_of, value_at
+from demur._core.dotted_paths import split_path, value_at
 from demur._core.strict_json import parsed_cell
 from demur._files.formats.cells import numbers_in
 from demur._files.formats.json_lines import cell_texts
@@ -18,7 +18,7 @@ def with_path_columns(table: Table, names: Iterable[str]) -> Table:
     """Return the table with a column for each name that is a path to a value in some row."""
     paths = {}
     for name in dict.fromkeys(names) if table.named else ():
-        first, *keys = keys_of(name)
+        first, *keys = split_path(name)
         column = table.find(first) if keys and table.find(name) is None else None
         if column is not None and _some_row_has(table, (column, keys)):
             paths[name] = column, keys

@@ -73,7 +73,7 @@ class Guarantee(ABC):
         """Return why it has no proof for this model, if so."""
         return ""
 
-    def settled(
+    def completed_spec(
         self, spec: GateSpec, usual: Callable[[], Sample], conditions: Conditions
     ) -> GateSpec:
         """Return the spec with what only the calibration rows can say, from their usual pattern."""

@@ -11,7 +11,7 @@ from scipy.special import bdtri
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.labels import named_classes
-from demur._gate.clearance import classes_in
+from demur._gate.clearance import classes_in, threshold_of_set
 from demur._gate.guarantees.base import Conditions, Guarantee, Trial, percent
 from demur._gate.risk_control import certified_threshold, flawless_rows, rows_to_certify
 from demur._gate.scoring import Sample
@@ -51,7 +51,7 @@ class ErrorBound(Guarantee):
         # It is run on a few orders of rows that are fixed in advance, and which share the level.
         delta = conditions.delta / 2 if self.favoured else conditions.delta
         orders: list[tuple[Floats, float]] = [(np.zeros(len(limits)), delta)]
-        if sets := self._favoured_thresholds(len(limits), conditions.classes):
+        if sets := self._favoured_thresholds(samples[0].clearances, conditions.classes):
             freest = min(sets, key=lambda inside: limits[inside].max())
             offsets = _OFFSETS if samples[0].clearances is None else _CLEARANCE_OFFSETS
             orders += [(offset * freest, delta / len(offsets) / len(sets)) for offset in offsets]
@@ -62,11 +62,11 @@ class ErrorBound(Guarantee):
             return best, self._advice(samples[-1], True, delta, conditions)
         return best, ""
 
-    def _favoured_thresholds(self, n_thresholds: int, classes: Labels) -> list[Mask]:
+    def _favoured_thresholds(self, clearances: Floats | None, classes: Labels) -> list[Mask]:
         """Return, for each miss bound, the thresholds that it does not hold back."""
-        if n_thresholds == len(classes):
+        if clearances is None:
             return [classes_in(label, classes) for label in self.favoured]
-        return [np.arange(n_thresholds) != at for at in range(len(classes), n_thresholds)]
+        return [~threshold_of_set(at, clearances, classes) for at in range(len(self.favoured))]
 
     def _along(
         self, samples: Sequence[Sample], offset: Floats, delta: float, limits: Floats, floor: float

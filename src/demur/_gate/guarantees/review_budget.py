@@ -73,7 +73,7 @@ class ReviewBudget(ErrorBound):
             return "max_referred has no proof for a cascade: leave out consult."
         return ""
 
-    def settled(
+    def completed_spec(
         self, spec: GateSpec, usual: Callable[[], Sample], conditions: Conditions
     ) -> GateSpec:
         return replace(spec, earned=self.earned(usual(), conditions.delta, conditions.floor))

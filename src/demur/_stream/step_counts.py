@@ -11,7 +11,7 @@ from demur._stream.state import START
 
 
 @dataclass(frozen=True)
-class Timeline:
+class StepCounts:
     # For each step:
     rows: Floats
     accepted: Floats
@@ -23,7 +23,7 @@ class Timeline:
     changes: list[Change]  # of the model
 
 
-def timeline_of(ledger: Ledger, last_row: int, step: int) -> Timeline:
+def count_by_step(ledger: Ledger, last_row: int, step: int) -> StepCounts:
     counts = np.zeros((math.ceil(max(last_row, 1) / step), 5))
     for at, is_labelled, is_wrong, rows, accepted, audits in ledger.counts_by_step(step):
         counts[at, :2] += rows, accepted
@@ -31,7 +31,7 @@ def timeline_of(ledger: Ledger, last_row: int, step: int) -> Timeline:
             counts[at, 2:] += rows, audits, audits * is_wrong
     ends = map(ledger.entry, (1, last_row))
     rows, accepted, labelled, audited, wrong = counts.T
-    return Timeline(
+    return StepCounts(
         rows=rows,
         accepted=accepted,
         labelled=labelled,
