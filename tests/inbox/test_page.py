@@ -7,7 +7,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from demur._stream.sampling import second_opinion_draws
-from tests.inbox.pages import MARKUP, enter, give, labels, log_of, shown_row
+from tests.inbox.pages import CLASSES, MARKUP, enter, give, labels, log_of, shown_row
 
 
 def test_two_people_take_a_log_to_its_finished_file_across_a_restart(demur, inbox):
@@ -33,7 +33,8 @@ def test_two_people_take_a_log_to_its_finished_file_across_a_restart(demur, inbo
                 assert given[f"r{row}"] != name
                 assert second_opinion_draws([row + 1])[0] < 0.05
             given.setdefault(f"r{row}", name)
-            if len(given) == 12 and not is_second_opinion:
+            # An added class may first need the server's list, and is then not yet sent.
+            if len(given) >= 12 and not inbox.servers[1:] and log.truth[row] in CLASSES:
                 server.kill()
                 enter(page, log.truth[row])
                 expect(page.get_by_role("alert")).to_contain_text("not saved yet")
@@ -45,6 +46,7 @@ def test_two_people_take_a_log_to_its_finished_file_across_a_restart(demur, inbo
             else:
                 give(page, log.truth[row])
 
+    assert len(inbox.servers) == 2
     assert f"Of 400 rows, {len(given)} were labelled" in first.inner_text("#rest-words")
     with first.expect_download() as download:
         first.click("#finished")

@@ -138,11 +138,12 @@ class KernelBasis(WithoutCaches):
 
 
 def _dense_product(left: Matrix, right: Matrix) -> Floats:
+    if not sparse.issparse(left):
+        return np.asarray(left @ right)
     # Nearly no distance is zero, and to build a sparse product first takes several times as long.
-    product = (
-        safe_sparse_dot(left, right, dense_output=True) if sparse.issparse(left) else left @ right
+    return np.asarray(
+        safe_sparse_dot(left, right.astype(left.dtype, copy=False), dense_output=True)
     )
-    return np.asarray(product)
 
 
 def _extended(x: Matrix, *columns: Floats) -> Matrix:
