@@ -1,22 +1,28 @@
-"""The linear head's two solvers fit one model."""
+"""The linear head's quicker solver fits the same model."""
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
 
-from demur._views.heads.linear import _regression_for, _side_by_side
+from demur._views.heads.linear import _LENIENCY, _regression_for, _side_by_side
 
 
-def test_rows_of_like_lengths_take_sag_and_get_the_same_probabilities(rng):
-    y = rng.choice(5, 600, p=[0.6, 0.2, 0.1, 0.05, 0.05])
+def test_rows_of_like_lengths_take_sag_and_come_near_the_optimum(rng):
+    y = rng.choice(12, 1000, p=[0.45, *[0.05] * 11])
     words = rng.poisson(0.03 + 0.2 * (np.arange(300) % 20 == y[:, None]))
     view = sparse.csr_array(normalize(words).astype(np.float32))
     view.indices, view.indptr = view.indices.astype(np.int64), view.indptr.astype(np.int64)
     table = _side_by_side([view[:, :150], view[:, 150:]])
-    quick, usual = _regression_for(table), _regression_for(table.toarray())
-    assert (quick.solver, usual.solver) == ("sag", "lbfgs")
-    ours, theirs = (model.fit(table, y).predict_proba(table) for model in (quick, usual))
-    assert np.abs(ours - theirs).max() < 0.05
+
+    def objective(model):
+        loss = log_loss(y, model.fit(table, y).predict_proba(table), normalize=False)
+        return loss + (model.coef_**2).sum() / (2 * _LENIENCY)
+
+    quick = _regression_for(table, 12)
+    exact = _regression_for(table.toarray(), 12).set_params(tol=1e-6, max_iter=1000)
+    assert (quick.solver, exact.solver) == ("sag", "lbfgs")
+    assert objective(quick) < 1.02 * objective(exact)
 
     table.data[: table.indptr[1]] *= 10  # one long row would make every step small
-    assert _regression_for(table).solver == "lbfgs"
+    assert _regression_for(table, 12).solver == "lbfgs"

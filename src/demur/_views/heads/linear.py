@@ -30,6 +30,7 @@ _LARGEST_FACTOR = 0.4
 _MOST_STEPS = 100
 _TOLERANCE = 3e-4  # on the gradient
 _SAG_TOLERANCE = 0.03  # on an epoch's largest change of a weight, as a share of the largest weight
+_MANY_CLASSES = 10  # with fewer, L-BFGS is quick enough
 _LIKE_LENGTHS = 2.0  # the longest row's squared length, over the mean
 _MOST_CELLS = 40_000_000
 _LEAST_GAIN = 0.01  # of the log loss
@@ -120,7 +121,7 @@ def _fitted(training: Training, rows: Ints, rng: np.random.Generator) -> JointLi
         factors.append(factor)
         means.append(mean)
     table = _side_by_side(parts)
-    model = _regression_for(table)
+    model = _regression_for(table, n_classes)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(table, training.y[rows])
     slopes = np.zeros((table.shape[1], n_classes))
@@ -145,14 +146,14 @@ def _side_by_side(parts: list[Matrix]) -> Matrix:
     return sparse.csr_matrix((table.data, table.indices, table.indptr), shape=table.shape)
 
 
-def _regression_for(table: Matrix) -> LogisticRegression:
+def _regression_for(table: Matrix, n_classes: int) -> LogisticRegression:
     """Return a logistic regression, with the solver that is quicker on this table.
 
-    SAG's step is set by the longest row. So it suits rows of like lengths, such as TF-IDF's, where
-    it gets closer to the optimum than L-BFGS in under half the time.
+    SAG's step is set by the longest row. So it suits rows of like lengths, such as TF-IDF's.
+    On 77 classes of those, it gets as close to the optimum as L-BFGS in under half the time.
     """
     model = LogisticRegression(max_iter=_MOST_STEPS, tol=_TOLERANCE)
-    if sparse.issparse(table):
+    if sparse.issparse(table) and n_classes >= _MANY_CLASSES:
         lengths = squared_norms(table)
         if lengths.max() <= _LIKE_LENGTHS * lengths.mean():
             model.set_params(solver="sag", tol=_SAG_TOLERANCE, random_state=0)
