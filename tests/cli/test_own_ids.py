@@ -26,6 +26,8 @@ def erased(demur, column):
 
 def test_rows_are_erased_by_the_column_that_the_state_has_as_its_id(demur, log):
     demur.ok("predict gate log.csv --state s --id ticket -o out.csv")
+    demur.write("gone.csv", [["stream_row"], [1]])
+    assert "not by stream_row" in demur.refused("prune s --ids gone.csv")
     demur.write("gone.csv", [["id", "ticket"], [1, 7]])
     assert "Name the ids" in demur.refused("prune s --ids gone.csv --id tikcet")
     assert "by the column 'ticket'" in demur.run("prune s --ids gone.csv").stdout
@@ -50,3 +52,10 @@ def test_an_audit_finds_sorted_labels_by_their_stream_row(demur, log):
     in_order = demur.ok("audit gate out.csv --labels in_order.csv")
     assert not in_order["broken"]
     assert demur.ok("audit gate out.csv --labels sorted.csv") == in_order
+
+
+def test_a_review_by_one_column_does_not_pass_for_one_by_another(demur, log):
+    log.assign(site=log.ticket % 2, shift=log.ticket % 3).to_csv(demur.folder / "both.csv")
+    line = "review gate both.csv --state s --min-accuracy 0.8 --segment"
+    assert demur.ok(f"{line} site")["review"] == demur.ok(f"{line} site")["review"]
+    assert "each value of 'site'" in demur.refused(f"{line} shift")

@@ -66,4 +66,4 @@ def test_a_word_for_a_gap_is_a_label_only_if_it_is_a_class():
 
 def test_a_label_that_is_said_to_be_new_adds_no_gap_and_no_other_spelling():
     classes = ClassList(["cat", "dog"])
-    assert classes.lacking(["DOG", "", "N/A", "Owl", "owl"]) == ["Owl"]
+    assert classes.new_classes_among(["DOG", "", "N/A", "Owl", "owl"]) == ["Owl"]

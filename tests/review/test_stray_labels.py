@@ -167,3 +167,13 @@ def test_a_word_of_doubt_becomes_no_class(demur, doubt):
 def test_a_row_number_with_a_mark_for_thousands_is_not_taken_for_a_small_one(demur, cell):
     rows = start(demur, "monday")[:1].assign(stream_row=cell)[["stream_row", "truth"]]
     assert "no row's number" in label(demur, rows, "monday", "refused")
+
+
+def test_a_higher_quorum_does_not_undo_a_correction():
+    review = small_review()
+    row = review.ask()[:1]
+    for name, vote in ("ann", "dog"), ("eve", "cat"), ("bob", "dog"), (None, "cat"):
+        review.update(row, [vote], by=name)
+    with pytest.raises(ValueError, match="have those people correct them"):
+        review.set_agree(2)
+    assert review.update(row, ["cat"], by="bob").set_agree(2).label_[row] == "cat"

@@ -5,7 +5,8 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
 
-from demur._views.heads.linear import _LENIENCY, _regression_for, _side_by_side
+from demur._core.arrays import side_by_side
+from demur._views.heads.linear import _LENIENCY, _regression_for
 
 
 def test_rows_of_like_lengths_take_sag_and_come_near_the_optimum(rng):
@@ -13,7 +14,7 @@ def test_rows_of_like_lengths_take_sag_and_come_near_the_optimum(rng):
     words = rng.poisson(0.03 + 0.2 * (np.arange(300) % 20 == y[:, None]))
     view = sparse.csr_array(normalize(words).astype(np.float32))
     view.indices, view.indptr = view.indices.astype(np.int64), view.indptr.astype(np.int64)
-    table = _side_by_side([view[:, :150], view[:, 150:]])
+    table = side_by_side([view[:, :150], view[:, 150:]])
 
     def objective(model):
         loss = log_loss(y, model.fit(table, y).predict_proba(table), normalize=False)

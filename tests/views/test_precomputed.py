@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from demur import Monitor, MultiViewClassifier, evaluate, fuse, report
+from demur._views.heads.precomputed import PrecomputedHeads
 from tests.samples import assess_quietly
 
 
@@ -76,3 +77,8 @@ def test_classes_that_are_numbers_in_a_file_go_by_value(demur):
     assert (np.array(demur.column("out.csv", "label"), int) == y).mean() > 0.9
     found = evaluate(MultiViewClassifier(head="precomputed"), X, y.astype(str), folds=2)
     assert (found.assessment.label == y.astype(str)).mean() > 0.9
+
+
+def test_classes_with_a_decimal_comma_go_by_value():
+    classes = np.array(["0,5", "10", "2", "\N{MINUS SIGN}1"])
+    assert PrecomputedHeads.of_classes(classes).columns.tolist() == [1, 3, 2, 0]

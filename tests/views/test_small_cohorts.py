@@ -105,3 +105,8 @@ def test_more_are_kept_back_where_some_lack_an_assay(demur):
     fitted = demur.ok("fit a.csv b.csv --labels y.csv --head kernel --max-error 0.05 -o m.demur")
     assert fitted["rows"] == 55  # so that the complete ones among the other 95 are 1.2 times 59
     assert not fitted["certificate"]["advice"]
+
+
+def test_no_more_are_kept_back_for_complete_rows_that_are_too_few_anyway():
+    asked = GateSpec(max_error=0.05), 120, np.arange(2), np.arange(120) % 2
+    assert share_to_certify(*asked, complete=0.55) == share_to_certify(*asked)

@@ -34,9 +34,12 @@ def start_review(
     """Open the review of these files in the state, and return its status."""
     files = files_for(model, inputs, _ROLES, show=options.show).showing(options.show or [])
     with open_stream(state, model, options) as stream:
-        id_column = files.source.id or "id"
         file = ReviewedFile(
-            _batches(files, on_rows), inputs.digest(), id_column, probabilities or {}
+            batches=_batches(files, on_rows),
+            digest=inputs.digest(),
+            id_column=files.source.id or "id",
+            segment_column=files.source.segment,
+            probabilities=probabilities or {},
         )
         stream.start_review(terms, file)
         status = stream.status()

@@ -28,6 +28,15 @@ def stacked_rows(parts: Sequence[Matrix]) -> Matrix:
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
 
+def side_by_side(views: Sequence[Matrix]) -> Matrix:
+    """Return views as one table for scikit-learn, which is sparse if any of them is."""
+    if not any(map(sparse.issparse, views)):
+        return np.hstack(views)
+    table = sparse.hstack(list(map(sparse.csr_matrix, views)), "csr")
+    # Built anew, so that it gets the 32-bit indices that several solvers take.
+    return sparse.csr_matrix((table.data, table.indices, table.indptr), shape=table.shape)
+
+
 def stored_values(x: Matrix) -> Floats:
     return x if type(x) is np.ndarray else np.asarray(x.data if sparse.issparse(x) else x)
 

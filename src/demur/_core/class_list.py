@@ -144,7 +144,7 @@ class ClassList:
         new = [name for name in given if n_fitting[classes.get(name, "")] != 1]
         return self.with_exactly(new)
 
-    def lacking(self, labels: Iterable[str]) -> list[str]:
+    def new_classes_among(self, labels: Iterable[str]) -> list[str]:
         """Return the labels that would be new classes: no gap, and no other spelling of a class."""
         if self.is_free:
             return []

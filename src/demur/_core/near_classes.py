@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
 from demur._core.class_list import ClassList
-from demur._core.spelling import MISSING_NUMBERS, answer_key, folded, is_number
+from demur._core.spelling import MISSING_NUMBERS, answer_key, folded, is_number, plain_number
 from demur._core.verdicts import is_verdict
 
 _ALIKE = 0.75  # difflib's ratio. One wrong letter in four is a typo
@@ -75,7 +75,7 @@ def _same_number(label: str, names: Sequence[str]) -> str | None:
 
 
 def _value(number: str) -> float:
-    return float(number.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    return float(plain_number(number))
 
 
 def _similar_word(label: str, names: Sequence[str]) -> str | None:

@@ -81,6 +81,11 @@ def is_number(cell: str) -> bool:
     return len(cell) <= MAX_ID and bool(re.match(NUMBER, cell.strip().lower().replace(MINUS, "-")))
 
 
+def plain_number(text: str) -> str:
+    """Return a number as `float` reads it: with a decimal point, and a hyphen for its minus."""
+    return text.replace(",", ".").replace(MINUS, "-")
+
+
 def is_formula(text: str) -> bool:
     """Whether a spreadsheet would run it."""
     return text.startswith(FORMULA_STARTS) and not is_number(text)
@@ -116,7 +121,7 @@ def texts_of(column: Labels) -> Labels:
 def meaning(label: str) -> str:
     """Return one spelling for 1, 1.0 and 1e0, and for Cat and cat. Codes like 007 keep theirs."""
     if is_number(label) and not label.isdecimal():
-        value = float(label.replace(",", ".").replace(MINUS, "-"))
+        value = float(plain_number(label))
         return as_text(value) if value.is_integer() else label
     return folded(label)
 
@@ -214,7 +219,7 @@ def _value_of(text: str) -> Decimal | str:
     if not is_number(key) or _THOUSANDS.fullmatch(key):
         return key
     try:
-        return Decimal(key.replace(",", ".").replace(MINUS, "-"))
+        return Decimal(plain_number(key))
     except InvalidOperation:  # its exponent is too large
         return key
 

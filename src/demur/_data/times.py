@@ -12,7 +12,14 @@ from dateutil import parser
 
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import RowError
-from demur._core.spelling import MINUS, MISSING_NUMBERS, distinct, folded, is_number, texts_of
+from demur._core.spelling import (
+    MISSING_NUMBERS,
+    distinct,
+    folded,
+    is_number,
+    plain_number,
+    texts_of,
+)
 
 HOUR = 3600  # seconds
 DAY = 24 * HOUR
@@ -290,5 +297,5 @@ def times_of(texts: Labels, place: str, order: str | None = None) -> Floats:
 def _numbers_of(texts: Labels) -> Floats:
     with suppress(ValueError):
         return texts.astype(float)
-    plain = (text.replace(",", ".").replace(MINUS, "-") for text in texts)
+    plain = map(plain_number, texts)
     return np.array([float(text) if is_number(text) else np.nan for text in plain])

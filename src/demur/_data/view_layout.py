@@ -55,7 +55,10 @@ class ViewRows(Rows):
         return replace(self, texts=np.vectorize(plain_spelling, [object])(self.texts))
 
     def to_compare(self, views: Sequence[int] | None = None) -> list[Matrix]:
-        """Return these views, or all, and a column with the digest of each row's texts."""
+        """Return these views, or all, and a column with the digest of each row's texts.
+
+        Encoded rows give all their matrices, whatever `views` is.
+        """
         if self.is_encoded:
             return list(self.matrices)
         matrices = self.matrices if views is None else [self.matrices[view] for view in views]
@@ -208,14 +211,14 @@ class ViewLayout(Layout, WithoutCaches):
         parts = separate_views(X)
         if parts is None:
             table = as_table(X)
-            parts = self._cut(table)
+            parts = self._views_of_table(table)
             index = index_of(X)
             holders = dict.fromkeys(self.names, table)
         else:
             parts, index = paired_parts(self._by_name(parts, isinstance(X, Mapping)), "view")
             holders = parts
         tables = {
-            name: self._matched(parts[name], view)
+            name: self._in_fitted_order(parts[name], view)
             for view, name in enumerate(self.names)
             if parts[name] is not None
         }
@@ -263,6 +266,7 @@ class ViewLayout(Layout, WithoutCaches):
         return written_cells(self.written, columns, n_rows, dict.fromkeys(columns, os.getcwd()))
 
     def completed(self, views: Mapping[str, Matrix | None], n_rows: int) -> list[Matrix]:
+        """Return the views in order, with a block of NaN for each that is missing."""
         return [
             np.broadcast_to(np.nan, (n_rows, width)) if views.get(name) is None else views[name]
             for name, width in zip(self.names, self.widths, strict=True)
@@ -284,7 +288,8 @@ class ViewLayout(Layout, WithoutCaches):
             )
         return parts
 
-    def _cut(self, table: Any) -> dict[str, Any]:
+    def _views_of_table(self, table: Any) -> dict[str, Any]:
+        """Split one table into the views, by its columns' names or else by position."""
         header = column_names(table)
         positions = self.positions
         named = [name for columns in self.columns for name in columns or []] if header else []
@@ -308,7 +313,8 @@ class ViewLayout(Layout, WithoutCaches):
             table = numbers_of(table)  # once, which is far quicker than view by view
         return {n: take_columns(table, at) for n, at in zip(self.names, positions, strict=True)}
 
-    def _matched(self, part: Any, view: int) -> Any:
+    def _in_fitted_order(self, part: Any, view: int) -> Any:
+        """Return a view with its columns as at fit, or refuse another width."""
         name = self.names[view]
         columns = self.columns[view]
         if name in self.signals:

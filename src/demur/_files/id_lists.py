@@ -29,14 +29,18 @@ def _refuse_doubtful_column(
     table: Table, column: int | None, named: str | None, has_ids: bool
 ) -> None:
     """Refuse where the wrong rows might be erased, which nothing can undo."""
-    is_row_number = column is not None and column == table.find("stream_row")
+    row_numbers = table.find("stream_row")
+    is_row_number = row_numbers is not None and column == row_numbers
     if not has_ids and not is_row_number:
         raise ValueError(
             f"The rows of this state have no ids, since it was made without --id. So {table.place} "
             "needs the column stream_row, as `demur export` writes it. Nothing was erased."
         )
-    if has_ids and is_row_number:
-        raise ValueError("This state's rows are erased by their ids, and not by stream_row.")
+    if has_ids and row_numbers is not None and column in (None, row_numbers):
+        raise ValueError(
+            "This state's rows are erased by their ids, and not by stream_row. Name the column of "
+            "ids with --id. Nothing was erased."
+        )
     if column is None and (named or len(table.columns) > 1):
         raise ValueError(
             f"{table.place} has the columns {listed(table.columns)}. Name the ids with --id."

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur._core.arrays import Floats, Labels
 from demur._core.checks import listed
-from demur._core.spelling import answer_key, bare_names, folded, is_number
+from demur._core.spelling import answer_key, bare_names, folded, is_number, plain_number
 from demur._core.verdicts import verdict_of
 from demur._data.answer_columns import is_plain_score, is_prediction
 from demur._data.class_columns import columns_named_by_class
@@ -105,7 +105,7 @@ def _is_mostly_words(cells: Labels) -> bool:
 
 def _numbers(cells: Labels) -> Floats:
     """Return cells as numbers, with NaN for any other. Only a sample is read so loosely."""
-    texts = (cell.replace(",", ".").replace("\N{MINUS SIGN}", "-") for cell in cells)
+    texts = map(plain_number, cells)
     return np.array([float(text) if is_number(text) else np.nan for text in texts])
 
 

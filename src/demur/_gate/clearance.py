@@ -69,13 +69,13 @@ def count_thresholds(spec: GateSpec, classes: Labels) -> int:
     return len(classes) + (len(spec.max_miss) if spec.uses_clearances else 0)
 
 
-def of_clearances(thresholds: Floats, clearances: Floats) -> Floats:
+def clearance_thresholds(thresholds: Floats, clearances: Floats) -> Floats:
     """Return the thresholds that the columns of (rows, sets) clearances must reach."""
     return thresholds[-clearances.shape[1] :]
 
 
-def threshold_of_set(place: int, clearances: Floats, classes: Labels) -> Mask:
-    """Return a mask of the thresholds, with only that of one bounded set's clearance."""
+def is_threshold_of_set(place: int, clearances: Floats, classes: Labels) -> Mask:
+    """Return a mask over a rule's thresholds, true only at this bounded set's clearance."""
     return np.asarray(np.arange(len(classes) + clearances.shape[1]) == len(classes) + place)
 
 
@@ -85,5 +85,5 @@ def reaches(thresholds: Floats, score: Floats, predicted: Ints, clearances: Floa
     if clearances is None:
         return passed
     return np.asarray(
-        passed & passes(clearances, of_clearances(thresholds, clearances)).all(axis=1)
+        passed & passes(clearances, clearance_thresholds(thresholds, clearances)).all(axis=1)
     )

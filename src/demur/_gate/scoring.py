@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask
-from demur._gate.clearance import ROUNDINGS, clearances_of, of_clearances, reaches
+from demur._gate.clearance import ROUNDINGS, clearance_thresholds, clearances_of, reaches
 from demur._gate.scorer import Decision, Referral
 
 # A part counts as missing once it has lost this much more of its cells than nearly all
@@ -42,7 +42,7 @@ class Sample:
         score = self.score + offset[self.predicted]
         if self.clearances is None:
             return np.asarray(score)
-        shifted = self.clearances + of_clearances(offset, self.clearances)
+        shifted = self.clearances + clearance_thresholds(offset, self.clearances)
         return np.asarray(np.minimum(score, shifted.min(axis=1)))
 
     def counted(

@@ -195,7 +195,7 @@ class Inbox:
             class_list = self.stream.class_list()
             if revision in (None, ballot.revision):
                 # Someone else may just have added the class, in their own spelling.
-                new_classes = class_list.lacking([label]) if is_new_class else []
+                new_classes = class_list.new_classes_among([label]) if is_new_class else []
                 self.stream.record_labels(Labelling([ballot.entry], [label], [by], new_classes))
                 ballot = replace(ballot, history=self.stream.votes_on(row))
             elif ballot.own_label not in (label, class_list.spelt([label])[0]):

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from demur._core.arrays import Floats, Ints, Matrix, dense
+from demur._core.arrays import Floats, Ints, Matrix, dense, side_by_side
 from demur._data.view_layout import ViewRows
 from demur._reports.importance import promising_columns
 from demur._views.model import clean_views
@@ -35,19 +35,13 @@ def logistic_probabilities(
             scaler = StandardScaler().fit(x)
             known[view], new[view] = scaler.transform(x), scaler.transform(new[view])
     with warnings.catch_warnings(action="ignore"):  # that it has not quite converged
-        model = LogisticRegression(max_iter=_MOST_STEPS).fit(_side_by_side(known), y)
-    return np.asarray(model.predict_proba(_side_by_side(new)))
+        model = LogisticRegression(max_iter=_MOST_STEPS).fit(side_by_side(known), y)
+    return np.asarray(model.predict_proba(side_by_side(new)))
 
 
 def _cleaned(scorer: ViewScorer, rows: ViewRows) -> list[Matrix]:
     views = scorer.encoded(rows).matrices
     return clean_views(scorer.model.cleaners, [views[view] for view in scorer.used])[0]
-
-
-def _side_by_side(views: list[Matrix]) -> Matrix:
-    if any(map(sparse.issparse, views)):
-        return sparse.hstack(list(map(sparse.csr_matrix, views)), "csr")
-    return np.hstack(views)
 
 
 def giveaways(scorer: ViewScorer, rows: ViewRows, y: Ints, fold: Ints) -> list[dict[str, Any]]:

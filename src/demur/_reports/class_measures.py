@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from demur._core.arrays import Counts, Floats, Ints, Labels
+from demur._core.intervals import Z
 
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "f1")
-_Z = 1.959964  # for 95%
 
 
 def class_measures(
@@ -57,6 +57,6 @@ def _fractions(predicted: Ints, truth: Ints, n_classes: int, weights: Counts) ->
 
 
 def _wilson(share: Floats, count: Floats) -> tuple[Floats, Floats]:
-    centre = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
-    half = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
+    centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
+    half = Z * np.sqrt(share * (1 - share) / count + (Z / (2 * count)) ** 2) / (1 + Z**2 / count)
     return centre - half, centre + half

@@ -217,6 +217,7 @@ def image_report(
 def _rows_to_check(
     result: Assessment, names: Labels, truth: Truth | None, most: int
 ) -> list[dict[str, Any]]:
+    """Return up to `most` rows for the page: referred ones first, lowest score first."""
     accepted = np.zeros(len(result), dtype=bool) if result.accepted is None else result.accepted
     reasons = np.empty((len(result), 0)) if result.view_reason is None else result.view_reason
     label_of = dict(zip(truth.rows.tolist(), truth.labels, strict=True)) if truth else {}

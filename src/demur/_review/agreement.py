@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from scipy.special import betaincinv
-
+from demur._core.intervals import lower_end, upper_end
 from demur._gate.guarantees.base import percent
 from demur._review.votes import Quorum, Vote, blind_pair, person
 
-_TAIL = 0.025  # on each side of an interval
 _CANNOT_TELL = "cannot tell"
 
 
@@ -52,12 +50,12 @@ def agreement_of(
 
 def _share(n_agreed: int, n_rows: int) -> dict[str, float]:
     """Return the share with Clopper and Pearson's interval."""
-    n_differing = n_rows - n_agreed
+    share = n_agreed / n_rows
     return {
         "rows": n_rows,
-        "share": n_agreed / n_rows,
-        "low": float(betaincinv(n_agreed, n_differing + 1, _TAIL)) if n_agreed else 0.0,
-        "high": float(betaincinv(n_agreed + 1, n_differing, 1 - _TAIL)) if n_differing else 1.0,
+        "share": share,
+        "low": lower_end(share, n_rows),
+        "high": float(upper_end(share, n_rows)),
     }
 
 

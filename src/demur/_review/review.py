@@ -236,7 +236,7 @@ class Review:
         progress = self._rounds.progress
         terms = progress.terms.with_agree(agree)
         if terms != progress.terms:
-            self._quorum.refuse_to_lose_labels(map(self._history, self._votes))
+            self._quorum.refuse_to_lose_labels(map(self._history, self._votes), agree)
         self._rounds.progress = replace(progress, terms=terms)
         self._settle(list(self._votes))
         return self

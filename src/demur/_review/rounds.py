@@ -87,6 +87,7 @@ class Rounds:
         self.outcome[rows] = Outcome.WAITING
 
     def record(self, rows: Ints, outcomes: Ints, truths: Ints) -> None:
+        """Store rows' outcomes and truths. An unseen one joins this round, with no chance."""
         self.round[rows[self.outcome[rows] == Outcome.UNSEEN]] = self.progress.n_rounds
         self.outcome[rows] = outcomes
         self.truth[rows] = truths
@@ -96,7 +97,7 @@ class Rounds:
 
         Return the given-up rows that it asks for once more, whose votes the caller must drop.
         """
-        self._count()
+        self._recount_and_reopen()
         # Rows that the model itself referred do not hold up the first draw.
         while self.progress.n_rounds == 0 or not self.progress.waiting:
             targets = self.targets()
@@ -108,10 +109,11 @@ class Rounds:
                     self._conclude(targets)
                 break
             self._draw(targets)
-            self._count()
+            self._recount_and_reopen()
         return np.empty(0, dtype=int)
 
-    def _count(self) -> None:
+    def _recount_and_reopen(self) -> None:
+        """Count the outcomes into `progress`, and clear its conclusion."""
         counts = np.bincount(self.outcome, minlength=len(Outcome)).tolist()
         self.progress = replace(
             self.progress.reopened(),
@@ -127,7 +129,7 @@ class Rounds:
         rows = self.rows_with(Outcome.GIVEN_UP)
         self.outcome[rows] = Outcome.WAITING
         self.progress = replace(self.progress, asked_again=len(rows))
-        self._count()
+        self._recount_and_reopen()
         return rows
 
     # The evidence

@@ -10,9 +10,8 @@ from math import sqrt
 import numpy as np
 
 from demur._core.arrays import Floats, Ints, Mask
+from demur._core.intervals import Z
 from demur._review.rounds import Outcome, Rounds
-
-_Z = 1.96  # for an interval of 95%
 
 
 def shares_of(
@@ -35,7 +34,13 @@ def shares_of(
     overcounted = defaultdict[str, float](float)
     variance = defaultdict[str, float](float)
     unknown = Counter[str]()  # the rows that have no label and never will, by the model's answer
-    columns = answers, truths, weights.tolist(), variances.tolist(), _is_open(rounds, rows).tolist()
+    columns = (
+        answers,
+        truths,
+        weights.tolist(),
+        variances.tolist(),
+        _is_in_open_round(rounds, rows).tolist(),
+    )
     for answer, truth, weight, own_variance, is_open in zip(*columns, strict=True):
         if not truth:
             unknown[answer] += not is_open
@@ -54,7 +59,7 @@ def shares_of(
     for name in {*n_said, *gained} - {""}:
         said = n_said.get(name, 0)
         total = min(max(said + missed[name] - overcounted[name], n_confirmed[name]), n_rows)
-        margin = _Z * sqrt(variance[name] + floor) if is_measured else n_rows
+        margin = Z * sqrt(variance[name] + floor) if is_measured else n_rows
         n_right = min(max(said - overcounted[name], 0), said - lost[name], total)
         shares[name] = {
             "share": total / n_rows,
@@ -77,7 +82,8 @@ def _n_closed_rounds(rounds: Rounds) -> int:
     return int(rounds.round[drawn].min(initial=rounds.progress.n_rounds + 1)) - 1
 
 
-def _is_open(rounds: Rounds, rows: Ints) -> Mask:
+def _is_in_open_round(rounds: Rounds, rows: Ints) -> Mask:
+    """Return which rows were seen in a round that does not count yet."""
     return np.asarray(rounds.round[rows] > _n_closed_rounds(rounds))
 
 
@@ -96,25 +102,26 @@ def _stakes(rounds: Rounds) -> Floats:
 
 
 def _has_unseen(rounds: Rounds) -> Mask:
+    """Return the segments that still had unseen rows when the last closed round ended."""
     is_unseen = (rounds.outcome == Outcome.UNSEEN) | (rounds.round > _n_closed_rounds(rounds))
     return np.bincount(rounds.lot.segment[is_unseen], minlength=len(rounds.lot.segments)) > 0
 
 
-def _inverse_chances(rounds: Rounds, rows: Ints) -> Floats:
+def _draw_weights(rounds: Rounds, rows: Ints) -> Floats:
     """Return w = stake / (chance * all stakes) for each row that was drawn, and else 0."""
     stakes = _stakes(rounds)[rounds.round[rows], rounds.lot.segment[rows]]
     return np.asarray(np.nan_to_num(stakes / rounds.chance[rows]))
 
 
 def _largest_weight(rounds: Rounds, rows: Ints) -> float:
-    return float(_inverse_chances(rounds, rows).max(initial=0))
+    return float(_draw_weights(rounds, rows).max(initial=0))
 
 
 def _weights(rounds: Rounds, rows: Ints) -> tuple[Floats, Floats, bool]:
     """Return the rows that each seen one stands for, its variance, and if all segments have any."""
     stakes = _stakes(rounds)
     spent = stakes.cumsum(axis=0)[rounds.round[rows], rounds.lot.segment[rows]]
-    w = _inverse_chances(rounds, rows)
+    w = _draw_weights(rounds, rows)
     variances = w**2 * (1 - np.nan_to_num(rounds.chance[rows], nan=1))
     # A seen row stands for itself in the rounds after its own, and for w rows in its own.
     return 1 + w - spent, variances, bool((stakes.any(axis=0) | ~_has_unseen(rounds)).all())

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -88,21 +88,27 @@ class Quorum:
     def _differ(self, votes: list[Vote]) -> bool:
         return len({self.key(vote.label) for vote in votes}) > 1
 
-    def refuse_to_lose_labels(self, histories: Iterable[Sequence[Vote]]) -> None:
-        """Refuse to ask for more people while some rows' labels would then count for nobody."""
-        n_lost = sum(map(self._rests_on_no_name, histories))
+    def refuse_to_lose_labels(self, histories: Iterable[Sequence[Vote]], agree: int) -> None:
+        """Refuse to ask for `agree` people, if that would undo some labels that have no name."""
+        higher = replace(self, agree=agree)
+        n_lost = sum(self._loses_label(history, higher) for history in histories)
         if n_lost:
             raise ValueError(
                 f"The labels of {n_lost:,} rows came with no name, so under a higher "
                 f"{both_spellings('agree')} they would count for nobody. First say whose they are: "
-                f"give them again, with {both_spellings('by')}. `demur export` writes them. "
-                "Nothing was changed."
+                f"give them again, with {both_spellings('by')}. `demur export` writes them. Where "
+                "one overruled people's votes, have those people correct them. Nothing was changed."
             )
 
-    def _rests_on_no_name(self, history: Sequence[Vote]) -> bool:
+    def _loses_label(self, history: Sequence[Vote], higher: "Quorum") -> bool:
+        """Whether no named person gave the row's label, or a higher quorum settles on another."""
         label = self.settled_label(history)
+        if not label or all(vote.by != NOBODY for vote in history):
+            return False
         named = standing_votes([vote for vote in history if vote.by != NOBODY])
-        return bool(label) and all(self.key(vote.label) != self.key(label or "") for vote in named)
+        has_voter = any(self.key(vote.label) == self.key(label) for vote in named)
+        later = higher.settled_label(history)
+        return not has_voter or (later is not None and self.key(later) != self.key(label))
 
     def next_vote(self, history: Sequence[Vote], by: str, label: str) -> Vote | None:
         """Return the vote that a label adds to a row's history, or None if it says nothing new."""

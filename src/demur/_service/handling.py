@@ -93,7 +93,7 @@ class Handler:
             )
             names = [checked_name(item.get("by")) for item in items]
             said_to_be_new = compress(labels, (item.get("new_class") for item in items))
-            announced = self.stream.class_list().lacking(said_to_be_new)
+            announced = self.stream.class_list().new_classes_among(said_to_be_new)
             counts = self.stream.record_labels(Labelling(entries, labels, names, announced))
         return _with_notes(counts, notes)
 

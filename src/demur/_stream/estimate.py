@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
 
+from demur._core.intervals import lower_end, upper_end
 from demur._gate.guarantees.base import percent
 
-_TAIL = 0.025  # on each side of the interval
 _MORE_AUDITS = np.geomspace(1, 1e5, 500)  # the multiples of today's audits that are tried
 _MOST_AUDITS = 100_000  # that are worth naming
 
@@ -46,15 +45,15 @@ class ErrorEstimate:
 
     @property
     def low(self) -> float:
-        return 1 - float(_upper_end(1 - self.wrong_weight / self.weight, self._effective_size))
+        return lower_end(self.wrong_weight / self.weight, self._effective_size)
 
     @property
     def high(self) -> float:
-        return float(_upper_end(self.worst_share, self._effective_size))
+        return float(upper_end(self.worst_share, self._effective_size))
 
     def audits_to_show(self, bound: float) -> int | None:
         """Return how many more audits like these would bring `high` under the bound, if any."""
-        is_enough = _upper_end(self.worst_share, self._effective_size * _MORE_AUDITS) <= bound
+        is_enough = upper_end(self.worst_share, self._effective_size * _MORE_AUDITS) <= bound
         if not is_enough.any():
             return None
         n_audits = self.n_answered + self.n_unknown
@@ -84,10 +83,3 @@ class ErrorEstimate:
             f"answered audits, and {self.n_unknown:,} that may be wrong, since they were given up, "
             "passed over or not settled."
         )
-
-
-def _upper_end(share: float, n_rows: Any) -> Any:
-    """Return Clopper and Pearson's upper end, for this share of errors among so many rows."""
-    if share >= 1:
-        return np.ones_like(n_rows)
-    return betaincinv(share * n_rows + 1, (1 - share) * n_rows, 1 - _TAIL)

@@ -105,7 +105,7 @@ class Exporter:
                 columns[FROM_A_REVIEW] = [tag_of_rounds(ledger)] * len(rows)
             for name, cells in readings.items() if shows_readings else ():
                 if name not in shown:
-                    columns[f"reading_{name}" if name in taken else name] = cells
+                    columns[context_name(name, taken, prefix="reading_")] = cells
             if not review:
                 columns[FROM_A_STREAM] = [True] * len(rows)
             yield columns if by is None else self._own_part(columns, rows, by)
@@ -209,8 +209,9 @@ def _context(rows: list[ExportedRow], names: list[str], taken: Collection[str]) 
     return {context_name(name, taken): [cells.get(name, "") for cells in stored] for name in names}
 
 
-def context_name(name: str, taken: Collection[str]) -> str:
-    return f"shown_{name}" if folded(name) in map(folded, taken) else name
+def context_name(name: str, taken: Collection[str], prefix: str = "shown_") -> str:
+    """Return the name of a user's column in an export, with a prefix if demur has one like it."""
+    return prefix + name if folded(name) in map(folded, taken) else name
 
 
 def _segment_of(row: ExportedRow, decision: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from decimal import Decimal, InvalidOperation
 from functools import cached_property
 
 from demur._core.arrays import Labels
-from demur._core.spelling import answer_key, folded, is_number, other_spelling
+from demur._core.spelling import answer_key, folded, is_number, other_spelling, plain_number
 from demur._data.source import FROM_A_REVIEW
 from demur._stream.entries import Entry
 from demur._stream.ledger import Ledger
@@ -132,7 +132,7 @@ def _is_id_of(entry: Entry, name: str) -> bool:
     if not (is_number(name) and is_number(own)):
         return False
     try:
-        ours, theirs = (Decimal(text.replace(",", ".")) for text in (own, name))
+        ours, theirs = (Decimal(plain_number(text)) for text in (own, name))
         is_rounded = "e" in name.lower() or ours.adjusted() >= _SPREADSHEET_DIGITS
         last_digit = Decimal(1).scaleb(int(theirs.normalize().as_tuple().exponent))
         return ours == theirs or (is_rounded and abs(ours - theirs) < last_digit)

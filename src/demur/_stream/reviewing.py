@@ -42,6 +42,7 @@ class ReviewedFile:
     batches: Iterable[Rows]
     digest: bytes  # of the files
     id_column: str
+    segment_column: str | None = None
     # Of a log whose answers have them beside them: each row's probability, by class.
     probabilities: Mapping[str, Floats] = field(default_factory=dict)
 
@@ -52,6 +53,7 @@ def open_review(
     """Start the review of a file, unless the state holds it already."""
     if not state.last_row:
         ledger.keep("reviewed", file.digest.hex())
+        ledger.keep("segment_column", terms.by_segment and file.segment_column)
         return _start(state, ledger, terms, file)
     review = state.progress.review
     if review is None:
@@ -62,6 +64,11 @@ def open_review(
         raise ValueError(
             f"This review was drawn for {review.terms.in_words}, with "
             f"{percent(review.terms.level)} confidence, and its promise cannot change."
+        )
+    if (drawn_for := ledger.kept("segment_column")) and drawn_for != file.segment_column:
+        raise ValueError(
+            f"This review was drawn for each value of {drawn_for!r}, and says nothing of those of "
+            f"{file.segment_column!r}. Name a new state."
         )
     return state
 

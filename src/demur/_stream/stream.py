@@ -45,7 +45,7 @@ from demur._stream.status import events_of, quarantines_of, status_of
 from demur._stream.step_counts import StepCounts, count_by_step
 from demur._stream.transactions import Transactions
 from demur._stream.verdict import Verdict
-from demur._stream.voting import Labelling, cast_votes, settle_rows
+from demur._stream.voting import Labelling, cast_votes, mark_wanted_and_find_changes
 
 
 class Stream:
@@ -390,7 +390,7 @@ class Stream:
             if review:
                 terms = review.terms.with_agree(agree)
                 quorum = Quorum(self.agree, self.class_list().is_free)
-                quorum.refuse_to_lose_labels(self.ledger.votes.histories(numbers).values())
+                quorum.refuse_to_lose_labels(self.ledger.votes.histories(numbers).values(), agree)
                 self.progress = self.progress.with_review(replace(review, terms=terms))
             self.options = replace(self.options, agree=agree)
             self.ledger.keep("options", self.options)
@@ -399,7 +399,9 @@ class Stream:
     def _settle(self, entries: Sequence[Entry]) -> Verdict | None:
         """Store the truths that these rows' votes now give, and return the audit's new verdict."""
         self._choose_rows_of_groups()
-        changes = settle_rows(self.ledger, entries, self.agree, is_review=bool(self.review))
+        changes = mark_wanted_and_find_changes(
+            self.ledger, entries, self.agree, is_review=bool(self.review)
+        )
         self.progress = store_labels(self.progress, self.ledger, changes)
         verdict = self._transactions.auditor.verdict()
         self.progress = self.progress.with_verdict(bool(verdict and verdict.broken))

@@ -72,7 +72,7 @@ def cast_votes(ledger: Ledger, labelling: Labelling, agree: int) -> tuple[Cast, 
     return Cast(first_votes, n_corrections, matched.new), rows
 
 
-def settle_rows(
+def mark_wanted_and_find_changes(
     ledger: Ledger, entries: Sequence[Entry], agree: int, is_review: bool
 ) -> dict[Entry, Settled]:
     """Note which of these rows want another vote, and return those whose state their votes change.

@@ -48,7 +48,9 @@ def share_to_certify(
     ample = max(2 * rows_to_certify(rate, own, rate / 2) / part for rate, part, own in tests)
     if fewest > _MOST_SHARE * n_units:  # no split can be certified, so the model gets the rows
         return _USUAL_SHARE
-    share = max(min(ample / n_units, _AMPLE_SHARE), _SPARE * fewest / (complete * n_units))
+    if fewest <= _MOST_SHARE * complete * n_units:  # or else only rows that lack a view can pass
+        fewest /= complete
+    share = max(min(ample / n_units, _AMPLE_SHARE), _SPARE * fewest / n_units)
     return float(np.clip(share, _USUAL_SHARE, _MOST_SHARE))
 
 

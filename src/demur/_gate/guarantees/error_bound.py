@@ -11,7 +11,7 @@ from scipy.special import bdtri
 
 from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.labels import named_classes
-from demur._gate.clearance import classes_in, threshold_of_set
+from demur._gate.clearance import classes_in, is_threshold_of_set
 from demur._gate.guarantees.base import Conditions, Guarantee, Trial, percent
 from demur._gate.risk_control import certified_threshold, flawless_rows, rows_to_certify
 from demur._gate.scoring import Sample
@@ -66,7 +66,7 @@ class ErrorBound(Guarantee):
         """Return, for each miss bound, the thresholds that it does not hold back."""
         if clearances is None:
             return [classes_in(label, classes) for label in self.favoured]
-        return [~threshold_of_set(at, clearances, classes) for at in range(len(self.favoured))]
+        return [~is_threshold_of_set(at, clearances, classes) for at in range(len(self.favoured))]
 
     def _along(
         self, samples: Sequence[Sample], offset: Floats, delta: float, limits: Floats, floor: float

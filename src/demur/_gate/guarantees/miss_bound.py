@@ -11,7 +11,7 @@ from demur._core.arrays import Floats, Ints, Labels, Mask
 from demur._core.checks import listed
 from demur._core.labels import encode_labels, named_classes
 from demur._core.options import OptionError, check_fraction
-from demur._gate.clearance import classes_in, threshold_of_set
+from demur._gate.clearance import classes_in, is_threshold_of_set
 from demur._gate.guarantees.base import Conditions, Guarantee, Trial, percent
 from demur._gate.risk_control import exceedance_threshold, flawless_rows
 from demur._gate.scoring import Sample
@@ -64,7 +64,7 @@ class MissBound(Guarantee):
                 tested, limited = sample.score, ~inside
             else:
                 tested = sample.clearances[:, self.place]
-                limited = threshold_of_set(self.place, sample.clearances, conditions.classes)
+                limited = is_threshold_of_set(self.place, sample.clearances, conditions.classes)
             missed = tested[of_class & sample.eligible & ~inside[sample.predicted]]
             count = int(of_class.sum())
             limit = exceedance_threshold(missed, count, self.rate, delta)

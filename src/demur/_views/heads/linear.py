@@ -16,6 +16,7 @@ from demur._core.arrays import (
     Matrix,
     column_moments,
     log_normalised,
+    side_by_side,
     squared_norms,
 )
 from demur._core.loglinear import fit_log_linear
@@ -120,7 +121,7 @@ def _fitted(training: Training, rows: Ints, rng: np.random.Generator) -> JointLi
         parts.append(part.astype(np.float32))
         factors.append(factor)
         means.append(mean)
-    table = _side_by_side(parts)
+    table = side_by_side(parts)
     model = _regression_for(table, n_classes)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(table, training.y[rows])
@@ -136,14 +137,6 @@ def _fitted(training: Training, rows: Ints, rng: np.random.Generator) -> JointLi
         [mean @ coefficients for mean, coefficients in zip(means, by_view, strict=True)]
     )
     return JointLinear(by_view, offsets, intercept, np.empty(0))
-
-
-def _side_by_side(parts: list[Matrix]) -> Matrix:
-    if not any(map(sparse.issparse, parts)):
-        return np.hstack(parts)
-    table = sparse.hstack(list(map(sparse.csr_matrix, parts)), "csr")
-    # Built anew, so that it gets the 32-bit indices that SAG takes.
-    return sparse.csr_matrix((table.data, table.indices, table.indptr), shape=table.shape)
 
 
 def _regression_for(table: Matrix, n_classes: int) -> LogisticRegression:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from demur._core.arrays import Floats, Ints, Labels, Mask, Matrix, dense
-from demur._core.spelling import is_number
+from demur._core.spelling import is_number, plain_number
 from demur._data.view_layout import ViewLayout
 from demur._views.opinions import to_support
 
@@ -26,7 +26,8 @@ class PrecomputedHeads:
         """Take the columns in the order of the classes. Numbers in a file go by value: 2, 10."""
         labels = classes.tolist()
         if all(isinstance(label, str) and is_number(label) for label in labels):
-            return cls(np.argsort(np.argsort(list(map(float, labels)))))
+            values = [float(plain_number(label)) for label in labels]
+            return cls(np.argsort(np.argsort(values)))
         return cls(np.arange(len(labels)))
 
     def _evidence(self, views: Sequence[Matrix]) -> Floats:
