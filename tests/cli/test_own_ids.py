@@ -25,9 +25,14 @@ def erased(demur, column):
 
 
 def test_rows_are_erased_by_the_column_that_the_state_has_as_its_id(demur, log):
-    demur.ok("predict gate log.csv --state s --id ticket -o out.csv")
+    log.assign(customer=log.ticket % 50).to_csv(demur.folder / "log.csv", index=False)
+    demur.ok("predict gate log.csv --state s --id ticket --show customer -o out.csv")
+    demur.write("gone.csv", [["customer"], [42]])
+    assert "not by 'customer'" in demur.refused("prune s --ids gone.csv --id customer")
+    demur.write("gone.csv", [["client"], [42]])
+    assert "Name the ids" in demur.refused("prune s --ids gone.csv")
     demur.write("gone.csv", [["stream_row"], [1]])
-    assert "not by stream_row" in demur.refused("prune s --ids gone.csv")
+    assert "not by 'stream_row'" in demur.refused("prune s --ids gone.csv")
     demur.write("gone.csv", [["id", "ticket"], [1, 7]])
     assert "Name the ids" in demur.refused("prune s --ids gone.csv --id tikcet")
     assert "by the column 'ticket'" in demur.run("prune s --ids gone.csv").stdout
@@ -59,3 +64,19 @@ def test_a_review_by_one_column_does_not_pass_for_one_by_another(demur, log):
     line = "review gate both.csv --state s --min-accuracy 0.8 --segment"
     assert demur.ok(f"{line} site")["review"] == demur.ok(f"{line} site")["review"]
     assert "each value of 'site'" in demur.refused(f"{line} shift")
+
+
+@pytest.mark.parametrize("flag", ["--id", "--show"])
+def test_an_audit_pairs_no_files_by_position_whose_orders_differ(demur, log, flag):
+    demur.ok(f"predict gate log.csv {flag} ticket -o out.csv")
+    log[["ticket", "truth"]].to_csv(demur.folder / "in_order.csv", index=False)
+    log[["ticket", "truth"]].sort_values("truth").to_csv(demur.folder / "sorted.csv", index=False)
+    assert "--id ticket" in demur.refused("audit gate out.csv --labels sorted.csv")
+    joined = demur.ok("audit gate out.csv --labels sorted.csv --id ticket")
+    assert joined["lines"] == demur.ok("audit gate out.csv --labels in_order.csv")["lines"]
+
+
+def test_no_command_pairs_files_by_position_whose_numbered_rows_differ(demur, log):
+    log[["ticket", "truth"]].sort_values("truth").to_csv(demur.folder / "sorted.csv", index=False)
+    line = "reference log.csv --labels sorted.csv --max-error 0.05 -o other"
+    assert "--id ticket" in demur.refused(line)

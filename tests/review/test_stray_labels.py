@@ -151,7 +151,9 @@ def test_more_people_are_not_asked_for_while_labels_would_count_for_nobody(demur
     demur.ok("export monday -o so_far.csv")
     demur.ok("label monday so_far.csv --by ann")
     assert "--waiting --by NAME" in demur.run(again).stdout
-    shares = demur.ok("status monday")["overview"]["shares"]
+    overview = demur.ok("status monday")["overview"]
+    assert overview["agreement"] is None
+    shares = overview["shares"]
     assert {own["precision"] for own in shares.values()} == {None}
     assert sum(own["counted"] for own in shares.values()) == pytest.approx(1)
     assert label(demur, rows, "monday --by bob")["review"]["labelled"] == len(rows)

@@ -244,3 +244,8 @@ def test_the_filter_gives_tensors_for_tensors(pack):
     assert filtered.detach().numpy() == pytest.approx(screen.transform(leaf.detach().numpy()))
     filtered.sum().backward()
     assert leaf.grad.unique().tolist() == pytest.approx([0.2, 1])
+
+
+def test_a_lone_network_is_not_taken_for_a_list_of_its_layers():
+    with pytest.raises(ValueError, match="list of networks"):
+        collect_outputs(nn.Sequential(nn.Linear(5, 5), nn.ReLU()), [torch.ones(4, 5)])

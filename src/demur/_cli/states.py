@@ -181,7 +181,9 @@ def prune(
     with reopen_stream(state, write=True) as stream:
         column = names = None
         if ids:
-            column, cells = read_ids(Inputs([ids], None, columns, None), stream.id_column)
+            roles = stream.source.group, stream.source.device, stream.segment_column
+            others = {*stream.written_columns(), *filter(None, roles)}
+            column, cells = read_ids(Inputs([ids], None, columns, None), stream.id_column, others)
             names = ids_as_text(cells)
         pruned = stream.prune(keep, names)
         has_refit = stream.is_refitted

@@ -15,7 +15,7 @@ from demur._files.dataset import one_label_each, refuse_repeats
 from demur._files.inputs import Inputs
 from demur._files.later_labels import LabelFile, read_labels
 from demur._files.roles import Sheet
-from demur._files.table import Block
+from demur._files.table import Block, Table
 
 _READ = ("label", "accepted", "audit", "certificate", "stream_row", "segment", "score")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
@@ -23,6 +23,7 @@ _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 @dataclass(frozen=True)
 class Decisions:
+    table: Table
     names: Labels  # ids, or else row numbers
     has_ids: bool
     label: Labels
@@ -77,6 +78,7 @@ def read_decisions(path: Path, source: Source, certificate: str) -> Decisions:
         refuse_repeats(Sheet(table, {}, []), names, block.rows)
     _check_certificate(path, texts.get("certificate"), certificate)
     return Decisions(
+        table=table,
         names=names,
         has_ids="id" in texts,
         marked=truths("audit") if "audit" in texts else None,
@@ -108,6 +110,7 @@ def labels_for(
         file = _one_row_for_each_id(file)
         rows = _rows_by_id(file, keys)
     elif len(file.labels) == len(decisions.names):
+        _refuse_other_order(file, decisions.table)
         rows = list(range(len(file.labels)))
     else:
         raise ValueError(
@@ -119,6 +122,19 @@ def labels_for(
     file.check_nothing_passed_over(answers[:-1], class_list, known=(), is_named=bool(named))
     groups = None if file.groups is None else np.append(file.groups, "")[rows]
     return np.append(file.labels, "")[rows], groups
+
+
+def _refuse_other_order(file: LabelFile, decided: Table) -> None:
+    """Refuse to pair rows by position, if a column of both files has its cells in two orders."""
+    for name, theirs in file.others.items():
+        if (column := decided.find(name)) is None or name in _READ:
+            continue
+        ours = Block.joined(list(decided.read([], [column]))).texts[:, 0].tolist()
+        if ours != theirs.tolist() and sorted(ours) == sorted(theirs):
+            raise ValueError(
+                f"{decided.place} and {file.place} have the same values of {name!r} in different "
+                f"rows, so their rows cannot be paired by position. Join them with --id {name}."
+            )
 
 
 def _one_row_for_each_id(file: LabelFile) -> LabelFile:

@@ -14,6 +14,7 @@ from demur._files.roles import Sheet
 from demur._files.table import Table
 
 _LEADING_COLUMNS = 3  # which may hold ids under any name
+_TELLING_NUMBERS = 10  # that two columns of one name share. Measurements share a few by chance
 
 
 def with_own_id_column(source: Source, tables: Sequence[Table], taken: Collection[str]) -> Source:
@@ -46,10 +47,12 @@ def refuse_ids_out_of_order(sheets: Sequence[Sheet]) -> None:
     if len(sheets) < 2 or all("id" in sheet.roles for sheet in sheets):
         return
     columns = [column for sheet in sheets for column in _columns_like_ids(sheet.table)]
-    for (table, name, rows), (other, _, other_rows) in combinations(columns, 2):
+    for (table, name, rows), (other, other_name, other_rows) in combinations(columns, 2):
         shared = rows.keys() & other_rows.keys()
+        are_ids = _are_plainly_ids(name, rows) and _are_plainly_ids(other_name, other_rows)
+        is_one_column = folded(name) == folded(other_name) and len(shared) >= _TELLING_NUMBERS
         n_moved = sum(rows[cell] != other_rows[cell] for cell in shared)
-        if table is not other and n_moved > max(len(shared) / 2, 1):
+        if table is not other and (are_ids or is_one_column) and n_moved > max(len(shared) / 2, 1):
             raise ValueError(
                 f"{table.place} and {other.place} have the same values of {name!r} in different "
                 f"rows, so their rows cannot be paired by position. Join them with --id {name}."
@@ -65,8 +68,13 @@ def _columns_like_ids(table: Table) -> Iterator[tuple[Table, str, dict[str, int]
     block = next(table.read([], tried), None) if table.named and tried else None
     for at, cells in zip(tried, block.texts.T.tolist() if block else (), strict=False):
         rows = {cell: row for row, cell in enumerate(cells)}
-        if len(rows) == len(cells) and (is_named[at] or not any(map(is_number, cells))):
-            yield table, table.columns[at], rows
+        name = table.columns[at]
+        if len(rows) == len(cells) and (_are_plainly_ids(name, rows) or "".join(rows).isdecimal()):
+            yield table, name, rows
+
+
+def _are_plainly_ids(name: str, cells: Collection[str]) -> bool:
+    return bool(NAMED_AS_ID.fullmatch(name.lower())) or not any(map(is_number, cells))
 
 
 def _holds_ids(table: Table, column: int) -> bool:

@@ -252,8 +252,9 @@ def particulars(certificate: Certificate) -> list[str]:
         lines.append(f"{len(others)} rarer patterns: {sum(p['rows'] for p in others)} {unit}.")
     if certificate.min_confidence:
         lines.append(
-            f"Floor: a confidence below {certificate.min_confidence:.1%} is referred, as it is in "
-            f"{certificate.floor_share:.1%} of calibration {unit}."
+            f"Floor: whatever the bound allows, a confidence below "
+            f"{certificate.min_confidence:.1%} is referred. {certificate.floor_share:.1%} of "
+            f"calibration {unit} have one."
         )
     if certificate.coverage:
         lines.append(

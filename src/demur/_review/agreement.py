@@ -21,12 +21,12 @@ def agreement_of(
     pairs = [pair for pair in map(blind_pair, histories) if pair]
     if not pairs:
         return None
-    names = {person(vote.by): vote.by for pair in pairs for vote in pair if vote.by}
+    names = {person(vote.by): vote.by for pair in pairs for vote in pair}
     rows = Counter[tuple[str, str]]()
     agreed = Counter[tuple[str, str]]()
     for first, second in pairs:
         keys = {("all", "")}
-        keys |= {("labeller", names[person(vote.by)]) for vote in (first, second) if vote.by}
+        keys |= {("labeller", names[person(vote.by)]) for vote in (first, second)}
         if not quorum.is_free:
             keys |= {("class", vote.label or _CANNOT_TELL) for vote in (first, second)}
         rows.update(keys)

@@ -52,9 +52,10 @@ def statement_of(review: ReviewProgress) -> str:
 
 def _unfinished(review: ReviewProgress) -> str:
     for_whom = f" until {review.terms.agree} people agree" if review.terms.agree > 1 else ""
+    state = "settled" if review.terms.agree > 1 else "labelled"
     words = (
         f"The review of {review.rows:,} rows is not done, and certifies nothing yet. "
-        f"{review.labelled:,} are labelled and {review.waiting:,} wait{for_whom}."
+        f"{review.labelled:,} are {state} and {review.waiting:,} wait{for_whom}."
     )
     if review.asked_again or review.has_given_up_too_many:
         return f"{words} {obstacle_of(review)}"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from demur._core.options import OptionError, both_spellings
@@ -136,8 +136,11 @@ def is_correction(history: Sequence[Vote], by: str) -> bool:
 
 
 def blind_pair(history: Sequence[Vote]) -> tuple[Vote, Vote] | None:
-    """Return the votes of a row's first two people, before either could know of the other's."""
-    for before, vote in pairwise(history):
+    """Return the votes of a row's first two people, before either could know of the other's.
+
+    A label with no name is in no pair, since whoever votes next may have given it.
+    """
+    for before, vote in pairwise(dropwhile(lambda vote: vote.by == NOBODY, history)):
         if person(vote.by) != person(before.by):
             return None if vote.by == NOBODY else (before, vote)
     return None

@@ -32,6 +32,8 @@ def collect_outputs(
     >>> collect_outputs([nn.Linear(5, 3), nn.Linear(5, 3)], batches)[0].shape
     (2, 8, 3)
     """
+    if isinstance(modules, nn.Module) and not isinstance(modules, nn.ModuleList):
+        raise ValueError("`modules` takes a list of networks. Give a lone one as [network].")
     modes = [(part, part.training) for module in modules for part in module.modules()]
     homes = [_home(module) for module in modules]
     places = homes if device is None else [choose_device(device)] * len(homes)
