@@ -80,3 +80,12 @@ def test_no_command_pairs_files_by_position_whose_numbered_rows_differ(demur, lo
     log[["ticket", "truth"]].sort_values("truth").to_csv(demur.folder / "sorted.csv", index=False)
     line = "reference log.csv --labels sorted.csv --max-error 0.05 -o other"
     assert "--id ticket" in demur.refused(line)
+
+
+def test_ids_beside_numbered_classes_need_no_flag(demur, rng):
+    ids = pd.Index([f"r{row}" for row in range(N_ROWS)], name="id")
+    outputs = pd.DataFrame(rng.dirichlet([0.1] * 3, N_ROWS), ids)
+    outputs.to_csv(demur.folder / "main.csv")
+    outputs.idxmax(axis=1).rename("truth")[::-1].to_csv(demur.folder / "labels.csv")
+    demur.ok("reference main.csv --labels labels.csv --max-error 0.05 -o gate")
+    assert demur.ok("predict gate main.csv -o out.csv")["share_accepted"] > 0.9

@@ -110,7 +110,9 @@ class Inputs:
         self, known: Sequence[str] = (), logits: bool | None = None
     ) -> tuple[list[Sheet], Source]:
         """Open everything, turned the right way, and find what each column is for."""
-        tables = self.tables(known, logits)
+        # In outputs, a cell "id" can only be a header's. In a view, it may be a category.
+        may_have_id = self.takes_own_ids and logits is not None
+        tables = self.tables([*known, "id"] if may_have_id else known, logits)
         label_tables = self.label_tables()
         for table in (*tables, *label_tables) if self.is_sample else ():
             check_fair_sample(table.columns if table.named else [], table.place)
