@@ -54,7 +54,9 @@ def _pieces_of(name: str) -> Iterator[tuple[str, str, str]]:
     """Yield each way to cut a name in three, other than within a word or a number."""
     ends = (piece.end() for piece in re.finditer(r"[^\W\d_]+|\d+|.", name))
     for start, end in combinations([0, *ends], 2):
-        yield name[:start], name[start:end], name[end:]
+        middle = name[start:end]
+        if middle == middle.strip():
+            yield name[:start], middle, name[end:]
 
 
 def columns_beside(outputs: Any, main_part: Any) -> Readers:

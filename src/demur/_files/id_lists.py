@@ -35,8 +35,8 @@ def read_ids(
     others = {*map(folded, other_columns), "stream_row"}
     if own_column and folded(name) in others - {folded(own_column)}:
         raise ValueError(
-            f"This state's rows are erased by their {own_column!r}, and not by {name!r}. Look "
-            "those up in `demur export`. Nothing was erased."
+            f"This state's rows are erased by their {own_column!r}, and not by {name!r}. Give a "
+            "file of those. Nothing was erased."
         )
     cells = np.concatenate([block.texts[:, 0] for block in table.read([], [column or 0])])
     ids = np.asarray(cells[cells != ""])

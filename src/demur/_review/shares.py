@@ -34,13 +34,8 @@ def shares_of(
     overcounted = defaultdict[str, float](float)
     variance = defaultdict[str, float](float)
     unknown = Counter[str]()  # the rows that have no label and never will, by the model's answer
-    columns = (
-        answers,
-        truths,
-        weights.tolist(),
-        variances.tolist(),
-        _is_in_open_round(rounds, rows).tolist(),
-    )
+    in_open_round = _is_in_open_round(rounds, rows).tolist()
+    columns = answers, truths, weights.tolist(), variances.tolist(), in_open_round
     for answer, truth, weight, own_variance, is_open in zip(*columns, strict=True):
         if not truth:
             unknown[answer] += not is_open

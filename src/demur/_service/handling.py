@@ -88,9 +88,8 @@ class Handler:
         with gathered_notes() as notes:
             ids = list(map(as_text, reader.ids(items)))
             labels = reader.labels(items)
-            entries = self.stream.entries_for_labels(
-                ids, [as_text(i.get("stream_row")) for i in items]
-            )
+            stream_rows = [as_text(item.get("stream_row")) for item in items]
+            entries = self.stream.entries_for_labels(ids, stream_rows)
             names = [checked_name(item.get("by")) for item in items]
             said_to_be_new = compress(labels, (item.get("new_class") for item in items))
             announced = self.stream.class_list().new_classes_among(said_to_be_new)

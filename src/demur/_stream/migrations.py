@@ -128,9 +128,8 @@ def upgrade_from_version_3(ledger: Ledger) -> None:
     _store_truths_as_votes(ledger)
     progress = ledger.required("memory")
     source = predictor_of(ledger.required("model")).source
-    id_column = (source and source.id) or (
-        "id" if old_tables.has_own_ids(ledger.database) else None
-    )
+    usual_name = "id" if old_tables.has_own_ids(ledger.database) else None
+    id_column = (source and source.id) or usual_name
     ledger.keep("memory", replace(progress, id_column=id_column, blanks=_blanks_in(ledger)))
 
 

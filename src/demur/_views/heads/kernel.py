@@ -141,9 +141,8 @@ def _dense_product(left: Matrix, right: Matrix) -> Floats:
     if not sparse.issparse(left):
         return np.asarray(left @ right)
     # Nearly no distance is zero, and to build a sparse product first takes several times as long.
-    return np.asarray(
-        safe_sparse_dot(left, right.astype(left.dtype, copy=False), dense_output=True)
-    )
+    right = right.astype(left.dtype, copy=False)
+    return np.asarray(safe_sparse_dot(left, right, dense_output=True))
 
 
 def _extended(x: Matrix, *columns: Floats) -> Matrix:
