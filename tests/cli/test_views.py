@@ -293,3 +293,14 @@ def test_files_in_different_orders_are_not_paired_by_position(demur, name):
         demur.write(file, [[name, "label"], *([who, y] for who, y, _ in order)])
     assert f"--id {name}" in demur.refused("fit rna.csv --labels other.csv -o m")
     assert demur.ok("fit rna.csv --labels same.csv -o m")["rows"] == 120
+
+
+def test_drift_on_training_rows_is_explained(demur, rng):
+    y = rng.integers(2, size=300)
+    wide = pd.DataFrame(rng.normal(size=(300, 300)) + y[:, None]).add_prefix("gene_").round(2)
+    wide.assign(label=y)[:200].to_csv(demur.folder / "cohort.csv", index=False)
+    (wide[200:] * 3).to_csv(demur.folder / "scaled.csv", index=False)
+    demur.ok("fit cohort.csv --head kernel --max-error 0.1 -o m")
+    for name, is_training in ("cohort", True), ("scaled", False):
+        said = demur.run(f"predict m {name}.csv -o out.csv").stdout
+        assert ("have drifted" in said, "was trained on" in said) == (True, is_training)

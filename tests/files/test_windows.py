@@ -35,6 +35,8 @@ def test_channels_go_by_name_and_the_rate_must_match(demur, suffix):
 
     demur.ok(predicting(acc_a=0, acc_x=1, acc_y=0, battery_v=1))
     assert demur.column("out.csv", "label") == list("00000111110000011111")
+    said = demur.run(f"predict m new.{suffix} -o out.csv").stdout
+    assert ("acc_x" in said, "channel" in said) == (True, False)
     assert "also needs 'acc_x'" in demur.refused(predicting(acc_y=0, acc_z=1))
     assert "0.01 apart, and at fit they were 0.02" in demur.refused(
         predicting(acc_x=1, acc_y=0, step=0.01)
