@@ -12,7 +12,7 @@ from demur._core.checks import as_array, check_outcomes, check_scores, encode_gr
 from demur._core.frames import common_index, paired
 from demur._core.notes import warn
 from demur._core.options import check_fraction
-from demur._core.repeats import Repeats, note_on_copies, row_digests
+from demur._core.repeats import Repeats, note_on_copies
 from demur._core.splits import independent_rows
 from demur._gate.certificate import Certificate, identified
 from demur._gate.guarantees.base import Conditions
@@ -122,8 +122,10 @@ class Gate(BaseEstimator):  # type: ignore[misc]
 
 
 def _each_record_once(score: Floats, correct: Mask) -> Ints:
-    readings = [score[:, None]]
-    repeats = Repeats.among(row_digests(readings), readings, correct.astype(int))
+    if len(np.unique(score)) == len(score):
+        return np.arange(len(score))
+    bits = np.ascontiguousarray(score).view(np.int64)  # a lone number is its own digest
+    repeats = Repeats.among(bits, [score[:, None]], correct.astype(int))
     return repeats.counted_once(~correct)
 
 
