@@ -54,7 +54,7 @@ def by_enumeration(monkeypatch):
         return {row: twin.chance[row] for row in rounds.rows_with(Outcome.UNSEEN).tolist()}
 
     monkeypatch.setattr(rounds, "next_round", plan)
-    monkeypatch.setattr(Rounds, "advance", Rounds._count)
+    monkeypatch.setattr(Rounds, "advance", Rounds._recount_and_reopen)
     monkeypatch.setattr(rounds.Target, "is_met", False)
     options = {"max_miss": {"b": 0.1}, "segment": segment, "classes": list("abc")}
     start = Review(said, np.arange(5), 0.1, LEVEL, **options)._rounds

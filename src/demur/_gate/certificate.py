@@ -253,8 +253,8 @@ def particulars(certificate: Certificate) -> list[str]:
     if certificate.min_confidence:
         lines.append(
             f"Floor: whatever the bound allows, a confidence below "
-            f"{certificate.min_confidence:.1%} is referred. {certificate.floor_share:.1%} of "
-            f"calibration {unit} have one."
+            f"{certificate.min_confidence:.1%} is referred, as it is in "
+            f"{certificate.floor_share:.1%} of calibration {unit}."
         )
     if certificate.coverage:
         lines.append(
